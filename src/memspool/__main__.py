@@ -1,0 +1,3 @@
+from memspool.cli import main
+
+main()

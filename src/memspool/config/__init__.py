@@ -1,0 +1,1 @@
+"""Settings and profiles: what a Hermes home says, parsed once into frozen values."""

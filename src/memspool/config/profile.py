@@ -1,0 +1,74 @@
+"""A profile: one Hermes home with its settings."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from memspool.config.settings import Settings, load_settings
+from memspool.config.sources import HomeFiles
+from memspool.errors import SettingsError
+from memspool.text.redact import is_credential
+
+Home = str | os.PathLike[str] | None
+
+_SHORTEST_SECRET = 12
+
+
+def resolve_home(home: Home = None) -> Path:
+    chosen = home or os.environ.get("HERMES_HOME", "").strip() or "~/.hermes"
+    path = Path(chosen).expanduser().resolve()
+    if os.path.isfile(path):  # noqa: PTH113 - unlike Path.is_file, it never raises
+        raise SettingsError(f"the home {path} is a file, not a directory")
+    return path
+
+
+def state_dir(home: Path) -> Path:
+    return home / "memspool"
+
+
+@dataclass(frozen=True)
+class Profile:
+    files: HomeFiles = field(repr=False)
+    settings: Settings
+
+    @classmethod
+    def load(cls, home: Home = None) -> "Profile":
+        files = HomeFiles.read(resolve_home(home))
+        return cls(files, load_settings(files))
+
+    @property
+    def home(self) -> Path:
+        return self.files.home
+
+    @cached_property
+    def name(self) -> str:
+        hermes_name = self.home.name if self.home.parent.name == "profiles" else "default"
+        return self.settings.profile or hermes_name
+
+    @cached_property
+    def journal_path(self) -> Path:
+        if url := self.settings.database_url:
+            return (self.home / Path(url.removeprefix("sqlite:///")).expanduser()).resolve()
+        return state_dir(self.home) / "journal.db"
+
+    @cached_property
+    def secrets(self) -> tuple[str, ...]:
+        """The keys in the home's `.env` and the environment, to be kept out of what is stored."""
+        variables = [*os.environ.items(), *self.files.env.items()]
+        found = {v for name, v in variables if len(v) >= _SHORTEST_SECRET and is_credential(name, v)}
+        return tuple(sorted(found, key=len, reverse=True))
+
+
+def stamp(home: Path, provider_files: Iterable[str]) -> tuple[object, ...]:
+    """A value that changes whenever one of the home's settings files does."""
+    return tuple(_stamp(f"{home}/{name}") for name in ("config.yaml", ".env", *provider_files))
+
+
+def _stamp(path: str) -> object:
+    try:
+        status = os.stat(path)  # noqa: PTH116 - runs on every write, where pathlib is slow
+    except OSError as error:
+        return error.errno
+    return status.st_ino, status.st_ctime_ns, status.st_size

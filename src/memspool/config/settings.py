@@ -1,0 +1,74 @@
+"""Memspool's own settings. `docs/settings.md` explains each."""
+
+from dataclasses import replace
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field
+
+from memspool.config.sources import HomeFiles, Model, environment, parse, refuse_unknown_keys
+
+PROVIDER_NAMES = ("holographic", "mem0")
+DEFAULT_PROVIDER = "holographic"
+NO_PROVIDER = "none"
+_PREFIX = "MEMSPOOL_"
+_YEAR = 365 * 86400
+
+
+def _provider_name(value: str) -> str:
+    if value.lower() not in (*PROVIDER_NAMES, NO_PROVIDER):
+        raise ValueError(
+            f"names {value[:40]!r}, a provider that Memspool does not have; "
+            f"set memory.memspool.provider to {', '.join(PROVIDER_NAMES)} or {NO_PROVIDER}"
+        )
+    return value.lower()
+
+
+def _database_url(value: str) -> str:
+    if not value.startswith("sqlite:///") or value.removeprefix("sqlite:///") in ("", ":memory:"):
+        raise ValueError("should be sqlite:///PATH; this release supports no other database")
+    return value
+
+
+def _redis_url(value: str) -> str:
+    try:
+        url = urlsplit(value)
+        by_host = url.scheme in ("redis", "rediss") and url.hostname and url.port != 0
+        valid = (by_host and (url.path[1:] or "0").isdigit()) or (url.scheme == "unix" and url.path)
+    except ValueError:
+        valid = False
+    if not valid:
+        raise ValueError("should be redis://HOST:PORT/DB, rediss://HOST:PORT/DB or unix:///PATH")
+    return value
+
+
+class Settings(Model):
+    provider: Annotated[str, AfterValidator(_provider_name)] = DEFAULT_PROVIDER
+    profile: str | None = Field(None, max_length=200)
+    database_url: Annotated[str, AfterValidator(_database_url)] | None = Field(None, repr=False)
+    redis_url: Annotated[str, AfterValidator(_redis_url)] | None = Field(None, repr=False)
+    autostart: bool = True
+
+    lease_seconds: float = Field(15, gt=0, le=_YEAR)
+    settle_seconds: float = Field(30, ge=0, le=_YEAR)
+    batch_turns: int = Field(1, ge=1, le=1000)
+    commit_turns: int = Field(100, ge=1)
+    session_idle_seconds: float = Field(1800, gt=0, le=_YEAR)
+    stack_idle_seconds: float = Field(900, gt=0, le=_YEAR)
+    max_event_bytes: int = Field(8 * 1024 * 1024, ge=1024, le=512 * 1024 * 1024)
+
+    recall_chars: int = Field(3000, ge=0)
+    recall_history: bool = True
+    recall_wait: float = Field(0.15, ge=0, le=600)
+    first_recall_wait: float = Field(3, ge=0, le=600)
+    tool_wait: float = Field(15, gt=0, le=600)
+
+
+def load_settings(files: HomeFiles) -> Settings:
+    own = files.section("memory", "memspool")
+    refuse_unknown_keys(Settings, own)
+    memory = files.section("memory")
+    active = memory.values.get("provider")
+    inherited = {} if str(active).strip().lower() == "memspool" else {"provider": active}
+    hermes = replace(memory, values=inherited)
+    return parse(Settings, hermes, own, files.dotenv(_PREFIX), environment(_PREFIX))

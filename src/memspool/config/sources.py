@@ -1,0 +1,117 @@
+"""Merges settings from several places into one typed model, remembering where each came from."""
+
+import difflib
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from memspool.config.files import as_mapping, read_env, read_json, read_yaml
+from memspool.errors import SettingsError
+
+
+class Model(BaseModel):
+    """The base of every group of settings."""
+
+    model_config = ConfigDict(
+        frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, hide_input_in_errors=True
+    )
+
+
+M = TypeVar("M", bound=Model)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Values by lower-case key, and how a user would find one of them."""
+
+    values: Mapping[str, Any]
+    place: str
+    prefix: str = ""
+
+    def label(self, key: str) -> str:
+        return f"{self.place}: {self.prefix}{key.upper() if self.prefix.isupper() else key}"
+
+
+@dataclass(frozen=True)
+class HomeFiles:
+    """A home's `config.yaml` and `.env`, as read at one moment."""
+
+    home: Path
+    config: Mapping[str, Any]
+    env: Mapping[str, str]
+
+    @classmethod
+    def read(cls, home: Path) -> "HomeFiles":
+        return cls(home, read_yaml(home / "config.yaml"), read_env(home / ".env"))
+
+    def section(self, *keys: str) -> Source:
+        """A section of `config.yaml`, with `${NAME}` filled in as Hermes does."""
+        path = self.home / "config.yaml"
+        values = self.config
+        for depth, key in enumerate(keys, 1):
+            values = as_mapping(values.get(key), f"{path}: {'.'.join(keys[:depth])}")
+        filled = {key: self._fill(value) for key, value in values.items()}
+        return Source(filled, str(path), ".".join(keys) + ".")
+
+    def dotenv(self, prefix: str) -> Source:
+        return Source(_with_prefix(self.env, prefix), str(self.home / ".env"), prefix)
+
+    def json(self, name: str) -> Source:
+        return Source(read_json(self.home / name), str(self.home / name))
+
+    def _fill(self, value: object) -> object:
+        if not isinstance(value, str) or "${" not in value:
+            return value
+        names = {**os.environ, **self.env, "HERMES_HOME": str(self.home)}
+        return re.sub(r"\$\{(\w+)\}", lambda match: names.get(match[1], match[0]), value)
+
+
+def environment(prefix: str) -> Source:
+    return Source(_with_prefix(os.environ, prefix), "the environment", prefix)
+
+
+def parse(model: type[M], *sources: Source) -> M:
+    """Build `model` from `sources`. A later source wins; null and empty values count as unset."""
+    values: dict[str, Any] = {}
+    labels: dict[str, str] = {}
+    for source in sources:
+        for key, raw in source.values.items():
+            value = raw.strip() if isinstance(raw, str) else raw
+            if key in model.model_fields and value not in (None, ""):
+                values[key], labels[key] = value, source.label(key)
+                if isinstance(value, bool) and model.model_fields[key].annotation in (int, float):
+                    values[key] = str(value)  # pydantic would take `true` for 1
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        problems = (
+            f"{labels[str(problem['loc'][0])]} {_complaint(problem['msg'])}"
+            for problem in error.errors()
+        )
+        raise SettingsError("; ".join(problems)) from None
+
+
+def refuse_unknown_keys(model: type[Model], source: Source) -> None:
+    for key in source.values:
+        if key not in model.model_fields:
+            close = difflib.get_close_matches(key, model.model_fields, n=1)
+            hint = f"; did you mean {close[0]}?" if close else ""
+            raise SettingsError(f"{source.label(key)} is not a setting{hint}")
+
+
+def _with_prefix(variables: Mapping[str, str], prefix: str) -> dict[str, str]:
+    return {
+        name[len(prefix) :].lower(): value
+        for name, value in variables.items()
+        if name.upper().startswith(prefix)
+    }
+
+
+def _complaint(message: str) -> str:
+    message = message.removeprefix("Value error, ").removeprefix("Input ")
+    return message.split(", unable to")[0]

@@ -1,0 +1,81 @@
+"""How processes find a home's local stack.
+
+The supervisor holds `stack.lock` for as long as it lives, so the lock says whether a stack runs,
+whatever became of old process ids. `stack.json` describes the stack, and `stack.stop` asks it to
+stop. Nothing is ever signalled by a stored process id.
+"""
+
+import fcntl
+import json
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from memspool.config.profile import Profile, state_dir
+
+
+@dataclass(frozen=True)
+class StackInfo:
+    home: str
+    pid: int
+    redis_socket: str | None
+
+    @property
+    def transport(self) -> str:
+        return "redis" if self.redis_socket else "in-process"
+
+
+class StackFiles:
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self.directory = state_dir(home)
+        self.lock = self.directory / "stack.lock"
+        self.stop = self.directory / "stack.stop"
+        self.log = self.directory / "stack.log"
+        self._info = self.directory / "stack.json"
+
+    def create_directory(self) -> None:
+        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.directory.mkdir(mode=0o700, exist_ok=True)
+
+    def running(self) -> bool:
+        try:
+            descriptor = os.open(self.lock, os.O_RDONLY)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough if a thread just forked
+        except BlockingIOError:
+            return True
+        finally:
+            os.close(descriptor)
+        return False
+
+    def last_info(self) -> StackInfo | None:
+        """What this home's last stack wrote. A clone's copy describes another home's stack."""
+        try:
+            fields = json.loads(self._info.read_bytes())
+            info = StackInfo(fields["home"], fields["pid"], fields["redis_socket"])
+        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+            return None  # absent, or torn by a power cut: the next stack writes it anew
+        return info if info.home == str(self.home) else None
+
+    def info(self) -> StackInfo | None:
+        return self.last_info() if self.running() else None
+
+    def publish(self, info: StackInfo) -> None:
+        draft = self._info.with_suffix(".new")
+        draft.write_text(json.dumps(asdict(info)))
+        draft.replace(self._info)
+
+    def withdraw(self) -> None:
+        self._info.unlink(missing_ok=True)
+
+
+def redis_url(profile: Profile) -> str | None:
+    """The Redis that this profile uses right now, if any."""
+    if profile.settings.redis_url:
+        return profile.settings.redis_url
+    info = StackFiles(profile.home).info()
+    return f"unix://{info.redis_socket}" if info and info.redis_socket else None

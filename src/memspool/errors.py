@@ -1,0 +1,52 @@
+"""The errors that reach a caller. No message holds a key or conversation text.
+
+MemspoolError
+├── SettingsError
+├── InvalidInput
+│   └── EventTooLarge
+└── JournalError
+    ├── JournalDamaged
+    └── JournalTooNew
+"""
+
+import traceback
+
+
+class MemspoolError(Exception):
+    """The base of every error that Memspool raises on purpose."""
+
+
+class SettingsError(MemspoolError):
+    """A setting or a settings file is wrong. The message names the file and the key."""
+
+
+class InvalidInput(MemspoolError, ValueError):
+    """An argument cannot be used."""
+
+
+class EventTooLarge(InvalidInput):
+    """An event is over `max_event_bytes` after cleaning, or is nested absurdly deep."""
+
+
+class JournalError(MemspoolError):
+    """The journal cannot be used just now. What it accepted earlier is unaffected."""
+
+
+class JournalDamaged(JournalError):
+    """The file is not a readable journal. Memspool leaves it as it is."""
+
+
+class JournalTooNew(JournalError):
+    """A later release of Memspool wrote this journal. Memspool leaves it as it is."""
+
+
+def describe(error: BaseException) -> str:
+    """Name an error for a log. A foreign error's message may quote user text, so it is left out."""
+    if isinstance(error, MemspoolError):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)[-3:]
+    places = ", from ".join(
+        f"{'/'.join(frame.filename.split('/')[-2:])}:{frame.lineno}" for frame in reversed(frames)
+    )
+    reason = f" ({error.strerror})" if isinstance(error, OSError) and error.strerror else ""
+    return type(error).__name__ + reason + (f" at {places}" if places else "")

@@ -1,0 +1,1 @@
+"""Plain functions on text, shared by the client, the journal and the providers."""

@@ -1,0 +1,20 @@
+"""Makes text harmless to databases, encoders and terminals."""
+
+import re
+
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def storable(text: str) -> str:
+    """Replace NUL and lone surrogates, which SQL and UTF-8 refuse, with U+FFFD."""
+    if not _UNSTORABLE.search(text):
+        return text
+    paired = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return paired.replace("\x00", "\ufffd")
+
+
+def printable(text: str) -> str:
+    """Spell out the control characters that a terminal would obey."""
+    unix_text = storable(text).replace("\r\n", "\n")
+    return _CONTROLS.sub(lambda match: f"\\x{ord(match[0]):02x}", unix_text)

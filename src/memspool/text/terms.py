@@ -1,0 +1,110 @@
+"""Turns text in any script into search terms.
+
+Analysis happens here, not in the database, so that every index matches alike and a query is only
+ever a list of plain words. Terms are stored: a change here needs a migration that reindexes.
+"""
+
+import re
+import unicodedata
+from functools import lru_cache
+
+import Stemmer
+
+from memspool.text.stop_words import STOP_WORDS
+
+_HAN = "\u3400-\u4dbf\u4e00-\u9fff\U00020000-\U0003134f"
+_HANGUL = "\uac00-\ud7a3"
+# Thai, Lao, Myanmar, Khmer and kana: like Han, written without spaces.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30fa\u30fc-\u30ff" + _HAN
+# Vowel signs and other marks are parts of words, though `\w` does not match them.
+_MARKS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
+
+_TOKEN = re.compile(
+    rf"[{_UNSPACED}]+|[{_HANGUL}]+|(?:[^\W_{_UNSPACED}{_HANGUL}]|[{_MARKS}])+",
+)
+_ASCII_TOKEN = re.compile(r"[a-z0-9]+")
+_IS_UNSPACED = re.compile(rf"[{_UNSPACED}]").match
+_IS_HAN = re.compile(rf"[{_HAN}]").match
+_IS_HANGUL = re.compile(rf"[{_HANGUL}]").match
+_ACCENTS = re.compile("[\u0300-\u036f]")
+
+_LANGUAGE_OF_SCRIPT = {
+    "ARABIC": "arabic",
+    "ARMENIAN": "armenian",
+    "CYRILLIC": "russian",
+    "DEVANAGARI": "hindi",
+    "GREEK": "greek",
+    "TAMIL": "tamil",
+}
+_LONGEST_WORD = 64
+_MOST_QUERY_TERMS = 64
+
+
+def fold(text: str) -> str:
+    """The form in which two texts are compared: one letter case, single spaces."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def terms(text: str, *, keep_stop_words: bool = False) -> list[str]:
+    """The terms of `text` in order. Each holds only letters, digits and marks."""
+    if text.isascii():
+        words = _ASCII_TOKEN.findall(text.lower())
+    else:
+        words = _TOKEN.findall(fold(text))
+    return [
+        term
+        for word in words
+        if keep_stop_words or word not in STOP_WORDS
+        for term in (_cached_terms_of(word) if len(word) <= _LONGEST_WORD else _terms_of(word))
+    ]
+
+
+def query_terms(text: str) -> list[str]:
+    """The distinct terms to search for. A long message keeps those of its start and its end."""
+    distinct = list(dict.fromkeys(terms(text)))
+    if len(distinct) <= _MOST_QUERY_TERMS:
+        return distinct
+    half = _MOST_QUERY_TERMS // 2
+    return distinct[:half] + distinct[-half:]
+
+
+def any_of(words: list[str]) -> str:
+    """An FTS5 query for any of these terms. Quoted, none can be read as an operator."""
+    return " OR ".join(f'"{word}"' for word in words)
+
+
+def _terms_of(word: str) -> tuple[str, ...]:
+    if _IS_HANGUL(word):
+        # Particles attach at the end, so two forms of a word share their first syllables.
+        return (word[0], *_pairs(word))
+    if _IS_UNSPACED(word):
+        return _unspaced_terms(word)
+    return (_stem(word[:_LONGEST_WORD]),)
+
+
+_cached_terms_of = lru_cache(maxsize=20_000)(_terms_of)
+
+
+def _pairs(run: str) -> list[str]:
+    return [run[i : i + 2] for i in range(len(run) - 1)]
+
+
+def _unspaced_terms(run: str) -> tuple[str, ...]:
+    """Each pair of neighbours, and each Han character, which can be a word by itself."""
+    found = []
+    for i, character in enumerate(run):
+        if len(run) == 1 or (_IS_HAN(character) and character not in STOP_WORDS):
+            found.append(character)
+        if i + 1 < len(run):
+            found.append(run[i : i + 2])
+    return tuple(found)
+
+
+def _stem(word: str) -> str:
+    script = unicodedata.name(word[0], "LATIN").split()[0]
+    language = _LANGUAGE_OF_SCRIPT.get(script, "english")
+    if language == "english" and not word.isascii():
+        word = _ACCENTS.sub("", unicodedata.normalize("NFD", word)) or word
+    # A stemmer must not be shared between threads, and one without a cache is cheap to make.
+    stem: str = Stemmer.Stemmer(language, 0).stemWord(word.replace("ё", "е"))
+    return stem or word
