@@ -1,0 +1,114 @@
+"""Appends events. An event is history; its delivery to a provider is a record of its own."""
+
+import json
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from memspool.events import Kind, Origin, Payload, Turn, decode_turn, encode
+from memspool.journal import passages, providers, streams
+from memspool.journal.database import Transaction
+from memspool.journal.passages import Passage
+from memspool.journal.streams import Waiting
+
+
+@dataclass(frozen=True)
+class Retraction:
+    """A memory that recall must no longer show, known by its text or its id at the provider."""
+
+    text: str | None = None
+    ref: str | None = None
+
+
+@dataclass(frozen=True)
+class Appended:
+    event_id: int
+    delivery_id: int
+
+
+@dataclass
+class Appender:
+    """Appends to one profile's journal in one transaction, and notes the streams to ring after."""
+
+    tx: Transaction
+    profile: str
+    provider: str
+    woken: list[Waiting] = field(default_factory=list)
+
+    def append(
+        self,
+        origin: Origin,
+        payload: Payload,
+        *,
+        session_id: int | None = None,
+        key: str | None = None,
+        subject: str | None = None,
+        excerpts: Sequence[Passage] = (),
+        retracts: Retraction | None = None,
+    ) -> Appended:
+        """`subject` names what the event changes, so that a late replay cannot undo a later one."""
+        tx = self.tx
+        stream = streams.name_for(payload.kind, origin)
+        stream_id, position, woken = streams.extend(
+            tx, self.profile, self.provider, stream, payload.kind
+        )
+        event_id = tx.value(
+            """
+            INSERT INTO events
+                (uid, profile, user_id, session_id, kind, caller_key, subject, created_at, origin,
+                 payload)
+            VALUES (:uid, :profile, :user, :session_id, :kind, :key, :subject, :now, :origin,
+                    :payload)
+            RETURNING id
+            """,
+            uid=str(uuid.uuid4()),
+            profile=self.profile,
+            user=origin.user,
+            session_id=session_id,
+            kind=payload.kind.value,
+            key=key,
+            subject=subject,
+            origin=encode(origin),
+            payload=encode(payload),
+        )
+        delivery_id = tx.value(
+            "INSERT INTO deliveries (event_id, stream_id, position, retracts) "
+            "VALUES (:event_id, :stream_id, :position, :retracts) RETURNING id",
+            event_id=event_id,
+            stream_id=stream_id,
+            position=position,
+            retracts=json.dumps(vars(retracts)) if retracts else None,
+        )
+        passages.add(tx, event_id, self.profile, origin.user, session_id, excerpts)
+        if retracts:
+            providers.expire_recall(tx, self.profile, self.provider)
+        if woken:
+            self.woken.append(woken)
+        return Appended(event_id, delivery_id)
+
+
+def pending_retractions(tx: Transaction, profile: str) -> list[Retraction]:
+    """Memories that are gone as far as the user knows, but that the provider still has."""
+    rows = tx.rows(
+        "SELECT d.retracts FROM deliveries d JOIN events e ON e.id = d.event_id "
+        "WHERE d.retracts IS NOT NULL AND d.state = 'pending' AND e.profile = :profile",
+        profile=profile,
+    )
+    return [Retraction(**json.loads(row.retracts)) for row in rows]
+
+
+def turns_before(tx: Transaction, event_id: int, session_id: int | None, kind: Kind) -> list[Turn]:
+    """The session's turns between this event and the previous one of its kind."""
+    rows = tx.rows(
+        """
+        SELECT payload FROM events
+        WHERE session_id = :session_id AND kind = 'sync_turn' AND id < :id AND id > COALESCE(
+            (SELECT id FROM events WHERE session_id = :session_id AND kind = :kind AND id < :id
+             ORDER BY id DESC LIMIT 1), 0)
+        ORDER BY id
+        """,
+        id=event_id,
+        session_id=session_id,
+        kind=kind.value,
+    )
+    return [decode_turn(row.payload) for row in rows]

@@ -1,0 +1,92 @@
+"""Tells a journal from a copy of it.
+
+Cloning a profile copies its journal, pending work and all. That work is the original's to deliver.
+A home that was moved or restored has no original left, and keeps its work.
+"""
+
+import logging
+import os
+import uuid
+from pathlib import Path
+
+from memspool.config.profile import Profile
+from memspool.errors import JournalError
+from memspool.journal.database import Database, Transaction
+from memspool.journal.sqlite import SqliteDatabase
+
+log = logging.getLogger(__name__)
+
+_TABLES_WITH_A_PROFILE = ("sessions", "events", "entries", "streams", "providers", "passages")
+
+
+def establish(database: Database, profile: Profile) -> str:
+    """The journal's id. On first use in a new place, a home's own journal is made that home's."""
+    with database.read() as tx:
+        meta = _read(tx)
+    if meta and not _has_travelled(meta, profile):
+        return meta["id"]
+    is_copy = bool(meta) and _original_exists(meta)
+    with database.write() as tx:
+        meta = _read(tx)
+        if meta and not _has_travelled(meta, profile):
+            return meta["id"]
+        if meta:
+            _adopt(tx, meta["profile"], profile.name)
+        if is_copy:
+            _leave_work_to_original(tx, meta["path"])
+        meta = {"id": uuid.uuid4().hex, "path": str(profile.journal_path), "profile": profile.name}
+        tx.run_each(
+            "INSERT INTO meta (name, value) VALUES (:name, :value) "
+            "ON CONFLICT (name) DO UPDATE SET value = excluded.value",
+            [{"name": name, "value": value} for name, value in meta.items()],
+        )
+    return meta["id"]
+
+
+def _read(tx: Transaction) -> dict[str, str]:
+    return {row.name: row.value for row in tx.rows("SELECT name, value FROM meta")}
+
+
+def _has_travelled(meta: dict[str, str], profile: Profile) -> bool:
+    here = profile.journal_path
+    if meta["path"] == str(here) or not here.is_relative_to(profile.home):
+        return False
+    # One file can have two paths, through a bind mount or a link.
+    return not (os.path.exists(meta["path"]) and here.samefile(meta["path"]))  # noqa: PTH110
+
+
+def _original_exists(meta: dict[str, str]) -> bool:
+    path = Path(meta["path"])
+    if not os.path.exists(path):  # noqa: PTH110 - False, not an error, behind a closed directory
+        return False
+    original = SqliteDatabase(path, patience=1)
+    try:
+        with original.read() as tx:
+            return _read(tx).get("id") == meta["id"]
+    except JournalError as error:
+        log.warning("Keeping this copy's pending work, as its original is unusable: %s", error)
+        return False
+    finally:
+        original.close()
+
+
+def _adopt(tx: Transaction, old_name: str, new_name: str) -> None:
+    for table in ("workers", "requests", "recall_cache"):
+        tx.run(f"DELETE FROM {table}")
+    if old_name == new_name or tx.value("SELECT 1 FROM streams WHERE profile = :p", p=new_name):
+        return
+    for table in _TABLES_WITH_A_PROFILE:
+        tx.run(f"UPDATE {table} SET profile = :new WHERE profile = :old", old=old_name, new=new_name)
+
+
+def _leave_work_to_original(tx: Transaction, original: str) -> None:
+    count = tx.run(
+        "UPDATE deliveries SET state = 'discarded', in_flight = FALSE, finished_at = :now, "
+        "error = :reason WHERE state IN ('pending', 'dead')",
+        reason=f"left to the original of this copied journal, {original}",
+    )
+    tx.run("UPDATE streams SET due_at = NULL, lease_until = NULL, retries = 0, task_id = NULL")
+    tx.run("UPDATE sessions SET close_at = NULL, uncommitted = 0")
+    tx.run("DELETE FROM providers")
+    if count:
+        log.warning("This journal is a copy: %d unfinished jobs stay with %s", count, original)

@@ -1,0 +1,159 @@
+"""Deliveries as an operator sees them: counts, lists, and retrying or discarding one."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from memspool.errors import InvalidInput
+from memspool.events import Kind
+from memspool.journal import passages, streams
+from memspool.journal.database import Row, Transaction
+from memspool.journal.deliveries import State
+
+_JOBS = """
+    FROM deliveries d JOIN streams s ON s.id = d.stream_id JOIN events e ON e.id = d.event_id
+    WHERE s.profile = :profile
+"""
+_SUMMARY = "d.id, e.kind, s.provider, d.state, d.attempts, e.created_at, d.error"
+
+
+@dataclass(frozen=True)
+class Job:
+    id: int
+    kind: str
+    provider: str
+    state: str
+    attempts: int
+    created_at: float
+    error: str | None
+
+
+def counts(tx: Transaction, profile: str) -> dict[State, int]:
+    rows = tx.rows(
+        "SELECT d.state, COUNT(*) AS total FROM deliveries d JOIN streams s ON s.id = d.stream_id "
+        "WHERE s.profile = :profile GROUP BY d.state",
+        profile=profile,
+    )
+    return dict.fromkeys(State, 0) | {State(row.state): row.total for row in rows}
+
+
+def any_pending(tx: Transaction, profile: str) -> bool:
+    sql = "SELECT 1 FROM streams WHERE profile = :profile AND due_at IS NOT NULL LIMIT 1"
+    return bool(tx.value(sql, profile=profile))
+
+
+def profiles_with_work(tx: Transaction) -> list[str]:
+    rows = tx.rows("SELECT DISTINCT profile FROM streams WHERE due_at IS NOT NULL")
+    return [row.profile for row in rows]
+
+
+def oldest_pending(tx: Transaction, profile: str) -> Job | None:
+    return _first(tx, profile, "d.state = 'pending' ORDER BY d.id")
+
+
+def last_failed(tx: Transaction, profile: str, state: State) -> Job | None:
+    condition = f"d.state = '{state}' AND d.error IS NOT NULL ORDER BY d.failed_at DESC"
+    return _first(tx, profile, condition)
+
+
+def find(tx: Transaction, profile: str, states: list[State], limit: int) -> list[Job]:
+    """The newest jobs in these states, oldest first."""
+    rows = tx.rows(
+        f"SELECT {_SUMMARY} {_JOBS} AND d.state IN :ids ORDER BY d.id DESC LIMIT :limit",
+        profile=profile,
+        ids=[state.value for state in states],
+        limit=limit,
+    )
+    return [Job(*row) for row in reversed(rows)]
+
+
+def inspect(tx: Transaction, profile: str, job_id: int) -> dict[str, Any]:
+    """Everything about one job, its text included."""
+    row = _get(tx, profile, job_id, f"{_SUMMARY}, e.origin, e.payload")
+    history = tx.rows(
+        "SELECT number, finished_at, outcome, error, detail FROM attempts "
+        "WHERE delivery_id = :id ORDER BY number",
+        id=job_id,
+    )
+    return {
+        **row._asdict(),
+        "origin": json.loads(row.origin),
+        "payload": json.loads(row.payload),
+        "history": [attempt._asdict() for attempt in history],
+    }
+
+
+def outcome(tx: Transaction, job_id: int) -> Row:
+    """A job's `state`, `result` and `error`, for a caller who waits on it."""
+    return tx.one("SELECT state, result, error FROM deliveries WHERE id = :id", id=job_id)
+
+
+def retry(tx: Transaction, profile: str, job_id: int) -> None:
+    """Put a dead letter at the end of its stream, unless that would undo a later write."""
+    row = _get(tx, profile, job_id, "d.state, d.event_id, e.subject, e.kind, s.provider, s.name")
+    if row.state != State.DEAD:
+        raise InvalidInput(f"job {job_id} is {row.state}; only a dead job can be retried")
+    if row.subject and tx.value(
+        "SELECT 1 FROM events WHERE profile = :profile AND subject = :subject AND id > :id LIMIT 1",
+        profile=profile,
+        subject=row.subject,
+        id=row.event_id,
+    ):
+        raise InvalidInput(
+            f"job {job_id} would undo a later write to the same memory; "
+            f"drop it with `memspool jobs discard {job_id}`"
+        )
+    _, position, _ = streams.extend(tx, profile, row.provider, row.name, Kind(row.kind))
+    tx.run(
+        "UPDATE deliveries SET state = 'pending', position = :position, batch = id, failures = 0, "
+        "strikes = 0, failed_at = NULL, finished_at = NULL, error = NULL WHERE id = :id",
+        id=job_id,
+        position=position,
+    )
+
+
+def discard(tx: Transaction, profile: str, job_id: int) -> None:
+    """Give up on a job. Its event stays in the journal's history."""
+    stream_id = _get(tx, profile, job_id, "d.stream_id").stream_id
+    tx.run("UPDATE streams SET retries = retries WHERE id = :id", id=stream_id)  # takes its lock
+    row = _get(
+        tx,
+        profile,
+        job_id,
+        "d.state, d.in_flight, d.event_id, e.kind, s.provider, s.lease_until",
+    )
+    leased = (row.lease_until or 0) > tx.now
+    if row.state not in (State.PENDING, State.DEAD):
+        raise InvalidInput(f"job {job_id} is {row.state} already")
+    if row.in_flight and leased:
+        raise InvalidInput(f"job {job_id} is being sent right now; try again in a moment")
+    sql = "UPDATE deliveries SET state = 'discarded', finished_at = :now WHERE id = :id"
+    tx.run(sql, id=job_id)
+    if row.kind == Kind.TOOL:
+        passages.remove_event(tx, row.event_id)
+    # The stream's waits were this job's, unless an earlier job is still ahead of it.
+    if row.state == State.PENDING and not leased and not _has_earlier(tx, job_id):
+        streams.release(tx, stream_id, row.provider)
+
+
+def _has_earlier(tx: Transaction, job_id: int) -> bool:
+    return bool(
+        tx.value(
+            "SELECT 1 FROM deliveries d JOIN deliveries earlier ON earlier.state = 'pending' "
+            "AND earlier.stream_id = d.stream_id AND earlier.position < d.position "
+            "WHERE d.id = :id LIMIT 1",
+            id=job_id,
+        )
+    )
+
+
+def _first(tx: Transaction, profile: str, condition: str) -> Job | None:
+    row = tx.row(f"SELECT {_SUMMARY} {_JOBS} AND {condition} LIMIT 1", profile=profile)
+    return Job(*row) if row else None
+
+
+def _get(tx: Transaction, profile: str, job_id: int, columns: str) -> Row:
+    row = tx.row(f"SELECT {columns} {_JOBS} AND d.id = :id", profile=profile, id=job_id)
+    if row is None:
+        raise InvalidInput(f"there is no job {job_id}; `memspool jobs list` shows the ids")
+    return row

@@ -1,0 +1,154 @@
+"""What all workers know about one provider of one profile: its breaker and its recall record."""
+
+import json
+from dataclasses import dataclass
+from enum import StrEnum
+
+from memspool.journal.database import Transaction
+
+_RECALLS_REMEMBERED = 3
+_THIS = "profile = :profile AND provider = :provider"
+
+
+class Breaker(StrEnum):
+    CLOSED = "closed"
+    OPEN = "open"
+    """The provider is down. One delivery at a time probes it."""
+    HELD = "held"
+    """The settings are wrong. Probed likewise, and at once when they change."""
+
+
+@dataclass(frozen=True)
+class Health:
+    breaker: Breaker = Breaker.CLOSED
+    failures: int = 0
+    """How many different deliveries have failed since the last success."""
+    openings: int = 0
+    retry_at: float | None = None
+    error: str | None = None
+    succeeded_at: float | None = None
+    recovered_at: float | None = None
+    """When a delivery last succeeded after having failed."""
+    recall_epoch: int = 0
+    recall_seconds: tuple[float, ...] = ()
+    recall_error: str | None = None
+
+
+def health(tx: Transaction, profile: str, provider: str) -> Health:
+    row = tx.row(
+        "SELECT breaker, failures, openings, retry_at, error, succeeded_at, recovered_at, "
+        f"recall_epoch, recall_seconds, recall_error FROM providers WHERE {_THIS}",
+        profile=profile,
+        provider=provider,
+    )
+    if row is None:
+        return Health()
+    seconds = tuple(json.loads(row.recall_seconds or "[]"))
+    return Health(**{**row._asdict(), "breaker": Breaker(row.breaker), "recall_seconds": seconds})
+
+
+def take_probe(tx: Transaction, profile: str, provider: str, seconds: float) -> bool:
+    """Become the one delivery that tries a provider whose breaker is not closed."""
+    return 0 < tx.run(
+        f"UPDATE providers SET retry_at = :now + :seconds WHERE {_THIS} AND retry_at <= :now",
+        profile=profile,
+        provider=provider,
+        seconds=seconds,
+    )
+
+
+def return_probe(tx: Transaction, profile: str, provider: str) -> None:
+    """The probe learned nothing, so another delivery may try."""
+    assignment = "retry_at = CASE WHEN retry_at IS NULL THEN NULL ELSE COALESCE(not_before, :now) END"
+    _update(tx, profile, provider, assignment)
+
+
+def record_success(tx: Transaction, profile: str, provider: str, *, recovered: bool) -> None:
+    """Close the breaker, unless the provider has asked another worker for a pause since."""
+    _update(
+        tx,
+        profile,
+        provider,
+        "succeeded_at = :now, recovered_at = CASE WHEN :recovered THEN :now ELSE recovered_at END",
+        recovered=recovered,
+    )
+    tx.run(
+        "UPDATE providers SET breaker = 'closed', failures = 0, openings = 0, retry_at = NULL, "
+        f"not_before = NULL, error = NULL WHERE {_THIS} AND (failures > 0 OR breaker <> 'closed') "
+        "AND (not_before IS NULL OR not_before <= :now)",
+        profile=profile,
+        provider=provider,
+    )
+
+
+def count_failure(tx: Transaction, profile: str, provider: str) -> None:
+    _update(tx, profile, provider, "failures = failures + 1")
+
+
+def trip(
+    tx: Transaction,
+    profile: str,
+    provider: str,
+    breaker: Breaker,
+    error: str,
+    *,
+    delay: float,
+    at_least: float,
+) -> None:
+    """Stop deliveries for `delay`. Not even `hasten` shortens `at_least`."""
+    _update(
+        tx,
+        profile,
+        provider,
+        """
+        breaker = :breaker, error = :error, openings = openings + 1,
+        retry_at = CASE WHEN not_before > :retry_at THEN not_before ELSE :retry_at END,
+        not_before = CASE WHEN not_before > :not_before THEN not_before ELSE :not_before END
+        """,
+        breaker=breaker.value,
+        error=error,
+        retry_at=tx.now + max(delay, at_least),
+        not_before=tx.now + at_least,
+    )
+
+
+def hasten(tx: Transaction, profile: str) -> None:
+    """Let a delivery probe each stopped provider now."""
+    tx.run(
+        "UPDATE providers SET retry_at = not_before WHERE profile = :profile AND retry_at > :now",
+        profile=profile,
+    )
+
+
+def expire_recall(tx: Transaction, profile: str, provider: str) -> None:
+    """Void every cached recall, and every one in flight: each bears the epoch it began in."""
+    _update(tx, profile, provider, "recall_epoch = recall_epoch + 1")
+    tx.run("DELETE FROM recall_cache WHERE profile = :profile", profile=profile)
+
+
+def record_recall(
+    tx: Transaction, profile: str, provider: str, seconds: float, error: str | None
+) -> None:
+    recent = (*health(tx, profile, provider).recall_seconds, round(seconds, 4))
+    _update(
+        tx,
+        profile,
+        provider,
+        "recall_seconds = :recent, recall_error = :error",
+        recent=json.dumps(recent[-_RECALLS_REMEMBERED:]),
+        error=error,
+    )
+
+
+def _update(
+    tx: Transaction, profile: str, provider: str, assignments: str, **parameters: object
+) -> None:
+    parameters.update(profile=profile, provider=provider)
+    update = f"UPDATE providers SET {assignments} WHERE {_THIS}"
+    if not tx.run(update, **parameters):
+        tx.run(
+            "INSERT INTO providers (profile, provider) VALUES (:profile, :provider) "
+            "ON CONFLICT DO NOTHING",
+            **parameters,
+        )
+        tx.run(update, **parameters)

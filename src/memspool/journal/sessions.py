@@ -1,0 +1,170 @@
+"""Sessions: their turns, what the journal has seen of their transcripts, and their ends."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from memspool.config.settings import Settings
+from memspool.events import Origin, PreCompress, SessionEnd, Turn, decode_origin, encode
+from memspool.journal.database import Row, Transaction
+from memspool.journal.events import Appender
+from memspool.journal.passages import Passage
+
+# Some hosts report a session's end before its last turn. Such a turn should not wait for the whole
+# idle limit to get an end of its own.
+_REOPENED_IDLE_SECONDS = 10
+
+_COLUMNS = "id, provider, origin, turns, uncommitted, ended, ahead"
+
+
+class SessionWriter:
+    """One session, locked for the length of the appender's transaction."""
+
+    def __init__(self, appender: Appender, origin: Origin, settings: Settings) -> None:
+        self._appender = appender
+        self._tx = tx = appender.tx
+        self._origin = origin
+        self._settings = settings
+        row = tx.one(
+            f"""
+            INSERT INTO sessions (profile, user_id, name, provider, origin)
+            VALUES (:profile, :user, :name, :provider, :origin)
+            ON CONFLICT (profile, user_id, name) DO UPDATE SET turns = sessions.turns
+            RETURNING {_COLUMNS}
+            """,
+            profile=appender.profile,
+            user=origin.user,
+            name=origin.session_id,
+            provider=appender.provider,
+            origin=encode(origin),
+        )
+        self._id: int = row.id
+        self._uncommitted: int = row.uncommitted
+        self._ended = bool(row.ended)
+        self.ahead: list[Any] = json.loads(row.ahead or "[]")
+        """Turns taken from a transcript, whose own `sync_turn` may be yet to come."""
+        if row.provider != appender.provider and row.uncommitted:
+            _close(appender, row, SessionEnd("ended"))  # the former provider is owed its end
+            self._uncommitted = 0
+
+    def has_key(self, key: str) -> bool:
+        sql = "SELECT 1 FROM events WHERE session_id = :id AND caller_key = :key"
+        return bool(self._tx.value(sql, id=self._id, key=key))
+
+    def assign_key(self, event_id: int, key: str) -> None:
+        self._tx.run("UPDATE events SET caller_key = :key WHERE id = :id", id=event_id, key=key)
+
+    def add_turn(
+        self, turn: Turn, excerpts: Sequence[Passage], author: str | None, key: str | None = None
+    ) -> int:
+        origin = replace(self._origin, author=author) if author else self._origin
+        appended = self._appender.append(
+            origin, turn, session_id=self._id, key=key, excerpts=excerpts
+        )
+        self._uncommitted += 1
+        idle = self._settings.session_idle_seconds
+        self._tx.run(
+            "UPDATE sessions SET turns = turns + 1, uncommitted = :uncommitted, origin = :origin, "
+            "provider = :provider, close_at = :now + :idle WHERE id = :id",
+            id=self._id,
+            uncommitted=self._uncommitted,
+            origin=encode(self._origin),
+            provider=self._appender.provider,
+            idle=min(idle, _REOPENED_IDLE_SECONDS) if self._ended else idle,
+        )
+        if self._uncommitted >= self._settings.commit_turns:
+            self.end(SessionEnd("interval"))
+        return appended.event_id
+
+    def add_checkpoint(self) -> None:
+        """Mark a compression. From here on, recall may show the session's earlier turns."""
+        last_turn = self._tx.value(
+            "SELECT e.id FROM events e JOIN sessions s ON s.id = e.session_id "
+            "WHERE s.id = :id AND e.id > s.context_from AND e.kind = 'sync_turn' LIMIT 1",
+            id=self._id,
+        )
+        if last_turn is not None:
+            appended = self._appender.append(self._origin, PreCompress(), session_id=self._id)
+            sql = "UPDATE sessions SET context_from = :event_id WHERE id = :id"
+            self._tx.run(sql, id=self._id, event_id=appended.event_id)
+
+    def end(self, end: SessionEnd) -> None:
+        """Commit the turns since the last end. With none, there is nothing to send."""
+        if self._uncommitted:
+            self._appender.append(self._origin, end, session_id=self._id)
+        self._uncommitted = 0
+        self._ended = end.reason == "ended"
+        _mark_closed(self._tx, self._id, ended=self._ended)
+
+    def set_ahead(self, ahead: list[Any]) -> None:
+        if ahead != self.ahead:
+            self.ahead = ahead
+            sql = "UPDATE sessions SET ahead = :ahead WHERE id = :id"
+            self._tx.run(sql, id=self._id, ahead=json.dumps(ahead))
+
+    def seen(self) -> list[str]:
+        """A digest of each message that the journal holds, in the transcript's order."""
+        sql = "SELECT digests FROM transcripts WHERE session_id = :id ORDER BY id"
+        return [digest for row in self._tx.rows(sql, id=self._id) for digest in row.digests.split()]
+
+    def extend_seen(self, digests: Sequence[str]) -> None:
+        sql = "INSERT INTO transcripts (session_id, digests) VALUES (:id, :digests)"
+        self._tx.run(sql, id=self._id, digests=" ".join(digests))
+
+    def replace_seen(self, digests: Sequence[str]) -> None:
+        self._tx.run("DELETE FROM transcripts WHERE session_id = :id", id=self._id)
+        self.extend_seen(digests)
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a session's agent still has before its eyes: its events after `from_event`."""
+
+    session_id: int = 0
+    from_event: int = 0
+    turns: int = 0
+
+
+def context(tx: Transaction, profile: str, origin: Origin) -> Context:
+    row = tx.row(
+        "SELECT id, context_from, turns FROM sessions "
+        "WHERE profile = :profile AND user_id = :user AND name = :name",
+        profile=profile,
+        user=origin.user,
+        name=origin.session_id,
+    )
+    return Context(*row) if row else Context()
+
+
+def next_close(tx: Transaction, profile: str) -> float | None:
+    """When the first open session turns idle, or None if none is open."""
+    sql = "SELECT MIN(close_at) FROM sessions WHERE close_at IS NOT NULL AND profile = :profile"
+    when: float | None = tx.value(sql, profile=profile)
+    return when
+
+
+def close_idle(appender: Appender, *, reopened_too: bool = False) -> None:
+    rows = appender.tx.rows(
+        f"""
+        UPDATE sessions SET close_at = NULL
+        WHERE profile = :profile AND close_at IS NOT NULL
+            AND (close_at <= :now OR (ended AND :reopened_too))
+        RETURNING {_COLUMNS}
+        """,
+        profile=appender.profile,
+        reopened_too=reopened_too,
+    )
+    for row in rows:
+        _close(appender, row, SessionEnd("idle"))
+
+
+def _close(appender: Appender, row: Row, end: SessionEnd) -> None:
+    to_its_provider = replace(appender, provider=row.provider)
+    to_its_provider.append(decode_origin(row.origin), end, session_id=row.id)
+    _mark_closed(appender.tx, row.id, ended=False)
+
+
+def _mark_closed(tx: Transaction, session_id: int, *, ended: bool) -> None:
+    sql = "UPDATE sessions SET uncommitted = 0, close_at = NULL, ended = :ended WHERE id = :id"
+    tx.run(sql, id=session_id, ended=ended)

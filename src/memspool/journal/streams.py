@@ -1,0 +1,175 @@
+"""Streams keep deliveries in order, and a fenced lease gives one worker a stream at a time.
+
+Every operation that changes a stream's deliveries first updates the stream's row. On a database
+with row locks that serialises them, so positions never need a global counter.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from memspool.events import Kind, Origin
+from memspool.journal.database import Transaction
+
+_FREE = "(lease_until IS NULL OR lease_until <= :now)"
+
+
+class LeaseLost(Exception):
+    """Another worker has the stream now, and this one must record nothing more."""
+
+
+@dataclass(frozen=True)
+class Lease:
+    stream_id: int
+    token: int
+    profile: str
+    provider: str
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """A stream with work at its head."""
+
+    id: int
+    provider: str
+    kind: Kind
+    due_at: float = 0
+    retries: int = 0
+    task_id: str | None = None
+
+
+def name_for(kind: Kind, origin: Origin) -> str:
+    """A session's events stay in order, and so do one user's mirror and tool writes."""
+    if kind in (Kind.MIRROR, Kind.TOOL):
+        return f"user:{origin.user}"
+    return f"session:{origin.session_id}"
+
+
+def extend(
+    tx: Transaction, profile: str, provider: str, name: str, kind: Kind
+) -> tuple[int, int, Waiting | None]:
+    """Take a stream's next position. Returns its id, the position and, if it was idle, itself."""
+    row = tx.one(
+        """
+        INSERT INTO streams (profile, provider, name, last_position)
+        VALUES (:profile, :provider, :name, 1)
+        ON CONFLICT (profile, provider, name) DO UPDATE SET last_position = streams.last_position + 1
+        RETURNING id, last_position, due_at
+        """,
+        profile=profile,
+        provider=provider,
+        name=name,
+    )
+    if row.due_at is not None:
+        return row.id, row.last_position, None
+    tx.run(
+        "UPDATE streams SET due_at = :now, head_kind = :kind WHERE id = :id",
+        id=row.id,
+        kind=kind.value,
+    )
+    return row.id, row.last_position, Waiting(row.id, provider, kind)
+
+
+def due(tx: Transaction, profile: str, limit: int) -> list[Waiting]:
+    """Streams that a worker could take now. A caller may be waiting for the first ones."""
+    rows = tx.rows(
+        f"""
+        SELECT s.id, s.provider, s.head_kind, s.due_at, s.retries, s.task_id
+        FROM streams s LEFT JOIN providers p ON p.profile = s.profile AND p.provider = s.provider
+        WHERE s.profile = :profile AND s.due_at <= :now AND {_FREE}
+            AND (p.retry_at IS NULL OR p.retry_at <= :now)
+        ORDER BY s.head_kind IN ('mirror_write', 'call_tool') DESC, s.due_at LIMIT :limit
+        """,
+        profile=profile,
+        limit=limit,
+    )
+    return [
+        Waiting(r.id, r.provider, Kind(r.head_kind), r.due_at, r.retries, r.task_id) for r in rows
+    ]
+
+
+def acquire(tx: Transaction, stream_id: int, profile: str, seconds: float) -> Lease | None:
+    row = tx.row(
+        f"""
+        UPDATE streams SET lease_token = lease_token + 1, lease_until = :now + :seconds
+        WHERE id = :id AND profile = :profile AND due_at <= :now AND {_FREE}
+        RETURNING lease_token, provider
+        """,
+        id=stream_id,
+        profile=profile,
+        seconds=seconds,
+    )
+    return Lease(stream_id, row.lease_token, profile, row.provider) if row else None
+
+
+def renew(tx: Transaction, lease: Lease, seconds: float) -> bool:
+    """Extend a lease. False means that it was released or that another worker took over."""
+    return 0 < tx.run(
+        "UPDATE streams SET lease_until = :now + :seconds "
+        "WHERE id = :id AND lease_token = :token AND lease_until IS NOT NULL",
+        id=lease.stream_id,
+        token=lease.token,
+        seconds=seconds,
+    )
+
+
+def fence(tx: Transaction, lease: Lease, seconds: float) -> None:
+    """Begin each transaction of a lease holder with this."""
+    if not renew(tx, lease, seconds):
+        raise LeaseLost
+
+
+def release(tx: Transaction, stream_id: int, provider: str) -> Waiting | None:
+    """Give a stream up and, in the same transaction, learn whether it has more work."""
+    head = tx.row(
+        """
+        SELECT e.kind, d.failures FROM deliveries d JOIN events e ON e.id = d.event_id
+        WHERE d.state = 'pending' AND d.stream_id = :id ORDER BY d.position LIMIT 1
+        """,
+        id=stream_id,
+    )
+    tx.run(
+        "UPDATE streams SET lease_until = NULL, not_before = NULL, task_id = NULL, "
+        "retries = :retries, head_kind = :kind, due_at = :due_at WHERE id = :id",
+        id=stream_id,
+        retries=head.failures if head else 0,
+        kind=head.kind if head else None,
+        due_at=tx.now if head else None,
+    )
+    return Waiting(stream_id, provider, Kind(head.kind)) if head else None
+
+
+def postpone(
+    tx: Transaction, lease: Lease, delay: float, *, at_least: float, retries: int, task_id: str
+) -> None:
+    """Give a stream up until `delay` has passed. Not even `hasten` shortens `at_least`."""
+    tx.run(
+        "UPDATE streams SET lease_until = NULL, due_at = :now + :delay, "
+        "not_before = :now + :at_least, retries = :retries, task_id = :task_id WHERE id = :id",
+        id=lease.stream_id,
+        delay=max(delay, at_least),
+        at_least=at_least,
+        retries=retries,
+        task_id=task_id,
+    )
+
+
+def hasten(tx: Transaction, profile: str) -> None:
+    """End every back-off now."""
+    tx.run(
+        "UPDATE streams SET due_at = CASE WHEN not_before > :now THEN not_before ELSE :now END "
+        "WHERE profile = :profile AND due_at > :now",
+        profile=profile,
+    )
+
+
+def take_task_ids(tx: Transaction, streams: Sequence[Waiting]) -> set[int]:
+    """Of several sweepers, only one may send a retry under its task's id. Returns those won."""
+    return {
+        stream.id
+        for stream in streams
+        if tx.run(
+            "UPDATE streams SET task_id = NULL WHERE id = :id AND task_id = :task_id",
+            id=stream.id,
+            task_id=stream.task_id,
+        )
+    }
