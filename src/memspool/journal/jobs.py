@@ -6,7 +6,7 @@ from typing import Any
 
 from memspool.errors import InvalidInput
 from memspool.events import Kind
-from memspool.journal import passages, streams
+from memspool.journal import passages, sessions, streams
 from memspool.journal.database import Row, Transaction
 from memspool.journal.deliveries import State
 
@@ -90,7 +90,8 @@ def outcome(tx: Transaction, job_id: int) -> Row:
 
 def retry(tx: Transaction, profile: str, job_id: int) -> None:
     """Put a dead letter at the end of its stream, unless that would undo a later write."""
-    row = _get(tx, profile, job_id, "d.state, d.event_id, e.subject, e.kind, s.provider, s.name")
+    columns = "d.state, d.event_id, e.subject, e.kind, e.session_id, s.provider, s.name"
+    row = _get(tx, profile, job_id, columns)
     if row.state != State.DEAD:
         raise InvalidInput(f"job {job_id} is {row.state}; only a dead job can be retried")
     if row.subject and tx.value(
@@ -103,6 +104,8 @@ def retry(tx: Transaction, profile: str, job_id: int) -> None:
             f"job {job_id} would undo a later write to the same memory; "
             f"drop it with `memspool jobs discard {job_id}`"
         )
+    if row.kind == Kind.TURN:
+        sessions.reopen(tx, row.session_id)
     _, position, _ = streams.extend(tx, profile, row.provider, row.name, Kind(row.kind))
     tx.run(
         "UPDATE deliveries SET state = 'pending', position = :position, batch = id, failures = 0, "

@@ -144,6 +144,16 @@ def next_close(tx: Transaction, profile: str) -> float | None:
     return when
 
 
+def reopen(tx: Transaction, session_id: int) -> None:
+    """A turn is arriving late, and must be followed by an end like any other."""
+    tx.run(
+        "UPDATE sessions SET uncommitted = uncommitted + 1, ended = (ended OR close_at IS NULL), "
+        "close_at = COALESCE(close_at, :now + :idle) WHERE id = :id",
+        id=session_id,
+        idle=_REOPENED_IDLE_SECONDS,
+    )
+
+
 def close_idle(appender: Appender, *, reopened_too: bool = False) -> None:
     rows = appender.tx.rows(
         f"""

@@ -127,6 +127,10 @@ class SqliteDatabase(Database):
                 os.close(self._lock_file)
                 self._lock_file = None
 
+    def __del__(self) -> None:
+        if self._lock_file is not None:
+            os.close(self._lock_file)
+
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
             f"{self.path.as_uri()}?mode=rw",

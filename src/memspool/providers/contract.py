@@ -1,0 +1,108 @@
+"""What a provider's package supplies.
+
+A `Provider` is its settings and its description, which agents load too. An `Adapter` does the
+talking, and exists only in workers. Adapters are synchronous, start no threads, are called from
+several threads at once, and end each call with one of `outcomes`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, Generic, Protocol, TypeVar
+
+from memspool.events import Mirror, Origin, PreCompress, SessionEnd, ToolUse, Turn
+from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt
+from memspool.providers.tools import Tool
+
+P = TypeVar("P", covariant=True)
+
+
+class Guarantee(StrEnum):
+    IDEMPOTENT = "idempotent"
+    """A resend under the same key changes nothing, so it may follow at once."""
+    READ_BACK = "read-back"
+    """After a lost reply the worker waits `settle_seconds`, then the adapter looks first."""
+    AT_LEAST_ONCE = "at-least-once"
+
+
+class Steps(Protocol):
+    """The finished steps of a write. They survive retries and the death of the worker."""
+
+    def get(self, name: str) -> Any: ...
+
+    def record(self, name: str, value: Any) -> None:
+        """Keep a JSON value. Raises, and so stops the write, if the worker lost its lease."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job(Generic[P]):
+    key: str
+    """A UUID, the same on every attempt."""
+    origin: Origin
+    created_at: float
+    payload: P
+    steps: Steps
+    in_doubt: bool = False
+    """An earlier attempt may have taken effect."""
+    subject: str | None = None
+    """Names the entry that a mirror write changes, through all its versions."""
+    ref: str | None = None
+    """The receipt's `ref` from the last write to the same subject."""
+    history: Callable[[], list[Turn]] = list
+    """For an end or a compression: the session's turns since the previous one."""
+
+
+@dataclass(frozen=True)
+class Memory:
+    text: str
+    ref: str | None = None
+    standing: bool = False
+    """True of a profile or summary, which bears on every message."""
+
+
+class Adapter(ABC):
+    """A session's turns all reach `sync_turns`, once each, before its compression or its end."""
+
+    @abstractmethod
+    def sync_turns(self, jobs: Sequence[Job[Turn]]) -> Receipt:
+        """Store turns that share an origin. A retried batch has the same members."""
+
+    def pre_compress(self, job: Job[PreCompress]) -> Receipt:
+        return NOTHING_TO_SEND
+
+    def session_end(self, job: Job[SessionEnd]) -> Receipt:
+        return NOTHING_TO_SEND
+
+    @abstractmethod
+    def mirror(self, job: Job[Mirror]) -> Receipt: ...
+
+    @abstractmethod
+    def write_tool(self, job: Job[ToolUse]) -> Receipt:
+        """A mistake of the model's, such as an unknown id, is an `error` in the result."""
+
+    @abstractmethod
+    def read_tool(self, use: ToolUse, origin: Origin) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def recall(self, query: str, origin: Origin) -> list[Memory]:
+        """The memories that bear on `query`, best first."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Provider(ABC):
+    name: str
+    guarantee: Guarantee
+    tools: Sequence[Tool[Any]]
+    system_prompt: str
+
+    local = False
+    """The store is on this machine's disk, and one worker owns it."""
+    batch_turns = 1
+    """The most turns that one call of `sync_turns` takes."""
+
+    @abstractmethod
+    def connect(self) -> Adapter:
+        """Raises `Misconfigured` if the settings do not suffice."""

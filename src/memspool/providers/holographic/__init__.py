@@ -1,0 +1,32 @@
+"""Holographic: facts in a local SQLite file, which stock Hermes can open too."""
+
+from memspool.config.profile import Profile
+from memspool.providers.contract import Adapter, Guarantee, Provider
+from memspool.providers.holographic.settings import load_settings
+from memspool.providers.holographic.tools import TOOLS
+
+
+class Holographic(Provider):
+    name = "holographic"
+    guarantee = Guarantee.IDEMPOTENT
+    tools = TOOLS
+    local = True
+    batch_turns = 100
+    system_prompt = (
+        "Long-term memory is a local store of facts. Save what the user will expect you to know "
+        "next time with fact_store, one short fact a call, and consult it (search for a topic, "
+        "probe for a name) before saying that you do not know something about them. "
+        "When a fact from it proves right or wrong, tell fact_feedback."
+    )
+
+    def __init__(self, profile: Profile) -> None:
+        self.settings = load_settings(profile.files)
+        self._home = profile.home
+
+    def connect(self) -> Adapter:
+        from memspool.providers.holographic.adapter import HolographicAdapter
+
+        return HolographicAdapter(self.settings.path(self._home), self.settings)
+
+
+load = Holographic

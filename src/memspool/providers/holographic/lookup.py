@@ -1,0 +1,175 @@
+"""Finds facts: by their words, and by the names they mention."""
+
+import itertools
+import re
+import sqlite3
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from memspool.providers.holographic.facts import HAS_NUMPY
+from memspool.providers.holographic.language import entities
+from memspool.providers.holographic.settings import HolographicSettings
+from memspool.text.terms import any_of, fold, query_terms, terms
+
+Fact = dict[str, Any]
+
+_COLUMNS = (
+    "f.fact_id, f.content, f.category, f.tags, f.trust_score, f.retrieval_count, "
+    "f.helpful_count, f.created_at, f.updated_at"
+)
+_WANTED = "f.trust_score >= :min_trust AND (:category IS NULL OR f.category = :category)"
+_MATCHING = (
+    "FROM memspool_index CROSS JOIN facts f ON f.fact_id = memspool_index.rowid "
+    f"WHERE memspool_index MATCH :match AND {_WANTED}"
+)
+_COMPARED_FOR_CONFLICT = 500
+_CONFLICT_THRESHOLD = 0.3
+_MOST_ASSOCIATES = 20
+
+# How firmly a fact is about a name.
+_NAMED, _MENTIONED, _INFLECTED, _ASSOCIATED = 1.0, 0.8, 0.6, 0.3
+
+
+@dataclass(frozen=True)
+class Lookup:
+    db: sqlite3.Connection
+    settings: HolographicSettings
+    min_trust: float
+    limit: int
+    category: str | None = None
+
+    def listing(self) -> list[Fact]:
+        return self._select(
+            f"SELECT {_COLUMNS} FROM facts f WHERE {_WANTED} ORDER BY f.trust_score DESC LIMIT :most",
+            most=self.limit,
+        )
+
+    def search(self, query: str) -> list[Fact]:
+        """Ranks full-text matches by their rank, shared words and vector, times trust and age."""
+        words = query_terms(query)
+        if not words:
+            return []
+        found = self._select(
+            f"SELECT {_COLUMNS}, f.hrr_vector, julianday('now') - julianday(f.updated_at) AS age, "
+            f"-bm25(memspool_index) AS weight {_MATCHING} ORDER BY weight DESC LIMIT :most",
+            match=any_of(words),
+            most=3 * self.limit,
+        )
+        best = found[0]["weight"] if found else 1
+        half_life = self.settings.temporal_decay_half_life
+        rank_share, words_share = (0.4, 0.3) if HAS_NUMPY else (0.6, 0.4)
+        for fact, likeness in zip(found, self._likeness(query, found), strict=True):
+            shared = _jaccard(set(words), set(terms(f"{fact['content']} {fact['tags'] or ''}")))
+            relevance = rank_share * fact.pop("weight") / best + words_share * shared + likeness
+            age = max(fact.pop("age") or 0, 0)
+            decay = 0.5 ** (age / half_life) if half_life else 1
+            fact["score"] = relevance * fact["trust_score"] * decay
+        return sorted(found, key=lambda fact: -fact["score"])[: self.limit]
+
+    def probe(self, name: str) -> list[Fact]:
+        return self._ranked(self._about(name).values())
+
+    def reason(self, names: list[str]) -> list[Fact]:
+        """The facts that are about all of these names."""
+        each = [self._about(name) for name in names]
+        common = set(each[0]).intersection(*each[1:])
+        return self._ranked(min((about[i] for about in each), key=_strength) for i in common)
+
+    def related(self, name: str) -> list[Fact]:
+        """The facts about a name, then those about the names that appear beside it."""
+        about = self._about(name)
+        nearest = sorted(about.values(), key=_strength, reverse=True)[: self.limit]
+        associates = {other for _, fact in nearest for other in entities(fact["content"])}
+        for other in sorted(associates)[:_MOST_ASSOCIATES]:
+            for fact_id, (strength, fact) in self._about(other).items():
+                if strength == _NAMED:
+                    about.setdefault(fact_id, (_ASSOCIATED, fact))
+        return self._ranked(about.values())
+
+    def contradictions(self) -> list[Fact]:
+        """Pairs of recent facts that share their names and little else."""
+        recent = self._select(
+            f"SELECT {_COLUMNS} FROM facts f WHERE {_WANTED} "
+            "ORDER BY f.updated_at DESC, f.fact_id DESC LIMIT :most",
+            most=_COMPARED_FOR_CONFLICT,
+        )
+        described = []
+        for fact in recent:
+            names = {fold(name) for name in entities(fact["content"])}
+            described.append((fact, names, set(terms(fact["content"])) - set(terms(" ".join(names)))))
+        pairs = []
+        for (a, a_names, a_words), (b, b_names, b_words) in itertools.combinations(described, 2):
+            overlap = _jaccard(a_names, b_names)
+            similarity = _jaccard(a_words, b_words) if overlap else 0
+            if (score := overlap * (1 - similarity)) >= _CONFLICT_THRESHOLD:
+                pairs.append(
+                    {
+                        "fact_a": a,
+                        "fact_b": b,
+                        "entity_overlap": round(overlap, 3),
+                        "content_similarity": round(similarity, 3),
+                        "contradiction_score": round(score, 3),
+                        "shared_entities": sorted(a_names & b_names),
+                    }
+                )
+        return sorted(pairs, key=lambda pair: -pair["contradiction_score"])[: self.limit]
+
+    def _about(self, name: str) -> dict[int, tuple[float, Fact]]:
+        """Goes by the text, as Hermes links no one-word or non-ASCII name to its facts."""
+        about: dict[int, tuple[float, Fact]] = {}
+        for spelling in self._spellings(name):
+            phrase = " ".join(terms(spelling, keep_stop_words=True))
+            matches = self._select(f"SELECT {_COLUMNS} {_MATCHING}", match=f'"{phrase}"')
+            for fact in matches or self._containing(spelling):
+                strength = _firmness(spelling, fact["content"])
+                if strength > about.get(fact["fact_id"], (0,))[0]:
+                    about[fact["fact_id"]] = (strength, fact)
+        return about
+
+    def _containing(self, name: str) -> list[Fact]:
+        """For a name that the index cannot see whole, such as one with a Korean particle on it."""
+        if name.isascii():
+            return []
+        sql = f"SELECT {_COLUMNS} FROM facts f WHERE instr(f.content, :name) AND {_WANTED}"
+        return self._select(sql, name=name)
+
+    def _spellings(self, name: str) -> set[str]:
+        spellings = {name.strip()}
+        for row in self.db.execute("SELECT name, aliases FROM entities WHERE aliases <> ''"):
+            known = {alias.strip() for alias in (row["name"], *row["aliases"].split(","))}
+            if fold(name) in map(fold, known):
+                spellings |= known
+        return spellings - {""}
+
+    def _ranked(self, found: Iterable[tuple[float, Fact]]) -> list[Fact]:
+        best = sorted(found, key=_strength, reverse=True)[: self.limit]
+        return [{**fact, "score": strength * fact["trust_score"]} for strength, fact in best]
+
+    def _likeness(self, query: str, found: list[Fact]) -> list[float]:
+        stored = [fact.pop("hrr_vector") for fact in found]
+        if not HAS_NUMPY:
+            return [0.0] * len(found)
+        from memspool.providers.holographic.vectors import similarities
+
+        return [self.settings.hrr_weight * (s + 1) / 2 for s in similarities(query, stored)]
+
+    def _select(self, sql: str, **parameters: object) -> list[Fact]:
+        parameters.update(min_trust=self.min_trust, category=self.category)
+        return [dict(row) for row in self.db.execute(sql, parameters)]
+
+
+def _firmness(name: str, content: str) -> float:
+    if fold(name) in map(fold, entities(content)):
+        return _NAMED
+    whole_word = rf"(?<!\w){re.escape(fold(name))}(?!\w)"
+    return _MENTIONED if re.search(whole_word, fold(content)) else _INFLECTED
+
+
+def _strength(found: tuple[float, Fact]) -> tuple[float, float, int]:
+    strength, fact = found
+    return strength, fact["trust_score"], fact["fact_id"]
+
+
+def _jaccard(a: set[str], b: set[str]) -> float:
+    return len(a & b) / len(a | b) if a and b else 0.0

@@ -1,0 +1,24 @@
+"""Holographic's settings, where Hermes has them: `plugins.hermes-memory-store` in config.yaml."""
+
+from pathlib import Path
+
+from pydantic import Field
+
+from memspool.config.sources import HomeFiles, Model, parse
+
+
+class HolographicSettings(Model):
+    db_path: str = "memory_store.db"
+    auto_extract: bool = False
+    default_trust: float = Field(0.5, ge=0, le=1)
+    min_trust_threshold: float = Field(0.3, ge=0, le=1)
+    hrr_dim: int = Field(1024, ge=1, le=65536)
+    hrr_weight: float = Field(0.3, ge=0)
+    temporal_decay_half_life: float = Field(0, ge=0)
+
+    def path(self, home: Path) -> Path:
+        return home / Path(self.db_path.replace("$HERMES_HOME", str(home))).expanduser()
+
+
+def load_settings(files: HomeFiles) -> HolographicSettings:
+    return parse(HolographicSettings, files.section("plugins", "hermes-memory-store"))

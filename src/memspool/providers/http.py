@@ -1,0 +1,151 @@
+"""JSON over HTTP for adapters, with every failure sorted into an outcome."""
+
+import email.utils
+import json
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from memspool.providers.outcomes import (
+    Misconfigured,
+    ProviderError,
+    Rejected,
+    TooLarge,
+    Unavailable,
+    Unknown,
+)
+from memspool.text.redact import redact
+from memspool.text.safe import storable
+
+READ_SECONDS = 20.0
+WRITE_SECONDS = 120.0
+_CONNECT_SECONDS = 5.0
+_LARGEST_REPLY = 32 * 1024 * 1024
+_LONGEST_RETRY_AFTER = 3600.0
+_DETAIL_CHARS = 1000
+_NEVER_SENT = (
+    httpx.ConnectError,
+    httpx.ConnectTimeout,
+    httpx.PoolTimeout,
+    httpx.ProxyError,
+)
+
+
+class NotFound(Misconfigured):
+    """404. A wrong URL, unless the adapter knows that it means a missing memory."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    status: int
+    body: Any
+    detail: str
+
+
+def segment(value: str) -> str:
+    """`value` as one segment of a path, whatever it holds."""
+    return quote(value, safe="").replace(".", "%2E")
+
+
+class HttpApi:
+    """Redirects are never followed, as they could carry the key to another host."""
+
+    def __init__(
+        self,
+        name: str,
+        base_url: str,
+        key_headers: Mapping[str, str],
+        *,
+        url_setting: str,
+        key_setting: str,
+        classify: Callable[[Failure], ProviderError | None] = lambda _: None,
+    ) -> None:
+        self._name = name
+        self._url_setting = url_setting
+        self._key_setting = key_setting
+        self._classify = classify
+        self._keys = tuple(key_headers.values())
+        if not all(key.isascii() and key.isprintable() for key in self._keys):
+            raise Misconfigured(f"{name}'s key holds a character that no key has; check {key_setting}")
+        try:
+            url = httpx.URL(base_url)
+        except httpx.InvalidURL:
+            url = httpx.URL()
+        if url.scheme not in ("http", "https") or not url.host:
+            raise Misconfigured(f"{name}'s address is not an http(s) URL; check {url_setting}")
+        self._place = url.netloc.decode()
+        self._client = httpx.Client(base_url=url, headers=dict(key_headers))
+
+    def read(self, method: str, path: str, **request: Any) -> Any:
+        """A request that changes nothing, so that no failure leaves a doubt."""
+        try:
+            return self._send(method, path, READ_SECONDS, request)
+        except Unknown as error:
+            raise Unavailable(str(error), detail=error.detail) from None
+
+    def write(self, method: str, path: str, **request: Any) -> Any:
+        return self._send(method, path, WRITE_SECONDS, request)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _send(self, method: str, path: str, seconds: float, request: dict[str, Any]) -> Any:
+        timeout = httpx.Timeout(seconds, connect=_CONNECT_SECONDS)
+        deadline = time.monotonic() + seconds
+        content = bytearray()
+        try:
+            with self._client.stream(method, path, timeout=timeout, **request) as response:
+                for chunk in response.iter_bytes():
+                    content += chunk
+                    if len(content) > _LARGEST_REPLY or time.monotonic() > deadline:
+                        raise Unknown(f"{self._name}'s reply did not come to an end")
+        except _NEVER_SENT as error:
+            raise Unavailable(
+                f"{self._name} cannot be reached at {self._place} ({error or 'timed out'}); "
+                f"start it, or check {self._url_setting}"
+            ) from None
+        except httpx.RequestError as error:
+            raise Unknown(f"{self._name}'s reply was lost ({type(error).__name__})") from None
+        try:
+            body = json.loads(content)
+        except (ValueError, RecursionError):
+            body = None
+        if response.is_success and (body is not None or response.status_code == 204):
+            return body
+        detail = redact(storable(content[: 8 * _DETAIL_CHARS].decode(errors="replace")), self._keys)
+        failure = Failure(response.status_code, body, detail[:_DETAIL_CHARS])
+        raise self._classify(failure) or self._outcome(failure, response.headers)
+
+    def _outcome(self, failure: Failure, headers: httpx.Headers) -> ProviderError:
+        status, detail = failure.status, failure.detail
+        said = f"{self._name} answered {status}"
+        if status < 300:
+            return Unknown(f"{said} without JSON", detail=detail, running=False)
+        if status in (401, 402, 403, 407):
+            return Misconfigured(f"{said}; check {self._key_setting}", detail=detail)
+        if status < 400 or status in (404, 405, 410, 501):
+            kind = NotFound if status == 404 else Misconfigured
+            return kind(f"{said}; check {self._url_setting}", detail=detail)
+        if status in (408, 409, 423, 425, 429, 503, 507):
+            wait = _retry_after(headers.get("retry-after", ""))
+            return Unavailable(said, detail=detail, retry_after=wait)
+        if status == 413:
+            return TooLarge(said, detail=detail)
+        if status < 500:
+            return Rejected(said, detail=detail)
+        # A 500 is the server's last word. A gateway's error leaves the server behind it running.
+        return Unknown(said, detail=detail, running=status != 500)
+
+
+def _retry_after(value: str) -> float:
+    try:
+        seconds = float(value)
+    except ValueError:
+        date = email.utils.parsedate_tz(value)
+        seconds = email.utils.mktime_tz(date) - time.time() if date else 0
+    return min(max(seconds, 0), _LONGEST_RETRY_AFTER) if math.isfinite(seconds) else 0

@@ -1,0 +1,37 @@
+"""Mem0's self-hosted server."""
+
+from memspool.config.profile import Profile
+from memspool.providers.contract import Adapter, Guarantee, Provider
+from memspool.providers.mem0.settings import load_settings
+from memspool.providers.mem0.tools import TOOLS
+from memspool.providers.outcomes import Misconfigured
+
+
+class Mem0(Provider):
+    name = "mem0"
+    guarantee = Guarantee.READ_BACK
+    tools = TOOLS
+    system_prompt = (
+        "Long-term memory is kept in Mem0, which draws facts from each turn by itself. "
+        "Look things up with mem0_search before saying that you do not know them. "
+        "Use mem0_add for a fact that must be kept word for word, and mem0_update or mem0_delete, "
+        "with an id from a search, when one turns out to be wrong."
+    )
+
+    def __init__(self, profile: Profile) -> None:
+        self.settings = load_settings(profile.files)
+        self.batch_turns = profile.settings.batch_turns
+
+    def connect(self) -> Adapter:
+        from memspool.providers.mem0.adapter import Mem0Adapter
+        from memspool.providers.mem0.server import Server
+
+        if self.settings.mode == "oss" or not self.settings.host:
+            raise Misconfigured(
+                "Memspool supports only Mem0's self-hosted server; set host in mem0.json "
+                "or MEM0_HOST, and do not set mode to oss"
+            )
+        return Mem0Adapter(Server(self.settings.host, self.settings.api_key), self.settings)
+
+
+load = Mem0

@@ -1,0 +1,130 @@
+"""Delivers to Mem0, which has no idempotency key.
+
+Each write carries its job's key in the metadata. After a lost reply, a search for that key tells
+whether to send it again.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from memspool.events import Mirror, Origin, ToolUse, Turn
+from memspool.providers.contract import Adapter, Job, Memory
+from memspool.providers.mem0 import tools
+from memspool.providers.mem0.server import LONGEST_LIST, Server
+from memspool.providers.mem0.settings import Mem0Settings
+from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt, TooLarge
+from memspool.providers.parts import Said, send_in_parts
+
+_MARKER = "memspool_key"
+# The server states no limit, but it embeds what it is sent, and common embedders stop at 8,192
+# tokens, which can be as few characters.
+_PART_CHARS = 8000
+_RECALLED = 10
+
+
+class Mem0Adapter(Adapter):
+    def __init__(self, server: Server, settings: Mem0Settings) -> None:
+        self._server = server
+        self._settings = settings
+
+    def sync_turns(self, jobs: Sequence[Job[Turn]]) -> Receipt:
+        said = [Said(m.role, m.text) for job in jobs for m in job.payload.dialogue]
+        if not said:
+            return NOTHING_TO_SEND
+        self._add(jobs[0], said, infer=True)
+        return Receipt()
+
+    def mirror(self, job: Job[Mirror]) -> Receipt:
+        change = job.payload
+        user = self._settings.user_for(job.origin)
+        old_ids = job.ref.split() if job.ref else self._ids_holding(change.previous, user)
+        if change.action == "replace" and self._replace_in_place(job, old_ids, user):
+            return Receipt(ref=old_ids[0])
+        new_ids = []
+        if change.text:
+            new_ids = self._add(job, [Said("user", change.text)], infer=False, target=change.target)
+        for memory_id in old_ids:
+            self._server.delete(memory_id, user)
+        return Receipt(ref=" ".join(new_ids) or None)
+
+    def write_tool(self, job: Job[ToolUse]) -> Receipt:
+        use = job.payload
+        user = self._settings.user_for(job.origin)
+        if use.name == tools.ADD.name:
+            ids = self._add(job, [Said("user", tools.ADD.parse(use.arguments).content)], infer=False)
+            return Receipt(result={"result": "Stored.", "memory_ids": ids})
+        memory_id = tools.DELETE.parse(use.arguments).memory_id
+        if use.name == tools.UPDATE.name:
+            done = self._server.update(memory_id, tools.UPDATE.parse(use.arguments).text, user)
+            answer = "Updated."
+        else:
+            done = self._server.delete(memory_id, user) or job.in_doubt
+            answer = "Deleted."
+        if not done:
+            return Receipt(result={"error": f"No memory has the id {memory_id}."})
+        return Receipt(result={"result": answer, "memory_id": memory_id})
+
+    def read_tool(self, use: ToolUse, origin: Origin) -> dict[str, Any]:
+        user = self._settings.user_for(origin)
+        if use.name == tools.LIST.name:
+            return self._page(tools.LIST.parse(use.arguments), user)
+        call = tools.SEARCH.parse(use.arguments)
+        found = self._server.search(call.query, {"user_id": user}, min(call.top_k, tools.MOST_RESULTS))
+        results = [{"id": m.id, "memory": m.text, "score": m.score} for m in found]
+        return {"results": results, "count": len(results)}
+
+    def recall(self, query: str, origin: Origin) -> list[Memory]:
+        found = self._server.search(query, {"user_id": self._settings.user_for(origin)}, _RECALLED)
+        return [Memory(memory.text, memory.id) for memory in found]
+
+    def close(self) -> None:
+        self._server.close()
+
+    def _add(self, job: Job[Any], said: list[Said], *, infer: bool, **labels: str) -> list[str]:
+        user = self._settings.user_for(job.origin)
+        if job.origin.author:
+            labels["author"] = job.origin.author
+
+        def send(key: str, part: list[Said]) -> list[str]:
+            if job.in_doubt and (ids := self._ids_marked(key, part, user)):
+                return ids
+            return self._server.add(
+                {
+                    "messages": [{"role": m.role, "content": m.text} for m in part],
+                    "user_id": user,
+                    "agent_id": self._settings.agent_id,
+                    "infer": infer,
+                    "metadata": {"channel": job.origin.platform, _MARKER: key, **labels},
+                }
+            )
+
+        return send_in_parts(job, said, _PART_CHARS, send)
+
+    def _ids_marked(self, key: str, part: list[Said], user: str) -> list[str]:
+        # Only the filter matters, and a short query passes any size limit that the write met.
+        query = part[0].text.strip()[:100] or key
+        found = self._server.search(query, {"user_id": user, _MARKER: key}, 100, threshold=0)
+        return [memory.id for memory in found if memory.metadata.get(_MARKER) == key]
+
+    def _ids_holding(self, text: str, user: str) -> list[str]:
+        """For an entry that Memspool did not write. Nothing less than its exact text will do."""
+        found = self._server.search(text, {"user_id": user}, _RECALLED) if text else []
+        return [m.id for m in found if m.text.strip() == text and "target" not in m.metadata][:1]
+
+    def _replace_in_place(self, job: Job[Mirror], ids: list[str], user: str) -> bool:
+        if len(ids) != 1 or len(job.payload.text) > _PART_CHARS:
+            return False
+        try:
+            return self._server.update(ids[0], job.payload.text, user)
+        except TooLarge:
+            return False
+
+    def _page(self, call: tools.Page, user: str) -> dict[str, Any]:
+        size = min(call.page_size, tools.LARGEST_PAGE)
+        start, end = (call.page - 1) * size, call.page * size
+        if start >= LONGEST_LIST:
+            return {"error": f"This server lists only {LONGEST_LIST} memories; use mem0_search."}
+        found = self._server.listing(user, min(end + 1, LONGEST_LIST))
+        results = [{"id": memory.id, "memory": memory.text} for memory in found[start:end]]
+        more = len(found) > end
+        return {"results": results, "count": len(results), "page": call.page, "has_more": more}

@@ -1,0 +1,27 @@
+"""Mem0's settings, where Hermes has them: `mem0.json` over `.env` over the environment."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from memspool.config.sources import HomeFiles, Model, environment, parse
+from memspool.events import Origin
+from memspool.providers.tools import AnyCase
+
+_ANONYMOUS = "hermes-user"
+
+
+class Mem0Settings(Model):
+    mode: Annotated[str, AnyCase] = "platform"
+    host: str | None = None
+    api_key: str | None = Field(None, repr=False)
+    user_id: str = _ANONYMOUS
+    agent_id: str = "hermes"
+
+    def user_for(self, origin: Origin) -> str:
+        """A configured user stands for everyone. Otherwise each gateway user has their own."""
+        return self.user_id if self.user_id != _ANONYMOUS else origin.user_id or _ANONYMOUS
+
+
+def load_settings(files: HomeFiles) -> Mem0Settings:
+    return parse(Mem0Settings, environment("MEM0_"), files.dotenv("MEM0_"), files.json("mem0.json"))

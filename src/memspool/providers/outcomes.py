@@ -1,0 +1,73 @@
+"""How an adapter call ends: with a receipt, or with one of these errors.
+
+ProviderError
+├── Unavailable      nothing was stored; try later
+├── Misconfigured    nothing will work until the settings change
+├── Rejected         this payload will never be taken
+│   └── TooLarge
+├── Unknown          it may have been stored
+└── Unfinished       accepted, and still being worked on
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from memspool.errors import MemspoolError
+
+
+@dataclass(frozen=True)
+class Receipt:
+    ref: str | None = None
+    """The memory's id at the provider. It comes back as `Job.ref` with the next change to it."""
+    result: dict[str, Any] | None = None
+    """A tool's answer."""
+    contacted: bool = True
+    """False if there was nothing to send, which says nothing about the provider's health."""
+
+
+NOTHING_TO_SEND = Receipt(contacted=False)
+
+
+class ProviderError(MemspoolError):
+    """The message reaches logs, Flower and `status`, so it holds no key and no conversation text.
+
+    `detail` may quote the provider's reply. It stays in the journal.
+    """
+
+    def __init__(self, message: str, *, detail: str | None = None) -> None:
+        super().__init__(message)
+        self.detail = detail
+
+
+class Unavailable(ProviderError):
+    def __init__(self, message: str, *, detail: str | None = None, retry_after: float = 0) -> None:
+        super().__init__(message, detail=detail)
+        self.retry_after = retry_after
+
+
+class Misconfigured(ProviderError):
+    """The message says which setting to mend."""
+
+
+class Rejected(ProviderError):
+    pass
+
+
+class TooLarge(Rejected):
+    """Smaller parts might be taken."""
+
+
+class Unknown(ProviderError):
+    """`running` says that the provider may still be at work, so a read-back has to wait."""
+
+    def __init__(self, message: str, *, detail: str | None = None, running: bool = True) -> None:
+        super().__init__(message, detail=detail)
+        self.running = running
+
+
+class Unfinished(ProviderError):
+    """Record the operation's id as a step first. The job comes back after `poll_after` seconds."""
+
+    def __init__(self, poll_after: float) -> None:
+        super().__init__("accepted by the provider, not finished yet")
+        self.poll_after = poll_after

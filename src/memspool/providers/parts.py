@@ -1,0 +1,61 @@
+"""Sends text that is over a provider's limit as ordered parts. Nothing is cut."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from memspool.providers.contract import Job
+from memspool.providers.outcomes import TooLarge
+from memspool.text.split import split
+
+_SMALLEST_PART = 200
+_TOO_LARGE = "too large"
+
+
+@dataclass(frozen=True)
+class Said:
+    role: str
+    text: str
+
+
+Send = Callable[[str, list[Said]], list[str]]
+"""Stores one part under a key of its own, and returns the ids it got."""
+
+
+def send_in_parts(job: Job[Any], said: list[Said], limit: int, send: Send) -> list[str]:
+    """A part that the provider finds too large is split again. A retry skips the parts already sent."""
+
+    def send_within(key: str, whole: list[Said], limit: int) -> list[str]:
+        parts = _pack(whole, limit)
+        if len(parts) == 1:
+            return send_part(key, parts[0])
+        return [ref for n, part in enumerate(parts, 1) for ref in send_part(f"{key}.{n}", part)]
+
+    def send_part(key: str, part: list[Said]) -> list[str]:
+        size = sum(len(message.text) for message in part)
+        done = job.steps.get(key)
+        if done is None:
+            try:
+                done = send(key, part)
+            except TooLarge:
+                if size <= _SMALLEST_PART:
+                    raise
+                done = _TOO_LARGE
+            if key != job.key or done == _TOO_LARGE:  # a write of one part needs no record
+                job.steps.record(key, done)
+        return send_within(key, part, size * 3 // 5) if done == _TOO_LARGE else list(done)
+
+    return send_within(job.key, said, limit)
+
+
+def _pack(said: list[Said], limit: int) -> list[list[Said]]:
+    parts: list[list[Said]] = []
+    room = 0
+    for message in said:
+        for text in split(message.text, limit):
+            if not parts or len(text) > room:
+                parts.append([])
+                room = limit
+            parts[-1].append(Said(message.role, text))
+            room -= len(text)
+    return parts
