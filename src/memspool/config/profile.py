@@ -1,7 +1,7 @@
 """A profile: one Hermes home with its settings."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -53,12 +53,21 @@ class Profile:
             return (self.home / Path(url.removeprefix("sqlite:///")).expanduser()).resolve()
         return state_dir(self.home) / "journal.db"
 
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """The settings that a running process cannot change."""
+        return self.name, self.journal_path, self.settings.redis_url
+
     @cached_property
     def secrets(self) -> tuple[str, ...]:
         """The keys in the home's `.env` and the environment, to be kept out of what is stored."""
-        variables = [*os.environ.items(), *self.files.env.items()]
-        found = {v for name, v in variables if len(v) >= _SHORTEST_SECRET and is_credential(name, v)}
-        return tuple(sorted(found, key=len, reverse=True))
+        return secrets_in(os.environ, self.files.env)
+
+
+def secrets_in(*environments: Mapping[str, str]) -> tuple[str, ...]:
+    variables = (variable for environment in environments for variable in environment.items())
+    found = {v for name, v in variables if len(v) >= _SHORTEST_SECRET and is_credential(name, v)}
+    return tuple(sorted(found, key=len, reverse=True))
 
 
 def stamp(home: Path, provider_files: Iterable[str]) -> tuple[object, ...]:

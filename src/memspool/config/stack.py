@@ -8,6 +8,7 @@ stop. Nothing is ever signalled by a stored process id.
 import fcntl
 import json
 import os
+import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -34,10 +35,6 @@ class StackFiles:
         self.log = self.directory / "stack.log"
         self._info = self.directory / "stack.json"
 
-    def create_directory(self) -> None:
-        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.directory.mkdir(mode=0o700, exist_ok=True)
-
     def running(self) -> bool:
         try:
             descriptor = os.open(self.lock, os.O_RDONLY)
@@ -51,6 +48,22 @@ class StackFiles:
         finally:
             os.close(descriptor)
         return False
+
+    def claim(self) -> int | None:
+        """Take the lock for a new stack, and return its descriptor. None if a stack has it."""
+        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.directory.mkdir(mode=0o700, exist_ok=True)
+        descriptor = os.open(self.lock, os.O_RDWR | os.O_CREAT, 0o600)
+        while not self.running():  # another process that is only looking holds it for an instant
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                time.sleep(0.001)
+            else:
+                self.stop.unlink(missing_ok=True)
+                return descriptor
+        os.close(descriptor)
+        return None
 
     def last_info(self) -> StackInfo | None:
         """What this home's last stack wrote. A clone's copy describes another home's stack."""

@@ -1,9 +1,9 @@
 """Deliveries as a lease holder sees them. Call `streams.fence` first in each transaction.
 
-    pending ──▶ delivered
-       │ ▲
-       ▼ │ retry
-       dead ──▶ discarded ◀── pending
+pending ──▶ delivered
+   │ ▲
+   ▼ │ retry
+   dead ──▶ discarded ◀── pending
 """
 
 import json
@@ -126,7 +126,9 @@ def fail(
 
 def pause(tx: Transaction, batch: Sequence[Delivery]) -> None:
     """The provider is still working on it. That spends no attempt."""
-    tx.run("UPDATE deliveries SET in_flight = FALSE, error = NULL WHERE id IN :ids", ids=_ids(batch))
+    tx.run(
+        "UPDATE deliveries SET in_flight = FALSE, error = NULL WHERE id IN :ids", ids=_ids(batch)
+    )
 
 
 def break_up(tx: Transaction, batch: Sequence[Delivery]) -> None:

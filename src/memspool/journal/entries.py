@@ -26,7 +26,10 @@ def mirror(
     if twin := next((row for row in current if row.text == text), None):
         if entry is None or entry is twin:
             return
-        action, text = "remove", ""  # replacing one entry by a copy of another leaves just the other
+        action, text = (
+            "remove",
+            "",
+        )  # replacing one entry by a copy of another leaves just the other
 
     subject = entry.subject if entry else f"entry:{uuid.uuid4()}"
     previous = entry.text if entry else fragment

@@ -76,7 +76,9 @@ def _adopt(tx: Transaction, old_name: str, new_name: str) -> None:
     if old_name == new_name or tx.value("SELECT 1 FROM streams WHERE profile = :p", p=new_name):
         return
     for table in _TABLES_WITH_A_PROFILE:
-        tx.run(f"UPDATE {table} SET profile = :new WHERE profile = :old", old=old_name, new=new_name)
+        tx.run(
+            f"UPDATE {table} SET profile = :new WHERE profile = :old", old=old_name, new=new_name
+        )
 
 
 def _leave_work_to_original(tx: Transaction, original: str) -> None:

@@ -84,8 +84,21 @@ def inspect(tx: Transaction, profile: str, job_id: int) -> dict[str, Any]:
 
 
 def outcome(tx: Transaction, job_id: int) -> Row:
-    """A job's `state`, `result` and `error`, for a caller who waits on it."""
-    return tx.one("SELECT state, result, error FROM deliveries WHERE id = :id", id=job_id)
+    """For a caller who waits on a job: its `state`, `result` and `error`.
+
+    `obstacle` is the error that holds up its provider or its stream for more than two seconds.
+    """
+    return tx.one(
+        """
+        SELECT d.state, d.result, d.error, COALESCE(
+            (SELECT error FROM providers WHERE profile = s.profile AND provider = s.provider
+                AND retry_at > :now + 2),
+            (SELECT error FROM deliveries WHERE state = 'pending' AND stream_id = s.id
+                AND s.due_at > :now + 2 ORDER BY position LIMIT 1)) AS obstacle
+        FROM deliveries d JOIN streams s ON s.id = d.stream_id WHERE d.id = :id
+        """,
+        id=job_id,
+    )
 
 
 def retry(tx: Transaction, profile: str, job_id: int) -> None:

@@ -49,17 +49,22 @@ def health(tx: Transaction, profile: str, provider: str) -> Health:
 
 def take_probe(tx: Transaction, profile: str, provider: str, seconds: float) -> bool:
     """Become the one delivery that tries a provider whose breaker is not closed."""
-    return 0 < tx.run(
-        f"UPDATE providers SET retry_at = :now + :seconds WHERE {_THIS} AND retry_at <= :now",
-        profile=profile,
-        provider=provider,
-        seconds=seconds,
+    return (
+        tx.run(
+            f"UPDATE providers SET retry_at = :now + :seconds WHERE {_THIS} AND retry_at <= :now",
+            profile=profile,
+            provider=provider,
+            seconds=seconds,
+        )
+        > 0
     )
 
 
 def return_probe(tx: Transaction, profile: str, provider: str) -> None:
     """The probe learned nothing, so another delivery may try."""
-    assignment = "retry_at = CASE WHEN retry_at IS NULL THEN NULL ELSE COALESCE(not_before, :now) END"
+    assignment = (
+        "retry_at = CASE WHEN retry_at IS NULL THEN NULL ELSE COALESCE(not_before, :now) END"
+    )
     _update(tx, profile, provider, assignment)
 
 

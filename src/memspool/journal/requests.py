@@ -31,7 +31,8 @@ def ask(
     expire(tx)
     request_id: int = tx.value(
         "INSERT INTO requests (profile, provider, kind, origin, payload, created_at, expires_at) "
-        "VALUES (:profile, :provider, :kind, :origin, :payload, :now, :now + :lifetime) RETURNING id",
+        "VALUES (:profile, :provider, :kind, :origin, :payload, :now, :now + :lifetime) "
+        "RETURNING id",
         profile=profile,
         provider=provider,
         kind=payload.kind.value,

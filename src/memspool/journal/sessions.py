@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from memspool.config.settings import Settings
 from memspool.events import Origin, PreCompress, SessionEnd, Turn, decode_origin, encode
@@ -16,6 +15,15 @@ from memspool.journal.passages import Passage
 _REOPENED_IDLE_SECONDS = 10
 
 _COLUMNS = "id, provider, origin, turns, uncommitted, ended, ahead"
+
+
+@dataclass(frozen=True)
+class Ahead:
+    """A turn taken from a transcript, whose own `sync_turn` may be yet to come."""
+
+    event_id: int
+    digests: list[str]
+    finished: bool
 
 
 class SessionWriter:
@@ -42,8 +50,7 @@ class SessionWriter:
         self._id: int = row.id
         self._uncommitted: int = row.uncommitted
         self._ended = bool(row.ended)
-        self.ahead: list[Any] = json.loads(row.ahead or "[]")
-        """Turns taken from a transcript, whose own `sync_turn` may be yet to come."""
+        self.ahead = [Ahead(**fields) for fields in json.loads(row.ahead or "[]")]
         if row.provider != appender.provider and row.uncommitted:
             _close(appender, row, SessionEnd("ended"))  # the former provider is owed its end
             self._uncommitted = 0
@@ -52,7 +59,7 @@ class SessionWriter:
         sql = "SELECT 1 FROM events WHERE session_id = :id AND caller_key = :key"
         return bool(self._tx.value(sql, id=self._id, key=key))
 
-    def assign_key(self, event_id: int, key: str) -> None:
+    def assign_key(self, event_id: int, key: str | None) -> None:
         self._tx.run("UPDATE events SET caller_key = :key WHERE id = :id", id=event_id, key=key)
 
     def add_turn(
@@ -97,11 +104,11 @@ class SessionWriter:
         self._ended = end.reason == "ended"
         _mark_closed(self._tx, self._id, ended=self._ended)
 
-    def set_ahead(self, ahead: list[Any]) -> None:
+    def set_ahead(self, ahead: list[Ahead]) -> None:
         if ahead != self.ahead:
             self.ahead = ahead
             sql = "UPDATE sessions SET ahead = :ahead WHERE id = :id"
-            self._tx.run(sql, id=self._id, ahead=json.dumps(ahead))
+            self._tx.run(sql, id=self._id, ahead=json.dumps(ahead, default=vars))
 
     def seen(self) -> list[str]:
         """A digest of each message that the journal holds, in the transcript's order."""

@@ -185,7 +185,8 @@ class SqliteDatabase(Database):
             same = False
         if not same:
             raise JournalDamaged(
-                f"the journal {self.path} was deleted or replaced while in use; restart this program"
+                f"the journal {self.path} was deleted or replaced while in use; "
+                "restart this program"
             )
 
     @contextmanager

@@ -13,8 +13,8 @@ def explain(error: BaseException, path: Path) -> JournalError:
     reason = error.strerror if isinstance(error, OSError) else str(error)
     if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or "no such table" in str(error):
         return JournalDamaged(
-            f"the journal {path} is damaged ({reason}); run `memspool down`, then restore a backup, "
-            "salvage it with sqlite3's .recover, or move it aside to start afresh"
+            f"the journal {path} is damaged ({reason}); run `memspool down`, then restore a "
+            "backup, salvage it with sqlite3's .recover, or move it aside to start afresh"
         )
     if code == sqlite3.SQLITE_FULL or number in (errno.ENOSPC, errno.EDQUOT):
         return JournalError(f"the disk that holds the journal {path} is full; free some space")

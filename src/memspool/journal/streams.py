@@ -52,7 +52,8 @@ def extend(
         """
         INSERT INTO streams (profile, provider, name, last_position)
         VALUES (:profile, :provider, :name, 1)
-        ON CONFLICT (profile, provider, name) DO UPDATE SET last_position = streams.last_position + 1
+        ON CONFLICT (profile, provider, name)
+        DO UPDATE SET last_position = streams.last_position + 1
         RETURNING id, last_position, due_at
         """,
         profile=profile,
@@ -103,12 +104,15 @@ def acquire(tx: Transaction, stream_id: int, profile: str, seconds: float) -> Le
 
 def renew(tx: Transaction, lease: Lease, seconds: float) -> bool:
     """Extend a lease. False means that it was released or that another worker took over."""
-    return 0 < tx.run(
-        "UPDATE streams SET lease_until = :now + :seconds "
-        "WHERE id = :id AND lease_token = :token AND lease_until IS NOT NULL",
-        id=lease.stream_id,
-        token=lease.token,
-        seconds=seconds,
+    return (
+        tx.run(
+            "UPDATE streams SET lease_until = :now + :seconds "
+            "WHERE id = :id AND lease_token = :token AND lease_until IS NOT NULL",
+            id=lease.stream_id,
+            token=lease.token,
+            seconds=seconds,
+        )
+        > 0
     )
 
 
@@ -139,7 +143,13 @@ def release(tx: Transaction, stream_id: int, provider: str) -> Waiting | None:
 
 
 def postpone(
-    tx: Transaction, lease: Lease, delay: float, *, at_least: float, retries: int, task_id: str
+    tx: Transaction,
+    lease: Lease,
+    delay: float,
+    *,
+    at_least: float,
+    retries: int,
+    task_id: str | None,
 ) -> None:
     """Give a stream up until `delay` has passed. Not even `hasten` shortens `at_least`."""
     tx.run(

@@ -71,7 +71,9 @@ class HttpApi:
         self._classify = classify
         self._keys = tuple(key_headers.values())
         if not all(key.isascii() and key.isprintable() for key in self._keys):
-            raise Misconfigured(f"{name}'s key holds a character that no key has; check {key_setting}")
+            raise Misconfigured(
+                f"{name}'s key holds a character that no key has; check {key_setting}"
+            )
         try:
             url = httpx.URL(base_url)
         except httpx.InvalidURL:

@@ -23,7 +23,7 @@ Send = Callable[[str, list[Said]], list[str]]
 
 
 def send_in_parts(job: Job[Any], said: list[Said], limit: int, send: Send) -> list[str]:
-    """A part that the provider finds too large is split again. A retry skips the parts already sent."""
+    """A part that the provider finds too large is split again. A retry skips those sent."""
 
     def send_within(key: str, whole: list[Said], limit: int) -> list[str]:
         parts = _pack(whole, limit)

@@ -58,7 +58,7 @@ _IDENTIFIER = re.compile(r"[a-z_./~-]+|[A-Z_]+|(?:[A-Z]?[a-z]{2,}[_.]?)++")
 
 
 def redact(text: str, known: Iterable[str] = ()) -> str:
-    """Replace each credential in `text`. `known` are exact values to replace wherever they stand."""
+    """Replace each credential in `text`. `known` values are replaced wherever they stand."""
     for secret in known:
         text = text.replace(secret, REDACTED)
     lowered = text.lower()
@@ -113,7 +113,9 @@ def _hide_password(match: re.Match[str]) -> str:
 
 
 _KEEP_NAME = rf"\g<name>{REDACTED}"
-_RULES: tuple[tuple[tuple[str, ...], re.Pattern[str], str | Callable[[re.Match[str]], str]], ...] = (
+_RULES: tuple[
+    tuple[tuple[str, ...], re.Pattern[str], str | Callable[[re.Match[str]], str]], ...
+] = (
     (("private key",), _PRIVATE_KEY, REDACTED),
     (("-", "_", "akia", "asia", "aiza", "eyj"), _SHAPES, REDACTED),
     (("authorization", "bearer"), _AUTHORIZATION, _KEEP_NAME),

@@ -47,10 +47,7 @@ def fold(text: str) -> str:
 
 def terms(text: str, *, keep_stop_words: bool = False) -> list[str]:
     """The terms of `text` in order. Each holds only letters, digits and marks."""
-    if text.isascii():
-        words = _ASCII_TOKEN.findall(text.lower())
-    else:
-        words = _TOKEN.findall(fold(text))
+    words = _ASCII_TOKEN.findall(text.lower()) if text.isascii() else _TOKEN.findall(fold(text))
     return [
         term
         for word in words

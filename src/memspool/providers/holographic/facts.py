@@ -118,7 +118,9 @@ class Facts:
         for name in names:
             known = "SELECT entity_id FROM entities WHERE name = ? COLLATE NOCASE LIMIT 1"
             new = "INSERT INTO entities (name) VALUES (?) RETURNING entity_id"
-            row = self.db.execute(known, [name]).fetchone() or self.db.execute(new, [name]).fetchone()
+            row = (
+                self.db.execute(known, [name]).fetchone() or self.db.execute(new, [name]).fetchone()
+            )
             self.db.execute("INSERT OR IGNORE INTO fact_entities VALUES (?, ?)", [fact_id, row[0]])
 
     def _drop_bank(self, category: str | None) -> None:

@@ -41,7 +41,8 @@ class Lookup:
 
     def listing(self) -> list[Fact]:
         return self._select(
-            f"SELECT {_COLUMNS} FROM facts f WHERE {_WANTED} ORDER BY f.trust_score DESC LIMIT :most",
+            f"SELECT {_COLUMNS} FROM facts f WHERE {_WANTED} "
+            "ORDER BY f.trust_score DESC LIMIT :most",
             most=self.limit,
         )
 
@@ -97,8 +98,10 @@ class Lookup:
         described = []
         for fact in recent:
             names = {fold(name) for name in entities(fact["content"])}
-            described.append((fact, names, set(terms(fact["content"])) - set(terms(" ".join(names)))))
-        pairs = []
+            described.append(
+                (fact, names, set(terms(fact["content"])) - set(terms(" ".join(names))))
+            )
+        pairs: list[Fact] = []
         for (a, a_names, a_words), (b, b_names, b_words) in itertools.combinations(described, 2):
             overlap = _jaccard(a_names, b_names)
             similarity = _jaccard(a_words, b_words) if overlap else 0

@@ -1,7 +1,9 @@
 """The layout of `memory_store.db`: Hermes's format, and beside it tables that Hermes ignores."""
 
 _STAMP = "TIMESTAMP DEFAULT CURRENT_TIMESTAMP"
-_INDEX_NEW = "INSERT INTO facts_fts (rowid, content, tags) VALUES (new.fact_id, new.content, new.tags);"
+_INDEX_NEW = (
+    "INSERT INTO facts_fts (rowid, content, tags) VALUES (new.fact_id, new.content, new.tags);"
+)
 _UNINDEX_OLD = (
     "INSERT INTO facts_fts (facts_fts, rowid, content, tags) "
     "VALUES ('delete', old.fact_id, old.content, old.tags);"

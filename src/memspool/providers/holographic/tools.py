@@ -32,7 +32,9 @@ class FactStore(Arguments):
     query: str | None = Field(None, description="search: words to look for.")
     entity: str | None = Field(None, description="probe, related: a name.")
     entities: Names | None = Field(None, description="reason: two or more names.")
-    fact_id: FactId | None = Field(None, description="update, remove: an id from an earlier answer.")
+    fact_id: FactId | None = Field(
+        None, description="update, remove: an id from an earlier answer."
+    )
     category: Annotated[Category, AnyCase] | None = Field(
         None, description="Files a fact, or narrows a look-up."
     )

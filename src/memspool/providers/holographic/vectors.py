@@ -47,8 +47,8 @@ def _atom(word: str, dim: int) -> Vector:
 
 
 def _bundle(vectors: Iterable[Vector]) -> Vector:
-    angles: Vector = np.angle(sum(np.exp(1j * vector) for vector in vectors)) % math.tau
-    return angles
+    total = np.asarray(sum(np.exp(1j * vector) for vector in vectors))
+    return np.asarray(np.angle(total) % math.tau, dtype=np.float64)
 
 
 def _as_content(text: str, dim: int) -> Vector:

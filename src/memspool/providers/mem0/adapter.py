@@ -37,7 +37,7 @@ class Mem0Adapter(Adapter):
     def mirror(self, job: Job[Mirror]) -> Receipt:
         change = job.payload
         user = self._settings.user_for(job.origin)
-        old_ids = job.ref.split() if job.ref else self._ids_holding(change.previous, user)
+        old_ids = job.ref.split() if job.ref else self._ids_of_foreign_entry(job, user)
         if change.action == "replace" and self._replace_in_place(job, old_ids, user):
             return Receipt(ref=old_ids[0])
         new_ids = []
@@ -51,7 +51,9 @@ class Mem0Adapter(Adapter):
         use = job.payload
         user = self._settings.user_for(job.origin)
         if use.name == tools.ADD.name:
-            ids = self._add(job, [Said("user", tools.ADD.parse(use.arguments).content)], infer=False)
+            ids = self._add(
+                job, [Said("user", tools.ADD.parse(use.arguments).content)], infer=False
+            )
             return Receipt(result={"result": "Stored.", "memory_ids": ids})
         memory_id = tools.DELETE.parse(use.arguments).memory_id
         if use.name == tools.UPDATE.name:
@@ -69,7 +71,9 @@ class Mem0Adapter(Adapter):
         if use.name == tools.LIST.name:
             return self._page(tools.LIST.parse(use.arguments), user)
         call = tools.SEARCH.parse(use.arguments)
-        found = self._server.search(call.query, {"user_id": user}, min(call.top_k, tools.MOST_RESULTS))
+        found = self._server.search(
+            call.query, {"user_id": user}, min(call.top_k, tools.MOST_RESULTS)
+        )
         results = [{"id": m.id, "memory": m.text, "score": m.score} for m in found]
         return {"results": results, "count": len(results)}
 
@@ -106,10 +110,14 @@ class Mem0Adapter(Adapter):
         found = self._server.search(query, {"user_id": user, _MARKER: key}, 100, threshold=0)
         return [memory.id for memory in found if memory.metadata.get(_MARKER) == key]
 
-    def _ids_holding(self, text: str, user: str) -> list[str]:
+    def _ids_of_foreign_entry(self, job: Job[Mirror], user: str) -> list[str]:
         """For an entry that Memspool did not write. Nothing less than its exact text will do."""
-        found = self._server.search(text, {"user_id": user}, _RECALLED) if text else []
-        return [m.id for m in found if m.text.strip() == text and "target" not in m.metadata][:1]
+        text = job.payload.previous
+        if text and job.steps.get("old ids") is None:
+            found = self._server.search(text, {"user_id": user}, _RECALLED)
+            same = [m.id for m in found if m.text.strip() == text and "target" not in m.metadata]
+            job.steps.record("old ids", same[:1])  # after an update, the search would miss it
+        return list(job.steps.get("old ids") or [])
 
     def _replace_in_place(self, job: Job[Mirror], ids: list[str], user: str) -> bool:
         if len(ids) != 1 or len(job.payload.text) > _PART_CHARS:

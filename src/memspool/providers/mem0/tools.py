@@ -31,7 +31,9 @@ class Update(Delete):
     text: str = Field(description="The whole new wording.")
 
 
-SEARCH = Tool("mem0_search", "Find the user's memories that are closest in meaning to a query.", Search)
+SEARCH = Tool(
+    "mem0_search", "Find the user's memories that are closest in meaning to a query.", Search
+)
 LIST = Tool("mem0_list", "Page through the user's memories, with their ids.", Page)
 ADD = Tool(
     "mem0_add",

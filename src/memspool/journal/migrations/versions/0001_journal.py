@@ -16,7 +16,9 @@ _ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 def _table(name: str, *columns: Any) -> None:
     # Without AUTOINCREMENT, SQLite would give a deleted row's id to a later one.
-    op.create_table(name, sa.Column("id", _ID, primary_key=True), *columns, sqlite_autoincrement=True)
+    op.create_table(
+        name, sa.Column("id", _ID, primary_key=True), *columns, sqlite_autoincrement=True
+    )
 
 
 def _required(name: str, kind: Any = sa.Text, default: Any = None) -> sa.Column[Any]:

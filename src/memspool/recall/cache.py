@@ -1,0 +1,109 @@
+"""One user's recent answers from the provider: in Redis or, without one, in a journal table."""
+
+import hashlib
+import json
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from memspool.config.profile import Profile
+from memspool.config.stack import redis_url
+from memspool.journal import Database
+from memspool.journal import cache as table
+from memspool.providers.contract import Memory
+
+log = logging.getLogger(__name__)
+
+_ANSWERS_KEPT = 10
+_LIFETIME_SECONDS = 24 * 3600
+_TIMEOUT_SECONDS = 0.1
+_REST_SECONDS = 5  # after a time-out, so that a frozen Redis does not slow every turn
+
+
+@dataclass(frozen=True)
+class Answer:
+    request: int
+    epoch: int
+    """The provider's `recall_epoch` from before it was asked. A later one voids the answer."""
+    memories: list[Memory]
+
+
+class RecallCache:
+    def __init__(self, database: Database, profile: Profile) -> None:
+        self._database = database
+        self._profile = profile
+        self._prefix = f"memspool:recall:{database.id}:{_digest(profile.name)}"
+        self._client: tuple[str, Any] | None = None
+        self._resting_until = 0.0
+
+    def recent(self, provider: str, user: str, epoch: int) -> list[Answer]:
+        """Newest first."""
+        key = self._key(provider, user)
+        values = self._in_redis(lambda redis: redis.lrange(key, 0, -1)) or []
+        with self._database.read() as tx:
+            values += table.recent(tx, self._profile.name, key)
+        answers = [answer for answer in map(_decode, values) if answer.epoch == epoch]
+        return sorted(answers, key=lambda answer: -answer.request)
+
+    def add(self, provider: str, user: str, answer: Answer) -> None:
+        key, value = self._key(provider, user), json.dumps(asdict(answer), ensure_ascii=False)
+
+        def push(redis: Any) -> Any:
+            steps = redis.pipeline().lpush(key, value).ltrim(key, 0, _ANSWERS_KEPT - 1)
+            return steps.expire(key, _LIFETIME_SECONDS).execute()
+
+        if self._in_redis(push) is None:
+            with self._database.write(durable=False) as tx:
+                table.push(tx, self._profile.name, key, value, _ANSWERS_KEPT, _LIFETIME_SECONDS)
+
+    def purge(self) -> None:
+        """Erase from Redis the answers that a new epoch has already made invisible."""
+        self._in_redis(
+            lambda redis: [
+                redis.delete(k) for k in redis.scan_iter(f"{self._prefix}:*", count=1000)
+            ]
+        )
+
+    def warm_up(self) -> None:
+        self._in_redis(lambda redis: redis.ping())
+
+    def close(self) -> None:
+        if self._client:
+            self._client[1].close()
+            self._client = None
+
+    def _key(self, provider: str, user: str) -> str:
+        return f"{self._prefix}:{provider}:{_digest(user)}"
+
+    def _in_redis(self, action: Callable[[Any], Any]) -> Any:
+        """None if there is no Redis, or it fails: the cache is never worth an error."""
+        url = redis_url(self._profile)
+        if url is None or time.monotonic() < self._resting_until:
+            return None
+        import redis
+
+        client = self._client
+        if client is None or client[0] != url:
+            timeouts = {
+                "socket_timeout": _TIMEOUT_SECONDS,
+                "socket_connect_timeout": _TIMEOUT_SECONDS,
+            }
+            client = self._client = url, redis.Redis.from_url(url, **timeouts)
+        try:
+            return action(client[1])
+        except redis.RedisError as error:
+            log.warning("Doing without the recall cache: Redis failed (%s)", type(error).__name__)
+            if isinstance(error, redis.TimeoutError):
+                self._resting_until = time.monotonic() + _REST_SECONDS
+            return None
+
+
+def _digest(name: str) -> str:
+    return hashlib.sha256(name.encode()).hexdigest()[:24]
+
+
+def _decode(value: str | bytes) -> Answer:
+    fields = json.loads(value)
+    return Answer(fields["request"], fields["epoch"], [Memory(**m) for m in fields["memories"]])

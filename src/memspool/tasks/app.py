@@ -1,0 +1,82 @@
+"""The worker's Celery app. Results and exceptions show in Flower, so they hold no text."""
+
+import logging
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from celery.exceptions import Retry
+
+from memspool.broker import Ring, make_app
+from memspool.errors import describe
+from memspool.events import Kind
+from memspool.tasks import delivery, reads
+from memspool.tasks.delivery import Report
+from memspool.tasks.site import Site
+
+log = logging.getLogger(__name__)
+
+
+class Failed(Exception):
+    """Why a task ends in RETRY or FAILURE."""
+
+
+class Bell(Protocol):
+    def ring(self, ring: Ring) -> None: ...
+
+    def finished(self, ring: Ring) -> None: ...
+
+
+@dataclass(frozen=True)
+class Tasks:
+    sites: Mapping[str, Site]
+    bell: Bell
+    stopping: threading.Event
+
+    def build_app(self, redis_url: str | None) -> Any:
+        app = make_app(redis_url, socket_timeout=5, socket_connect_timeout=2)
+        app.conf.update(
+            broker_connection_max_retries=None,
+            broker_connection_retry_on_startup=True,
+            # Any limit would let writes that wait for a slot keep tools and recall out.
+            worker_prefetch_multiplier=0,
+            worker_send_task_events=redis_url is not None,
+            worker_enable_remote_control=redis_url is not None,
+        )
+        for kind in Kind:
+            self._register(app, kind)
+        return app
+
+    def _register(self, app: Any, kind: Kind) -> None:
+        def task(task: Any, **ids: Any) -> dict[str, int]:
+            return self._run(Ring(kind, **ids), task.request.id)
+
+        app.task(task, name=kind.task, bind=True, shared=False, throws=(Failed,))
+
+    def _run(self, ring: Ring, task_id: str) -> dict[str, int]:
+        try:
+            report = self._work(ring, task_id)
+        except Exception as error:  # noqa: BLE001 - the outer edge; the sweeper rings it again
+            report = Report(error=describe(error))
+            log.error("%s failed: %s", ring.kind.task, report.error)
+        finally:
+            self.bell.finished(ring)
+        if report.more:
+            self.bell.ring(Ring.for_stream(ring.route, ring.profile, report.more))
+        if report.retry_in is not None:
+            # This publishes nothing. The journal has the due time, and the sweeper sends the task
+            # again under the same id.
+            raise Retry(exc=Failed(report.error), when=round(report.retry_in, 1))
+        if report.error:
+            raise Failed(report.error)
+        return {"delivered": report.delivered}
+
+    def _work(self, ring: Ring, task_id: str) -> Report:
+        site = self.sites[ring.route]
+        site.refresh()
+        if not site.serves(ring.provider):
+            return Report()  # its owner's sweeper finds it
+        if ring.stream is not None:
+            return delivery.deliver(site, ring.stream, ring.kind, task_id, self.stopping)
+        return Report(error=reads.answer(site, ring.request or 0))

@@ -1,0 +1,194 @@
+"""One task's work on one stream: lease it, deliver the run at its head, settle, let go."""
+
+import logging
+import random
+import threading
+import time
+from dataclasses import dataclass
+
+from memspool.events import Kind
+from memspool.journal import Transaction, deliveries, providers, streams
+from memspool.journal.deliveries import Attempt, Delivery
+from memspool.journal.providers import Breaker
+from memspool.journal.streams import Lease, LeaseLost, Waiting
+from memspool.providers.contract import Guarantee
+from memspool.providers.outcomes import (
+    Misconfigured,
+    ProviderError,
+    Receipt,
+    Rejected,
+    Unfinished,
+    Unknown,
+)
+from memspool.tasks import calls, policy
+from memspool.tasks.site import Site
+
+log = logging.getLogger(__name__)
+
+_TURN_SECONDS = 1.0  # then other streams get the slot
+_RNG = random.Random()
+
+
+@dataclass
+class Report:
+    delivered: int = 0
+    error: str | None = None
+    retry_in: float | None = None
+    """With an error, when the stream is tried again. None if the event became a dead letter."""
+    more: Waiting | None = None
+    """The stream has further work, to be rung now."""
+
+
+def deliver(
+    site: Site, stream_id: int, kind: Kind, task_id: str, stopping: threading.Event
+) -> Report:
+    with site.database.write() as tx:
+        lease = streams.acquire(tx, stream_id, site.name, site.profile.settings.lease_seconds)
+        if lease is None:
+            return Report()
+        run = _Run(site, lease, kind, task_id, stopping)
+        batch = run.next_batch(tx)
+    site.leases.add(lease)
+    try:
+        while batch:
+            batch = run.attempt(batch)
+    except LeaseLost:
+        log.warning("Stream %d went to another worker, which will settle it", stream_id)
+    finally:
+        site.leases.discard(lease)
+    return run.report
+
+
+class _Run:
+    """Each transaction settles one batch and marks the next as in flight, or ends the lease."""
+
+    def __init__(
+        self, site: Site, lease: Lease, kind: Kind, task_id: str, stopping: threading.Event
+    ) -> None:
+        self.report = Report()
+        self._site = site
+        self._lease = lease
+        self._kind = kind
+        self._task_id = task_id
+        self._stopping = stopping
+        self._settings = site.profile.settings
+        self._key = (lease.profile, lease.provider)
+        self._deadline = time.monotonic() + _TURN_SECONDS
+        self._safe_until = 0.0
+        try:
+            provider = site.provider(lease.provider)
+            self._batch_turns = provider.batch_turns
+            reads_back = provider.guarantee is Guarantee.READ_BACK
+        except Misconfigured:
+            self._batch_turns, reads_back = 1, True  # the attempt meets this too, and records it
+        self._settle_seconds = self._settings.settle_seconds if reads_back else 0
+
+    def next_batch(self, tx: Transaction) -> list[Delivery]:
+        batch = deliveries.head(tx, self._lease, self._batch_turns)
+        if batch and batch[0].in_flight:
+            self._fail(tx, batch, Unknown("its worker stopped in the middle of the call"))
+        elif not batch or batch[0].kind is not self._kind or self._out_of_time():
+            self._release(tx)
+        elif not self._admitted(tx):
+            streams.release(tx, self._lease.stream_id, self._lease.provider)
+        else:
+            deliveries.begin(tx, batch)
+            self._safe_until = time.monotonic() + self._settings.lease_seconds / 2
+            return batch
+        return []
+
+    def attempt(self, batch: list[Delivery]) -> list[Delivery]:
+        if time.monotonic() > self._safe_until:  # this process stalled since it last held the lease
+            with self._site.database.write() as tx:
+                streams.fence(tx, self._lease, self._settings.lease_seconds)
+        outcome = calls.send(self._site, self._lease, batch)
+        with self._site.database.write() as tx:
+            streams.fence(tx, self._lease, self._settings.lease_seconds)
+            following = self._settle(tx, batch, outcome)
+        if batch[0].retracts:
+            self._site.cache.purge()
+        return following
+
+    def _settle(
+        self, tx: Transaction, batch: list[Delivery], outcome: Receipt | ProviderError
+    ) -> list[Delivery]:
+        if isinstance(outcome, Receipt):
+            deliveries.complete(tx, self._lease, batch, outcome.ref, outcome.result)
+            self.report.delivered += len(batch)
+            if outcome.contacted:
+                self._provider_works(tx, recovered=batch[0].failures > 0)
+            else:
+                providers.return_probe(tx, *self._key)
+            return self.next_batch(tx)
+        if isinstance(outcome, Unfinished):
+            deliveries.pause(tx, batch)
+            providers.return_probe(tx, *self._key)
+            wait = outcome.poll_after
+            streams.postpone(tx, self._lease, wait, at_least=0, retries=0, task_id=None)
+        else:
+            self._fail(tx, batch, outcome)
+        return []
+
+    def _fail(self, tx: Transaction, batch: list[Delivery], error: ProviderError) -> None:
+        first = batch[0]
+        health = providers.health(tx, *self._key)
+        verdict = policy.judge(error, first, health, self._settle_seconds, _RNG)
+        attempt = Attempt(_outcome_name(error), str(error), error.detail)
+        deliveries.fail(tx, batch, attempt, in_doubt=verdict.in_doubt, strikes=verdict.strikes)
+        if verdict.give_up:
+            self._give_up(tx, batch, error)
+            return
+        if verdict.counts:
+            providers.count_failure(tx, *self._key)
+        if verdict.breaker:
+            providers.trip(
+                tx,
+                *self._key,
+                verdict.breaker,
+                str(error),
+                delay=verdict.breaker_delay,
+                at_least=verdict.retry_after,
+            )
+        streams.postpone(
+            tx,
+            self._lease,
+            verdict.delay,
+            at_least=verdict.at_least,
+            retries=first.failures + 1,
+            task_id=self._task_id,
+        )
+        self.report.error, self.report.retry_in = str(error), max(verdict.delay, verdict.at_least)
+        log.warning("Job %d will be tried again: %s", first.id, error)
+
+    def _give_up(self, tx: Transaction, batch: list[Delivery], error: ProviderError) -> None:
+        if len(batch) > 1:
+            deliveries.break_up(tx, batch)
+        else:
+            poison = "" if isinstance(error, Rejected) else ", again and again, while taking others"
+            self.report.error = f"{error}{poison}"
+            deliveries.bury(tx, batch[0], self.report.error)
+            log.error("Job %d is a dead letter: %s", batch[0].id, self.report.error)
+        providers.return_probe(tx, *self._key)
+        self._release(tx)
+
+    def _provider_works(self, tx: Transaction, *, recovered: bool) -> None:
+        was_stopped = providers.health(tx, *self._key).breaker is not Breaker.CLOSED
+        providers.record_success(tx, *self._key, recovered=recovered)
+        if was_stopped:
+            streams.hasten(tx, self._lease.profile)
+
+    def _admitted(self, tx: Transaction) -> bool:
+        closed = providers.health(tx, *self._key).breaker is Breaker.CLOSED
+        return closed or providers.take_probe(tx, *self._key, self._settings.lease_seconds)
+
+    def _out_of_time(self) -> bool:
+        return self._stopping.is_set() or time.monotonic() > self._deadline
+
+    def _release(self, tx: Transaction) -> None:
+        self.report.more = streams.release(tx, self._lease.stream_id, self._lease.provider)
+
+
+def _outcome_name(error: ProviderError) -> str:
+    """The name of its branch of `ProviderError`, such as "rejected" for a `TooLarge`."""
+    branch = next((c for c in type(error).__mro__ if ProviderError in c.__bases__), type(error))
+    return branch.__name__.lower()

@@ -1,0 +1,75 @@
+"""Answers an agent's requests: a recall, or a tool that only reads."""
+
+import logging
+import time
+from dataclasses import replace
+from typing import Any
+
+from memspool.errors import MemspoolError, describe
+from memspool.events import Recall, ToolUse
+from memspool.journal import providers, requests
+from memspool.journal.requests import Request
+from memspool.recall.cache import Answer
+from memspool.tasks.site import Site
+from memspool.text.safe import storable
+
+log = logging.getLogger(__name__)
+
+_MOST_MEMORIES = 50
+_LONGEST_MEMORY = 20_000
+
+
+def answer(site: Site, request_id: int) -> str | None:
+    """Ask the provider, once. Returns what went wrong, if anything did."""
+    with site.database.write(durable=False) as tx:
+        request = requests.take(tx, request_id, site.name)
+        epoch = providers.health(tx, site.name, request.provider).recall_epoch if request else 0
+    if request and isinstance(request.payload, Recall):
+        return _recall(site, request, request.payload, epoch)
+    if request and isinstance(request.payload, ToolUse):
+        return _tool(site, request, request.payload)
+    return None
+
+
+def _recall(site: Site, request: Request, recall: Recall, epoch: int) -> str | None:
+    started = time.monotonic()
+    memories, problem = None, None
+    try:
+        with site.adapter(request.provider) as adapter:
+            started = time.monotonic()  # connecting happens once, and says nothing of the next time
+            memories = adapter.recall(recall.query, request.origin)[:_MOST_MEMORIES]
+    except Exception as error:  # noqa: BLE001 - the worker's outer edge
+        problem = _explain(request, error)
+    seconds = time.monotonic() - started
+
+    with site.database.read() as tx:
+        current = providers.health(tx, site.name, request.provider).recall_epoch == epoch
+    if memories is not None and current:
+        kept = [replace(m, text=storable(m.text[:_LONGEST_MEMORY])) for m in memories]
+        site.cache.add(request.provider, request.origin.user, Answer(request.id, epoch, kept))
+    with site.database.write(durable=False) as tx:
+        providers.record_recall(tx, site.name, request.provider, seconds, problem)
+        requests.delete(tx, request.id)
+    return problem
+
+
+def _tool(site: Site, request: Request, use: ToolUse) -> str | None:
+    problem = None
+    reply: dict[str, Any]
+    try:
+        with site.adapter(request.provider) as adapter:
+            reply = adapter.read_tool(use, request.origin)
+    except Exception as error:  # noqa: BLE001 - the worker's outer edge
+        problem = _explain(request, error)
+        reply = {"error": problem}
+    with site.database.write(durable=False) as tx:
+        requests.answer(tx, request.id, reply)
+    return problem
+
+
+def _explain(request: Request, error: Exception) -> str:
+    problem = describe(error)
+    if not isinstance(error, MemspoolError):
+        problem = f"the {request.provider} adapter failed: {problem}"
+    log.warning("Request %d failed: %s", request.id, problem)
+    return problem

@@ -1,0 +1,115 @@
+"""One profile as a worker serves it: its journal, its current settings and its adapters."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from filelock import FileLock, Timeout
+
+from memspool.broker import route_of
+from memspool.config.profile import Profile, stamp, state_dir
+from memspool.errors import SettingsError
+from memspool.journal import open_journal, providers, streams
+from memspool.journal.streams import Lease
+from memspool.providers import SETTINGS_FILES, load_provider
+from memspool.providers.contract import Adapter, Provider
+from memspool.providers.outcomes import Misconfigured
+from memspool.recall.cache import RecallCache
+
+log = logging.getLogger(__name__)
+
+_PATIENCE_SECONDS = 10
+
+
+class Site:
+    def __init__(self, profile: Profile) -> None:
+        self.profile = profile
+        self.name = profile.name
+        self.database = open_journal(profile, patience=_PATIENCE_SECONDS)
+        self.route = route_of(self.database.id, self.name)
+        self.cache = RecallCache(self.database, profile)
+        self.leases: set[Lease] = set()
+        """Those in hand, which the worker keeps renewing."""
+        self.outdated = False
+        """The settings now name another profile, journal or Redis. That takes a new worker."""
+
+        self._lock = threading.RLock()
+        self._stamp: object = None
+        self._providers: dict[str, Provider] = {}
+        self._adapters: dict[str, Adapter] = {}
+        self._retired: list[Adapter] = []
+        self._users = 0
+        self._ownership: dict[str, FileLock] = {}
+
+    def refresh(self) -> None:
+        """If a settings file changed, take it up and try held work again."""
+        with self._lock:
+            current = stamp(self.profile.home, SETTINGS_FILES)
+            if current == self._stamp:
+                return
+            self._stamp = current
+            try:
+                profile = Profile.load(self.profile.home)
+            except SettingsError as error:
+                log.error("Keeping the former settings: %s", error)
+                return
+            if profile.identity != self.profile.identity:
+                self.outdated = True
+                return
+            self.profile = profile
+            self._retired += self._adapters.values()
+            self._providers, self._adapters = {}, {}
+        with self.database.write() as tx:
+            providers.hasten(tx, self.name)
+            streams.hasten(tx, self.name)
+
+    def provider(self, name: str) -> Provider:
+        with self._lock:
+            if name not in self._providers:
+                try:
+                    self._providers[name] = load_provider(self.profile, name)
+                except SettingsError as error:
+                    raise Misconfigured(str(error)) from None
+            return self._providers[name]
+
+    @contextmanager
+    def adapter(self, name: str) -> Iterator[Adapter]:
+        with self._lock:
+            if name not in self._adapters:
+                self._adapters[name] = self.provider(name).connect()
+            adapter = self._adapters[name]
+            self._users += 1
+        try:
+            yield adapter
+        finally:
+            with self._lock:
+                self._users -= 1
+                while self._retired and not self._users:
+                    self._retired.pop().close()
+
+    def serves(self, name: str) -> bool:
+        """A store on local disk belongs to the first worker that asks, for as long as it lives."""
+        with self._lock:
+            try:
+                if not self.provider(name).local:
+                    return True
+            except Misconfigured:
+                return True  # so that a delivery puts the reason on record
+            if name not in self._ownership:
+                path = state_dir(self.profile.home) / f"{name}.owner.lock"
+                self._ownership[name] = FileLock(path, thread_local=False, mode=0o600)
+            lock = self._ownership[name]
+            try:
+                return lock.is_locked or bool(lock.acquire(blocking=False))
+            except Timeout:
+                return False
+
+    def close(self) -> None:
+        with self._lock:
+            for adapter in (*self._retired, *self._adapters.values()):
+                adapter.close()
+            for lock in self._ownership.values():
+                lock.release()
+        self.cache.close()
+        self.database.close()

@@ -1,0 +1,1 @@
+"""The processes: a worker with its sweeper, and the supervisor of the local stack."""

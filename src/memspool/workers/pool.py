@@ -1,0 +1,79 @@
+"""Celery's thread pool, with slots set aside for whatever a caller is waiting on."""
+
+import logging
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from celery import bootsteps
+from celery.concurrency.base import apply_target
+from celery.concurrency.thread import ApplyResult, TaskPool
+
+from memspool.errors import describe
+from memspool.events import Kind
+
+log = logging.getLogger(__name__)
+
+SESSION_SLOTS = 8
+_RESERVED_SLOTS = 4
+
+
+class Lanes(TaskPool):  # type: ignore[misc]
+    """Separate queues would not do: a worker fills its slots from all of its queues alike.
+
+    A hung write holds its slot for minutes, so even a tool that writes is kept apart from reads.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._memory_writes = ThreadPoolExecutor(_RESERVED_SLOTS)
+        self._tool_reads = ThreadPoolExecutor(_RESERVED_SLOTS)
+        self._recalls = ThreadPoolExecutor(_RESERVED_SLOTS)
+
+    def on_apply(
+        self,
+        target: Any,
+        args: Any = None,
+        kwargs: Any = None,
+        callback: Any = None,
+        accept_callback: Any = None,
+        **_: Any,
+    ) -> Any:
+        name, _task_id, headers = args[:3]
+        lane = self._lane(name, is_request=bool(headers.get("is_request")))
+        future = lane.submit(apply_target, target, args, kwargs, callback, accept_callback)
+        future.add_done_callback(_report_failure)
+        return ApplyResult(future)
+
+    def on_stop(self) -> None:
+        # Work that has not begun is still in the journal, and need not delay the exit.
+        lanes = (self.executor, self._memory_writes, self._tool_reads, self._recalls)
+        for wait in (False, True):
+            for lane in lanes:
+                lane.shutdown(wait=wait, cancel_futures=True)
+
+    def _lane(self, task: str, *, is_request: bool) -> Any:
+        if task == Kind.RECALL.task:
+            return self._recalls
+        if is_request:
+            return self._tool_reads
+        return self._memory_writes if task in (Kind.MIRROR.task, Kind.TOOL.task) else self.executor
+
+
+def _report_failure(future: Future[Any]) -> None:
+    if not future.cancelled() and (error := future.exception()):
+        log.error("Celery failed around a task: %s", describe(error))
+
+
+class PromptEvents(bootsteps.StartStopStep):  # type: ignore[misc]
+    """With threads, Celery 5.6 drops buffered task events and acknowledges only on waking."""
+
+    requires = ("celery.worker.consumer.tasks:Tasks", "celery.worker.consumer.events:Events")
+    _tick: Any = None
+
+    def start(self, consumer: Any) -> None:
+        self._tick = consumer.timer.call_repeatedly(0.1, lambda: None)
+        consumer.event_dispatcher.buffer_group = frozenset()
+
+    def stop(self, consumer: Any) -> None:
+        if self._tick:
+            self._tick.cancel()

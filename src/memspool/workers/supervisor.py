@@ -1,0 +1,157 @@
+"""The local stack: one worker and, if a Redis is installed, a private one."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+from memspool.config.profile import Profile, stamp
+from memspool.config.stack import StackFiles, StackInfo
+from memspool.errors import JournalDamaged, JournalError, SettingsError
+from memspool.journal import Database, jobs, open_journal, requests, sessions, workers
+from memspool.workers import logs, private_redis
+from memspool.workers.child import Child
+
+log = logging.getLogger(__name__)
+
+_CHECK_SECONDS = 1.0
+_REDIS_START_SECONDS = 5.0
+_WORKER_STOP_SECONDS = 7.0
+
+
+class Supervisor:
+    def __init__(self, home: Path, *, exit_when_idle: bool) -> None:
+        self._files = StackFiles(home)
+        self._exit_when_idle = exit_when_idle
+        self._stop = threading.Event()
+        self._stamp: object = None
+        self._identity: object = None
+
+    def run(self, lock: int | None) -> None:
+        """Run until stopped or idle. `lock` comes from `StackFiles.claim`."""
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: self._stop.set())
+        while lock is not None:
+            profile = Profile.load(self._files.home)
+            self._stamp = self._identity = None
+            database = open_journal(profile, patience=10)
+            if not self._files.stop.exists():
+                self._serve(profile, database)
+            if self._stop.is_set() or self._files.stop.exists():
+                return  # the lock goes with the process, so `down` returns when that is gone
+            if self._outdated(profile):
+                continue
+            os.close(lock)
+            # A client that wrote while the lock was still held has started no stack of its own.
+            lock = self._files.claim() if _has_work(database, profile) else None
+
+    def _serve(self, profile: Profile, database: Database) -> None:
+        files = self._files
+        if (last := files.last_info()) and last.redis_socket:
+            private_redis.dismiss(Path(last.redis_socket))  # it outlives a killed supervisor
+        redis, socket = (None, None) if profile.settings.redis_url else self._start_redis()
+        info = StackInfo(str(files.home), os.getpid(), str(socket) if socket else None)
+        files.publish(info)
+        log.info("The stack for %s uses %s", files.home, _transport(profile, socket))
+        command = [sys.executable, "-P", "-m", "memspool.workers", "worker", str(files.home)]
+        worker = Child("The worker", command)
+        try:
+            self._supervise(profile, database, worker, redis, socket)
+        finally:
+            worker.stop(_WORKER_STOP_SECONDS)
+            if redis and socket:
+                redis.stop(2)
+                private_redis.dismiss(socket)
+            files.withdraw()
+            log.info("The stack has stopped")
+
+    def _start_redis(self) -> tuple[Child | None, Path | None]:
+        program = private_redis.find_program()
+        if program is None:
+            return None, None
+        socket = private_redis.new_socket()
+        redis = Child("Redis", private_redis.command(program, socket))
+        deadline = time.monotonic() + _REDIS_START_SECONDS
+        try:
+            redis.keep_running()
+        except OSError as error:
+            log.warning("%s cannot be run: %s", program, error.strerror)
+        while redis.alive and time.monotonic() < deadline:
+            if private_redis.answers(socket):
+                return redis, socket
+            time.sleep(0.005)
+        log.warning("%s did not start; doing without it", program)
+        redis.stop(0)
+        private_redis.dismiss(socket)
+        return None, None
+
+    def _supervise(
+        self,
+        profile: Profile,
+        database: Database,
+        worker: Child,
+        redis: Child | None,
+        socket: Path | None,
+    ) -> None:
+        next_check = busy_at = time.monotonic()
+        while not self._stop.is_set():
+            if self._files.stop.exists() or not self._files.lock.exists():
+                self._stop.set()
+                return
+            for child in filter(None, (redis, worker)):
+                child.keep_running()
+            if time.monotonic() >= next_check:
+                next_check = time.monotonic() + _CHECK_SECONDS
+                logs.trim(self._files.log)
+                if self._outdated(profile):
+                    return
+                if redis and socket and not private_redis.answers(socket):
+                    redis.stop(0)  # frozen, or a cleaner of temporary files took its socket
+                    socket.parent.mkdir(mode=0o700, exist_ok=True)
+                busy_at = max(busy_at, time.monotonic() - self._idle_seconds(database, profile))
+                idle = time.monotonic() - busy_at > profile.settings.stack_idle_seconds
+                if idle and self._exit_when_idle:
+                    return
+            time.sleep(0.1)
+
+    def _outdated(self, profile: Profile) -> bool:
+        current = stamp(profile.home, ())
+        if current != self._stamp:
+            self._stamp = current
+            try:
+                self._identity = Profile.load(profile.home).identity
+            except SettingsError as error:
+                log.error("Keeping the former settings: %s", error)
+        return self._identity not in (None, profile.identity)
+
+    def _idle_seconds(self, database: Database, profile: Profile) -> float:
+        try:
+            if _has_work(database, profile):
+                return 0
+            with database.read() as tx:
+                return min((w.idle_seconds for w in workers.alive(tx, profile.name)), default=1e9)
+        except JournalDamaged:
+            raise
+        except JournalError as error:
+            log.error("%s", error)
+            return 0
+
+
+def _has_work(database: Database, profile: Profile) -> bool:
+    with database.read() as tx:
+        return (
+            jobs.any_pending(tx, profile.name)
+            or sessions.next_close(tx, profile.name) is not None
+            or bool(requests.unanswered(tx, profile.name))
+        )
+
+
+def _transport(profile: Profile, socket: Path | None) -> str:
+    if profile.settings.redis_url:
+        return "the Redis at redis_url"
+    if socket:
+        return f"a private Redis at {socket}"
+    return "the in-process transport, as no redis-server or valkey-server is usable"

@@ -1,0 +1,88 @@
+"""Rings whatever is due, abandoned or missed, and closes idle sessions."""
+
+import time
+
+from memspool.broker import Ring
+from memspool.events import Kind
+from memspool.journal import Transaction, providers, requests, sessions, streams
+from memspool.journal.events import Appender
+from memspool.journal.providers import Breaker
+from memspool.journal.streams import Waiting
+from memspool.tasks.site import Site
+from memspool.workers.bell import WorkerBell
+from memspool.workers.pool import SESSION_SLOTS
+
+_QUIET_SWEEP_SECONDS = 0.2  # due times pass without any commit to announce them
+_MOST_IN_HAND = 4 * SESSION_SLOTS
+
+
+class Sweeper:
+    def __init__(self, site: Site, bell: WorkerBell, grace: float) -> None:
+        """`grace` is how long a client's own ring may take to arrive."""
+        self._site = site
+        self._bell = bell
+        self._grace = grace
+        self._seen: object = None
+        self._next_sweep = 0.0
+
+    def tick(self) -> None:
+        # SQLite counts this process's commits too, as they come through another connection.
+        seen = self._site.database.revision(), self._bell.active_at
+        if seen != self._seen or time.monotonic() >= self._next_sweep:
+            self._seen, self._next_sweep = seen, time.monotonic() + _QUIET_SWEEP_SECONDS
+            self._sweep()
+
+    def _sweep(self) -> None:
+        site = self._site
+        site.refresh()
+        outstanding = self._bell.outstanding()  # first, or a task that just ended would look missed
+        with site.database.read() as tx:
+            now = tx.now
+            asked = [r for r in requests.unanswered(tx, site.name) if not r.taken]
+            due = self._admitted(tx, streams.due(tx, site.name, 4 * _MOST_IN_HAND))
+            next_close = sessions.next_close(tx, site.name)
+        if next_close is not None and next_close <= now:
+            with site.database.write() as tx:
+                sessions.close_idle(Appender(tx, site.name, site.profile.settings.provider))
+        if not self._bell.works:
+            return
+        if asked or due:
+            self._next_sweep = min(self._next_sweep, time.monotonic() + (self._grace or 1))
+
+        for request in asked:
+            ring = Ring(request.kind, site.route, site.name, request.provider, request=request.id)
+            missed = now - request.created_at >= self._grace and ring not in outstanding
+            if missed and site.serves(request.provider):
+                self._bell.ring(ring)
+        self._ring_streams([s for s in due if now - s.due_at >= self._grace], outstanding)
+
+    def _admitted(self, tx: Transaction, due: list[Waiting]) -> list[Waiting]:
+        """Behind a breaker, only the stream that has failed least: it makes the fairest probe."""
+        admitted = []
+        for provider in {stream.provider for stream in due}:
+            waiting = [stream for stream in due if stream.provider == provider]
+            if providers.health(tx, self._site.name, provider).breaker is not Breaker.CLOSED:
+                waiting = [min(waiting, key=lambda stream: stream.retries)]
+            admitted += waiting
+        return admitted
+
+    def _ring_streams(self, due: list[Waiting], outstanding: set[Ring]) -> None:
+        site = self._site
+        served = {name for name in {stream.provider for stream in due} if site.serves(name)}
+        room = _MOST_IN_HAND - sum(ring.route == site.route for ring in outstanding)
+        chosen = {}
+        for stream in due:
+            ring = Ring.for_stream(site.route, site.name, stream)
+            has_room = room > 0 or stream.kind in (Kind.MIRROR, Kind.TOOL)
+            if has_room and stream.provider in served and ring not in outstanding:
+                chosen[ring] = stream
+                room -= 1
+        won = set()
+        if retries := [stream for stream in chosen.values() if stream.task_id]:
+            with site.database.write(durable=False) as tx:
+                won = streams.take_task_ids(tx, retries)
+        for ring, stream in chosen.items():
+            if stream.id in won:
+                self._bell.ring(ring, stream.task_id, stream.retries)
+            elif not stream.task_id:
+                self._bell.ring(ring)

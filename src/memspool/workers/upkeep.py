@@ -1,0 +1,34 @@
+"""A worker's regular duties to one journal: its leases, its heartbeat, and expired rows."""
+
+import time
+
+from memspool.journal import cache, requests, streams, workers
+from memspool.tasks.site import Site
+from memspool.workers.bell import WorkerBell
+
+
+class Upkeep:
+    def __init__(self, site: Site, worker_id: str, bell: WorkerBell) -> None:
+        self._site = site
+        self._worker_id = worker_id
+        self._bell = bell
+        self._next_beat = self._next_renewal = 0.0
+
+    def tick(self) -> None:
+        site, now = self._site, time.monotonic()
+        if now >= self._next_renewal and (leases := site.leases.copy()):
+            seconds = site.profile.settings.lease_seconds
+            self._next_renewal = now + seconds / 4
+            with site.database.write(durable=False) as tx:
+                for lease in leases:
+                    streams.renew(tx, lease, seconds)
+        if now >= self._next_beat:
+            self._next_beat = now + workers.HEARTBEAT_SECONDS
+            with site.database.write(durable=False) as tx:
+                workers.beat(tx, self._worker_id, site.name, now - self._bell.active_at)
+                requests.expire(tx)
+                cache.expire(tx)
+
+    def leave(self) -> None:
+        with self._site.database.write(durable=False, patience=1) as tx:
+            workers.leave(tx, self._worker_id)

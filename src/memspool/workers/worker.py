@@ -1,0 +1,163 @@
+"""A worker process: Celery's consumer on the main thread, with the sweeper and upkeep beside it."""
+
+import logging
+import os
+import signal
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from celery import bootsteps, signals
+from celery.app.trace import setup_worker_optimizations
+from celery.worker import state
+
+from memspool.broker import Ring, queue_of
+from memspool.config.profile import Profile
+from memspool.config.settings import NO_PROVIDER
+from memspool.errors import JournalError, SettingsError, describe
+from memspool.events import Kind
+from memspool.providers.outcomes import ProviderError
+from memspool.tasks.app import Tasks
+from memspool.tasks.site import Site
+from memspool.workers.bell import WorkerBell
+from memspool.workers.pool import SESSION_SLOTS, Lanes, PromptEvents
+from memspool.workers.sweeper import Sweeper
+from memspool.workers.upkeep import Upkeep
+
+log = logging.getLogger(__name__)
+
+STOP_SECONDS = 5.0
+"""How long a call in flight may delay the exit. After that it is settled as a lost reply."""
+
+
+class Worker:
+    """At most one to a process, as Celery and Kombu keep global state."""
+
+    def __init__(self, profiles: Sequence[Profile], redis_url: str | None) -> None:
+        self._id = uuid.uuid4().hex[:12]
+        self._redis_url = redis_url
+        self._sites = {site.route: site for site in map(Site, profiles)}
+        if len(self._sites) < len(profiles):
+            raise SettingsError(
+                "two of these homes share a journal and a profile name; set `profile` in each"
+            )
+        self._bell = WorkerBell(redis_url, f"memspool.worker.{self._id}")
+        self._upkeep = [Upkeep(site, self._id, self._bell) for site in self._sites.values()]
+        self._stopping = threading.Event()
+        self._stopped = threading.Event()
+        self._consuming = threading.Event()
+
+    def run(self) -> bool:
+        """Work until told to stop. False if changed settings call for a new worker."""
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: self.stop())
+        for site in self._sites.values():
+            _warm_up(site)
+        controller = self._controller()
+        tick, grace = (0.05, 0.05) if self._redis_url else (0.02, 0.0)
+        for site, upkeep in zip(self._sites.values(), self._upkeep, strict=True):
+            self._repeat(Sweeper(site, self._bell, grace).tick, tick, self._stopping)
+            self._repeat(upkeep.tick, 0.1, self._stopped)
+        threading.Thread(target=self._watch, daemon=True).start()
+        try:
+            controller.start()
+        finally:
+            self._stopped.set()
+            self._leave()
+        return not self._outdated()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        state.should_stop = 0  # the exit code with which Celery's loop ends
+
+    def _controller(self) -> Any:
+        for name in [name for name in os.environ if name.startswith("CELERY_")]:
+            del os.environ[name]  # they are another application's, and would beat our settings
+        app = Tasks(self._sites, self._bell, self._stopping).build_app(self._redis_url)
+        app.steps["consumer"].add(self._on_connection())
+        if self._redis_url:
+            app.steps["consumer"].add(PromptEvents)
+        signals.task_received.connect(self._on_received, weak=False)
+        shared = {queue_of(route, kind) for route in self._sites for kind in Kind}
+        hostname = f"memspool-{self._id}@{socket.gethostname()}"
+        setup_worker_optimizations(app, hostname)  # which is also how pool threads find the app
+        return app.WorkController(
+            hostname=hostname,
+            queues=[self._bell.queue, *sorted(shared)],
+            pool_cls=Lanes,
+            concurrency=SESSION_SLOTS,
+            without_mingle=True,
+            without_gossip=True,
+            without_heartbeat=self._redis_url is None,
+        )
+
+    def _on_connection(self) -> type:
+        worker = self
+
+        class Connected(bootsteps.StartStopStep):  # type: ignore[misc]
+            requires = ("celery.worker.consumer.tasks:Tasks",)
+
+            def start(self, consumer: Any) -> None:
+                worker._bell.reconnected()
+                worker._consuming.set()
+                transport = "Redis" if worker._redis_url else "the in-process transport"
+                names = ", ".join(site.name for site in worker._sites.values())
+                log.info("The worker serves %s on %s", names, transport)
+
+        return Connected
+
+    def _on_received(self, request: Any, **_: Any) -> None:
+        self._bell.received(Ring(Kind(request.name.removeprefix("memspool.")), **request.kwargs))
+
+    def _repeat(self, duty: Callable[[], None], seconds: float, until: threading.Event) -> None:
+        def loop() -> None:
+            self._consuming.wait()
+            last_problem = None
+            while not until.is_set():
+                try:
+                    duty()
+                    last_problem = None
+                except Exception as error:  # noqa: BLE001 - the next round may well succeed
+                    if describe(error) != last_problem:
+                        last_problem = describe(error)
+                        log.error("The worker cannot keep up its duties: %s", last_problem)
+                    until.wait(1)
+                time.sleep(seconds)
+
+        threading.Thread(target=loop, daemon=True).start()
+
+    def _watch(self) -> None:
+        while not self._stopping.wait(0.5):
+            if self._outdated():
+                log.warning("Stopping, as profile, database_url or redis_url has changed")
+                self.stop()
+        if not self._stopped.wait(STOP_SECONDS):
+            log.warning("Leaving calls in flight; the next worker will settle them")
+            self._leave()
+            os._exit(self._outdated())  # threads that are stuck in a call cannot be ended otherwise
+
+    def _outdated(self) -> bool:
+        return any(site.outdated for site in self._sites.values())
+
+    def _leave(self) -> None:
+        try:
+            for upkeep in self._upkeep:
+                upkeep.leave()
+        except JournalError as error:
+            log.warning("Could not sign off: %s", error)
+
+
+def _warm_up(site: Site) -> None:
+    """Pay for imports now, not during the first recall."""
+    site.refresh()
+    site.cache.warm_up()
+    name = site.profile.settings.provider
+    try:
+        if name != NO_PROVIDER and site.serves(name):
+            with site.adapter(name):
+                return
+    except ProviderError as error:
+        log.warning("%s", error)
