@@ -1,0 +1,53 @@
+"""The `memspool` command."""
+
+import logging
+
+import typer
+
+from memspool.cli import demo, jobs, memory, stack
+from memspool.cli.common import fail
+from memspool.errors import MemspoolError
+
+app = typer.Typer(
+    help="A durable job queue for an AI agent's memory.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    demo.demo,
+    stack.up,
+    stack.down,
+    stack.status,
+    stack.flush,
+    memory.recall,
+    memory.tool,
+    stack.worker,
+):
+    app.command()(command)
+app.add_typer(jobs.app, name="jobs")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"memspool {version('memspool')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(
+        False, "--version", callback=_print_version, is_eager=True, help="Print the version."
+    ),
+) -> None:
+    logging.basicConfig(level=logging.WARNING, format="memspool: %(message)s")
+
+
+def main() -> None:
+    try:
+        app(prog_name="memspool")
+    except MemspoolError as error:
+        fail(str(error))

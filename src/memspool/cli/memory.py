@@ -1,0 +1,40 @@
+"""Commands that show what the agent would get."""
+
+import uuid
+from typing import Annotated
+
+import typer
+
+from memspool.cli.common import HomeOption, JsonOption, UserOption, say, say_json
+from memspool.client import Client
+
+
+def recall(
+    text: Annotated[str, typer.Argument(help="A user's message.")],
+    user: UserOption = None,
+    home: HomeOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Print the context that a new session would get for a message."""
+    with Client(home) as client:
+        context = client.session(str(uuid.uuid4()), user).prefetch(text)
+    if as_json:
+        say_json({"context": context})
+    elif context:
+        say(context)
+    else:
+        typer.echo("Nothing was recalled.", err=True)
+
+
+def tool(
+    name: Annotated[str, typer.Argument(help="The tool's name.")],
+    arguments: Annotated[str, typer.Argument(metavar="[JSON]", help="Its arguments.")] = "{}",
+    user: UserOption = None,
+    home: HomeOption = None,
+    as_json: Annotated[bool, typer.Option("--json", help="The result is JSON either way.")] = False,
+) -> None:
+    """Call one of the provider's tools. Exits with 1 if the result is an error."""
+    with Client(home) as client:
+        result = client.session("memspool-tool", user).call_tool(name, arguments)
+    say_json(result)
+    raise typer.Exit(1 if "error" in result else 0)

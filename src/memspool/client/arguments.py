@@ -1,0 +1,45 @@
+"""Checks on what callers pass, so that a mistake fails at the call and not in a worker."""
+
+import uuid
+from collections.abc import Sequence
+from typing import TypeVar
+
+from memspool.errors import InvalidInput
+from memspool.text.safe import storable
+
+T = TypeVar("T", bound=str)
+
+_LONGEST_NAME = 1000
+
+
+def name(value: object, what: str) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int | uuid.UUID) or value == "":
+        raise InvalidInput(f"{what} must be a string that is not empty")
+    text = str(value)
+    if len(text) > _LONGEST_NAME:
+        raise InvalidInput(f"{what} is longer than {_LONGEST_NAME} characters")
+    # Escaped, not replaced, so that two different ids never become one.
+    return text if storable(text) == text else text.encode("unicode_escape").decode()
+
+
+def optional_name(value: object, what: str) -> str | None:
+    return None if value is None or value == "" else name(value, what)
+
+
+def choice(value: object, what: str, choices: Sequence[T]) -> T:
+    for option in choices:
+        if isinstance(value, str) and value.strip().lower() == option:
+            return option
+    raise InvalidInput(f"{what} must be one of: {', '.join(choices)}")
+
+
+def content(value: object, what: str) -> object:
+    if value is not None and not isinstance(value, str | list | tuple):
+        raise InvalidInput(f"{what} must be text or a list of parts, not {type(value).__name__}")
+    return value
+
+
+def transcript(value: object) -> Sequence[object]:
+    if value is not None and not isinstance(value, list | tuple):
+        raise InvalidInput(f"messages must be a list of dicts, not {type(value).__name__}")
+    return value or ()

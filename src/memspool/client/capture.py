@@ -1,0 +1,164 @@
+"""Journals a session's turns, each message once, whichever call brings it and in whatever order."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from memspool.client.cleaning import Cleaner, size_of, without_summary
+from memspool.client.runtime import Runtime
+from memspool.client.transcript import align, digest, exchange_of, is_reply
+from memspool.errors import EventTooLarge
+from memspool.events import Message, Origin, Turn
+from memspool.journal import passages
+from memspool.journal.sessions import Ahead, SessionWriter
+
+_TURNS_PER_COMMIT = 100  # so that a long transcript never keeps other writers waiting
+_AHEAD_KEPT = 8
+
+
+@dataclass(frozen=True)
+class _Transcript:
+    messages: list[Message]
+    digests: list[str]
+    refused: EventTooLarge | None
+
+
+@dataclass(frozen=True)
+class Capture:
+    runtime: Runtime
+    origin: Origin
+
+    def turn(
+        self,
+        user: object,
+        assistant: object,
+        transcript: Sequence[object],
+        key: str | None,
+        author: str | None,
+    ) -> None:
+        cleaner = self.runtime.cleaner
+        sides = (without_summary(cleaner.content(side)) for side in (user, assistant))
+        messages, digests = _assemble(cleaner, transcript, *sides)
+        if not messages:
+            return
+        author = author or (messages[0].name if messages[0].role == "user" else None)
+        turn = Turn(tuple(messages))
+        cleaner.check(turn)
+        excerpts = passages.of_turn(turn, author)
+        with self._session() as session:
+            if key is not None and session.has_key(key):
+                return
+            earlier = self._take_ahead(session, digests, transcript)
+            if earlier:
+                rest = [i for i, known in enumerate(digests) if known not in earlier.digests]
+                if not rest:
+                    session.assign_key(earlier.event_id, key)
+                    return
+                turn, digests = Turn(tuple(messages[i] for i in rest)), [digests[i] for i in rest]
+                excerpts = passages.of_turn(turn, author)
+            session.add_turn(turn, excerpts, author, key)
+            session.extend_seen(digests)
+
+    def transcript(self, given: Sequence[object], finish: Callable[[SessionWriter], None]) -> None:
+        """Journal what is new as turns, then call `finish`. A message too large is raised last."""
+        transcript = self._clean(given)
+        while True:
+            with self._session() as session:
+                if not transcript.messages or self._add_some(session, transcript):
+                    finish(session)
+                    break
+            time.sleep(0.005)  # the write lock has no queue; let others have it
+        if transcript.refused:
+            raise transcript.refused
+
+    @contextmanager
+    def _session(self) -> Iterator[SessionWriter]:
+        with self.runtime.appending() as appender:
+            yield SessionWriter(appender, self.origin, self.runtime.profile.settings)
+
+    def _clean(self, given: Sequence[object]) -> _Transcript:
+        cleaner = self.runtime.cleaner
+        messages, refused = [], None
+        for index, raw in enumerate(given):
+            try:
+                if message := cleaner.message(raw):
+                    cleaner.check(Turn((message,)))
+                    messages.append(message)
+            except EventTooLarge as error:
+                refused = EventTooLarge(f"messages[{index}]: {error}; the other messages were")
+        return _Transcript(messages, [digest(message) for message in messages], refused)
+
+    def _add_some(self, session: SessionWriter, transcript: _Transcript) -> bool:
+        """True once nothing new is left."""
+        messages, digests = transcript.messages, transcript.digests
+        alignment = align(session.seen(), messages, digests)
+        exchanges = alignment.exchanges(messages)
+        if not exchanges:
+            return True
+        added: set[int] = set()
+        ahead = list(session.ahead)
+        for exchange in exchanges[:_TURNS_PER_COMMIT]:
+            first, last = messages[exchange[0]], messages[exchange[-1]]
+            author = first.name if first.role == "user" else None
+            for turn in _within_limit([messages[i] for i in exchange], self.runtime.cleaner.limit):
+                event_id = session.add_turn(turn, passages.of_turn(turn, author), author)
+            added.update(exchange)
+            new = [digests[i] for i in exchange]
+            if first.role == "user":
+                ahead.append(Ahead(event_id, new, is_reply(last)))
+            elif ahead and not ahead[-1].finished:  # more of a turn that was caught half-way
+                ahead[-1] = Ahead(event_id, ahead[-1].digests + new, is_reply(last))
+        session.set_ahead(ahead[-_AHEAD_KEPT:])
+        merged = (m for m in alignment.merged if isinstance(m, str) or m in added)
+        session.replace_seen([m if isinstance(m, str) else digests[m] for m in merged])
+        return len(exchanges) <= _TURNS_PER_COMMIT
+
+    def _take_ahead(
+        self, session: SessionWriter, digests: list[str], given: Sequence[object]
+    ) -> Ahead | None:
+        """Find this turn among those that a transcript brought before their `sync_turn` came."""
+        for position, earlier in enumerate(session.ahead):
+            same_end = not earlier.finished or earlier.digests[-1] == digests[-1]
+            if earlier.digests[0] == digests[0] and same_end:
+                if given and self._said_again(session, given, digests[0]):
+                    break
+                session.set_ahead(session.ahead[position + 1 :])
+                return earlier
+        session.set_ahead([])
+        return None
+
+    def _said_again(self, session: SessionWriter, given: Sequence[object], opening: str) -> bool:
+        transcript = self._clean(given)
+        alignment = align(session.seen(), transcript.messages, transcript.digests)
+        return any(transcript.digests[index] == opening for index in alignment.new)
+
+
+def _assemble(
+    cleaner: Cleaner, transcript: Sequence[object], user: str, assistant: str
+) -> tuple[list[Message], list[str]]:
+    """The turn in the caller's words, with the transcript's tool traffic and under its digests."""
+    between = exchange_of(cleaner, transcript, user, assistant)
+    asked = between.pop(0) if between and between[0].role == "user" else None
+    replied = between.pop() if assistant.strip() and between and is_reply(between[-1]) else None
+    pairs = [(message, message) for message in between]
+    if user.strip():
+        said = Message("user", user, name=asked.name if asked else None)
+        pairs.insert(0, (said, asked or said))
+    if assistant.strip():
+        said = Message("assistant", assistant)
+        pairs.append((said, replied or said))
+    return [said for said, _ in pairs], [digest(original) for _, original in pairs]
+
+
+def _within_limit(messages: list[Message], limit: int) -> Iterator[Turn]:
+    part: list[Message] = []
+    size = 0
+    for message in messages:
+        own = size_of(Turn((message,)))
+        if part and size + own > limit:
+            yield Turn(tuple(part))
+            part, size = [], 0
+        part.append(message)
+        size += own
+    yield Turn(tuple(part))

@@ -1,0 +1,200 @@
+"""Decides what is stored. Everything an agent hands over passes through here before the commit."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from memspool.errors import EventTooLarge, InvalidInput
+from memspool.events import Message, Payload, ToolCall, encode
+from memspool.text.redact import REDACTED, is_credential, redact
+from memspool.text.safe import storable
+
+_DEEPEST = 64
+_IMAGE = "[image]"
+_IMAGE_PARTS = ("image", "image_url", "input_image")
+_MEDIA_PARTS = ("audio", "input_audio", "video", "video_url", "file", "input_file", "document")
+_HIDDEN_PARTS = ("thinking", "redacted_thinking", "reasoning")
+
+_INJECTED_OPENING = re.compile(
+    r"<\s{0,9}(memory-context|supermemory-context|supermemory-containers)\s{0,9}>", re.IGNORECASE
+)
+_DATA_URL = re.compile(
+    r"data:(\w{1,20})\\?/[\w.+-]{1,60}(?:;[\w=.-]{1,40}){0,3};base64,"
+    r"(?:[\w+/=]++|\\/|(?:\r?\n|\\n)(?=[\w+/=]{60}))++",
+    re.ASCII,
+)
+# How PNG, JPEG, GIF and WebP files begin in base64.
+_IMAGE_STARTS = ("iVBORw0KGgo", "/9j/", "R0lGOD", "UklGR")
+_BARE_IMAGE = re.compile(rf"(?<![\w+/])(?:{'|'.join(_IMAGE_STARTS)})[A-Za-z0-9+/=]{{200,}}")
+
+# Hermes's markers around a compression summary, which it may merge into a real message.
+_SUMMARY_STARTS = ("[CONTEXT COMPACTION", "[CONTEXT SUMMARY]")
+_MERGED_START = "[PRIOR CONTEXT"
+_MERGED_END = "[END OF PRIOR CONTEXT"
+_SUMMARY_END = re.compile(r"--- END OF CONTEXT SUMMARY[^\n]{0,200}?---")
+
+
+@dataclass(frozen=True)
+class Cleaner:
+    limit: int
+    secrets: tuple[str, ...] = ()
+
+    def text(self, text: str) -> str:
+        """Ordinary text comes back unchanged."""
+        text = _without_injected_blocks(_without_images(text))
+        self._check_size(len(text))  # before redaction, which takes a while on a huge text
+        return redact(storable(text), self.secrets)
+
+    def content(self, content: object, depth: int = 0) -> str:
+        """A message's `content`, in any of its shapes, as text."""
+        if content is None or isinstance(content, str):
+            return self.text(content or "")
+        if not isinstance(content, list | tuple):
+            return self._part(content, depth)
+        _check_depth(depth)
+        images = sum(_type_of(part) in _IMAGE_PARTS for part in content)
+        texts = (self._part(p, depth + 1) for p in content if _type_of(p) not in _IMAGE_PARTS)
+        marker = f"[{images} image{'s' * (images > 1)}]" if images else ""
+        return " ".join(filter(None, (marker, *texts)))
+
+    def value(self, value: object, depth: int = 0) -> Any:
+        """A structure, such as a tool's arguments, as clean JSON values."""
+        _check_depth(depth)
+        if value is None or isinstance(value, bool | int | float):
+            return value
+        if isinstance(value, Mapping):
+            return {
+                self.text(str(name)): REDACTED
+                if isinstance(item, str) and is_credential(str(name), item)
+                else self.value(item, depth + 1)
+                for name, item in value.items()
+            }
+        if isinstance(value, list | tuple | set | frozenset):
+            return [self.value(item, depth + 1) for item in value]
+        return f"[{len(value)} bytes]" if isinstance(value, bytes) else self.text(str(value))
+
+    def message(self, raw: object) -> Message | None:
+        """None for what is not conversation. Only known keys are read, so private ones stay out."""
+        role = role_of(raw)
+        if role not in ("user", "assistant", "tool"):
+            return None
+        assert isinstance(raw, Mapping)
+        text = self.content(raw.get("content"))
+        if role != "tool":
+            text = without_summary(text, flagged=bool(raw.get("_compressed_summary")))
+        calls = raw.get("tool_calls") or ()
+        if not isinstance(calls, list | tuple):
+            raise InvalidInput("a message's tool_calls must be a list")
+        if not text.strip() and not calls and role != "tool":
+            return None
+        return Message(
+            role,  # type: ignore[arg-type]
+            text,
+            name=self._label(raw.get("name")) or None,
+            tool_calls=tuple(map(self._tool_call, calls)),
+            tool_call_id=self._label(raw.get("tool_call_id")) or None,
+        )
+
+    def check(self, payload: Payload) -> None:
+        self._check_size(size_of(payload))
+
+    def _part(self, part: object, depth: int) -> str:
+        kind = _type_of(part)
+        if isinstance(part, str | list | tuple):
+            return self.content(part, depth)
+        if kind in _HIDDEN_PARTS:
+            return ""
+        if kind in _MEDIA_PARTS or kind in _IMAGE_PARTS:
+            return f"[{kind.removeprefix('input_').removesuffix('_url')}]"
+        if isinstance(part, Mapping) and kind.endswith("text") and "text" in part:
+            return self.content(part["text"], depth + 1)
+        return self._json(part, depth)
+
+    def _tool_call(self, call: object) -> ToolCall:
+        call = _as_mapping(call, "a tool call")
+        function = _as_mapping(call.get("function") or call, "a tool call's function")
+        given = function.get("arguments")
+        arguments = self.text(given) if isinstance(given, str) else self._json(given or {}, 0)
+        return ToolCall(self._label(call.get("id")), self._label(function.get("name")), arguments)
+
+    def _json(self, value: object, depth: int) -> str:
+        return json.dumps(self.value(value, depth), ensure_ascii=False)
+
+    def _label(self, value: object) -> str:
+        return self.text(str(value)) if isinstance(value, str | int) else ""
+
+    def _check_size(self, size: int) -> None:
+        if size > self.limit:
+            raise EventTooLarge(
+                f"this event has at least {size:,} bytes after cleaning, and max_event_bytes is "
+                f"{self.limit:,}; it was not stored"
+            )
+
+
+def size_of(payload: Payload) -> int:
+    return len(encode(payload).encode())
+
+
+def role_of(raw: object) -> str:
+    if not isinstance(raw, Mapping) or not isinstance(raw.get("role"), str):
+        raise InvalidInput("each message must be a dict with a role")
+    role: str = raw["role"].strip().lower()
+    return "tool" if role == "function" else role
+
+
+def without_summary(text: str, *, flagged: bool = False) -> str:
+    start = text.lstrip()
+    if start.startswith(_MERGED_START) and _MERGED_END in start:
+        return start.partition(_MERGED_END)[0].partition("]")[2].strip()
+    if flagged or start.startswith(_SUMMARY_STARTS):
+        end = _SUMMARY_END.search(text)
+        return text[end.end() :].strip() if end else ""
+    return text
+
+
+def _as_mapping(value: object, what: str) -> Mapping[str, Any]:
+    if hasattr(value, "model_dump"):  # the OpenAI SDK's own objects
+        value = value.model_dump()
+    if not isinstance(value, Mapping):
+        raise InvalidInput(f"{what} must be a dict")
+    return value
+
+
+def _type_of(part: object) -> str:
+    kind = part.get("type") if isinstance(part, Mapping) else None
+    return kind if isinstance(kind, str) else ""
+
+
+def _check_depth(depth: int) -> None:
+    if depth > _DEEPEST:
+        raise EventTooLarge(f"this event is nested more than {_DEEPEST} deep; it was not stored")
+
+
+def _without_images(text: str) -> str:
+    if ";base64," in text:
+        text = _DATA_URL.sub(lambda m: _IMAGE if m[1].lower() == "image" else "[file]", text)
+    if any(start in text for start in _IMAGE_STARTS):
+        text = _BARE_IMAGE.sub(_IMAGE, text)
+    return text
+
+
+def _without_injected_blocks(text: str) -> str:
+    """A tag that is never closed is someone talking about the tag, and stays."""
+    kept = []
+    position = 0
+    unclosed = set()
+    for opening in _INJECTED_OPENING.finditer(text):
+        tag = opening[1].lower()
+        if opening.start() < position or tag in unclosed:
+            continue
+        closing = re.compile(rf"</\s{{0,9}}{tag}\s{{0,9}}>", re.I).search(text, opening.end())
+        if closing is None:
+            unclosed.add(tag)
+        else:
+            kept.append(text[position : opening.start()])
+            position = closing.end()
+    if not kept:
+        return text
+    return "\n\n".join(filter(None, (piece.strip() for piece in (*kept, text[position:]))))

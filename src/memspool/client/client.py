@@ -1,0 +1,119 @@
+"""The entry point for an agent."""
+
+import math
+import os
+import time
+from pathlib import Path
+from typing import Any, Self
+
+from memspool.client import arguments, status
+from memspool.client.runtime import Runtime
+from memspool.client.session import Session
+from memspool.config.profile import Profile
+from memspool.errors import InvalidInput
+from memspool.events import Origin
+from memspool.journal import jobs, providers, sessions, streams
+from memspool.journal.events import Appender
+from memspool.text.safe import storable
+
+_BACKGROUND = ("cron", "subagent", "flush")
+_HASTEN_SECONDS = 5.0
+
+
+class Client:
+    """One profile's memory. Safe to share between threads, and to use after a fork."""
+
+    def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
+        """`home` is a Hermes home: if not given, `HERMES_HOME`, else `~/.hermes`."""
+        self._runtime = Runtime(Profile.load(home))
+
+    def session(
+        self,
+        id: str,
+        user_id: str | None = None,
+        platform: str = "cli",
+        *,
+        agent_context: str = "primary",
+        title: str | None = None,
+        capture: bool | None = None,
+    ) -> Session:
+        """A conversation, new or resumed. Each `user_id` recalls only its own history.
+
+        Cron and subagent runs, by `platform` or `agent_context`, record nothing unless `capture`.
+        """
+        cwd = _working_directory()
+        title = arguments.optional_name(title, "title")
+        origin = Origin(
+            session_id=arguments.name(id, "id"),
+            user_id=arguments.optional_name(user_id, "user_id"),
+            platform=arguments.optional_name(platform, "platform") or "cli",
+            title=self._runtime.cleaner.text(title) if title else None,
+            cwd=_stored(cwd),
+            repository=_stored(_repository(cwd)),
+        )
+        if capture is None:
+            capture = not {origin.platform.lower(), str(agent_context).lower()} & set(_BACKGROUND)
+        return Session(self._runtime, origin, capture=capture)
+
+    def tools(self) -> list[dict[str, Any]]:
+        """The provider's tools, as OpenAI function schemas: name, description, parameters."""
+        self._runtime.refresh()
+        provider = self._runtime.provider
+        return [tool.schema() for tool in provider.tools] if provider else []
+
+    def flush(self, timeout: float = 30) -> bool:
+        """Try waiting and held work now, and wait. True once nothing is pending."""
+        return flush(self._runtime, timeout)
+
+    def status(self) -> dict[str, Any]:
+        """Counts, workers and problems, as `memspool status --json` prints them."""
+        self._runtime.refresh()
+        return status.report(self._runtime)
+
+    def close(self) -> None:
+        """Release connections. Delivery goes on, and a later call opens them again."""
+        self._runtime.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def flush(runtime: Runtime, timeout: float, *, start: bool | None = None) -> bool:
+    if not isinstance(timeout, int | float) or math.isnan(timeout) or timeout < 0:
+        raise InvalidInput("timeout must be a number of seconds, zero or more")
+    runtime.refresh()
+    name = runtime.profile.name
+    deadline = time.monotonic() + timeout
+    while True:
+        with runtime.database.write() as tx:
+            appender = Appender(tx, name, runtime.profile.settings.provider)
+            sessions.close_idle(appender, reopened_too=True)
+            providers.hasten(tx, name)
+            streams.hasten(tx, name)
+            if not jobs.any_pending(tx, name):
+                return True
+        runtime.find_worker(start=start)
+        wait = min(deadline - time.monotonic(), _HASTEN_SECONDS)
+        if runtime.wait_for(lambda tx: not jobs.any_pending(tx, name), wait):
+            return True
+        if time.monotonic() >= deadline:
+            return False
+
+
+def _working_directory() -> Path | None:
+    try:
+        return Path.cwd()
+    except FileNotFoundError:
+        return None  # it was deleted under the agent
+
+
+def _repository(cwd: Path | None) -> Path | None:
+    places = (cwd, *cwd.parents) if cwd else ()
+    return next((place for place in places if os.path.lexists(place / ".git")), None)
+
+
+def _stored(path: Path | None) -> str | None:
+    return storable(str(path)) if path else None

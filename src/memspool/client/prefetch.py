@@ -1,0 +1,80 @@
+"""Recall for the current message, within a bounded wait."""
+
+import logging
+import statistics
+import time
+from dataclasses import replace
+
+from memspool.client.runtime import Runtime
+from memspool.config.settings import Settings
+from memspool.errors import JournalError
+from memspool.events import Origin, Recall
+from memspool.journal import events, providers, requests, sessions
+from memspool.journal.passages import Searcher
+from memspool.journal.providers import Breaker, Health
+from memspool.recall import history, memories
+from memspool.recall.compose import compose
+from memspool.text.terms import query_terms
+
+log = logging.getLogger(__name__)
+
+_QUERY_CHARS = 2000
+_REQUEST_SECONDS = 30.0
+_LOCK_SECONDS = 0.1
+
+
+def prefetch(runtime: Runtime, origin: Origin, message: object, *, asked_before: bool) -> str:
+    started = time.monotonic()
+    name, settings = runtime.profile.name, runtime.profile.settings
+    query = _query(runtime, message)
+    words = query_terms(query)
+    request = _ask(runtime, origin, query)
+
+    with runtime.database.read() as tx:
+        context = sessions.context(tx, name, origin)
+        health = providers.health(tx, name, settings.provider)
+        overdue = requests.longest_recall(tx, name, settings.provider)
+        searcher = Searcher(
+            runtime.database, tx, name, origin.user, context.session_id, context.from_event
+        )
+        hits = history.search(searcher, words) if settings.recall_history else []
+
+    if request is not None:
+        wait = _wait(settings, health, overdue, first=not asked_before and not context.turns)
+        if (left := started + wait - time.monotonic()) > 0:
+            runtime.wait_for(lambda tx: not requests.is_open(tx, request), left)
+
+    with runtime.database.read() as tx:
+        epoch = providers.health(tx, name, settings.provider).recall_epoch
+        retractions = events.pending_retractions(tx, name)
+    answers = runtime.cache.recent(settings.provider, origin.user, epoch)
+    chosen = memories.choose(answers, request, words, retractions)
+    return compose(chosen, hits, words, settings.recall_chars)
+
+
+def _query(runtime: Runtime, message: object) -> str:
+    """Of a long paste, the start and the end: the question is at one of them."""
+    text = replace(runtime.cleaner, limit=2**62).content(message).strip()
+    half = _QUERY_CHARS // 2
+    return text if len(text) <= _QUERY_CHARS else f"{text[: half - 1]}\n{text[-half:]}"
+
+
+def _ask(runtime: Runtime, origin: Origin, query: str) -> int | None:
+    if not any(map(str.isalnum, query)) or not runtime.find_worker():
+        return None
+    settings = runtime.profile.settings
+    lifetime = max(_REQUEST_SECONDS, settings.recall_wait, settings.first_recall_wait)
+    try:
+        return runtime.ask(origin, Recall(query), lifetime, _LOCK_SECONDS)
+    except JournalError as error:
+        log.warning("Recalling without the provider: %s", error)
+        return None
+
+
+def _wait(settings: Settings, health: Health, overdue: float, *, first: bool) -> float:
+    """Wait only as long as the provider's record gives reason to expect an answer."""
+    typical = max(overdue, statistics.median_low(health.recall_seconds or (0,)))
+    wait = settings.recall_wait if typical <= settings.recall_wait else 0
+    if first and health.breaker is Breaker.CLOSED and typical <= settings.first_recall_wait:
+        return max(wait, settings.first_recall_wait)
+    return wait

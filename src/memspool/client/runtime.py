@@ -1,0 +1,119 @@
+"""What a client's sessions share: the settings, the journal, and the way to a worker."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from memspool.broker import Ring, route_of
+from memspool.client import launcher, ringer
+from memspool.client.cleaning import Cleaner
+from memspool.config.profile import Profile, stamp
+from memspool.config.settings import NO_PROVIDER
+from memspool.config.stack import StackFiles, redis_url
+from memspool.errors import MemspoolError, SettingsError
+from memspool.events import Origin, Payload
+from memspool.journal import Transaction, open_journal, requests, workers
+from memspool.journal.events import Appender
+from memspool.providers import SETTINGS_FILES, load_provider
+from memspool.providers.contract import Provider
+from memspool.recall.cache import RecallCache
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_RESTART_SECONDS = 1.0  # between attempts to start a stack that does not stay up
+
+
+class Runtime:
+    def __init__(self, profile: Profile) -> None:
+        self._stamp = stamp(profile.home, SETTINGS_FILES)
+        self._adopt(profile)
+        self.database = open_journal(profile)
+        self.cache = RecallCache(self.database, profile)
+        self.stack = StackFiles(profile.home)
+        self.settings_problem: str | None = None
+        self._route = route_of(self.database.id, profile.name)
+        self._started_at = -_RESTART_SECONDS
+
+    def refresh(self) -> None:
+        """Take up edited settings. A bad edit must not cost a turn, so it only gets reported."""
+        current = stamp(self.profile.home, SETTINGS_FILES)
+        if current == self._stamp:
+            return
+        self._stamp = current
+        try:
+            profile = Profile.load(self.profile.home)
+            if profile.identity != self.profile.identity:
+                raise SettingsError(
+                    "profile, database_url or redis_url changed; restart this program"
+                )
+            self._adopt(profile)
+            self.settings_problem = None
+        except SettingsError as error:
+            self.settings_problem = str(error)
+            log.warning("Keeping the former settings: %s", error)
+
+    @contextmanager
+    def appending(self) -> Iterator[Appender]:
+        """A durable transaction, after which a worker is told."""
+        with self.database.write() as tx:
+            appender = Appender(tx, self.profile.name, self.profile.settings.provider)
+            yield appender
+        self.find_worker()
+        for waiting in appender.woken:
+            self._ring(Ring.for_stream(self._route, self.profile.name, waiting))
+
+    def ask(self, origin: Origin, payload: Payload, lifetime: float, patience: float) -> int:
+        name, provider = self.profile.name, self.profile.settings.provider
+        with self.database.write(durable=False, patience=patience) as tx:
+            request = requests.ask(tx, name, provider, origin, payload, lifetime)
+        self.find_worker()  # again, in case the stack took its leave before this commit
+        self._ring(Ring(payload.kind, self._route, name, provider, request=request))
+        return request
+
+    def wait_for(self, look: Callable[[Transaction], T], seconds: float) -> T:
+        """Poll the journal until `look` finds something, or time is up."""
+        started = time.monotonic()
+        while True:
+            with self.database.read() as tx:
+                found = look(tx)
+            waited = time.monotonic() - started
+            if found or waited >= seconds:
+                return found
+            time.sleep(min(0.002 + waited / 20, 0.05, seconds - waited))
+
+    def find_worker(self, *, start: bool | None = None) -> bool:
+        """Whether a worker is running or on its way. This starts the local stack if it may."""
+        try:
+            if self.stack.running():
+                return True
+            with self.database.read() as tx:
+                if workers.alive(tx, self.profile.name):
+                    return True
+            may_start = self.profile.settings.autostart if start is None else start
+            if may_start and time.monotonic() - self._started_at >= _RESTART_SECONDS:
+                self._started_at = time.monotonic()
+                launcher.start(self.profile)
+                return True
+        except (MemspoolError, OSError) as error:  # the caller's write is on disk all the same
+            log.warning("No worker is delivering; work waits in the journal: %s", error)
+        return False
+
+    def close(self) -> None:
+        self.cache.close()
+        self.database.close()
+
+    def _adopt(self, profile: Profile) -> None:
+        name = profile.settings.provider
+        self.provider: Provider | None = (
+            None if name == NO_PROVIDER else load_provider(profile, name)
+        )
+        self.cleaner = Cleaner(profile.settings.max_event_bytes, profile.secrets)
+        self.profile = profile
+
+    def _ring(self, ring: Ring) -> None:
+        if url := redis_url(self.profile):
+            ringer.ring(url, ring)

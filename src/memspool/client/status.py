@@ -1,0 +1,79 @@
+"""Whether memory is flowing and, if not, why and what to do."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from memspool.client.runtime import Runtime
+from memspool.journal import Transaction, jobs, providers, workers
+from memspool.journal.deliveries import State
+from memspool.journal.providers import Breaker
+
+_OLD_SECONDS = 300
+
+Problem = tuple[str, str]
+
+
+def report(runtime: Runtime) -> dict[str, Any]:
+    name, settings = runtime.profile.name, runtime.profile.settings
+    info = runtime.stack.info()
+    with runtime.database.read() as tx:
+        counts = jobs.counts(tx, name)
+        oldest = jobs.oldest_pending(tx, name)
+        age = max(tx.now - oldest.created_at, 0) if oldest else 0.0
+        alive = workers.alive(tx, name)
+        failed = jobs.last_failed(tx, name, State.PENDING) or jobs.last_failed(tx, name, State.DEAD)
+        recall_error = providers.health(tx, name, settings.provider).recall_error
+        problems = list(_problems(tx, runtime, counts, age, staffed=bool(alive)))
+    return {
+        "healthy": not problems,
+        "profile": name,
+        "provider": settings.provider,
+        "pending": counts[State.PENDING],
+        "delivered": counts[State.DELIVERED],
+        "dead": counts[State.DEAD],
+        "oldest_pending_seconds": round(age, 3),
+        "last_error": failed.error if failed else recall_error,
+        "workers": [{"pid": worker.pid, "host": worker.host} for worker in alive],
+        "transport": "redis" if settings.redis_url else info.transport if info else None,
+        "problems": [{"cause": cause, "cure": cure} for cause, cure in problems],
+    }
+
+
+def _problems(
+    tx: Transaction, runtime: Runtime, counts: dict[State, int], age: float, *, staffed: bool
+) -> Iterator[Problem]:
+    name = runtime.profile.name
+    if runtime.settings_problem:
+        yield runtime.settings_problem, "Until then, this program uses its former settings."
+    if counts[State.PENDING] and not staffed:
+        cure = f"If none starts, see {runtime.stack.log}."
+        yield (
+            "Work is waiting, and no worker is running.",
+            cure if runtime.stack.running() else "Run `memspool up --detach` or `memspool flush`.",
+        )
+    if failing := jobs.last_failed(tx, name, State.PENDING):
+        yield _failing(tx, name, failing)
+    elif staffed and age > _OLD_SECONDS:
+        yield f"The oldest job has waited {age / 60:.0f} minutes.", f"See {runtime.stack.log}."
+    if dead := jobs.last_failed(tx, name, State.DEAD):
+        yield (
+            f"Dead letters: {counts[State.DEAD]}. The latest is job {dead.id}: {dead.error}.",
+            f"See `memspool jobs show {dead.id}`, then `jobs retry` or `jobs discard` it.",
+        )
+    if not runtime.profile.settings.database_url:
+        for other in set(jobs.profiles_with_work(tx)) - {name}:
+            yield (
+                f"This home's journal has work for the profile {other!r}.",
+                f"Run `memspool worker` with MEMSPOOL_PROFILE set to {other!r}.",
+            )
+
+
+def _failing(tx: Transaction, profile: str, job: jobs.Job) -> Problem:
+    health = providers.health(tx, profile, job.provider)
+    if health.breaker is Breaker.HELD:
+        return f"Work is held: {health.error}.", "Mend the setting. Delivery resumes by itself."
+    cause = f"Job {job.id} ({job.kind}) is waiting after {job.attempts} attempts: {job.error}."
+    cure = "It is retried until it is delivered; `memspool flush` tries now."
+    if health.breaker is Breaker.CLOSED:
+        cure += f" If this one event is at fault, drop it with `memspool jobs discard {job.id}`."
+    return cause, cure

@@ -1,0 +1,89 @@
+"""Runs a provider's tool through a worker. Whatever the model should hear is in the result."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from memspool.client.runtime import Runtime
+from memspool.errors import EventTooLarge, InvalidInput
+from memspool.events import Origin, ToolUse
+from memspool.journal import Transaction, entries, jobs, passages, requests
+from memspool.journal.deliveries import State
+from memspool.journal.events import Retraction
+from memspool.providers.tools import Write
+
+_NO_WORKER = "no worker is running; start one with `memspool up`"
+
+
+def call_tool(runtime: Runtime, origin: Origin, name: str, arguments: object) -> dict[str, Any]:
+    tools = {tool.name: tool for tool in runtime.provider.tools} if runtime.provider else {}
+    if name not in tools:
+        return {"error": f"There is no tool {name!r}. The tools are: {', '.join(tools) or 'none'}."}
+    try:
+        use = ToolUse(name, runtime.cleaner.value(_as_object(arguments)))
+        runtime.cleaner.check(use)
+        write = tools[name].write(tools[name].parse(use.arguments))
+    except EventTooLarge:
+        raise
+    except InvalidInput as error:
+        return {"error": str(error)}
+    return _write(runtime, origin, use, write) if write else _read(runtime, origin, use)
+
+
+def _as_object(arguments: object) -> Mapping[str, Any]:
+    if isinstance(arguments, str):  # as a model's tool call carries them
+        try:
+            arguments = json.loads(arguments.removeprefix("\ufeff").strip() or "{}")
+        except json.JSONDecodeError as error:
+            raise InvalidInput(f"the arguments are not valid JSON ({error})") from None
+        except RecursionError:
+            raise EventTooLarge("the arguments are nested too deep") from None
+    if arguments is not None and not isinstance(arguments, Mapping):
+        raise InvalidInput("the arguments must be a JSON object")
+    return arguments or {}
+
+
+def _read(runtime: Runtime, origin: Origin, use: ToolUse) -> dict[str, Any]:
+    if not runtime.find_worker():
+        return {"error": f"{use.name} cannot be answered: {_NO_WORKER}."}
+    seconds = runtime.profile.settings.tool_wait
+    request = runtime.ask(origin, use, seconds + 5, patience=1.5)
+    reply = runtime.wait_for(lambda tx: requests.reply_to(tx, request), seconds)
+    with runtime.database.write(durable=False) as tx:
+        requests.delete(tx, request)
+    if reply is None:
+        return {"error": f"{use.name} had no answer within {seconds:g} s; see `memspool status`."}
+    return reply
+
+
+def _write(runtime: Runtime, origin: Origin, use: ToolUse, write: Write) -> dict[str, Any]:
+    with runtime.appending() as appender:
+        subject = f"{appender.provider}:{write.ref}" if write.ref else None
+        if write.retracts and write.ref and subject:
+            passages.remove_subject(appender.tx, appender.profile, subject)
+            entries.unindex_by_ref(appender.tx, appender.profile, appender.provider, write.ref)
+        job = appender.append(
+            origin,
+            use,
+            subject=subject,
+            excerpts=passages.of_note("Note", write.remembers),
+            retracts=Retraction(ref=write.ref) if write.retracts else None,
+        ).delivery_id
+    if not runtime.find_worker():
+        return _queued(job, _NO_WORKER)
+    answer = runtime.wait_for(lambda tx: _answer(tx, job), runtime.profile.settings.tool_wait)
+    return answer or _queued(job, "the provider has not answered yet")
+
+
+def _answer(tx: Transaction, job: int) -> dict[str, Any] | None:
+    outcome = jobs.outcome(tx, job)
+    if outcome.state == State.DELIVERED:
+        return dict(json.loads(outcome.result or "{}")) or {"status": "done"}
+    if outcome.state != State.PENDING:
+        return {"error": f"The write was not made: {outcome.error or outcome.state}.", "job": job}
+    return _queued(job, outcome.obstacle) if outcome.obstacle else None
+
+
+def _queued(job: int, reason: str) -> dict[str, Any]:
+    note = f"The write is saved and will be delivered, so do not repeat it. For now, {reason}."
+    return {"status": "queued", "job": job, "result": note}
