@@ -6,10 +6,12 @@ ever a list of plain words. Terms are stored: a change here needs a migration th
 
 import re
 import unicodedata
+from collections.abc import Callable
 from functools import lru_cache
 
 import Stemmer
 
+from memspool.text.irregular import BASE_FORMS
 from memspool.text.stop_words import STOP_WORDS
 
 _HAN = "\u3400-\u4dbf\u4e00-\u9fff\U00020000-\U0003134f"
@@ -37,6 +39,7 @@ _LANGUAGE_OF_SCRIPT = {
     "TAMIL": "tamil",
 }
 _LONGEST_WORD = 64
+_SHORTEST_STEM = 3
 _MOST_QUERY_TERMS = 64
 
 
@@ -103,5 +106,9 @@ def _stem(word: str) -> str:
     if language == "english" and not word.isascii():
         word = _ACCENTS.sub("", unicodedata.normalize("NFD", word)) or word
     # A stemmer must not be shared between threads, and one without a cache is cheap to make.
-    stem: str = Stemmer.Stemmer(language, 0).stemWord(word.replace("ё", "е"))
-    return stem or word
+    stem_of: Callable[[str], str] = Stemmer.Stemmer(language, 0).stemWord
+    stem = stem_of(BASE_FORMS.get(word, word).replace("ё", "е")) or word
+    # One pass leaves "Петров" as "петр" but "Петрову" as "петров". More passes bring them together.
+    while language == "russian" and _SHORTEST_STEM <= len(shorter := stem_of(stem)) < len(stem):
+        stem = shorter
+    return stem

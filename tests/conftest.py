@@ -1,0 +1,126 @@
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from memspool.workers import private_redis
+from support.bench import Bench
+from support.home import Home
+from support.mem0_fake import FakeMem0
+from support.waiting import until
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
+NO_REDIS = "needs redis-server or valkey-server on PATH (apt install redis-server)"
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("FAIL_ON_SKIP") and reporter and reporter.stats.get("skipped"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(autouse=True)
+def _own_environment(monkeypatch, tmp_path):
+    """No test may reach the developer's own home, provider or proxy."""
+    for name in os.environ:
+        if name.startswith(("MEMSPOOL_", "MEM0_", "CELERY_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HERMES_HOME", str(tmp_path / "unused"))
+
+
+@pytest.fixture
+def make_home(tmp_path):
+    homes = []
+
+    def make(name="home"):
+        homes.append(Home(tmp_path / name))
+        return homes[-1]
+
+    yield make
+    for home in homes:
+        home.close()
+
+
+@pytest.fixture
+def home(make_home):
+    return make_home()
+
+
+@pytest.fixture
+def offline(home):
+    """A client with no worker."""
+    return home.configure(autostart=False).client()
+
+
+@pytest.fixture
+def make_bench(make_home):
+    benches = []
+
+    def make(home):
+        benches.append(Bench(home))
+        return benches[-1]
+
+    yield make
+    for bench in benches:
+        bench.close()
+
+
+@pytest.fixture
+def make_mem0(make_bench):
+    """Depends on the homes so as to close first, which frees any call that hangs."""
+    fakes = []
+
+    def make(start=True):
+        fakes.append(FakeMem0())
+        if start:
+            fakes[-1].start()
+        return fakes[-1]
+
+    yield make
+    for fake in fakes:
+        fake.close()
+
+
+@pytest.fixture
+def mem0(make_mem0):
+    return make_mem0()
+
+
+@pytest.fixture
+def bench(make_bench, home, mem0):
+    """Delivers to the fake Mem0."""
+    return make_bench(home.use_mem0(mem0))
+
+
+@pytest.fixture
+def with_redis():
+    if not private_redis.find_program():
+        pytest.skip(NO_REDIS)
+
+
+@pytest.fixture
+def without_redis(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path / "nothing"))
+
+
+@pytest.fixture(params=["redis", "in-process"])
+def transport(request):
+    request.getfixturevalue("with_redis" if request.param == "redis" else "without_redis")
+    return request.param
+
+
+@pytest.fixture
+def redis_server(with_redis):
+    """A Redis of the user's own. Yields its process and its URL."""
+    socket = private_redis.new_socket()
+    command = private_redis.command(private_redis.find_program(), socket)
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        until(lambda: private_redis.answers(socket))
+        yield process, f"unix://{socket}"
+        process.kill()
+    shutil.rmtree(Path(socket).parent)

@@ -1,0 +1,219 @@
+import json
+import os
+import re
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+from support.chat import assistant, user
+from support.mem0_fake import LOSE_REPLY, Reply
+
+LONG_TURN = ("The garden needs work. " * 400)[: 9000 - 28] + "The gate code changes in May"
+
+
+def test_a_turn_is_sent_as_hermes_sends_it(bench, mem0):
+    bench.client.session("s", "u7", "telegram").sync_turn("Hello", "Hi")
+    bench.client.session("t").sync_turn("Local", "Hi")
+    bench.drain()
+    body = mem0.adds[0]
+    assert body["messages"] == [user("Hello"), assistant("Hi")]
+    assert (body["user_id"], body["agent_id"], body["infer"]) == ("u7", "hermes", True)
+    assert body["metadata"]["channel"] == "telegram"
+    assert mem0.adds[1]["user_id"] == "hermes-user"
+
+
+@pytest.mark.parametrize(("configured", "sent"), [("owner", "owner"), (42, "42"), ("hermes-user", "u7")])
+def test_a_configured_user_stands_for_everyone(make_bench, home, mem0, configured, sent):
+    bench = make_bench(home.use_mem0(mem0, user_id=configured))
+    bench.client.session("s", "u7").sync_turn("Hello", "Hi")
+    bench.drain()
+    assert mem0.adds[0]["user_id"] == sent
+
+
+def test_the_file_beats_dotenv_which_beats_the_environment(make_bench, home, mem0, monkeypatch):
+    for name in ("HOST", "API_KEY", "USER_ID", "AGENT_ID"):
+        monkeypatch.setenv(f"MEM0_{name}", "from-environment")
+    home.write(".env", "MEM0_API_KEY=from-dotenv\nMEM0_USER_ID=from-dotenv\n")
+    bench = make_bench(home.use_mem0(mem0, user_id="from-file", api_key="", agent_id=None))
+    mem0.key = "from-dotenv"
+    bench.client.session("s").sync_turn("Hello", "Hi")
+    assert bench.drain()
+    assert (mem0.adds[0]["user_id"], mem0.adds[0]["agent_id"]) == ("from-file", "from-environment")
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({"host": None}, "only Mem0's self-hosted server"),
+        ({"mode": "OSS"}, "only Mem0's self-hosted server"),
+        ({"host": "localhost:8888"}, "not an http"),
+        ({"api_key": "two\nlines"}, "MEM0_API_KEY"),
+    ],
+)
+def test_unusable_settings_hold_the_work(make_bench, home, mem0, settings, said):
+    bench = make_bench(home.use_mem0(mem0, **settings))
+    bench.client.session("s").sync_turn("Hello", "Hi")
+    bench.sweep()
+    status = bench.client.status()
+    assert said in status["last_error"]
+    assert (status["pending"], mem0.requests) == (1, [])
+
+
+def test_each_turn_keeps_its_author(make_bench, home, mem0):
+    bench = make_bench(home.use_mem0(mem0).configure(batch_turns=5))
+    chat = bench.client.session("group")
+    chat.sync_turn("I row", "Nice", author="u1")
+    chat.sync_turn("I fence", "Nice", messages=[user("I fence", name="u2"), assistant("Nice")])
+    bench.drain()
+    authors = [(body["metadata"]["author"], body["messages"][0]["content"]) for body in mem0.adds]
+    assert authors == [("u1", "I row"), ("u2", "I fence")]
+    recalled = bench.client.session("later").prefetch("Who can row or fence?")
+    assert "u1: I row" in recalled
+    assert "u2: I fence" in recalled
+
+
+@pytest.mark.parametrize("fault", [None, 503, LOSE_REPLY])
+def test_a_turn_over_the_servers_limit_arrives_in_ordered_parts(bench, mem0, fault):
+    faults = [fault]
+
+    def limited(request):
+        if len(request.text) > 2000:
+            return 413
+        return faults.pop() if request.is_add and len(mem0.adds) == 2 and faults else None
+
+    mem0.fault = limited
+    bench.client.session("s").sync_turn(LONG_TURN, "Noted")
+    assert bench.drain()
+    assert "".join(mem0.said()) == LONG_TURN + "Noted"
+    assert len(mem0.adds) >= 5
+
+
+def test_a_server_that_takes_nothing_makes_a_dead_letter_not_a_loop(bench, mem0):
+    mem0.fault = lambda request: 413
+    bench.client.session("s").sync_turn(LONG_TURN, "Noted")
+    assert bench.drain()
+    assert bench.client.status()["dead"] == 1
+
+
+def test_a_read_back_is_not_fooled_by_a_server_that_ignores_the_filter(bench, mem0):
+    stranger = Reply(200, {"results": [{"id": "1", "memory": "Hello", "metadata": {}}]})
+    mem0.fail(500, stranger, when=lambda request: True)
+    bench.client.session("s").sync_turn("Hello", "Hi")
+    assert bench.drain()
+    assert mem0.texts() == ["Hello"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "outcome"),
+    [
+        (Reply(502, {"code": "provider_auth_failed"}), "misconfigured"),
+        (Reply(502, {"code": "provider_rate_limited"}), "unavailable"),
+        (Reply(502, {"code": "unknown"}), "unknown"),
+        (Reply(502, b"Bad Gateway"), "unknown"),
+        (Reply(200, b""), "unknown"),
+        (Reply(200, {"results": "none"}), "unknown"),
+        (Reply(402), "misconfigured"),
+        (Reply(429, headers={"Retry-After": "soon"}), "unavailable"),
+    ],
+)
+def test_replies_are_sorted_into_outcomes(bench, mem0, reply, outcome):
+    mem0.fail(reply)
+    bench.client.session("s").sync_turn("Hello", "Hi")
+    assert bench.drain()
+    assert bench.attempts() == [outcome, "delivered"]
+    assert mem0.texts() == ["Hello"]
+
+
+def test_a_redirect_does_not_carry_the_key_elsewhere(make_bench, home, mem0, make_mem0):
+    elsewhere = make_mem0()
+    mem0.fault = lambda request: Reply(307, headers={"Location": f"{elsewhere.url}/memories"})
+    bench = make_bench(home.use_mem0(mem0, api_key="the-key"))
+    bench.client.session("s").sync_turn("Hello", "Hi")
+    bench.sweep()
+    assert elsewhere.requests == []
+    assert "307" in bench.client.status()["last_error"]
+
+
+def test_a_key_echoed_in_a_reply_is_not_recorded(make_bench, home, mem0):
+    mem0.fail(Reply(401, {"detail": "no such key: opensesame"}))
+    bench = make_bench(home.use_mem0(mem0, api_key="opensesame"))
+    bench.client.session("s").sync_turn("Hello", "Hi")
+    bench.sweep()
+    assert b"no such key" in home.state_bytes()
+    assert b"opensesame" not in home.state_bytes()
+
+
+def test_a_removal_is_not_taken_as_done_when_the_route_is_wrong(bench, mem0):
+    session = bench.client.session("s")
+    session.mirror("add", "user", "Likes figs")
+    bench.drain()
+    mem0.fault = lambda request: 404
+    session.mirror("remove", "user", old_text="figs")
+    bench.sweep()
+    assert bench.client.status()["pending"] == 1
+
+
+def use_every_tool(bench, mem0):
+    call = bench.serve().client.session("s").call_tool
+    for n in range(5):
+        mem0.plant(f"old memory {n}")
+    mem0.plant("another user's memory", "u2")
+
+    [added] = call("mem0_add", {"content": "Likes figs"})["memory_ids"]
+    assert mem0.adds[-1]["infer"] is False
+    found = call("mem0_search", {"query": "figs", "top_k": "500", "rerank": "true"})
+    assert [(hit["id"], hit["memory"]) for hit in found["results"]] == [(added, "Likes figs")]
+    assert mem0.requests[-1].body["top_k"] == 50
+
+    assert "error" not in call("mem0_update", {"memory_id": added, "text": "Likes dates"})
+    pages = [call("mem0_list", {"page": page, "page_size": 4}) for page in (1, 2)]
+    assert [(page["count"], page["has_more"]) for page in pages] == [(4, True), (2, False)]
+    assert pages[1]["results"][-1]["memory"] == "Likes dates"
+
+    assert "error" not in call("mem0_delete", {"memory_id": added})
+    assert "No memory" in call("mem0_delete", {"memory_id": added})["error"]
+
+
+def test_the_five_tools(bench, mem0):
+    use_every_tool(bench, mem0)
+    assert bench.client.status()["healthy"]
+
+
+@pytest.mark.parametrize("memory_id", ["..", "../memories?user_id=u2", "a b#c"])
+def test_an_id_stays_one_segment_of_the_path(bench, mem0, memory_id):
+    answer = bench.serve().client.session("s").call_tool("mem0_delete", {"memory_id": memory_id})
+    assert "No memory" in answer["error"]
+    [request] = mem0.requests
+    assert re.fullmatch(r"/memories/[\w%]+", request.path)
+    assert not request.query
+
+
+def test_requests_and_the_fake_follow_the_servers_openapi(bench, mem0):
+    directory = os.environ.get("OPENAPI_DIR")
+    if not directory:
+        pytest.skip("set OPENAPI_DIR to a folder with a Mem0 server's /openapi.json as mem0-server.json")
+    spec = json.loads(Path(directory, "mem0-server.json").read_text())
+
+    def check(value, part):
+        schema = part["content"]["application/json"]["schema"]
+        jsonschema.validate(value, {**schema, "components": spec["components"]})
+        return spec["components"]["schemas"].get(schema.get("$ref", "").rpartition("/")[2])
+
+    mem0.fail(LOSE_REPLY)
+    bench.client.session("s").sync_turn("Hello", "Hi")
+    bench.drain()
+    mem0.memories.clear()
+    use_every_tool(bench, mem0)
+
+    seen = set()
+    for request, reply in mem0.replies:
+        path = re.sub("^/memories/.+", "/memories/{memory_id}", request.path)
+        operation = spec["paths"][path][request.method.lower()]
+        seen.add((request.method, path))
+        assert set(request.query) <= {p["name"] for p in operation.get("parameters", [])}
+        if request.body is not None:
+            assert set(request.body) <= set(check(request.body, operation["requestBody"])["properties"])
+        if reply.status == 200:
+            check(reply.body, operation["responses"]["200"])
+    assert len(seen) == 5

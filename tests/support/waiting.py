@@ -1,0 +1,10 @@
+import time
+
+
+def until(condition, seconds=60):
+    """Wait for a condition, and return its value. The limit only keeps a failure from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return value
