@@ -81,8 +81,12 @@ class Database(ABC):
     @abstractmethod
     def match(
         self, tx: Transaction, words: list[str], scope: dict[str, object], limit: int
-    ) -> dict[int, float]:
-        """The best passages holding any of `words`, as scores by id, within `passages.IN_SCOPE`."""
+    ) -> list[int]:
+        """The ids of the best passages that hold any of `words`, within `passages.IN_SCOPE`."""
+
+    @abstractmethod
+    def count(self, tx: Transaction, word: str) -> int:
+        """How many passages hold `word`."""
 
     @abstractmethod
     def close(self) -> None:

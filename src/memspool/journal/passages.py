@@ -1,7 +1,9 @@
 """The full-text index: excerpts of events, small enough to quote in a recall."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from memspool.events import Turn
 from memspool.journal.database import Database, Transaction
@@ -25,27 +27,19 @@ class Passage:
     terms: str
 
 
-@dataclass(frozen=True)
-class Hit:
+class Hit(NamedTuple):
     id: int
-    text: str
+    session_id: int | None
+    position: int
+    """Its place among its session's passages."""
     created_at: float
-    before: int | None
-    after: int | None
-    """The ids of its neighbours in the same session."""
+    text: str
+    terms: str
 
 
 def of_turn(turn: Turn, author: str | None) -> list[Passage]:
     labels = {"user": author or "User", "assistant": "Assistant"}
-    parts = [part for m in turn.dialogue for part in of_note(labels[m.role], m.text)]
-    packed: list[Passage] = []
-    for part in parts:
-        if packed and len(packed[-1].text) + len(part.text) < _PASSAGE_CHARS:
-            last = packed.pop()
-            packed.append(Passage(f"{last.text}\n{part.text}", f"{last.terms} {part.terms}"))
-        else:
-            packed.append(part)
-    return packed
+    return [part for m in turn.dialogue for part in of_note(labels[m.role], m.text)]
 
 
 def of_note(label: str, text: str) -> list[Passage]:
@@ -65,8 +59,12 @@ def add(
 ) -> None:
     common = {"event_id": event_id, "profile": profile, "user": user, "session_id": session_id}
     tx.run_each(
-        "INSERT INTO passages (event_id, profile, user_id, session_id, created_at, text, terms) "
-        "VALUES (:event_id, :profile, :user, :session_id, :now, :text, :terms)",
+        """
+        INSERT INTO passages
+            (event_id, profile, user_id, session_id, created_at, text, terms, position)
+        VALUES (:event_id, :profile, :user, :session_id, :now, :text, :terms,
+            (SELECT COALESCE(MAX(position), 0) + 1 FROM passages WHERE session_id = :session_id))
+        """,
         [{**common, **vars(excerpt)} for excerpt in excerpts],
     )
 
@@ -95,23 +93,29 @@ class Searcher:
     session_id: int
     from_event: int
 
-    def match(self, words: list[str], limit: int) -> dict[int, float]:
-        return self.database.match(self.tx, words, self._scope(), limit) if words else {}
-
-    def fetch(self, ids: Sequence[int]) -> list[Hit]:
-        if not ids:
-            return []
+    def around_matches(self, words: list[str], matches: int, reach: int) -> list[Hit]:
+        """The best matches, and the passages up to `reach` before and after each."""
+        ids = self.database.match(self.tx, words, self._scope(), matches) if words else []
         rows = self.tx.rows(
             f"""
-            SELECT p.id, p.text, p.created_at,
-                (SELECT MAX(id) FROM passages WHERE session_id = p.session_id AND id < p.id),
-                (SELECT MIN(id) FROM passages WHERE session_id = p.session_id AND id > p.id)
-            FROM passages p WHERE p.id IN :ids AND {IN_SCOPE}
+            SELECT p.id, p.session_id, p.position, p.created_at, p.text, p.terms FROM passages p
+            WHERE {IN_SCOPE} AND p.id IN (
+                SELECT COALESCE(near.id, m.id) FROM passages m LEFT JOIN passages near
+                    ON near.session_id = m.session_id
+                    AND near.position BETWEEN m.position - :reach AND m.position + :reach
+                WHERE m.id IN :ids)
             """,
             ids=ids,
+            reach=reach,
             **self._scope(),
         )
         return [Hit(*row) for row in rows]
+
+    def rarity(self, words: list[str]) -> dict[str, float]:
+        """Each word's inverse document frequency, as BM25 has it."""
+        total = self.tx.value("SELECT MAX(id) FROM passages") or 0
+        counts = {word: self.database.count(self.tx, word) for word in words}
+        return {word: math.log((total + 1) / (count + 0.5)) for word, count in counts.items()}
 
     def _scope(self) -> dict[str, object]:
         names = ("profile", "user", "session_id", "from_event")

@@ -26,10 +26,9 @@ from memspool.journal.sqlite_errors import explain
 from memspool.text.terms import any_of
 
 _MATCH = f"""
-    SELECT p.id, -bm25(passage_index) AS score
-    FROM passage_index CROSS JOIN passages p ON p.id = passage_index.rowid
+    SELECT p.id FROM passage_index CROSS JOIN passages p ON p.id = passage_index.rowid
     WHERE passage_index MATCH :query AND {IN_SCOPE}
-    ORDER BY score DESC, p.id DESC LIMIT :limit
+    ORDER BY bm25(passage_index), p.id DESC LIMIT :limit
 """
 
 
@@ -116,8 +115,12 @@ class SqliteDatabase(Database):
 
     def match(
         self, tx: Transaction, words: list[str], scope: dict[str, object], limit: int
-    ) -> dict[int, float]:
-        return {r.id: r.score for r in tx.rows(_MATCH, query=any_of(words), limit=limit, **scope)}
+    ) -> list[int]:
+        return [row.id for row in tx.rows(_MATCH, query=any_of(words), limit=limit, **scope)]
+
+    def count(self, tx: Transaction, word: str) -> int:
+        sql = "SELECT COUNT(*) FROM passage_index WHERE passage_index MATCH :query"
+        return int(tx.value(sql, query=any_of([word])))
 
     def close(self) -> None:
         with self._writer.lock:

@@ -49,8 +49,8 @@ def _history_section(hits: Sequence[Hit], memories: list[str], words: list[str],
         text = hit.text if chosen else _fitted(hit.text, words, room - overhead)
         if not text or len(text) + overhead > room:
             continue
-        if (content := fold(hit.text.partition(": ")[2])) not in said:
-            said.add(content)
+        if said.isdisjoint((hit.text, fold(hit.text.partition(": ")[2]))):
+            said.add(hit.text)
             dates.add(date)
             room -= len(text) + overhead
             chosen.append((hit.created_at, hit.id, date, text))

@@ -221,12 +221,13 @@ def _recall() -> None:
         _required("profile"),
         _required("user_id"),
         _optional("session_id", _ID),
+        _required("position", sa.BigInteger),
         _required("created_at", sa.Double),
         _required("text"),
         _required("terms"),
     )
     _index("passages", "event_id")
-    _index("passages", "session_id", "id")
+    _index("passages", "session_id", "position")
     if op.get_bind().dialect.name == "sqlite":
         op.execute(
             "CREATE VIRTUAL TABLE passage_index "
