@@ -7,6 +7,7 @@ It calls the adapter as a worker does. With `hermes-agent` installed, Hermes's o
 
 import argparse
 import itertools
+import logging
 import random
 import statistics
 import tempfile
@@ -48,6 +49,7 @@ class Stock:
         from plugins.memory.holographic.retrieval import FactRetriever
         from plugins.memory.holographic.store import MemoryStore
 
+        logging.getLogger("plugins").setLevel(logging.ERROR)  # it warns at each add
         store = MemoryStore(path)
         self.add = store.add_fact
         self.retriever = FactRetriever(store)
@@ -113,7 +115,9 @@ def main() -> None:
             own_sizes = [size for size in sizes if kind is Ours or size <= STOCK_LARGEST]
             for size, seconds in add_times(kind(next(paths)).add, own_sizes):
                 first = first or seconds
-                print(f"  add at {size:>6,} facts: {seconds * 1000:6.2f} ms, {seconds / first:.2f}x")
+                print(
+                    f"  add at {size:>6,} facts: {seconds * 1000:6.2f} ms, {seconds / first:.2f}x"
+                )
 
 
 if __name__ == "__main__":

@@ -48,7 +48,9 @@ def score(sample: dict[str, Any]) -> Iterator[tuple[int, float]]:
         session = client.session("questions")
         for question in sample["qa"]:
             # A few entries list several ids in one string. An id that names no message is a miss.
-            evidence = [i for ids in question.get("evidence", []) for i in re.split(r"[;,\s]+", ids)]
+            evidence = [
+                i for ids in question.get("evidence", []) for i in re.split(r"[;,\s]+", ids)
+            ]
             if question["category"] in CATEGORIES and any(evidence):
                 context = fold(session.prefetch(question["question"]))
                 found = [i in texts and texts[i] in context for i in evidence if i]

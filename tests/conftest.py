@@ -12,7 +12,9 @@ from support.home import Home
 from support.mem0_fake import FakeMem0
 from support.waiting import until
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=100
+)
 settings.load_profile("seeded")
 
 NO_REDIS = "needs redis-server or valkey-server on PATH (apt install redis-server)"

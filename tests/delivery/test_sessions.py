@@ -66,7 +66,13 @@ def test_a_long_session_is_committed_at_intervals(bench, recorder):
         bench.client.session("s").sync_turn(str(n), "x")
     bench.drain()
     numbers = [str(n) for n in range(1, 46)]
-    assert recorder.calls == [*numbers[:20], "commit 20", *numbers[20:40], "commit 20", *numbers[40:]]
+    assert recorder.calls == [
+        *numbers[:20],
+        "commit 20",
+        *numbers[20:40],
+        "commit 20",
+        *numbers[40:],
+    ]
 
 
 @pytest.mark.parametrize("by_flush", [False, True])

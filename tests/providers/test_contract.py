@@ -98,7 +98,10 @@ def test_it_describes_itself(rig):
 
 def test_a_conversation_leaves_each_fact_once(rig, lose_each_first_reply):
     rig.session.sync_turn("I prefer tabs", "Noted")
-    transcript = [{"role": "user", "content": "I prefer tabs"}, {"role": "assistant", "content": "Noted"}]
+    transcript = [
+        {"role": "user", "content": "I prefer tabs"},
+        {"role": "assistant", "content": "Noted"},
+    ]
     transcript += [{"role": "user", "content": "We decided on Rust"}]
     rig.session.pre_compress(transcript)
     rig.session.end(transcript)

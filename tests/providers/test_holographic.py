@@ -28,7 +28,9 @@ class Store:
         use = ToolUse(name, {"action": action, **arguments})
         if name == "fact_store" and not FACT_STORE.parse(use.arguments).write():
             return self.adapter.read_tool(use, ORIGIN)
-        job = Job(key=key or str(uuid.uuid4()), origin=ORIGIN, created_at=0, payload=use, steps=None)
+        job = Job(
+            key=key or str(uuid.uuid4()), origin=ORIGIN, created_at=0, payload=use, steps=None
+        )
         return self.adapter.write_tool(job).result
 
     def add(self, *contents):
@@ -83,14 +85,19 @@ def test_add_update_list_remove(store):
     assert store("add", content="Tea, no sugar", category="tool") == first
     store.add("Coffee at noon")
 
-    assert store("update", fact_id="1", content="Tea, one sugar", trust_delta=0.7) == {"updated": True}
+    assert store("update", fact_id="1", content="Tea, one sugar", trust_delta=0.7) == {
+        "updated": True
+    }
     [tea] = store("list", category="user_pref")["facts"]
     assert (tea["content"], tea["tags"], tea["trust_score"]) == ("Tea, one sugar", "drink,daily", 1)
     assert store.found("search", query="daily") == ["Tea, one sugar"]
     assert "Fact 2" in store("update", fact_id=1, content="Coffee at noon")["error"]
     assert store("list", min_trust=0.6)["count"] == 1
 
-    assert [store("remove", fact_id=1), store("remove", fact_id=1)] == [{"removed": True}, {"removed": False}]
+    assert [store("remove", fact_id=1), store("remove", fact_id=1)] == [
+        {"removed": True},
+        {"removed": False},
+    ]
     assert store("update", fact_id=1, tags="x") == {"updated": False}
     assert store.found("search", query="tea") == []
 
@@ -105,7 +112,13 @@ def test_feedback_moves_trust_and_trust_moves_rank(store):
     }
     assert store("unhelpful", fact_id=wrong)["new_trust"] == 0.4
     assert store.found("search", query="deploys") == ["Deploys use Drone", "Deploys use Jenkins"]
-    assert [store("unhelpful", fact_id=wrong)["new_trust"] for _ in range(5)] == [0.3, 0.2, 0.1, 0, 0]
+    assert [store("unhelpful", fact_id=wrong)["new_trust"] for _ in range(5)] == [
+        0.3,
+        0.2,
+        0.1,
+        0,
+        0,
+    ]
     assert store.found("search", query="deploys") == ["Deploys use Drone"]
     assert "No fact" in store("helpful", fact_id=99)["error"]
 
@@ -136,7 +149,10 @@ def test_search_matches_word_forms_in_any_script(store, fact, query):
 def test_old_facts_fade_when_a_half_life_is_set(open_store, home):
     store = open_store(temporal_decay_half_life="10")
     store.add("Port is 81", "Port is 82")
-    home.sql("UPDATE facts SET updated_at = datetime('now', '-20 days') WHERE fact_id = 1", file=home.store)
+    home.sql(
+        "UPDATE facts SET updated_at = datetime('now', '-20 days') WHERE fact_id = 1",
+        file=home.store,
+    )
     new, old = store("search", query="port")["results"]
     assert old["fact_id"] == 1
     assert old["score"] / new["score"] == pytest.approx(0.25, abs=0.02)
@@ -151,7 +167,9 @@ def names(firsts, lasts):
     [
         names("Ann Anna Will May Bo Li Omar Zoë Ian Max", " Lee, Leeds, Park, Parker, O'Neil"),
         names("Al Bel Cor Dan El Fer Gal Har Is Jul", "a,an,ana,ine,ines"),
-        names("Иван Пётр Анна Олег Мария Яна Лев Вера Юрий Нина", " Ким, Петров, Петрова, Цой, Белых"),
+        names(
+            "Иван Пётр Анна Олег Мария Яна Лев Вера Юрий Нина", " Ким, Петров, Петрова, Цой, Белых"
+        ),
         names("Мар Свет Влад Бор Рус Тим Дар Ир Гал Кир", "ин,ина,ик,ика,он"),
     ],
     ids=["two words", "one word", "cyrillic", "one cyrillic word"],
@@ -167,7 +185,12 @@ def test_probe_and_reason_find_each_names_own_facts(store, people):
 
 
 def test_probe_follows_inflections_and_aliases(store, home):
-    store.add("Ключи отдали Ивану Петрову", "민수는 서울에 산다", "Robert plays chess", "nginx fronts the API")
+    store.add(
+        "Ключи отдали Ивану Петрову",
+        "민수는 서울에 산다",
+        "Robert plays chess",
+        "nginx fronts the API",
+    )
     home.sql("UPDATE entities SET aliases = 'Bob, Bobby' WHERE name = 'Robert'", file=home.store)
     assert store.found("probe", entity="Иван Петров") == ["Ключи отдали Ивану Петрову"]
     assert store.found("probe", entity="민수") == ["민수는 서울에 산다"]
@@ -221,7 +244,9 @@ def test_an_add_does_no_more_work_in_a_large_store(open_store):
     assert steps_to_add("b") < 2 * small
 
 
-@pytest.mark.parametrize(("setting", "extracts"), [(True, True), ("Yes", True), ("false", False), (None, False)])
+@pytest.mark.parametrize(
+    ("setting", "extracts"), [(True, True), ("Yes", True), ("false", False), (None, False)]
+)
 def test_extraction_at_session_end(make_bench, home, setting, extracts):
     bench = make_bench(home.configure(holographic={"auto_extract": setting}))
     session = bench.client.session("s")
@@ -239,7 +264,9 @@ def test_extraction_at_session_end(make_bench, home, setting, extracts):
     assert "Noon" in bench.client.session("later").prefetch("time")
 
 
-@pytest.mark.parametrize("path", ["$HERMES_HOME/db/f.db", "${HERMES_HOME}/db/f.db", "~/db/f.db", "db/f.db"])
+@pytest.mark.parametrize(
+    "path", ["$HERMES_HOME/db/f.db", "${HERMES_HOME}/db/f.db", "~/db/f.db", "db/f.db"]
+)
 def test_db_path(make_bench, home, monkeypatch, path):
     monkeypatch.setenv("HOME", str(home.path))
     bench = make_bench(home.configure(holographic={"db_path": path}))
@@ -292,8 +319,13 @@ def test_hermes_and_memspool_take_turns_on_one_file(open_store, hermes, home):
     theirs.update_fact(1, content="Alice keeps ants")
     theirs.remove_fact(doomed)
 
-    assert set(ours.found("search", query="oboe ants wasps велосипеды")) == {"Boris plays oboe", "Alice keeps ants"}
-    home.sql("INSERT INTO facts_fts (facts_fts, rank) VALUES ('integrity-check', 1)", file=home.store)
+    assert set(ours.found("search", query="oboe ants wasps велосипеды")) == {
+        "Boris plays oboe",
+        "Alice keeps ants",
+    }
+    home.sql(
+        "INSERT INTO facts_fts (facts_fts, rank) VALUES ('integrity-check', 1)", file=home.store
+    )
 
 
 def test_vectors_are_those_that_hermes_computes(open_store, hermes, home, tmp_path):

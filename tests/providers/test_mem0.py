@@ -23,7 +23,9 @@ def test_a_turn_is_sent_as_hermes_sends_it(bench, mem0):
     assert mem0.adds[1]["user_id"] == "hermes-user"
 
 
-@pytest.mark.parametrize(("configured", "sent"), [("owner", "owner"), (42, "42"), ("hermes-user", "u7")])
+@pytest.mark.parametrize(
+    ("configured", "sent"), [("owner", "owner"), (42, "42"), ("hermes-user", "u7")]
+)
 def test_a_configured_user_stands_for_everyone(make_bench, home, mem0, configured, sent):
     bench = make_bench(home.use_mem0(mem0, user_id=configured))
     bench.client.session("s", "u7").sync_turn("Hello", "Hi")
@@ -192,7 +194,9 @@ def test_an_id_stays_one_segment_of_the_path(bench, mem0, memory_id):
 def test_requests_and_the_fake_follow_the_servers_openapi(bench, mem0):
     directory = os.environ.get("OPENAPI_DIR")
     if not directory:
-        pytest.skip("set OPENAPI_DIR to a folder with a Mem0 server's /openapi.json as mem0-server.json")
+        pytest.skip(
+            "set OPENAPI_DIR to a folder with a Mem0 server's /openapi.json as mem0-server.json"
+        )
     spec = json.loads(Path(directory, "mem0-server.json").read_text())
 
     def check(value, part):
@@ -213,7 +217,9 @@ def test_requests_and_the_fake_follow_the_servers_openapi(bench, mem0):
         seen.add((request.method, path))
         assert set(request.query) <= {p["name"] for p in operation.get("parameters", [])}
         if request.body is not None:
-            assert set(request.body) <= set(check(request.body, operation["requestBody"])["properties"])
+            assert set(request.body) <= set(
+                check(request.body, operation["requestBody"])["properties"]
+            )
         if reply.status == 200:
             check(reply.body, operation["responses"]["200"])
     assert len(seen) == 5

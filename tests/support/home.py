@@ -94,7 +94,9 @@ class Home:
     def worker_pid(self, other_than=None):
         client = self.client()
         return until(
-            lambda: next((w["pid"] for w in client.status()["workers"] if w["pid"] != other_than), 0)
+            lambda: next(
+                (w["pid"] for w in client.status()["workers"] if w["pid"] != other_than), 0
+            )
         )
 
     def redis_process(self):

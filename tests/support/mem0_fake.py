@@ -123,7 +123,9 @@ class FakeMem0:
             top_k = int(request.query.get("top_k", 20))
             if top_k > 1000:
                 return Reply(422, {"detail": [{"loc": ["top_k"], "msg": "big", "type": "le"}]})
-            return Reply(200, {"results": self._matching({"user_id": request.query["user_id"]})[:top_k]})
+            return Reply(
+                200, {"results": self._matching({"user_id": request.query["user_id"]})[:top_k]}
+            )
         if found := re.fullmatch("/memories/([^/]+)", request.path):
             return self._change(request, unquote(found[1]))
         return Reply(404, {"detail": "Not Found"})
@@ -148,7 +150,8 @@ class FakeMem0:
         return [
             memory
             for memory in self.memories.values()
-            if filters.items() <= {**(memory["metadata"] or {}), "user_id": memory["user_id"]}.items()
+            if filters.items()
+            <= {**(memory["metadata"] or {}), "user_id": memory["user_id"]}.items()
         ]
 
     def _change(self, request, memory_id):

@@ -5,6 +5,7 @@ sequence rather than looked up in a set, so words that were really said twice co
 """
 
 import hashlib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -13,6 +14,7 @@ from memspool.client.cleaning import Cleaner, role_of
 from memspool.events import Message
 
 _EXCHANGES_SEARCHED = 8
+_MOST_COMPARISONS = 500_000  # beyond it, a much repeated message extends a match but starts none
 
 
 def digest(message: Message) -> str:
@@ -75,7 +77,9 @@ def _matches(seen: Sequence[str], digests: Sequence[str]) -> dict[int, int]:
     matches = {i: i for i in range(same)}
     # Reversed, because of equal matches the matcher takes the first, and agents keep the latest.
     old, given = seen[same:][::-1], digests[same:][::-1]
-    for a, b, size in SequenceMatcher(None, old, given, autojunk=False).get_matching_blocks():
+    repeats = Counter(old)
+    hurry = sum(repeats[each] for each in given) > _MOST_COMPARISONS
+    for a, b, size in SequenceMatcher(None, old, given, autojunk=hurry).get_matching_blocks():
         matches |= {len(digests) - 1 - b - i: len(seen) - 1 - a - i for i in range(size)}
     return matches
 
@@ -102,7 +106,7 @@ def exchange_of(
         score = 2 * same_user + (same_reply and (same_user or distance == 0))
         if score and (best is None or score > best[0]):
             best = (score, start, end)
-        if same_reply and (same_user or distance == 0):
+        if same_user and same_reply:
             break
         end = start
     found = map(cleaner.message, transcript[best[1] : best[2]]) if best else ()

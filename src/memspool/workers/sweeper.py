@@ -14,6 +14,7 @@ from memspool.workers.pool import SESSION_SLOTS
 
 _QUIET_SWEEP_SECONDS = 0.2  # due times pass without any commit to announce them
 _MOST_IN_HAND = 4 * SESSION_SLOTS
+_SESSION_KINDS = (Kind.TURN, Kind.PRE_COMPRESS, Kind.END)  # the others have slots of their own
 
 
 class Sweeper:
@@ -69,14 +70,14 @@ class Sweeper:
     def _ring_streams(self, due: list[Waiting], outstanding: set[Ring]) -> None:
         site = self._site
         served = {name for name in {stream.provider for stream in due} if site.serves(name)}
-        room = _MOST_IN_HAND - sum(ring.route == site.route for ring in outstanding)
+        in_hand = sum(r.route == site.route and r.kind in _SESSION_KINDS for r in outstanding)
         chosen = {}
         for stream in due:
             ring = Ring.for_stream(site.route, site.name, stream)
-            has_room = room > 0 or stream.kind in (Kind.MIRROR, Kind.TOOL)
+            has_room = in_hand < _MOST_IN_HAND or stream.kind not in _SESSION_KINDS
             if has_room and stream.provider in served and ring not in outstanding:
                 chosen[ring] = stream
-                room -= 1
+                in_hand += stream.kind in _SESSION_KINDS
         won = set()
         if retries := [stream for stream in chosen.values() if stream.task_id]:
             with site.database.write(durable=False) as tx:
