@@ -2,7 +2,7 @@
 
     python benchmarks/holographic.py [--facts 50000]
 
-It calls the adapter as a worker does. With `hermes-agent` installed, Hermes's own store runs beside it.
+It calls the adapter as a worker does. If `hermes-agent` is installed, its own store runs too.
 """
 
 import argparse
@@ -90,10 +90,11 @@ def hits(store: Ours | Stock, words: int, letters: tuple[str, str]) -> str:
     facts = {name: [f"{name} {word(rng)} {word(rng)} {word(rng)}" for _ in "ab"] for name in names}
     for fact in itertools.chain(*facts.values()):
         store.add(fact)
-    return "  ".join(
-        f"{action} {sum(f['content'] in facts[n] for n in names for f in store.look_up(action, n)):>3}"
+    found = {
+        action: sum(hit["content"] in facts[n] for n in names for hit in store.look_up(action, n))
         for action in ("probe", "reason")
-    )
+    }
+    return "  ".join(f"{action} {count:>3}" for action, count in found.items())
 
 
 def main() -> None:

@@ -145,6 +145,7 @@ def test_a_journal_locked_by_another_program_raises_and_recall_goes_on(home, off
         with pytest.raises(JournalError, match="locked"):
             offline.session("s").sync_turn("refused", "x")
         assert "accepted earlier" in offline.session("t").prefetch("accepted")
+        assert "Nothing can be stored" in offline.status()["problems"][0]["cause"]
     offline.session("s").sync_turn("afterwards", "x")
     assert len(home.turns()) == 2
 

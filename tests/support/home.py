@@ -84,7 +84,7 @@ class Home:
         return [content for (content,) in self.sql(sql, file=self.store)]
 
     def state_bytes(self):
-        """All that Memspool keeps in this home. Read by another process, to spare SQLite's locks."""
+        """All that Memspool keeps here. Another process reads it, to spare SQLite's locks."""
         files = sorted(map(str, (self.path / "memspool").iterdir()))
         return subprocess.run(["/bin/cat", *files], capture_output=True, check=False).stdout
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from memspool.client.runtime import Runtime
-from memspool.journal import Transaction, jobs, providers, workers
+from memspool.errors import JournalError
+from memspool.journal import Transaction, identity, jobs, providers, workers
 from memspool.journal.deliveries import State
 from memspool.journal.providers import Breaker
 
@@ -24,6 +25,15 @@ def report(runtime: Runtime) -> dict[str, Any]:
         failed = jobs.last_failed(tx, name, State.PENDING) or jobs.last_failed(tx, name, State.DEAD)
         recall_error = providers.health(tx, name, settings.provider).recall_error
         problems = list(_problems(tx, runtime, counts, age, staffed=bool(alive)))
+    last_error = failed.error if failed else recall_error
+    try:
+        with runtime.database.write(durable=False) as tx:
+            identity.touch(tx)
+    except JournalError as error:  # a full disk still answers every read
+        last_error = str(error)
+        problems.insert(
+            0, (f"Nothing can be stored: {error}.", "What was accepted earlier is safe.")
+        )
     return {
         "healthy": not problems,
         "profile": name,
@@ -32,7 +42,7 @@ def report(runtime: Runtime) -> dict[str, Any]:
         "delivered": counts[State.DELIVERED],
         "dead": counts[State.DEAD],
         "oldest_pending_seconds": round(age, 3),
-        "last_error": failed.error if failed else recall_error,
+        "last_error": last_error,
         "workers": [{"pid": worker.pid, "host": worker.host} for worker in alive],
         "transport": "redis" if settings.redis_url else info.transport if info else None,
         "problems": [{"cause": cause, "cure": cure} for cause, cure in problems],

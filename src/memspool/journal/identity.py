@@ -35,12 +35,21 @@ def establish(database: Database, profile: Profile) -> str:
         if is_copy:
             _leave_work_to_original(tx, meta["path"])
         meta = {"id": uuid.uuid4().hex, "path": str(profile.journal_path), "profile": profile.name}
-        tx.run_each(
-            "INSERT INTO meta (name, value) VALUES (:name, :value) "
-            "ON CONFLICT (name) DO UPDATE SET value = excluded.value",
-            [{"name": name, "value": value} for name, value in meta.items()],
-        )
+        _write(tx, meta)
     return meta["id"]
+
+
+def touch(tx: Transaction) -> None:
+    """Write something, to learn whether the journal takes writes."""
+    _write(tx, {"checked_at": str(tx.now)})
+
+
+def _write(tx: Transaction, meta: dict[str, str]) -> None:
+    tx.run_each(
+        "INSERT INTO meta (name, value) VALUES (:name, :value) "
+        "ON CONFLICT (name) DO UPDATE SET value = excluded.value",
+        [{"name": name, "value": value} for name, value in meta.items()],
+    )
 
 
 def _read(tx: Transaction) -> dict[str, str]:
