@@ -110,3 +110,5 @@ def test_writes_and_the_history_work_without_redis(home, redis_server, fault):
         client.session(f"s{n}").sync_turn(f"The cat is called Miso {n}", "x")
     assert "Miso" in client.session("new").prefetch("cat")
     assert client.status()["pending"] == 20
+    assert "redis_url does not answer" in client.status()["problems"][0]["cause"]
+    assert "redis_url does not answer" in home.run("up", "--detach", code=1).stderr

@@ -25,7 +25,7 @@ for command in (
     memory.tool,
     stack.worker,
 ):
-    app.command()(command)
+    app.command(short_help=(command.__doc__ or "").partition(".")[0] + ".")(command)
 app.add_typer(jobs.app, name="jobs")
 
 

@@ -27,6 +27,8 @@ def up(
 ) -> None:
     """Start the local stack: a worker and, if one is installed, a private Redis."""
     with closing(Runtime(Profile.load(home))) as runtime:
+        if runtime.profile.settings.redis_url and not runtime.cache.redis_answers():
+            fail(" ".join(health.NO_REDIS))
         if not detach and (lock := runtime.stack.claim()) is not None:
             from memspool.workers.supervisor import Supervisor
 

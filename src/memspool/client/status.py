@@ -13,6 +13,11 @@ _OLD_SECONDS = 300
 
 Problem = tuple[str, str]
 
+NO_REDIS = (
+    "The Redis at redis_url does not answer, so nothing is delivered.",
+    "Start it, or mend the address and password in that setting.",
+)
+
 
 def report(runtime: Runtime) -> dict[str, Any]:
     name, settings = runtime.profile.name, runtime.profile.settings
@@ -25,6 +30,8 @@ def report(runtime: Runtime) -> dict[str, Any]:
         failed = jobs.last_failed(tx, name, State.PENDING) or jobs.last_failed(tx, name, State.DEAD)
         recall_error = providers.health(tx, name, settings.provider).recall_error
         problems = list(_problems(tx, runtime, counts, age, staffed=bool(alive)))
+    if settings.redis_url and not runtime.cache.redis_answers():
+        problems.insert(0, NO_REDIS)
     last_error = failed.error if failed else recall_error
     try:
         with runtime.database.write(durable=False) as tx:

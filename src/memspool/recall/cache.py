@@ -66,8 +66,8 @@ class RecallCache:
             ]
         )
 
-    def warm_up(self) -> None:
-        self._in_redis(lambda redis: redis.ping())
+    def redis_answers(self) -> bool:
+        return bool(self._in_redis(lambda redis: redis.ping()))
 
     def close(self) -> None:
         if self._client:

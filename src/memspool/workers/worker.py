@@ -153,7 +153,7 @@ class Worker:
 def _warm_up(site: Site) -> None:
     """Pay for imports now, not during the first recall."""
     site.refresh()
-    site.cache.warm_up()
+    site.cache.redis_answers()
     name = site.profile.settings.provider
     try:
         if name != NO_PROVIDER and site.serves(name):
