@@ -2,11 +2,11 @@
 
 _ENGLISH = """
 a an the this that these those some any each every all both either neither such no nor not
-i me my mine myself we us our ours ourselves you your yours yourself yourselves
+i me my mine myself we our ours ourselves you your yours yourself yourselves
 he him his himself she her hers herself it its itself they them their theirs themselves
 what which who whom whose when where why how
 am is are was were be been being have has had having do does did doing
-will would shall should can could might must
+would shall should can could might must
 and but or if because as until while than so then too very just also only own same other
 of at by for with about against between into through during before after above below
 to from up down in out on off over under again further once here there more most few

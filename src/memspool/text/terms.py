@@ -29,6 +29,7 @@ _IS_UNSPACED = re.compile(rf"[{_UNSPACED}]").match
 _IS_HAN = re.compile(rf"[{_HAN}]").match
 _IS_HANGUL = re.compile(rf"[{_HANGUL}]").match
 _ACCENTS = re.compile("[\u0300-\u036f]")
+_STROKES = str.maketrans("łøđħı", "lodhi")
 
 _LANGUAGE_OF_SCRIPT = {
     "ARABIC": "arabic",
@@ -104,7 +105,7 @@ def _stem(word: str) -> str:
     script = unicodedata.name(word[0], "LATIN").split()[0]
     language = _LANGUAGE_OF_SCRIPT.get(script, "english")
     if language == "english" and not word.isascii():
-        word = _ACCENTS.sub("", unicodedata.normalize("NFD", word)) or word
+        word = _ACCENTS.sub("", unicodedata.normalize("NFD", word)).translate(_STROKES) or word
     # A stemmer must not be shared between threads, and one without a cache is cheap to make.
     stem_of: Callable[[str], str] = Stemmer.Stemmer(language, 0).stemWord
     stem = stem_of(BASE_FORMS.get(word, word).replace("ё", "е")) or word
