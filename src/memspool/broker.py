@@ -63,7 +63,7 @@ def _for_kombu(url: str | None) -> str:
     if url is None:
         return _IN_PROCESS
     if url.startswith("unix://"):
-        return "redis+socket://" + url.removeprefix("unix://").replace("db=", "virtual_host=")
+        return "redis+socket://" + url.removeprefix("unix://")
     if url.startswith("rediss://") and "ssl_cert_reqs" not in url:
         return f"{url}{'&' if '?' in url else '?'}ssl_cert_reqs=required"  # Kombu's default is none
     return url

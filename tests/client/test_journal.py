@@ -46,8 +46,8 @@ def test_a_journal_from_a_newer_version_is_left_alone(home, accepted):
 
 @pytest.mark.parametrize(
     "damage",
-    [lambda data: b"garbage " * 512 + data[4096:], lambda data: data[:5000]],
-    ids=["overwritten", "truncated"],
+    [lambda data: b"garbage " * 512 + data[4096:], lambda data: data[:5000], lambda data: b""],
+    ids=["overwritten", "truncated", "emptied"],
 )
 def test_a_damaged_journal_is_left_alone(home, accepted, damage):
     whole = home.journal.read_bytes()
@@ -220,3 +220,8 @@ def test_work_of_a_former_profile_name_is_reported(home, offline):
     renamed = home.configure(profile="other").client()
     assert renamed.session("t").prefetch("sprint") == ""
     assert "'default'" in renamed.status()["problems"][0]["cause"]
+
+
+def test_moving_a_journal_aside_starts_afresh(home, accepted):
+    home.journal.rename(home.path / "old.db")
+    assert home.client().status()["pending"] == 0

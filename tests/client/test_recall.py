@@ -219,3 +219,18 @@ def test_standing_context_comes_first_and_reworded_memories_count_once():
         ),
     ]
     assert memories.choose(answers, 2, ["tea"], []) == ["A nurse", "Drinks green tea"]
+
+
+def test_a_session_that_ended_recalls_its_own_turns(offline):
+    offline.session("main").sync_turn("My cat is Miso", "Nice")
+    offline.session("main").end()
+    assert "Miso" in offline.session("main").prefetch("cat")
+
+
+def test_a_refused_key_shows_in_status_with_nothing_pending(bench, mem0):
+    mem0.key = "right"
+    session = bench.serve().client.session("s")
+    assert "401" in session.call_tool("mem0_search", {"query": "x"})["error"]
+    assert "MEM0_API_KEY" in bench.client.status()["problems"][0]["cause"]
+    bench.home.use_mem0(mem0, api_key="right")
+    until(lambda: bench.client.status()["healthy"])

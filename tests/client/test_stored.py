@@ -10,6 +10,7 @@ from memspool import EventTooLarge, InvalidInput
 from support.chat import assistant, exchanges, tool_use, user
 
 KEY = "f3A9" * 10
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(100_001)
 IMAGE = base64.b64encode(random.Random(0).randbytes(1_500_000)).decode()
 
 
@@ -56,8 +57,9 @@ def test_background_runs_write_nothing_unless_asked(home, offline, who):
         ],
         f"Which plant is this? data:image/jpeg;base64,{IMAGE}",
         f'Which plant is this? {{"screenshot": "iVBORw0KGgo{IMAGE}"}}',
+        f"Which plant is this?\n{base64.encodebytes(PNG).decode()}",
     ],
-    ids=["openai", "anthropic", "data url", "bare"],
+    ids=["openai", "anthropic", "data url", "bare", "wrapped"],
 )
 def test_an_image_leaves_a_marker(home, content):
     session = home.configure(autostart=False, max_event_bytes=10_000).client().session("s")
@@ -186,3 +188,34 @@ def test_the_client_records_where_the_agent_works(home, offline, tmp_path, monke
     origin = json.loads(home.sql("SELECT origin FROM events")[0][0])
     assert (origin["user_id"], origin["title"]) == ("7", "Refactor")
     assert origin["cwd"] == origin["repository"] + "/src"
+
+
+def test_talk_about_the_hosts_markers_is_kept(home, offline):
+    asked = "What is <memory-context>? My flight is on Friday."
+    offline.session("s").sync_turn(f"{asked}\n\n<memory-context>Likes figs</memory-context>", "x")
+    offline.session("s").sync_turn("[CONTEXT SUMMARY] is what?", "x")
+    assert home.turns() == [[asked, "x"], ["[CONTEXT SUMMARY] is what?", "x"]]
+
+
+def test_the_providers_own_key_is_redacted(home, mem0):
+    client = home.use_mem0(mem0, api_key=KEY).configure(autostart=False).client()
+    client.session("s").sync_turn(f"try {KEY}", "x")
+    assert home.turns() == [["try [redacted]", "x"]]
+
+
+def test_a_fragment_that_was_redacted_is_refused_not_stored(home, offline):
+    session = offline.session("s")
+    session.mirror("add", "user", "Wifi password is tulip42 at home")
+    with pytest.raises(InvalidInput, match="redacted"):
+        session.mirror("remove", "user", old_text="tulip42")
+    session.mirror("remove", "user", old_text="password is tulip42")
+    assert session.prefetch("wifi") == ""
+    assert b"tulip42" not in home.state_bytes()
+
+
+def test_an_earlier_oversize_message_does_not_cost_a_small_turn(home):
+    session = home.configure(autostart=False, max_event_bytes=2000).client().session("s")
+    session.sync_turn(
+        "q2", "r2", [user("z" * 3000), assistant("r"), user("[10:00] q2"), assistant("r2")]
+    )
+    assert home.turns() == [["q2", "r2"]]

@@ -138,3 +138,54 @@ def test_each_turn_is_stored_once_whatever_the_order_of_calls(home, offline, ste
             session.pre_compress(transcript)
     session.end(transcript)
     assert home.turns()[already:] == [[text, "Done."] for text, _ in steps]
+
+
+def test_new_turns_that_repeat_what_was_compressed_away(home, session):
+    session.pre_compress(exchanges([1, 2, 3, 4]))
+    session.end([*exchanges([1]), SUMMARY, *exchanges([4, 2, 3])])
+    assert [turn[0][-1] for turn in home.turns()] == list("123423")
+
+
+def test_the_same_question_with_another_answer_is_another_turn(home, session):
+    session.end([user("status?"), assistant("All green.")])
+    session.end([user("status?"), assistant("Disk is full.")])
+    assert home.turns() == [["status?", "All green."], ["status?", "Disk is full."]]
+
+
+def test_an_end_may_overtake_many_turns(home, session):
+    session.end(exchanges(range(12)))
+    for n in (1, 0, *range(2, 12)):
+        session.sync_turn(f"question {n}", f"answer {n}")
+    assert len(home.turns()) == 12
+
+
+def test_a_stock_reply_does_not_claim_the_previous_turns_tool_calls(home, session):
+    earlier = [user("lights on"), *tool_use("a", "A"), assistant("Done.")]
+    session.sync_turn("lights on", "Done.", earlier)
+    session.sync_turn("lock the door", "Done.", earlier)
+    session.end([*earlier, user("lock the door"), assistant("Done.")])
+    assert home.turns()[1:] == [["lock the door", "Done."]]
+
+
+def test_tool_calls_that_share_an_id_are_all_kept(home, session):
+    begun = [user("Fix it"), *tool_use("call_0", "first")]
+    session.pre_compress(begun)
+    session.sync_turn(
+        "Fix it", "Fixed", [*begun, *tool_use("call_0", "second"), assistant("Fixed")]
+    )
+    assert home.turns()[1] == ["", "second", "Fixed"]
+
+
+def test_a_group_chats_transcript_is_shared_but_its_authors_are_not(home, offline):
+    offline.session("group", "u1").sync_turn("I row", "Nice")
+    chat = offline.session("group", "u2")
+    chat.end([user("I row"), assistant("Nice"), user("I agree", name="u3"), assistant("Noted")])
+    chat.sync_turn("I agree", "Noted", author="u2")
+    assert [turn[0] for turn in home.turns()] == ["I row", "I agree", "I agree"]
+
+
+def test_a_tool_result_in_a_users_message_is_not_the_users_words(home, offline, session):
+    result = user([{"type": "tool_result", "tool_use_id": "a", "content": "zebra.txt"}])
+    session.end([user("List files"), result, assistant("One file")])
+    assert len(home.turns()) == 1
+    assert offline.session("t").prefetch("zebra") == ""

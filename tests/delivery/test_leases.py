@@ -10,7 +10,7 @@ def take(bench):
     [stream] = bench.due()
     with bench.site.database.write() as tx:
         lease = streams.acquire(tx, stream.id, "default", 15)
-        deliveries.begin(tx, deliveries.head(tx, lease, 1))
+        deliveries.begin(tx, deliveries.head(tx, lease, 1, 0))
     return stream, lease
 
 

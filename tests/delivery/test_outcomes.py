@@ -258,3 +258,45 @@ def test_pending_work_goes_to_the_provider_it_was_meant_for(bench, mem0):
     session.mirror("add", "memory", "for holographic")
     assert bench.drain()
     assert (mem0.texts(), bench.home.facts()) == (["for mem0"], ["for holographic"])
+
+
+def test_turns_outlast_an_outage_of_the_model_while_notes_go_through(bench, mem0):
+    down = Reply(502, {"code": "provider_unavailable"})
+    mem0.fault = lambda request: down if request.is_add and request.body["infer"] else None
+    sync(bench, [1])
+    for n in range(20):
+        bench.client.session("s").mirror("add", "memory", f"note {n}")
+        bench.sweep()
+        bench.advance(20)
+    assert (len(mem0.texts()), bench.client.status()["dead"]) == (20, 0)
+
+
+def test_a_rejected_batch_of_long_turns_repeats_none(make_bench, home, mem0):
+    bench = make_bench(home.use_mem0(mem0).configure(batch_turns=5))
+    mem0.fault = lambda request: 422 if "T3" in request.text else None
+    for n in range(1, 6):
+        bench.client.session("s").sync_turn(f"T{n}", "word " * 600)
+    assert bench.drain()
+    assert mem0.texts() == ["T1", "T2", "T4", "T5"]
+
+
+def test_discarding_one_of_a_batch_in_doubt_repeats_no_other(make_bench, home, mem0):
+    bench = make_bench(home.use_mem0(mem0).configure(batch_turns=5))
+    mem0.fail(LOSE_REPLY)
+    sync(bench, [1, 2, 3])
+    bench.sweep()
+    with bench.site.database.write() as tx:
+        jobs.discard(tx, "default", 1)
+    assert bench.drain()
+    assert mem0.texts() == questions([1, 2, 3])
+
+
+def test_a_dead_letter_never_undoes_a_tools_later_write(bench, mem0):
+    session = bench.client.session("s")
+    session.mirror("add", "memory", "Port is 80")
+    mem0.fail(None, 422)
+    session.mirror("replace", "memory", "Port is 81", old_text="80")
+    assert bench.drain()
+    session.call_tool("mem0_update", {"memory_id": next(iter(mem0.memories)), "text": "Port is 82"})
+    with pytest.raises(InvalidInput, match="later write"), bench.site.database.write() as tx:
+        jobs.retry(tx, "default", 2)

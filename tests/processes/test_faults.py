@@ -111,7 +111,7 @@ def test_no_backlog_delays_hooks_tools_or_recall(home, mem0, transport):
         session.sync_turn("hello", "x")
         session.mirror("add", "user", "stuck")
         session.end()
-    until(lambda: len(mem0.requests) == 8 + 4)  # every slot for writes
+    until(lambda: len(mem0.requests) == 8 + 8)  # every slot for writes
 
     session = client.session("new")
     assert "Miso" in session.prefetch("cat")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from memspool.config.stack import StackFiles
+from memspool.config.stack import StackFiles, StackInfo
 from support.home import alive
 from support.waiting import until
 
@@ -54,8 +54,7 @@ def test_agents_that_start_and_exit_at_once_get_one_stack(home, mem0):
 def test_an_old_process_id_is_never_signalled(home):
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as bystander:
         home.journal.parent.mkdir()
-        stale = {"home": str(home.path), "pid": bystander.pid, "redis_socket": None}
-        home.write("memspool/stack.json", json.dumps(stale))
+        StackFiles(home.path).publish(StackInfo(str(home.path), bystander.pid, None, "route", 0))
         home.write("memspool/stack.lock", "")
         home.write("memspool/stack.stop", "")
         assert "No stack" in home.run("down").stdout
@@ -139,3 +138,21 @@ def test_a_key_that_the_agent_loaded_from_one_home_does_not_reach_another(
     monkeypatch.setenv("MEM0_API_KEY", "key-of-first")
     second.client().session("s").sync_turn("Hello", "x")
     assert "x-api-key" not in until(lambda: mem0.requests)[0].headers
+
+
+def test_a_frozen_worker_is_replaced(home):
+    client = home.configure(lease_seconds=1).client()
+    home.run("up", "--detach")
+    frozen = home.worker_pid()
+    with client._runtime.database.write():  # so that it does not freeze with the write lock
+        os.kill(frozen, signal.SIGSTOP)
+        until(lambda: psutil.Process(frozen).status() == psutil.STATUS_STOPPED)
+    client.session("s").mirror("add", "user", "Likes figs")
+    assert client.flush(90)
+    assert not alive(frozen)
+
+
+def test_a_stack_that_serves_another_journal_is_named(home, monkeypatch):
+    home.run("up", "--detach")
+    monkeypatch.setenv("MEMSPOOL_DATABASE_URL", "sqlite:///other.db")
+    assert "another profile or database_url" in home.client().status()["problems"][0]["cause"]

@@ -214,3 +214,14 @@ def test_hooks_with_nothing_to_say_succeed(rig):
     rig.session.end()
     assert rig.bench.drain()
     assert rig.bench.client.status()["dead"] == 0
+
+
+def test_an_entry_that_a_tool_deleted_can_be_added_again(rig):
+    rig.bench.serve()
+    rig.session.mirror("add", "user", "Likes figs")
+    assert rig.bench.client.flush()
+    [hit] = rig.session.call_tool(*rig.search("figs"))["results"]
+    rig.session.call_tool(*rig.remove(hit))
+    rig.session.mirror("add", "user", "Likes figs")
+    assert rig.bench.client.flush()
+    assert rig.stored() == ["Likes figs"]

@@ -73,6 +73,8 @@ def test_the_profile_is_named_as_hermes_names_it(make_home, monkeypatch):
         ("config.yaml", "memory: [a]", "memory must hold keys"),
         ("config.yaml", "a: 1\nb: [hunter2\nc: :", "line 3"),
         ("config.yaml", "plugins: {hermes-memory-store: {hrr_dim: big}}", "store.hrr_dim"),
+        ("config.yaml", "plugins: {hermes-memory-store: {db_path: ~nobody0/f}}", "store.db_path"),
+        (".env", "MEMSPOOL_REDIS_URL=redis://localhost?foo=1", "MEMSPOOL_REDIS_URL"),
         (".env", "MEMSPOOL_AUTOSTART=perhaps", "MEMSPOOL_AUTOSTART"),
         (".env", "MEMSPOOL_REDIS_URL=http://:hunter2@localhost", "MEMSPOOL_REDIS_URL"),
         (".env", "MEMSPOOL_DATABASE_URL=mysql://a:hunter2@localhost", "MEMSPOOL_DATABASE_URL"),

@@ -51,3 +51,5 @@ def main() -> None:
         app(prog_name="memspool")
     except MemspoolError as error:
         fail(str(error))
+    except OSError as error:
+        fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))

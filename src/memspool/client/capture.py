@@ -1,6 +1,7 @@
 """Journals a session's turns, each message once, whichever call brings it and in whatever order."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,8 +14,10 @@ from memspool.events import Message, Origin, Turn
 from memspool.journal import passages
 from memspool.journal.sessions import Ahead, SessionWriter
 
-_TURNS_PER_COMMIT = 100  # so that a long transcript never keeps other writers waiting
-_AHEAD_KEPT = 8
+# So that a long transcript never keeps other writers waiting.
+_TURNS_PER_COMMIT = 100
+_CHARS_PER_COMMIT = 200_000
+_AHEAD_KEPT = 200
 
 
 @dataclass(frozen=True)
@@ -49,9 +52,9 @@ class Capture:
         with self._session() as session:
             if key is not None and session.has_key(key):
                 return
-            earlier = self._take_ahead(session, digests, transcript)
+            earlier = self._take_ahead(session, digests, author, transcript)
             if earlier:
-                rest = [i for i, known in enumerate(digests) if known not in earlier.digests]
+                rest = _not_among(digests, earlier.digests)
                 if not rest:
                     session.assign_key(earlier.event_id, key)
                     return
@@ -92,13 +95,17 @@ class Capture:
     def _add_some(self, session: SessionWriter, transcript: _Transcript) -> bool:
         """True once nothing new is left."""
         messages, digests = transcript.messages, transcript.digests
-        alignment = align(session.seen(), messages, digests)
+        alignment = align(session.seen(), digests)
         exchanges = alignment.exchanges(messages)
         if not exchanges:
             return True
         added: set[int] = set()
         ahead = list(session.ahead)
+        room = _CHARS_PER_COMMIT
         for exchange in exchanges[:_TURNS_PER_COMMIT]:
+            if room <= 0:
+                break
+            room -= sum(len(messages[i].text) for i in exchange)
             first, last = messages[exchange[0]], messages[exchange[-1]]
             author = first.name if first.role == "user" else None
             for turn in _within_limit([messages[i] for i in exchange], self.runtime.cleaner.limit):
@@ -106,31 +113,38 @@ class Capture:
             added.update(exchange)
             new = [digests[i] for i in exchange]
             if first.role == "user":
-                ahead.append(Ahead(event_id, new, is_reply(last)))
+                ahead.append(Ahead(event_id, new, is_reply(last), author))
             elif ahead and not ahead[-1].finished:  # more of a turn that was caught half-way
-                ahead[-1] = Ahead(event_id, ahead[-1].digests + new, is_reply(last))
+                ahead[-1] = Ahead(
+                    event_id, ahead[-1].digests + new, is_reply(last), ahead[-1].author
+                )
         session.set_ahead(ahead[-_AHEAD_KEPT:])
         merged = (m for m in alignment.merged if isinstance(m, str) or m in added)
         session.replace_seen([m if isinstance(m, str) else digests[m] for m in merged])
-        return len(exchanges) <= _TURNS_PER_COMMIT
+        return len(added) == len(alignment.new)
 
     def _take_ahead(
-        self, session: SessionWriter, digests: list[str], given: Sequence[object]
+        self,
+        session: SessionWriter,
+        digests: list[str],
+        author: str | None,
+        given: Sequence[object],
     ) -> Ahead | None:
         """Find this turn among those that a transcript brought before their `sync_turn` came."""
         for position, earlier in enumerate(session.ahead):
             same_end = not earlier.finished or earlier.digests[-1] == digests[-1]
-            if earlier.digests[0] == digests[0] and same_end:
+            same_author = not author or earlier.author in (None, author)
+            if earlier.digests[0] == digests[0] and same_end and same_author:
                 if given and self._said_again(session, given, digests[0]):
                     break
-                session.set_ahead(session.ahead[position + 1 :])
+                session.set_ahead(session.ahead[:position] + session.ahead[position + 1 :])
                 return earlier
         session.set_ahead([])
         return None
 
     def _said_again(self, session: SessionWriter, given: Sequence[object], opening: str) -> bool:
         transcript = self._clean(given)
-        alignment = align(session.seen(), transcript.messages, transcript.digests)
+        alignment = align(session.seen(), transcript.digests)
         return any(transcript.digests[index] == opening for index in alignment.new)
 
 
@@ -149,6 +163,17 @@ def _assemble(
         said = Message("assistant", assistant)
         pairs.append((said, replied or said))
     return [said for said, _ in pairs], [digest(original) for _, original in pairs]
+
+
+def _not_among(digests: list[str], stored: list[str]) -> list[int]:
+    """Counted, as some models give every tool call the same id."""
+    left = Counter(stored)
+    rest = []
+    for index, each in enumerate(digests):
+        left[each] -= 1
+        if left[each] < 0:
+            rest.append(index)
+    return rest
 
 
 def _within_limit(messages: list[Message], limit: int) -> Iterator[Turn]:

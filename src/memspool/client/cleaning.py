@@ -17,20 +17,22 @@ _IMAGE_PARTS = ("image", "image_url", "input_image")
 _MEDIA_PARTS = ("audio", "input_audio", "video", "video_url", "file", "input_file", "document")
 _HIDDEN_PARTS = ("thinking", "redacted_thinking", "reasoning")
 
-_INJECTED_OPENING = re.compile(
-    r"<\s{0,9}(memory-context|supermemory-context|supermemory-containers)\s{0,9}>", re.IGNORECASE
+_INJECTED_TAG = re.compile(
+    r"<(/?)\s{0,9}(memory-context|supermemory-context|supermemory-containers)\s{0,9}>", re.I
 )
+# Base64, perhaps wrapped into lines or escaped for JSON. A short last line has to be padded.
+_BASE64 = r"(?:[A-Za-z0-9+/=]++|\\/|(?:\r?\n|\\n)(?=[A-Za-z0-9+/]{60}|[A-Za-z0-9+/]{2,59}=))++"
 _DATA_URL = re.compile(
-    r"data:(\w{1,20})\\?/[\w.+-]{1,60}(?:;[\w=.-]{1,40}){0,3};base64,"
-    r"(?:[\w+/=]++|\\/|(?:\r?\n|\\n)(?=[\w+/=]{60}))++",
-    re.ASCII,
+    r"data:(\w{1,20})\\?/[\w.+-]{1,60}(?:;[\w=.-]{1,40}){0,3};base64," + _BASE64, re.ASCII
 )
 # How PNG, JPEG, GIF and WebP files begin in base64.
 _IMAGE_STARTS = ("iVBORw0KGgo", "/9j/", "R0lGOD", "UklGR")
-_BARE_IMAGE = re.compile(rf"(?<![\w+/])(?:{'|'.join(_IMAGE_STARTS)})[A-Za-z0-9+/=]{{200,}}")
+_BARE_IMAGE = re.compile(
+    rf"(?:(?<![\w+/])|(?<=\\n))(?:{'|'.join(_IMAGE_STARTS)})(?=[A-Za-z0-9+/]{{50}}){_BASE64}"
+)
 
 # Hermes's markers around a compression summary, which it may merge into a real message.
-_SUMMARY_STARTS = ("[CONTEXT COMPACTION", "[CONTEXT SUMMARY]")
+_SUMMARY_STARTS = ("[CONTEXT COMPACTION", "[CONTEXT SUMMARY]:")
 _MERGED_START = "[PRIOR CONTEXT"
 _MERGED_END = "[END OF PRIOR CONTEXT"
 _SUMMARY_END = re.compile(r"--- END OF CONTEXT SUMMARY[^\n]{0,200}?---")
@@ -65,6 +67,8 @@ class Cleaner:
         if value is None or isinstance(value, bool | int | float):
             return value
         if isinstance(value, Mapping):
+            if _type_of(value) in _IMAGE_PARTS and {"data", "source"} & value.keys():
+                return _IMAGE
             return {
                 self.text(str(name)): REDACTED
                 if isinstance(item, str) and is_credential(str(name), item)
@@ -141,7 +145,10 @@ def role_of(raw: object) -> str:
     if not isinstance(raw, Mapping) or not isinstance(raw.get("role"), str):
         raise InvalidInput("each message must be a dict with a role")
     role: str = raw["role"].strip().lower()
-    return "tool" if role == "function" else role
+    parts = raw.get("content")
+    # Anthropic's format returns a tool's result in a message of the user's.
+    results = isinstance(parts, list) and any(_type_of(part) == "tool_result" for part in parts)
+    return "tool" if role == "function" or results else role
 
 
 def without_summary(text: str, *, flagged: bool = False) -> str:
@@ -181,20 +188,17 @@ def _without_images(text: str) -> str:
 
 
 def _without_injected_blocks(text: str) -> str:
-    """A tag that is never closed is someone talking about the tag, and stays."""
+    """A tag that is never closed, or opened again first, is someone talking about the tag."""
     kept = []
     position = 0
-    unclosed = set()
-    for opening in _INJECTED_OPENING.finditer(text):
-        tag = opening[1].lower()
-        if opening.start() < position or tag in unclosed:
-            continue
-        closing = re.compile(rf"</\s{{0,9}}{tag}\s{{0,9}}>", re.I).search(text, opening.end())
-        if closing is None:
-            unclosed.add(tag)
-        else:
-            kept.append(text[position : opening.start()])
-            position = closing.end()
+    opened: dict[str, int] = {}
+    for tag in _INJECTED_TAG.finditer(text):
+        name = tag[2].lower()
+        if not tag[1]:
+            opened[name] = tag.start()
+        elif opened.get(name, -1) >= position:
+            kept.append(text[position : opened.pop(name)])
+            position = tag.end()
     if not kept:
         return text
     return "\n\n".join(filter(None, (piece.strip() for piece in (*kept, text[position:]))))

@@ -1,6 +1,7 @@
 """What a client's sessions share: the settings, the journal, and the way to a worker."""
 
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from typing import TypeVar
 from memspool.broker import Ring, route_of
 from memspool.client import launcher, ringer
 from memspool.client.cleaning import Cleaner
-from memspool.config.profile import Profile, stamp
+from memspool.config.profile import Profile, secrets_in, stamp
 from memspool.config.settings import NO_PROVIDER
 from memspool.config.stack import StackFiles, redis_url
 from memspool.errors import MemspoolError, SettingsError
@@ -35,7 +36,7 @@ class Runtime:
         self.cache = RecallCache(self.database, profile)
         self.stack = StackFiles(profile.home)
         self.settings_problem: str | None = None
-        self._route = route_of(self.database.id, profile.name)
+        self.route = route_of(self.database.id, profile.name)
         self._started_at = -_RESTART_SECONDS
 
     def refresh(self) -> None:
@@ -64,14 +65,14 @@ class Runtime:
             yield appender
         self.find_worker()
         for waiting in appender.woken:
-            self._ring(Ring.for_stream(self._route, self.profile.name, waiting))
+            self._ring(Ring.for_stream(self.route, self.profile.name, waiting))
 
     def ask(self, origin: Origin, payload: Payload, lifetime: float, patience: float) -> int:
         name, provider = self.profile.name, self.profile.settings.provider
         with self.database.write(durable=False, patience=patience) as tx:
             request = requests.ask(tx, name, provider, origin, payload, lifetime)
         self.find_worker()  # again, in case the stack took its leave before this commit
-        self._ring(Ring(payload.kind, self._route, name, provider, request=request))
+        self._ring(Ring(payload.kind, self.route, name, provider, request=request))
         return request
 
     def wait_for(self, look: Callable[[Transaction], T], seconds: float) -> T:
@@ -111,7 +112,9 @@ class Runtime:
         self.provider: Provider | None = (
             None if name == NO_PROVIDER else load_provider(profile, name)
         )
-        self.cleaner = Cleaner(profile.settings.max_event_bytes, profile.secrets)
+        keys = self.provider.secrets if self.provider else ()
+        secrets = secrets_in(os.environ, profile.files.env, keys=keys)
+        self.cleaner = Cleaner(profile.settings.max_event_bytes, secrets)
         self.profile = profile
 
     def _ring(self, ring: Ring) -> None:

@@ -1,5 +1,6 @@
 """Whether memory is flowing and, if not, why and what to do."""
 
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from memspool.journal.deliveries import State
 from memspool.journal.providers import Breaker
 
 _OLD_SECONDS = 300
+_START_SECONDS = 15
 
 Problem = tuple[str, str]
 
@@ -62,12 +64,10 @@ def _problems(
     name = runtime.profile.name
     if runtime.settings_problem:
         yield runtime.settings_problem, "Until then, this program uses its former settings."
-    if counts[State.PENDING] and not staffed:
-        cure = f"If none starts, see {runtime.stack.log}."
-        yield (
-            "Work is waiting, and no worker is running.",
-            cure if runtime.stack.running() else "Run `memspool up --detach` or `memspool flush`.",
-        )
+    if not staffed:
+        yield from _no_worker(runtime, pending=counts[State.PENDING])
+    if refusal := providers.health(tx, name, runtime.profile.settings.provider).reads_refused:
+        yield f"Recall and tools fail: {refusal}.", "Mend the setting."
     if failing := jobs.last_failed(tx, name, State.PENDING):
         yield _failing(tx, name, failing)
     elif staffed and age > _OLD_SECONDS:
@@ -83,6 +83,20 @@ def _problems(
                 f"This home's journal has work for the profile {other!r}.",
                 f"Run `memspool worker` with MEMSPOOL_PROFILE set to {other!r}.",
             )
+
+
+def _no_worker(runtime: Runtime, pending: int) -> Iterator[Problem]:
+    info = runtime.stack.info()
+    if info and info.route != runtime.route:
+        yield (
+            "This home's stack was started with another profile or database_url.",
+            "Run `memspool worker` with these settings, or `memspool down` first.",
+        )
+    elif info and (pending or time.time() - info.started_at > _START_SECONDS):
+        yield "The stack has no worker yet.", f"If none starts, see {runtime.stack.log}."
+    elif pending:
+        cure = "Run `memspool up --detach` or `memspool flush`."
+        yield "Work is waiting, and no worker is running.", cure
 
 
 def _failing(tx: Transaction, profile: str, job: jobs.Job) -> Problem:

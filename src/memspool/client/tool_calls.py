@@ -34,7 +34,7 @@ def _as_object(arguments: object) -> Mapping[str, Any]:
     if isinstance(arguments, str):  # as a model's tool call carries them
         try:
             arguments = json.loads(arguments.removeprefix("\ufeff").strip() or "{}")
-        except json.JSONDecodeError as error:
+        except ValueError as error:
             raise InvalidInput(f"the arguments are not valid JSON ({error})") from None
         except RecursionError:
             raise EventTooLarge("the arguments are nested too deep") from None
@@ -58,10 +58,10 @@ def _read(runtime: Runtime, origin: Origin, use: ToolUse) -> dict[str, Any]:
 
 def _write(runtime: Runtime, origin: Origin, use: ToolUse, write: Write) -> dict[str, Any]:
     with runtime.appending() as appender:
-        subject = f"{appender.provider}:{write.ref}" if write.ref else None
-        if write.retracts and write.ref and subject:
-            passages.remove_subject(appender.tx, appender.profile, subject)
-            entries.unindex_by_ref(appender.tx, appender.profile, appender.provider, write.ref)
+        tx, profile = appender.tx, appender.profile
+        subject = write.ref and entries.subject_of(tx, profile, appender.provider, write.ref)
+        if write.retracts and subject:
+            passages.remove_subject(tx, profile, subject)
         job = appender.append(
             origin,
             use,

@@ -11,8 +11,11 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 from memspool.client.cleaning import Cleaner, role_of
+from memspool.errors import EventTooLarge
 from memspool.events import Message
 
+# A digest starts with the part that its message plays.
+_ASKS, _WORKS, _REPLIES = "u", "t", "r"
 _EXCHANGES_SEARCHED = 8
 _MOST_COMPARISONS = 500_000  # beyond it, a much repeated message extends a match but starts none
 
@@ -21,7 +24,8 @@ def digest(message: Message) -> str:
     """Tool traffic goes by its ids, since compression shortens old arguments and results."""
     identity = message.tool_call_id or " ".join(c.id + c.name for c in message.tool_calls)
     text = f"{message.role} {identity or message.text.strip()}"
-    return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
+    part = _ASKS if message.role == "user" else _REPLIES if is_reply(message) else _WORKS
+    return part + hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
 
 
 def is_reply(message: Message) -> bool:
@@ -46,15 +50,15 @@ class Alignment:
         return groups
 
 
-def align(seen: Sequence[str], messages: Sequence[Message], digests: Sequence[str]) -> Alignment:
+def align(seen: list[str], digests: list[str]) -> Alignment:
     matches = _matches(seen, digests)
     new: list[int] = []
     merged: list[str | int] = []
     consumed = 0
     in_new_exchange = False
-    for index, message in enumerate(messages):
-        if message.role == "user":
-            in_new_exchange = index not in matches
+    for index, each in enumerate(digests):
+        if each.startswith(_ASKS):
+            in_new_exchange = index not in matches or _other_reply(seen, digests, matches, index)
         # A "Done." that answers a new message is new, however often it was said before.
         if in_new_exchange or index not in matches:
             new.append(index)
@@ -68,7 +72,20 @@ def align(seen: Sequence[str], messages: Sequence[Message], digests: Sequence[st
     return Alignment(new, merged)
 
 
-def _matches(seen: Sequence[str], digests: Sequence[str]) -> dict[int, int]:
+def _other_reply(seen: list[str], digests: list[str], matches: dict[int, int], index: int) -> bool:
+    """Whether the same question got another answer, and so was asked again."""
+    before, now = _last_of_exchange(seen, matches[index]), _last_of_exchange(digests, index)
+    answered = seen[before].startswith(_REPLIES) and digests[now].startswith(_REPLIES)
+    return answered and now not in matches and seen[before] not in digests[index : now + 1]
+
+
+def _last_of_exchange(digests: list[str], index: int) -> int:
+    while index + 1 < len(digests) and not digests[index + 1].startswith(_ASKS):
+        index += 1
+    return index
+
+
+def _matches(seen: list[str], digests: list[str]) -> dict[int, int]:
     """Positions in `seen` by position in `digests`, both rising."""
     # Usually one continues the other. Skipping the shared start spares the matcher, which is
     # quadratic on repeated messages.
@@ -81,6 +98,14 @@ def _matches(seen: Sequence[str], digests: Sequence[str]) -> dict[int, int]:
     hurry = sum(repeats[each] for each in given) > _MOST_COMPARISONS
     for a, b, size in SequenceMatcher(None, old, given, autojunk=hurry).get_matching_blocks():
         matches |= {len(digests) - 1 - b - i: len(seen) - 1 - a - i for i in range(size)}
+    if given and len(seen) - 1 not in matches.values():
+        # Compression keeps the latest messages. If the rest of the transcript starts with those,
+        # what follows them is new, however like it is to something that was dropped.
+        starts = (i for i in range(same, len(seen)) if seen[i] == digests[same])
+        for start in starts:
+            if seen[start:] == digests[same : same + len(seen) - start]:
+                kept = [*range(same), *range(start, len(seen))]
+                return dict(enumerate(kept))
     return matches
 
 
@@ -91,23 +116,30 @@ def exchange_of(
 
     The turn is usually last, but a host that reports turns from a queue may be some way ahead.
     """
-    wanted = (user.strip(), assistant.strip())
+    user, assistant = user.strip(), assistant.strip()
     best: tuple[int, int, int] | None = None
     end = len(transcript)
-    for distance in range(_EXCHANGES_SEARCHED):
+    for _ in range(_EXCHANGES_SEARCHED):
         if end == 0:
             break
         start = next((i for i in range(end - 1, 0, -1) if role_of(transcript[i]) == "user"), 0)
-        ends = (cleaner.message(transcript[start]), cleaner.message(transcript[end - 1]))
-        same_user, same_reply = (
-            m is not None and m.text.strip() == text for m, text in zip(ends, wanted, strict=True)
-        )
-        # A host may reword either side, but a stock reply identifies only the newest exchange.
-        score = 2 * same_user + (same_reply and (same_user or distance == 0))
+        asked = _text(cleaner, transcript[start]) if role_of(transcript[start]) == "user" else user
+        same_reply = _text(cleaner, transcript[end - 1]) == assistant
+        # A host may wrap the user's words or reword the reply. "Done." alone identifies nothing.
+        alike = bool(asked and user) and (user in asked or asked in user)
+        score = 2 * (asked == user) + (same_reply and alike)
         if score and (best is None or score > best[0]):
             best = (score, start, end)
-        if same_user and same_reply:
+        if asked == user and same_reply:
             break
         end = start
     found = map(cleaner.message, transcript[best[1] : best[2]]) if best else ()
     return [message for message in found if message]
+
+
+def _text(cleaner: Cleaner, raw: object) -> str:
+    try:
+        message = cleaner.message(raw)
+    except EventTooLarge:
+        return ""  # it cannot be a side of this turn, both of which were within the limit
+    return message.text.strip() if message else ""

@@ -3,6 +3,7 @@
 import codecs
 import io
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,13 @@ from memspool.errors import SettingsError
 def encoding_of(start: bytes) -> str:
     """The encoding that a file's first bytes announce. Either one drops the byte order mark."""
     return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+
+
+def expand_user(path: str | os.PathLike[str], setting: str) -> Path:
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise SettingsError(f"{setting} starts with ~ and the name of no user") from None
 
 
 def read_text(path: Path) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from memspool.config.files import expand_user
 from memspool.config.settings import Settings, load_settings
 from memspool.config.sources import HomeFiles
 from memspool.errors import SettingsError
@@ -18,7 +19,7 @@ _SHORTEST_SECRET = 12
 
 def resolve_home(home: Home = None) -> Path:
     chosen = home or os.environ.get("HERMES_HOME", "").strip() or "~/.hermes"
-    path = Path(chosen).expanduser().resolve()
+    path = expand_user(chosen, "the home").resolve()
     if os.path.isfile(path):  # noqa: PTH113 - unlike Path.is_file, it never raises
         raise SettingsError(f"the home {path} is a file, not a directory")
     return path
@@ -50,7 +51,8 @@ class Profile:
     @cached_property
     def journal_path(self) -> Path:
         if url := self.settings.database_url:
-            return (self.home / Path(url.removeprefix("sqlite:///")).expanduser()).resolve()
+            path = expand_user(url.removeprefix("sqlite:///"), "the path in database_url")
+            return (self.home / path).resolve()
         return state_dir(self.home) / "journal.db"
 
     @property
@@ -58,16 +60,12 @@ class Profile:
         """The settings that a running process cannot change."""
         return self.name, self.journal_path, self.settings.redis_url
 
-    @cached_property
-    def secrets(self) -> tuple[str, ...]:
-        """The keys in the home's `.env` and the environment, to be kept out of what is stored."""
-        return secrets_in(os.environ, self.files.env)
 
-
-def secrets_in(*environments: Mapping[str, str]) -> tuple[str, ...]:
+def secrets_in(*environments: Mapping[str, str], keys: Iterable[str] = ()) -> tuple[str, ...]:
+    """The user's own keys, to be kept out of what is stored. A short one could be a common word."""
     variables = (variable for environment in environments for variable in environment.items())
-    found = {v for name, v in variables if len(v) >= _SHORTEST_SECRET and is_credential(name, v)}
-    return tuple(sorted(found, key=len, reverse=True))
+    found = {*keys, *(value for name, value in variables if is_credential(name, value))}
+    return tuple(sorted((key for key in found if len(key) >= _SHORTEST_SECRET), key=len)[::-1])
 
 
 def stamp(home: Path, provider_files: Iterable[str]) -> tuple[object, ...]:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from typing import Annotated
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import AfterValidator, Field
 
@@ -12,6 +12,7 @@ PROVIDER_NAMES = ("holographic", "mem0")
 DEFAULT_PROVIDER = "holographic"
 NO_PROVIDER = "none"
 _PREFIX = "MEMSPOOL_"
+_REDIS_OPTIONS = ("ssl_cert_reqs", "ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 _YEAR = 365 * 86400
 
 
@@ -39,6 +40,8 @@ def _redis_url(value: str) -> str:
         valid = False
     if not valid:
         raise ValueError("should be redis://HOST:PORT/DB, rediss://HOST:PORT/DB or unix:///PATH")
+    if not all(name in _REDIS_OPTIONS for name, _ in parse_qsl(url.query)):
+        raise ValueError(f"may have only these options after ?: {', '.join(_REDIS_OPTIONS)}")
     return value
 
 

@@ -20,6 +20,9 @@ class StackInfo:
     home: str
     pid: int
     redis_socket: str | None
+    route: str
+    """The profile and journal that it serves."""
+    started_at: float
 
     @property
     def transport(self) -> str:
@@ -69,7 +72,7 @@ class StackFiles:
         """What this home's last stack wrote. A clone's copy describes another home's stack."""
         try:
             fields = json.loads(self._info.read_bytes())
-            info = StackInfo(fields["home"], fields["pid"], fields["redis_socket"])
+            info = StackInfo(**{name: fields[name] for name in StackInfo.__annotations__})
         except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
             return None  # absent, or torn by a power cut: the next stack writes it anew
         return info if info.home == str(self.home) else None

@@ -37,8 +37,8 @@ def _messages(line: str) -> Iterator[dict[str, Any]]:
         content = json.loads(line, strict=False)
     except json.JSONDecodeError as error:
         raise InvalidInput(f"not valid JSON ({error.msg}); each line must be one message") from None
-    except RecursionError:
-        raise InvalidInput("nested too deep") from None
+    except (RecursionError, ValueError):
+        raise InvalidInput("nested too deep, or with an absurdly long number") from None
     if isinstance(content, dict):
         content = as_mapping(content, "a line").get("messages", [content])
     if not isinstance(content, list) or not all(isinstance(item, dict) for item in content):

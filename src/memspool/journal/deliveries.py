@@ -10,7 +10,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import takewhile
+from itertools import accumulate, takewhile
 from typing import Any
 
 from memspool.events import Kind, Origin, Payload, decode, decode_origin
@@ -33,6 +33,7 @@ class Delivery:
     id: int
     event_id: int
     uid: str
+    batch_key: str
     kind: Kind
     session_id: int | None
     subject: str | None
@@ -56,10 +57,10 @@ class Attempt:
     detail: str | None = None
 
 
-def head(tx: Transaction, lease: Lease, most_turns: int) -> list[Delivery]:
+def head(tx: Transaction, lease: Lease, most_turns: int, most_chars: int) -> list[Delivery]:
     """The next batch: one event, or a run of turns with one origin.
 
-    Once tried, a batch keeps its members, as the provider may know it by its first one.
+    Once tried, a batch keeps its members, and the key by which the provider may know it.
     """
     first = _pending(tx, lease, "TRUE", 1)
     if not first or first[0].kind != Kind.TURN:
@@ -70,12 +71,14 @@ def head(tx: Transaction, lease: Lease, most_turns: int) -> list[Delivery]:
         run = _pending(tx, lease, "TRUE", most_turns) if most_turns > 1 else first
         like_first = (Kind.TURN, first[0].origin, None)
         rows = list(takewhile(lambda row: (row.kind, row.origin, row.batch) == like_first, run))
+        sizes = accumulate(len(row.payload) for row in rows)
+        rows = rows[: max(1, sum(size <= most_chars for size in sizes))]
     return [_delivery(row) for row in rows]
 
 
 def begin(tx: Transaction, batch: Sequence[Delivery]) -> None:
-    sql = "UPDATE deliveries SET in_flight = TRUE, batch = :first WHERE id IN :ids"
-    tx.run(sql, ids=_ids(batch), first=batch[0].id)
+    sql = "UPDATE deliveries SET in_flight = TRUE, batch = :key WHERE id IN :ids"
+    tx.run(sql, ids=_ids(batch), key=batch[0].batch_key)
 
 
 def record_steps(tx: Transaction, delivery: Delivery, steps: dict[str, Any]) -> None:
@@ -134,8 +137,8 @@ def pause(tx: Transaction, batch: Sequence[Delivery]) -> None:
 def break_up(tx: Transaction, batch: Sequence[Delivery]) -> None:
     """Send each member alone from now on, to find the one at fault."""
     tx.run(
-        "UPDATE deliveries SET batch = id, strikes = 0, failures = 0, failed_at = NULL "
-        "WHERE id IN :ids",
+        "UPDATE deliveries SET strikes = 0, failures = 0, failed_at = NULL, "
+        "batch = (SELECT uid FROM events WHERE id = deliveries.event_id) WHERE id IN :ids",
         ids=_ids(batch),
     )
 
@@ -185,6 +188,7 @@ def _delivery(row: Row) -> Delivery:
         id=row.id,
         event_id=row.event_id,
         uid=row.uid,
+        batch_key=row.batch or row.uid,
         kind=kind,
         session_id=row.session_id,
         subject=row.subject,

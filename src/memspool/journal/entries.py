@@ -3,10 +3,11 @@
 import uuid
 
 from memspool.errors import InvalidInput
-from memspool.events import Action, Mirror, Origin, Target
+from memspool.events import Action, Kind, Mirror, Origin, Target
 from memspool.journal import passages
 from memspool.journal.database import Row, Transaction
 from memspool.journal.events import Appender, Retraction
+from memspool.text.redact import REDACTED, is_mixed
 
 _LABELS = {"memory": "Note", "user": "About the user"}
 
@@ -24,12 +25,12 @@ def mirror(
     )
     entry = None if action == "add" else _find(list(current), fragment, target)
     if twin := next((row for row in current if row.text == text), None):
-        if entry is None or entry is twin:
+        if entry not in (None, twin):  # replacing one entry by a copy of another leaves the other
+            action, text = "remove", ""
+        elif _changed_by_a_tool(tx, appender.profile, twin.subject):
+            action, entry = "replace", twin
+        else:
             return
-        action, text = (
-            "remove",
-            "",
-        )  # replacing one entry by a copy of another leaves just the other
 
     subject = entry.subject if entry else f"entry:{uuid.uuid4()}"
     previous = entry.text if entry else fragment
@@ -53,22 +54,31 @@ def mirror(
     )
 
 
-def unindex_by_ref(tx: Transaction, profile: str, provider: str, ref: str) -> None:
-    """Take out of recall the entry whose copy at the provider a tool is changing."""
-    rows = tx.rows(
+def subject_of(tx: Transaction, profile: str, provider: str, ref: str) -> str:
+    """What a tool changes when it names a memory by its id: a mirrored entry, if it is one."""
+    subject: str | None = tx.value(
         """
-        SELECT DISTINCT n.subject FROM entries n
+        SELECT n.subject FROM entries n
         JOIN events e ON e.profile = n.profile AND e.subject = n.subject
-        JOIN passages p ON p.event_id = e.id
         JOIN deliveries d ON d.event_id = e.id JOIN streams s ON s.id = d.stream_id
         WHERE n.profile = :profile AND s.provider = :provider AND d.ref = :ref
+        ORDER BY e.id DESC LIMIT 1
         """,
         profile=profile,
         provider=provider,
         ref=ref,
     )
-    for row in rows:
-        passages.remove_subject(tx, profile, row.subject)
+    return subject or f"{provider}:{ref}"
+
+
+def _changed_by_a_tool(tx: Transaction, profile: str, subject: str) -> bool:
+    last = tx.value(
+        "SELECT kind FROM events WHERE profile = :profile AND subject = :subject "
+        "ORDER BY id DESC LIMIT 1",
+        profile=profile,
+        subject=subject,
+    )
+    return bool(last == Kind.TOOL)
 
 
 def _find(current: list[Row], fragment: str, target: Target) -> Row | None:
@@ -77,5 +87,11 @@ def _find(current: list[Row], fragment: str, target: Target) -> Row | None:
     if len(matches) > 1:
         raise InvalidInput(
             f"old_text matches {len(matches)} entries of {target!r}; give more of the entry's text"
+        )
+    hidden = any(REDACTED in row.text for row in current)
+    if not matches and hidden and any(map(is_mixed, fragment.split())):
+        raise InvalidInput(
+            f"old_text matches no entry of {target!r}, and may quote a credential that was "
+            "redacted from one; give other words of the entry"
         )
     return matches[0] if matches else None

@@ -91,7 +91,8 @@ def pending_retractions(tx: Transaction, profile: str) -> list[Retraction]:
     """Memories that are gone as far as the user knows, but that the provider still has."""
     rows = tx.rows(
         "SELECT d.retracts FROM deliveries d JOIN events e ON e.id = d.event_id "
-        "WHERE d.retracts IS NOT NULL AND d.state = 'pending' AND e.profile = :profile",
+        "WHERE d.retracts IS NOT NULL AND d.state IN ('pending', 'dead') "
+        "AND e.profile = :profile",
         profile=profile,
     )
     return [Retraction(**json.loads(row.retracts)) for row in rows]

@@ -16,7 +16,15 @@ from memspool.journal.sqlite import SqliteDatabase
 
 log = logging.getLogger(__name__)
 
-_TABLES_WITH_A_PROFILE = ("sessions", "events", "entries", "streams", "providers", "passages")
+_TABLES_WITH_A_PROFILE = (
+    "sessions",
+    "events",
+    "transcripts",
+    "entries",
+    "streams",
+    "providers",
+    "passages",
+)
 
 
 def establish(database: Database, profile: Profile) -> str:

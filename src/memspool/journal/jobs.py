@@ -121,7 +121,7 @@ def retry(tx: Transaction, profile: str, job_id: int) -> None:
         sessions.reopen(tx, row.session_id)
     _, position, _ = streams.extend(tx, profile, row.provider, row.name, Kind(row.kind))
     tx.run(
-        "UPDATE deliveries SET state = 'pending', position = :position, batch = id, failures = 0, "
+        "UPDATE deliveries SET state = 'pending', position = :position, failures = 0, "
         "strikes = 0, failed_at = NULL, finished_at = NULL, error = NULL WHERE id = :id",
         id=job_id,
         position=position,

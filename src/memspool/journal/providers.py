@@ -1,9 +1,11 @@
 """What all workers know about one provider of one profile: its breaker and its recall record."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 
+from memspool.events import Kind
 from memspool.journal.database import Transaction
 
 _RECALLS_REMEMBERED = 3
@@ -26,25 +28,32 @@ class Health:
     openings: int = 0
     retry_at: float | None = None
     error: str | None = None
-    succeeded_at: float | None = None
+    succeeded_at: Mapping[str, float] = field(default_factory=dict)
+    """By kind of event. A provider may take notes while its model, which turns need, is down."""
     recovered_at: float | None = None
     """When a delivery last succeeded after having failed."""
     recall_epoch: int = 0
     recall_seconds: tuple[float, ...] = ()
     recall_error: str | None = None
+    reads_refused: str | None = None
+    """The wrong setting that the last read met."""
 
 
 def health(tx: Transaction, profile: str, provider: str) -> Health:
     row = tx.row(
         "SELECT breaker, failures, openings, retry_at, error, succeeded_at, recovered_at, "
-        f"recall_epoch, recall_seconds, recall_error FROM providers WHERE {_THIS}",
+        f"recall_epoch, recall_seconds, recall_error, reads_refused FROM providers WHERE {_THIS}",
         profile=profile,
         provider=provider,
     )
     if row is None:
         return Health()
-    seconds = tuple(json.loads(row.recall_seconds or "[]"))
-    return Health(**{**row._asdict(), "breaker": Breaker(row.breaker), "recall_seconds": seconds})
+    parsed = {
+        "breaker": Breaker(row.breaker),
+        "succeeded_at": json.loads(row.succeeded_at or "{}"),
+        "recall_seconds": tuple(json.loads(row.recall_seconds or "[]")),
+    }
+    return Health(**(row._asdict() | parsed))
 
 
 def take_probe(tx: Transaction, profile: str, provider: str, seconds: float) -> bool:
@@ -68,14 +77,17 @@ def return_probe(tx: Transaction, profile: str, provider: str) -> None:
     _update(tx, profile, provider, assignment)
 
 
-def record_success(tx: Transaction, profile: str, provider: str, *, recovered: bool) -> None:
+def record_success(
+    tx: Transaction, profile: str, provider: str, before: Health, kind: Kind, *, recovered: bool
+) -> None:
     """Close the breaker, unless the provider has asked another worker for a pause since."""
     _update(
         tx,
         profile,
         provider,
-        "succeeded_at = :now, recovered_at = CASE WHEN :recovered THEN :now ELSE recovered_at END",
-        recovered=recovered,
+        "succeeded_at = :succeeded_at, recovered_at = :recovered_at, reads_refused = NULL",
+        succeeded_at=json.dumps({**before.succeeded_at, kind.value: tx.now}),
+        recovered_at=tx.now if recovered else before.recovered_at,
     )
     tx.run(
         "UPDATE providers SET breaker = 'closed', failures = 0, openings = 0, retry_at = NULL, "
@@ -143,6 +155,14 @@ def record_recall(
         recent=json.dumps(recent[-_RECALLS_REMEMBERED:]),
         error=error,
     )
+
+
+def record_refusal(tx: Transaction, profile: str, provider: str, reason: str | None) -> None:
+    _update(tx, profile, provider, "reads_refused = :reason", reason=reason)
+
+
+def forget_refusals(tx: Transaction, profile: str) -> None:
+    tx.run("UPDATE providers SET reads_refused = NULL WHERE profile = :profile", profile=profile)
 
 
 def _update(

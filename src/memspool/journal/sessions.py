@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from memspool.config.settings import Settings
-from memspool.events import Origin, PreCompress, SessionEnd, Turn, decode_origin, encode
+from memspool.events import Kind, Origin, PreCompress, SessionEnd, Turn, decode_origin, encode
 from memspool.journal.database import Row, Transaction
 from memspool.journal.events import Appender
 from memspool.journal.passages import Passage
@@ -15,6 +15,7 @@ from memspool.journal.passages import Passage
 _REOPENED_IDLE_SECONDS = 10
 
 _COLUMNS = "id, provider, origin, turns, uncommitted, ended, ahead"
+_TRANSCRIPT = "FROM transcripts WHERE profile = :profile AND session = :name"
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Ahead:
     event_id: int
     digests: list[str]
     finished: bool
+    author: str | None
 
 
 class SessionWriter:
@@ -34,6 +36,7 @@ class SessionWriter:
         self._tx = tx = appender.tx
         self._origin = origin
         self._settings = settings
+        self._chat = {"profile": appender.profile, "name": origin.session_id}
         row = tx.one(
             f"""
             INSERT INTO sessions (profile, user_id, name, provider, origin)
@@ -85,16 +88,15 @@ class SessionWriter:
         return appended.event_id
 
     def add_checkpoint(self) -> None:
-        """Mark a compression. From here on, recall may show the session's earlier turns."""
-        last_turn = self._tx.value(
-            "SELECT e.id FROM events e JOIN sessions s ON s.id = e.session_id "
-            "WHERE s.id = :id AND e.id > s.context_from AND e.kind = 'sync_turn' LIMIT 1",
+        """Mark a compression, if there has been a turn since the last."""
+        latest = self._tx.value(
+            "SELECT kind FROM events WHERE session_id = :id AND kind <> 'session_end' "
+            "ORDER BY id DESC LIMIT 1",
             id=self._id,
         )
-        if last_turn is not None:
-            appended = self._appender.append(self._origin, PreCompress(), session_id=self._id)
-            sql = "UPDATE sessions SET context_from = :event_id WHERE id = :id"
-            self._tx.run(sql, id=self._id, event_id=appended.event_id)
+        if latest == Kind.TURN:
+            self._appender.append(self._origin, PreCompress(), session_id=self._id)
+        self._leave_context()
 
     def end(self, end: SessionEnd) -> None:
         """Commit the turns since the last end. With none, there is nothing to send."""
@@ -103,6 +105,16 @@ class SessionWriter:
         self._uncommitted = 0
         self._ended = end.reason == "ended"
         _mark_closed(self._tx, self._id, ended=self._ended)
+        if self._ended:
+            self._leave_context()
+
+    def _leave_context(self) -> None:
+        """From here on, recall may show the session its own earlier turns."""
+        self._tx.run(
+            "UPDATE sessions SET context_from = "
+            "(SELECT COALESCE(MAX(id), 0) FROM events WHERE session_id = :id) WHERE id = :id",
+            id=self._id,
+        )
 
     def set_ahead(self, ahead: list[Ahead]) -> None:
         if ahead != self.ahead:
@@ -111,16 +123,18 @@ class SessionWriter:
             self._tx.run(sql, id=self._id, ahead=json.dumps(ahead, default=vars))
 
     def seen(self) -> list[str]:
-        """A digest of each message that the journal holds, in the transcript's order."""
-        sql = "SELECT digests FROM transcripts WHERE session_id = :id ORDER BY id"
-        return [digest for row in self._tx.rows(sql, id=self._id) for digest in row.digests.split()]
+        """A digest of each message that the journal holds, from any user of this chat, in order."""
+        rows = self._tx.rows(f"SELECT digests {_TRANSCRIPT} ORDER BY id", **self._chat)
+        return [digest for row in rows for digest in row.digests.split()]
 
     def extend_seen(self, digests: Sequence[str]) -> None:
-        sql = "INSERT INTO transcripts (session_id, digests) VALUES (:id, :digests)"
-        self._tx.run(sql, id=self._id, digests=" ".join(digests))
+        sql = (
+            "INSERT INTO transcripts (profile, session, digests) VALUES (:profile, :name, :digests)"
+        )
+        self._tx.run(sql, digests=" ".join(digests), **self._chat)
 
     def replace_seen(self, digests: Sequence[str]) -> None:
-        self._tx.run("DELETE FROM transcripts WHERE session_id = :id", id=self._id)
+        self._tx.run(f"DELETE {_TRANSCRIPT}", **self._chat)
         self.extend_seen(digests)
 
 

@@ -22,7 +22,7 @@ from memspool.errors import JournalDamaged, JournalError
 from memspool.journal import migrate
 from memspool.journal.database import Database, Transaction
 from memspool.journal.passages import IN_SCOPE
-from memspool.journal.sqlite_errors import explain
+from memspool.journal.sqlite_errors import damaged, explain
 from memspool.text.terms import any_of
 
 _MATCH = f"""
@@ -66,6 +66,7 @@ class SqliteDatabase(Database):
         )
         self._reader = _Channel(self._engine.connect)
         self._writer = _Channel(self._engine.connect)
+        self._lock_path = Path(f"{path}.lock")
         self._lock_file: int | None = None
         self._inode: int | None = None
         with _REGISTRY_LOCK:
@@ -80,8 +81,16 @@ class SqliteDatabase(Database):
                 # it would drop the locks that SQLite holds for this process.
                 with self._locked(self._patience):
                     if not self.path.exists():
+                        self._lock_path.write_text("")
                         self.path.touch(mode=0o600)
             self._inode = self.path.stat().st_ino
+            # A file cut to nothing is a valid empty database, so its creation is noted beside it.
+            if (
+                self._lock_path.exists()
+                and self._lock_path.stat().st_size
+                and not self.path.stat().st_size
+            ):
+                raise damaged(self.path, "it has been emptied")
         with self.read() as tx:
             if migrate.is_current(tx.connection, str(self.path)):
                 return
@@ -90,6 +99,7 @@ class SqliteDatabase(Database):
             self._writer.driver().execute("PRAGMA journal_mode=WAL")
             with self._transaction(self._writer, "BEGIN IMMEDIATE") as tx:
                 upgrade(tx.connection)
+            self._lock_path.write_text("created\n")
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
@@ -162,7 +172,7 @@ class SqliteDatabase(Database):
             raise self._busy(patience)
         try:
             if self._lock_file is None:
-                self._lock_file = os.open(f"{self.path}.lock", os.O_RDWR | os.O_CREAT, 0o600)
+                self._lock_file = os.open(self._lock_path, os.O_RDWR | os.O_CREAT, 0o600)
             while not _try_lock(self._lock_file):
                 if time.monotonic() >= deadline:
                     raise self._busy(patience)

@@ -7,15 +7,19 @@ from pathlib import Path
 from memspool.errors import JournalDamaged, JournalError
 
 
+def damaged(path: Path, reason: str | None) -> JournalDamaged:
+    return JournalDamaged(
+        f"the journal {path} is damaged ({reason}); run `memspool down`, then restore a backup, "
+        "salvage it with sqlite3's .recover, or move it aside to start afresh"
+    )
+
+
 def explain(error: BaseException, path: Path) -> JournalError:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     number = error.errno if isinstance(error, OSError) else None
     reason = error.strerror if isinstance(error, OSError) else str(error)
     if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or "no such table" in str(error):
-        return JournalDamaged(
-            f"the journal {path} is damaged ({reason}); run `memspool down`, then restore a "
-            "backup, salvage it with sqlite3's .recover, or move it aside to start afresh"
-        )
+        return damaged(path, reason)
     if code == sqlite3.SQLITE_FULL or number in (errno.ENOSPC, errno.EDQUOT):
         return JournalError(f"the disk that holds the journal {path} is full; free some space")
     if code == sqlite3.SQLITE_IOERR:

@@ -45,6 +45,8 @@ class Job(Generic[P]):
     steps: Steps
     in_doubt: bool = False
     """An earlier attempt may have taken effect."""
+    batch_key: str = ""
+    """For a turn: names its batch on every attempt, even after a member was discarded."""
     subject: str | None = None
     """Names the entry that a mirror write changes, through all its versions."""
     ref: str | None = None
@@ -66,7 +68,7 @@ class Adapter(ABC):
 
     @abstractmethod
     def sync_turns(self, jobs: Sequence[Job[Turn]]) -> Receipt:
-        """Store turns that share an origin. A retried batch has the same members."""
+        """Store turns that share an origin. A rejected batch comes back one turn at a time."""
 
     def pre_compress(self, job: Job[PreCompress]) -> Receipt:
         return NOTHING_TO_SEND
@@ -101,7 +103,10 @@ class Provider(ABC):
     local = False
     """The store is on this machine's disk, and one worker owns it."""
     batch_turns = 1
-    """The most turns that one call of `sync_turns` takes."""
+    batch_chars = 1_000_000
+    """The most turns and text that one call of `sync_turns` takes. One turn alone may be longer."""
+    secrets: Sequence[str] = ()
+    """Its keys, to be kept out of what is stored."""
 
     @abstractmethod
     def connect(self) -> Adapter:

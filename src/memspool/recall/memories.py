@@ -7,6 +7,8 @@ from memspool.providers.contract import Memory
 from memspool.recall.cache import Answer
 from memspool.text.terms import fold, terms
 
+_SHORTEST_PART = 50  # a long entry is stored in parts
+
 
 def choose(
     answers: Sequence[Answer],
@@ -41,4 +43,4 @@ def _retracts(retraction: Retraction, memory: Memory) -> bool:
     if retraction.text is None:
         return retraction.ref == memory.ref
     gone, text = fold(retraction.text), fold(memory.text)
-    return gone in text or text in gone  # a long entry is stored in parts
+    return text == gone or (len(text) >= _SHORTEST_PART and text in gone)

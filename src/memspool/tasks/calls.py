@@ -70,6 +70,7 @@ def _job(site: Site, lease: Lease, delivery: Delivery) -> Job[Any]:
             ref = deliveries.last_ref(tx, lease, delivery.subject)
     return Job(
         key=delivery.uid,
+        batch_key=delivery.batch_key,
         origin=delivery.origin,
         created_at=delivery.created_at,
         payload=delivery.payload,

@@ -77,14 +77,14 @@ class _Run:
         self._safe_until = 0.0
         try:
             provider = site.provider(lease.provider)
-            self._batch_turns = provider.batch_turns
+            self._batch_limits = provider.batch_turns, provider.batch_chars
             reads_back = provider.guarantee is Guarantee.READ_BACK
         except Misconfigured:
-            self._batch_turns, reads_back = 1, True  # the attempt meets this too, and records it
+            self._batch_limits, reads_back = (1, 0), True  # the attempt will put this on record
         self._settle_seconds = self._settings.settle_seconds if reads_back else 0
 
     def next_batch(self, tx: Transaction) -> list[Delivery]:
-        batch = deliveries.head(tx, self._lease, self._batch_turns)
+        batch = deliveries.head(tx, self._lease, *self._batch_limits)
         if batch and batch[0].in_flight:
             self._fail(tx, batch, Unknown("its worker stopped in the middle of the call"))
         elif not batch or batch[0].kind is not self._kind or self._out_of_time():
@@ -116,7 +116,7 @@ class _Run:
             deliveries.complete(tx, self._lease, batch, outcome.ref, outcome.result)
             self.report.delivered += len(batch)
             if outcome.contacted:
-                self._provider_works(tx, recovered=batch[0].failures > 0)
+                self._provider_works(tx, batch[0])
             else:
                 providers.return_probe(tx, *self._key)
             return self.next_batch(tx)
@@ -171,10 +171,11 @@ class _Run:
         providers.return_probe(tx, *self._key)
         self._release(tx)
 
-    def _provider_works(self, tx: Transaction, *, recovered: bool) -> None:
-        was_stopped = providers.health(tx, *self._key).breaker is not Breaker.CLOSED
-        providers.record_success(tx, *self._key, recovered=recovered)
-        if was_stopped:
+    def _provider_works(self, tx: Transaction, delivered: Delivery) -> None:
+        before = providers.health(tx, *self._key)
+        recovered = delivered.failures > 0
+        providers.record_success(tx, *self._key, before, delivered.kind, recovered=recovered)
+        if before.breaker is not Breaker.CLOSED:
             streams.hasten(tx, self._lease.profile)
 
     def _admitted(self, tx: Transaction) -> bool:

@@ -12,7 +12,7 @@ _LONGEST_DELAY = 15.0
 _LONGEST_HOLD = 60.0
 _FAILURES_TO_OPEN = 3
 
-# A strike is a failure with another event's success since the one before. A 503 is so like an
+# A strike is a failure with the success of a like event since the one before. A 503 is so like an
 # outage that it takes more of them to blame the event.
 _STRIKES = 3
 _STRIKES_LIKE_AN_OUTAGE = 10
@@ -80,4 +80,4 @@ def _strikes(delivery: Delivery, health: Health) -> int:
         return 0
     if (health.recovered_at or 0) > delivery.failed_at:
         return 0  # others fail and then succeed, so the provider is flaky and the event may be fine
-    return delivery.strikes + ((health.succeeded_at or 0) > delivery.failed_at)
+    return delivery.strikes + (health.succeeded_at.get(delivery.kind, 0) > delivery.failed_at)

@@ -9,6 +9,7 @@ from memspool.errors import MemspoolError, describe
 from memspool.events import Recall, ToolUse
 from memspool.journal import providers, requests
 from memspool.journal.requests import Request
+from memspool.providers.outcomes import Misconfigured
 from memspool.recall.cache import Answer
 from memspool.tasks.site import Site
 from memspool.text.safe import storable
@@ -33,13 +34,13 @@ def answer(site: Site, request_id: int) -> str | None:
 
 def _recall(site: Site, request: Request, recall: Recall, epoch: int) -> str | None:
     started = time.monotonic()
-    memories, problem = None, None
+    memories, problem, refused = None, None, False
     try:
         with site.adapter(request.provider) as adapter:
             started = time.monotonic()  # connecting happens once, and says nothing of the next time
             memories = adapter.recall(recall.query, request.origin)[:_MOST_MEMORIES]
     except Exception as error:  # noqa: BLE001 - the worker's outer edge
-        problem = _explain(request, error)
+        problem, refused = _explain(request, error), isinstance(error, Misconfigured)
     seconds = time.monotonic() - started
 
     with site.database.read() as tx:
@@ -49,20 +50,22 @@ def _recall(site: Site, request: Request, recall: Recall, epoch: int) -> str | N
         site.cache.add(request.provider, request.origin.user, Answer(request.id, epoch, kept))
     with site.database.write(durable=False) as tx:
         providers.record_recall(tx, site.name, request.provider, seconds, problem)
+        providers.record_refusal(tx, site.name, request.provider, problem if refused else None)
         requests.delete(tx, request.id)
     return problem
 
 
 def _tool(site: Site, request: Request, use: ToolUse) -> str | None:
-    problem = None
+    problem, refused = None, False
     reply: dict[str, Any]
     try:
         with site.adapter(request.provider) as adapter:
             reply = adapter.read_tool(use, request.origin)
     except Exception as error:  # noqa: BLE001 - the worker's outer edge
-        problem = _explain(request, error)
+        problem, refused = _explain(request, error), isinstance(error, Misconfigured)
         reply = {"error": problem}
     with site.database.write(durable=False) as tx:
+        providers.record_refusal(tx, site.name, request.provider, problem if refused else None)
         requests.answer(tx, request.id, reply)
     return problem
 

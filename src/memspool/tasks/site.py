@@ -61,6 +61,7 @@ class Site:
             self._retired += self._adapters.values()
             self._providers, self._adapters = {}, {}
         with self.database.write() as tx:
+            providers.forget_refusals(tx, self.name)
             providers.hasten(tx, self.name)
             streams.hasten(tx, self.name)
 

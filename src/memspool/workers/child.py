@@ -22,6 +22,10 @@ class Child:
     def alive(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
     def keep_running(self) -> None:
         """Start it if it is not running. One that keeps dying young is started ever less often."""
         now = time.monotonic()

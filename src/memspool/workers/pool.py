@@ -25,7 +25,7 @@ class Lanes(TaskPool):  # type: ignore[misc]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._memory_writes = ThreadPoolExecutor(_RESERVED_SLOTS)
+        self._memory_writes = ThreadPoolExecutor(SESSION_SLOTS)
         self._tool_reads = ThreadPoolExecutor(_RESERVED_SLOTS)
         self._recalls = ThreadPoolExecutor(_RESERVED_SLOTS)
 

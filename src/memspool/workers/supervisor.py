@@ -1,6 +1,7 @@
 """The local stack: one worker and, if a Redis is installed, a private one."""
 
 import logging
+import math
 import os
 import signal
 import sys
@@ -8,6 +9,7 @@ import threading
 import time
 from pathlib import Path
 
+from memspool.broker import route_of
 from memspool.config.profile import Profile, stamp
 from memspool.config.stack import StackFiles, StackInfo
 from memspool.errors import JournalDamaged, JournalError, SettingsError
@@ -18,6 +20,7 @@ from memspool.workers.child import Child
 log = logging.getLogger(__name__)
 
 _CHECK_SECONDS = 1.0
+_LEAST_SILENCE_SECONDS = 10.0
 _REDIS_START_SECONDS = 5.0
 _WORKER_STOP_SECONDS = 7.0
 
@@ -53,8 +56,9 @@ class Supervisor:
         if (last := files.last_info()) and last.redis_socket:
             private_redis.dismiss(Path(last.redis_socket))  # it outlives a killed supervisor
         redis, socket = (None, None) if profile.settings.redis_url else self._start_redis()
-        info = StackInfo(str(files.home), os.getpid(), str(socket) if socket else None)
-        files.publish(info)
+        route = route_of(database.id, profile.name)
+        socket_path = str(socket) if socket else None
+        files.publish(StackInfo(str(files.home), os.getpid(), socket_path, route, time.time()))
         log.info("The stack for %s uses %s", files.home, _transport(profile, socket))
         command = [sys.executable, "-P", "-m", "memspool.workers", "worker", str(files.home)]
         worker = Child("The worker", command)
@@ -96,7 +100,7 @@ class Supervisor:
         redis: Child | None,
         socket: Path | None,
     ) -> None:
-        next_check = busy_at = time.monotonic()
+        next_check = busy_at = heard_at = time.monotonic()
         while not self._stop.is_set():
             if self._files.stop.exists() or not self._files.lock.exists():
                 self._stop.set()
@@ -111,7 +115,14 @@ class Supervisor:
                 if redis and socket and not private_redis.answers(socket):
                     redis.stop(0)  # frozen, or a cleaner of temporary files took its socket
                     socket.parent.mkdir(mode=0o700, exist_ok=True)
-                busy_at = max(busy_at, time.monotonic() - self._idle_seconds(database, profile))
+                heard, idle_seconds = _look(database, profile, worker)
+                busy_at = max(busy_at, time.monotonic() - idle_seconds)
+                silence = max(2 * profile.settings.lease_seconds, _LEAST_SILENCE_SECONDS)
+                if heard or time.monotonic() - heard_at > silence:
+                    heard_at = time.monotonic()
+                    if not heard:
+                        log.warning("The worker has fallen silent; starting another")
+                        worker.stop(1)
                 idle = time.monotonic() - busy_at > profile.settings.stack_idle_seconds
                 if idle and self._exit_when_idle:
                     return
@@ -127,17 +138,20 @@ class Supervisor:
                 log.error("Keeping the former settings: %s", error)
         return self._identity not in (None, profile.identity)
 
-    def _idle_seconds(self, database: Database, profile: Profile) -> float:
-        try:
-            if _has_work(database, profile):
-                return 0
-            with database.read() as tx:
-                return min((w.idle_seconds for w in workers.alive(tx, profile.name)), default=1e9)
-        except JournalDamaged:
-            raise
-        except JournalError as error:
-            log.error("%s", error)
-            return 0
+
+def _look(database: Database, profile: Profile, worker: Child) -> tuple[bool, float]:
+    """Whether our worker has a heartbeat, and for how long there has been nothing to do."""
+    try:
+        with database.read() as tx:
+            alive = workers.alive(tx, profile.name)
+        idle = min((each.idle_seconds for each in alive), default=math.inf)
+        heard = any(each.pid == worker.pid for each in alive)
+        return heard, 0 if _has_work(database, profile) else idle
+    except JournalDamaged:
+        raise
+    except JournalError as error:
+        log.error("%s", error)
+        return True, 0
 
 
 def _has_work(database: Database, profile: Profile) -> bool:

@@ -21,12 +21,12 @@ class Holographic(Provider):
 
     def __init__(self, profile: Profile) -> None:
         self.settings = load_settings(profile.files)
-        self._home = profile.home
+        self._path = self.settings.path(profile.home)
 
     def connect(self) -> Adapter:
         from memspool.providers.holographic.adapter import HolographicAdapter
 
-        return HolographicAdapter(self.settings.path(self._home), self.settings)
+        return HolographicAdapter(self._path, self.settings)
 
 
 load = Holographic

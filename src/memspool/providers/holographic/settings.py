@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pydantic import Field
 
+from memspool.config.files import expand_user
 from memspool.config.sources import HomeFiles, Model, parse
 
 
@@ -17,7 +18,8 @@ class HolographicSettings(Model):
     temporal_decay_half_life: float = Field(0, ge=0)
 
     def path(self, home: Path) -> Path:
-        return home / Path(self.db_path.replace("$HERMES_HOME", str(home))).expanduser()
+        setting = f"{home / 'config.yaml'}: plugins.hermes-memory-store.db_path"
+        return home / expand_user(self.db_path.replace("$HERMES_HOME", str(home)), setting)
 
 
 def load_settings(files: HomeFiles) -> HolographicSettings:

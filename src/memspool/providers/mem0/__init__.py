@@ -2,7 +2,7 @@
 
 from memspool.config.profile import Profile
 from memspool.providers.contract import Adapter, Guarantee, Provider
-from memspool.providers.mem0.settings import load_settings
+from memspool.providers.mem0.settings import PART_CHARS, load_settings
 from memspool.providers.mem0.tools import TOOLS
 from memspool.providers.outcomes import Misconfigured
 
@@ -11,6 +11,7 @@ class Mem0(Provider):
     name = "mem0"
     guarantee = Guarantee.READ_BACK
     tools = TOOLS
+    batch_chars = PART_CHARS
     system_prompt = (
         "Long-term memory is kept in Mem0, which draws facts from each turn by itself. "
         "Look things up with mem0_search before saying that you do not know them. "
@@ -20,6 +21,7 @@ class Mem0(Provider):
 
     def __init__(self, profile: Profile) -> None:
         self.settings = load_settings(profile.files)
+        self.secrets = [self.settings.api_key] if self.settings.api_key else []
         self.batch_turns = profile.settings.batch_turns
 
     def connect(self) -> Adapter:

@@ -5,20 +5,19 @@ whether to send it again.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from memspool.events import Mirror, Origin, ToolUse, Turn
 from memspool.providers.contract import Adapter, Job, Memory
 from memspool.providers.mem0 import tools
 from memspool.providers.mem0.server import LONGEST_LIST, Server
-from memspool.providers.mem0.settings import Mem0Settings
+from memspool.providers.mem0.settings import PART_CHARS, Mem0Settings
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt, TooLarge
 from memspool.providers.parts import Said, send_in_parts
 
 _MARKER = "memspool_key"
-# The server states no limit, but it embeds what it is sent, and common embedders stop at 8,192
-# tokens, which can be as few characters.
-_PART_CHARS = 8000
 _RECALLED = 10
 
 
@@ -31,7 +30,11 @@ class Mem0Adapter(Adapter):
         said = [Said(m.role, m.text) for job in jobs for m in job.payload.dialogue]
         if not said:
             return NOTHING_TO_SEND
-        self._add(jobs[0], said, infer=True)
+        first = replace(jobs[0], key=jobs[0].batch_key)
+        if len(jobs) == 1:
+            self._add(first, said, infer=True)
+        else:  # whole or not at all: the members of a rejected batch are sent again
+            self._add_part(first, first.key, said, infer=True)
         return Receipt()
 
     def mirror(self, job: Job[Mirror]) -> Receipt:
@@ -85,24 +88,26 @@ class Mem0Adapter(Adapter):
         self._server.close()
 
     def _add(self, job: Job[Any], said: list[Said], *, infer: bool, **labels: str) -> list[str]:
+        send = partial(self._add_part, job, infer=infer, **labels)
+        return send_in_parts(job, said, PART_CHARS, send)
+
+    def _add_part(
+        self, job: Job[Any], key: str, part: list[Said], /, *, infer: bool, **labels: str
+    ) -> list[str]:
         user = self._settings.user_for(job.origin)
+        if job.in_doubt and (ids := self._ids_marked(key, part, user)):
+            return ids
         if job.origin.author:
             labels["author"] = job.origin.author
-
-        def send(key: str, part: list[Said]) -> list[str]:
-            if job.in_doubt and (ids := self._ids_marked(key, part, user)):
-                return ids
-            return self._server.add(
-                {
-                    "messages": [{"role": m.role, "content": m.text} for m in part],
-                    "user_id": user,
-                    "agent_id": self._settings.agent_id,
-                    "infer": infer,
-                    "metadata": {"channel": job.origin.platform, _MARKER: key, **labels},
-                }
-            )
-
-        return send_in_parts(job, said, _PART_CHARS, send)
+        return self._server.add(
+            {
+                "messages": [{"role": m.role, "content": m.text} for m in part],
+                "user_id": user,
+                "agent_id": self._settings.agent_id,
+                "infer": infer,
+                "metadata": {"channel": job.origin.platform, _MARKER: key, **labels},
+            }
+        )
 
     def _ids_marked(self, key: str, part: list[Said], user: str) -> list[str]:
         # Only the filter matters, and a short query passes any size limit that the write met.
@@ -120,7 +125,7 @@ class Mem0Adapter(Adapter):
         return list(job.steps.get("old ids") or [])
 
     def _replace_in_place(self, job: Job[Mirror], ids: list[str], user: str) -> bool:
-        if len(ids) != 1 or len(job.payload.text) > _PART_CHARS:
+        if len(ids) != 1 or len(job.payload.text) > PART_CHARS:
             return False
         try:
             return self._server.update(ids[0], job.payload.text, user)

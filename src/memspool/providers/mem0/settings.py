@@ -10,6 +10,10 @@ from memspool.providers.tools import AnyCase
 
 _ANONYMOUS = "hermes-user"
 
+# The server states no limit, but it embeds what it is sent, and common embedders stop at 8,192
+# tokens, which can be as few characters.
+PART_CHARS = 8000
+
 
 class Mem0Settings(Model):
     mode: Annotated[str, AnyCase] = "platform"

@@ -87,8 +87,8 @@ def _history() -> None:
     _index("sessions", "profile", "user_id", "name", unique=True)
     _index("sessions", "close_at", where="close_at IS NOT NULL")
 
-    _table("transcripts", _link("session_id", "sessions"), _required("digests"))
-    _index("transcripts", "session_id")
+    _table("transcripts", _required("profile"), _required("session"), _required("digests"))
+    _index("transcripts", "profile", "session")
 
     _table(
         "events",
@@ -144,7 +144,7 @@ def _delivery() -> None:
         _required("state", default="pending"),
         _flag("in_flight"),
         _flag("in_doubt"),
-        _optional("batch", _ID),
+        _optional("batch"),
         _optional("retracts"),
         _count("attempts"),
         _count("failures"),
@@ -184,11 +184,12 @@ def _delivery() -> None:
         _optional("retry_at", sa.Double),
         _optional("not_before", sa.Double),
         _optional("error"),
-        _optional("succeeded_at", sa.Double),
+        _optional("succeeded_at"),
         _optional("recovered_at", sa.Double),
         _count("recall_epoch"),
         _optional("recall_seconds"),
         _optional("recall_error"),
+        _optional("reads_refused"),
     )
 
 
