@@ -201,4 +201,5 @@ def _without_injected_blocks(text: str) -> str:
             position = tag.end()
     if not kept:
         return text
-    return "\n\n".join(filter(None, (piece.strip() for piece in (*kept, text[position:]))))
+    pieces = (kept[0].rstrip(), *(piece.strip() for piece in kept[1:]), text[position:].lstrip())
+    return "\n\n".join(filter(None, pieces))

@@ -13,7 +13,7 @@ REDACTED = "[redacted]"
 
 _KEY_NAMES = r"(?:api|access|secret|private|auth|signing|encryption)[ _-]?key|secret|token"
 _PASSWORD_NAMES = r"pass(?:word|wd|phrase)|_pass|_pwd|(?-i:\bPASS|\bPwd)"
-_VAGUE_NAMES = r"key|secret|token|credential|authorization|cookie|pass(?:word|wd|phrase)"
+_VAGUE_NAMES = r"key|secret|token|credential|auth(?:orization)?|cookie|pass(?:word|wd|phrase)"
 _IS_KEY_NAME = re.compile(rf"(?:{_KEY_NAMES})$", re.IGNORECASE).search
 _IS_PASSWORD_NAME = re.compile(rf"(?:{_PASSWORD_NAMES})$", re.IGNORECASE).search
 _IS_VAGUE_NAME = re.compile(rf"(?:{_VAGUE_NAMES})s?(?![a-z])", re.IGNORECASE).search
@@ -29,7 +29,7 @@ _QUOTE = r"""(?P<quote>\\{0,3}["'`])"""
 
 _SHAPES = re.compile(
     _START + r"(?:"
-    r"(?P<value>(?:sk|m0|hch|glpat|xox[abeprs]|xapp|pypi)-[\w-]{20,})"
+    r"(?P<value>(?:sk|m0|hch|glpat|xox[abeprs]|xapp|pypi(?=-Ag))-[\w-]{20,})"
     r"|(?:gh[opsur]|github_pat|[rs]k_(?:live|test)|whsec)_\w{20,}"
     r"|(?:hf|npm|gsk)_[A-Za-z0-9]{30,}"
     r"|A[KS]IA[0-9A-Z]{16}\b"
@@ -48,14 +48,15 @@ _LOGIN = re.compile(
 )
 _TOKEN_AS_USER = re.compile(r"://(?P<value>[\w-]{16,200})(?=@)", re.ASCII)
 _SCHEME = re.compile(
-    r"""(?:authorization\\{0,3}["']?[ ]?[:=][ ]?\\{0,3}["']?(?:basic|token)|\bbearer)[ ]"""
+    r"""(?:authorization\\{0,3}["']?[ ]?[:=][ ]?\\{0,3}["']?(?:basic|token)|\bbearer(?=[ ]\S{12}))[ ]"""
     r"(?P<value>[\w+/~.=-]{8,}+)",
     re.IGNORECASE | re.ASCII,
 )
 # Between a name and its value there may be markup, space and a few small words.
 _NEAR_A_NAME = re.compile(
     rf"(?:{_VAGUE_NAMES})s?(?![a-z])(?:[_-][a-z0-9]{{1,12}}+(?![a-z0-9])){{0,2}}"
-    r"""(?:[\s:=,*|>`"'\[\]]|\\[nrt"]|\\|\b(?:is|was|now|to|str|string|value|session|sid)\b){1,50}+"""
+    r"(?:[ ]for[ ][a-z]{2,20}+)?"
+    r"""(?:[\s:=,*|>`"'\[\]]|\\[nrt"]|\\|\b(?:is|was|now|to|b|str|string|value|session|sid)\b){1,50}+"""
     r"""(?P<value>(?:(?![\s"'`\\<>,;|])(?!&\w+=)[!-~]){16,}+)""",
     re.IGNORECASE | re.ASCII,
 )
@@ -69,12 +70,14 @@ _PASSWORD = re.compile(
     re.IGNORECASE,
 )
 
+# Stands for a value without being one: a placeholder, a variable, a call, a URL or a path.
 _IS_REFERENCE = re.compile(
     r"[<{%*\[(]|\$[{(]|\$[A-Z_]+$|[\w.]+[(\[]|(?i:none|null|true|false|str|string)$"
-    r"|[a-z_]+\.[a-z_.]+$|\w+://|[~.]/|/[a-z._-]+/|[\w.-]+/[\w./-]+\.[a-z]{2,4}$"  # dotted, URL, path
+    r"|[a-z_]+\.[a-z_.]+$|\w+://|[~.]/|/[a-z._-]+/|[\w.-]+/[\w./-]+\.[a-z]{2,4}$"
 ).match
 _IS_WORDS = re.compile(r"(?:[A-Z]?[a-z]{2,}+[_.]?)++\d?").fullmatch
 _CHANGES_OF_CLASS = re.compile(r"(?<=[a-z])[A-Z]|(?<=[A-Za-z])\d|(?<=\d)[A-Za-z]")
+_RANDOM_CHANGES = 5
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{24}")
 
 
@@ -107,7 +110,7 @@ def is_mixed(value: str) -> bool:
 def _is_random(value: str) -> bool:
     if len(value) < 16 or _IS_REFERENCE(value) or (_IS_WORDS(value) and not value.islower()):
         return False
-    return len(_CHANGES_OF_CLASS.findall(value)) >= 5 or bool(_LONG_RUN.search(value))
+    return len(_CHANGES_OF_CLASS.findall(value)) >= _RANDOM_CHANGES or bool(_LONG_RUN.search(value))
 
 
 def _hide(is_secret: Callable[[re.Match[str], str], bool], match: re.Match[str]) -> str:
@@ -130,8 +133,10 @@ def _is_named_key(match: re.Match[str], value: str) -> bool:
 
 
 def _is_password(match: re.Match[str], value: str) -> bool:
-    if _IS_REFERENCE(value) or (match["joint"] == " " and _before(match, 2) != "--"):
+    if match["joint"] == " " and _before(match, 2) != "--":
         return False
+    if _IS_REFERENCE(value):
+        return bool(match["quote"]) and len(_CHANGES_OF_CLASS.findall(value)) >= _RANDOM_CHANGES
     if match["quote"] or (match["joint"] == "=" and not _IS_PASSWORD_NAME(value)):
         return True
     return is_mixed(value) or (value.isdigit() and len(value) >= 4)
