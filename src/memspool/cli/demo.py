@@ -19,7 +19,7 @@ from memspool.cli.stack import transport, wait_for_worker
 from memspool.client import Client, Session, launcher
 from memspool.client.cleaning import Cleaner
 from memspool.client.runtime import Runtime
-from memspool.config.profile import Profile, secrets_in
+from memspool.config.profile import secrets_in
 from memspool.config.settings import Settings
 from memspool.events import Kind
 from memspool.history.chat_log import read_messages
@@ -65,7 +65,7 @@ def demo(
         fail(f"{file} holds no message from a user")
     question = ask or (_question_about(exchanges) if file else _SAMPLE_QUESTION)
     with _scratch_home(home) as scratch, Client(scratch) as client:
-        with closing(Runtime(Profile.load(scratch))) as runtime:
+        with closing(Runtime(scratch)) as runtime:
             _deliver(client, runtime, exchanges)
             complete = _audit(runtime, exchanges)
         say(f"\n4. A new session asks: {question}", "bold")

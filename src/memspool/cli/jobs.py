@@ -9,7 +9,6 @@ from rich.table import Table
 
 from memspool.cli.common import HomeOption, JsonOption, console, plain, say, say_json
 from memspool.client.runtime import Runtime
-from memspool.config.profile import Profile
 from memspool.journal import jobs
 from memspool.journal.deliveries import State
 
@@ -29,7 +28,7 @@ def list_jobs(
     as_json: JsonOption = False,
 ) -> None:
     """List jobs, without their text."""
-    with closing(Runtime(Profile.load(home))) as runtime, runtime.database.read() as tx:
+    with closing(Runtime(home)) as runtime, runtime.database.read() as tx:
         found = jobs.find(tx, runtime.profile.name, state or [State.PENDING, State.DEAD], limit)
     if as_json:
         say_json([vars(job) for job in found])
@@ -51,14 +50,14 @@ def show(
     as_json: Annotated[bool, typer.Option("--json", help="The output is JSON either way.")] = False,
 ) -> None:
     """Print a job with its text, its attempts and the provider's replies."""
-    with closing(Runtime(Profile.load(home))) as runtime, runtime.database.read() as tx:
+    with closing(Runtime(home)) as runtime, runtime.database.read() as tx:
         say_json(jobs.inspect(tx, runtime.profile.name, job_id))
 
 
 @app.command()
 def retry(job_id: JobId, home: HomeOption = None) -> None:
     """Queue a dead letter again, behind what its stream has now."""
-    with closing(Runtime(Profile.load(home))) as runtime, runtime.appending() as appender:
+    with closing(Runtime(home)) as runtime, runtime.appending() as appender:
         jobs.retry(appender.tx, runtime.profile.name, job_id)
     say(f"Job {job_id} is pending again.")
 
@@ -66,6 +65,6 @@ def retry(job_id: JobId, home: HomeOption = None) -> None:
 @app.command()
 def discard(job_id: JobId, home: HomeOption = None) -> None:
     """Never deliver a pending or dead job. Its event stays in the journal."""
-    with closing(Runtime(Profile.load(home))) as runtime, runtime.database.write() as tx:
+    with closing(Runtime(home)) as runtime, runtime.database.write() as tx:
         jobs.discard(tx, runtime.profile.name, job_id)
     say(f"Job {job_id} is discarded.")

@@ -26,7 +26,7 @@ def up(
     detach: Annotated[bool, typer.Option("--detach", "-d", help="Run in the background.")] = False,
 ) -> None:
     """Start the local stack: a worker and, if one is installed, a private Redis."""
-    with closing(Runtime(Profile.load(home))) as runtime:
+    with closing(Runtime(home)) as runtime:
         if runtime.profile.settings.redis_url and not runtime.cache.redis_answers():
             fail(" ".join(health.NO_REDIS))
         if not detach and (lock := runtime.stack.claim()) is not None:
@@ -54,7 +54,7 @@ def down(home: HomeOption = None) -> None:
 def status(home: HomeOption = None, as_json: JsonOption = False) -> None:
     """Show the queue and its problems. Exits with 1 if there are any."""
     try:
-        with closing(Runtime(Profile.load(home))) as runtime:
+        with closing(Runtime(home)) as runtime:
             report = health.report(runtime)
     except MemspoolError as error:
         if as_json:
@@ -70,7 +70,7 @@ def flush(
     as_json: JsonOption = False,
 ) -> None:
     """Deliver now, starting the local stack if need be. Exits with 1 if work is left."""
-    with closing(Runtime(Profile.load(home))) as runtime:
+    with closing(Runtime(home)) as runtime:
         done = client.flush(runtime, timeout, start=True)
         report = health.report(runtime)
     _show(report, as_json)

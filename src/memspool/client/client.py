@@ -9,7 +9,6 @@ from typing import Any, Self
 from memspool.client import arguments, status
 from memspool.client.runtime import Runtime
 from memspool.client.session import Session
-from memspool.config.profile import Profile
 from memspool.errors import InvalidInput
 from memspool.events import Origin
 from memspool.journal import jobs, providers, sessions, streams
@@ -25,7 +24,7 @@ class Client:
 
     def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
         """`home` is a Hermes home: if not given, `HERMES_HOME`, else `~/.hermes`."""
-        self._runtime = Runtime(Profile.load(home))
+        self._runtime = Runtime(home)
 
     def session(
         self,

@@ -10,7 +10,7 @@ from typing import TypeVar
 from memspool.broker import Ring, route_of
 from memspool.client import launcher, ringer
 from memspool.client.cleaning import Cleaner
-from memspool.config.profile import Profile, secrets_in, stamp
+from memspool.config.profile import Home, Profile, Watch, resolve_home, secrets_in
 from memspool.config.settings import NO_PROVIDER
 from memspool.config.stack import StackFiles, redis_url
 from memspool.errors import MemspoolError, SettingsError
@@ -29,8 +29,9 @@ _RESTART_SECONDS = 1.0  # between attempts to start a stack that does not stay u
 
 
 class Runtime:
-    def __init__(self, profile: Profile) -> None:
-        self._stamp = stamp(profile.home, SETTINGS_FILES)
+    def __init__(self, home: Home) -> None:
+        self._watch = Watch(resolve_home(home), SETTINGS_FILES)
+        profile = self._watch.load()
         self._adopt(profile)
         self.database = open_journal(profile)
         self.cache = RecallCache(self.database, profile)
@@ -41,12 +42,9 @@ class Runtime:
 
     def refresh(self) -> None:
         """Take up edited settings. A bad edit must not cost a turn, so it only gets reported."""
-        current = stamp(self.profile.home, SETTINGS_FILES)
-        if current == self._stamp:
-            return
-        self._stamp = current
         try:
-            profile = Profile.load(self.profile.home)
+            if (profile := self._watch.reload()) is None:
+                return
             if profile.identity != self.profile.identity:
                 raise SettingsError(
                     "profile, database_url or redis_url changed; restart this program"

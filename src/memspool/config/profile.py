@@ -68,9 +68,24 @@ def secrets_in(*environments: Mapping[str, str], keys: Iterable[str] = ()) -> tu
     return tuple(sorted((key for key in found if len(key) >= _SHORTEST_SECRET), key=len)[::-1])
 
 
-def stamp(home: Path, provider_files: Iterable[str]) -> tuple[object, ...]:
-    """A value that changes whenever one of the home's settings files does."""
-    return tuple(_stamp(f"{home}/{name}") for name in ("config.yaml", ".env", *provider_files))
+class Watch:
+    """Notices edits to a home's settings files."""
+
+    def __init__(self, home: Path, provider_files: Iterable[str] = ()) -> None:
+        self._home = home
+        self._paths = [f"{home}/{name}" for name in ("config.yaml", ".env", *provider_files)]
+        self._seen: list[object] = []
+
+    def reload(self) -> Profile | None:
+        """The profile, unless its files are as they were last time. A wrong edit raises, once."""
+        return None if self._stamps() == self._seen else self.load()
+
+    def load(self) -> Profile:
+        self._seen = self._stamps()
+        return Profile.load(self._home)
+
+    def _stamps(self) -> list[object]:
+        return [_stamp(path) for path in self._paths]
 
 
 def _stamp(path: str) -> object:

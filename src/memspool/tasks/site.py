@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from filelock import FileLock, Timeout
 
 from memspool.broker import route_of
-from memspool.config.profile import Profile, stamp, state_dir
+from memspool.config.profile import Profile, Watch, state_dir
 from memspool.errors import SettingsError
 from memspool.journal import open_journal, providers, streams
 from memspool.journal.streams import Lease
@@ -35,7 +35,7 @@ class Site:
         """The settings now name another profile, journal or Redis. That takes a new worker."""
 
         self._lock = threading.RLock()
-        self._stamp: object = None
+        self._watch = Watch(profile.home, SETTINGS_FILES)
         self._providers: dict[str, Provider] = {}
         self._adapters: dict[str, Adapter] = {}
         self._retired: list[Adapter] = []
@@ -45,12 +45,9 @@ class Site:
     def refresh(self) -> None:
         """If a settings file changed, take it up and try held work again."""
         with self._lock:
-            current = stamp(self.profile.home, SETTINGS_FILES)
-            if current == self._stamp:
-                return
-            self._stamp = current
             try:
-                profile = Profile.load(self.profile.home)
+                if (profile := self._watch.reload()) is None:
+                    return
             except SettingsError as error:
                 log.error("Keeping the former settings: %s", error)
                 return

@@ -48,8 +48,8 @@ _LOGIN = re.compile(
 )
 _TOKEN_AS_USER = re.compile(r"://(?P<value>[\w-]{16,200})(?=@)", re.ASCII)
 _SCHEME = re.compile(
-    r"""(?:authorization\\{0,3}["']?[ ]?[:=][ ]?\\{0,3}["']?(?:basic|token)|\bbearer(?=[ ]\S{12}))[ ]"""
-    r"(?P<value>[\w+/~.=-]{8,}+)",
+    r"""(?:authorization\\{0,3}["']?[ ]?[:=][ ]?\\{0,3}["']?(?:basic|token)"""
+    r"|\bbearer(?=[ ]\S{12}))[ ](?P<value>[\w+/~.=-]{8,}+)",
     re.IGNORECASE | re.ASCII,
 )
 # Between a name and its value there may be markup, space and a few small words.

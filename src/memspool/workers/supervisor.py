@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from memspool.broker import route_of
-from memspool.config.profile import Profile, stamp
+from memspool.config.profile import Profile, Watch
 from memspool.config.stack import StackFiles, StackInfo
 from memspool.errors import JournalDamaged, JournalError, SettingsError
 from memspool.journal import Database, jobs, open_journal, requests, sessions, workers
@@ -30,28 +30,26 @@ class Supervisor:
         self._files = StackFiles(home)
         self._exit_when_idle = exit_when_idle
         self._stop = threading.Event()
-        self._stamp: object = None
-        self._identity: object = None
+        self._watch = Watch(home)
 
     def run(self, lock: int | None) -> None:
         """Run until stopped or idle. `lock` comes from `StackFiles.claim`."""
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: self._stop.set())
         while lock is not None:
-            profile = Profile.load(self._files.home)
-            self._stamp = self._identity = None
+            profile = self._watch.load()
             database = open_journal(profile, patience=10)
-            if not self._files.stop.exists():
-                self._serve(profile, database)
+            outdated = not self._files.stop.exists() and self._serve(profile, database)
             if self._stop.is_set() or self._files.stop.exists():
                 return  # the lock goes with the process, so `down` returns when that is gone
-            if self._outdated(profile):
+            if outdated:
                 continue
             os.close(lock)
             # A client that wrote while the lock was still held has started no stack of its own.
             lock = self._files.claim() if _has_work(database, profile) else None
 
-    def _serve(self, profile: Profile, database: Database) -> None:
+    def _serve(self, profile: Profile, database: Database) -> bool:
+        """True if it stopped because changed settings call for a new stack."""
         files = self._files
         if (last := files.last_info()) and last.redis_socket:
             private_redis.dismiss(Path(last.redis_socket))  # it outlives a killed supervisor
@@ -63,7 +61,7 @@ class Supervisor:
         command = [sys.executable, "-P", "-m", "memspool.workers", "worker", str(files.home)]
         worker = Child("The worker", command)
         try:
-            self._supervise(profile, database, worker, redis, socket)
+            return self._supervise(profile, database, worker, redis, socket)
         finally:
             worker.stop(_WORKER_STOP_SECONDS)
             if redis and socket:
@@ -99,19 +97,19 @@ class Supervisor:
         worker: Child,
         redis: Child | None,
         socket: Path | None,
-    ) -> None:
+    ) -> bool:
         next_check = busy_at = heard_at = time.monotonic()
         while not self._stop.is_set():
             if self._files.stop.exists() or not self._files.lock.exists():
                 self._stop.set()
-                return
+                break
             for child in filter(None, (redis, worker)):
                 child.keep_running()
             if time.monotonic() >= next_check:
                 next_check = time.monotonic() + _CHECK_SECONDS
                 logs.trim(self._files.log)
                 if self._outdated(profile):
-                    return
+                    return True
                 if redis and socket and not private_redis.answers(socket):
                     redis.stop(0)  # frozen, or a cleaner of temporary files took its socket
                     socket.parent.mkdir(mode=0o700, exist_ok=True)
@@ -125,18 +123,17 @@ class Supervisor:
                         worker.stop(1)
                 idle = time.monotonic() - busy_at > profile.settings.stack_idle_seconds
                 if idle and self._exit_when_idle:
-                    return
+                    break
             time.sleep(0.1)
+        return False
 
     def _outdated(self, profile: Profile) -> bool:
-        current = stamp(profile.home, ())
-        if current != self._stamp:
-            self._stamp = current
-            try:
-                self._identity = Profile.load(profile.home).identity
-            except SettingsError as error:
-                log.error("Keeping the former settings: %s", error)
-        return self._identity not in (None, profile.identity)
+        try:
+            edited = self._watch.reload()
+        except SettingsError as error:
+            log.error("Keeping the former settings: %s", error)
+            return False
+        return edited is not None and edited.identity != profile.identity
 
 
 def _look(database: Database, profile: Profile, worker: Child) -> tuple[bool, float]:
