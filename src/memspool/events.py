@@ -57,6 +57,10 @@ class Message:
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str | None = None
 
+    @property
+    def is_reply(self) -> bool:
+        return self.role == "assistant" and not self.tool_calls
+
 
 @dataclass(frozen=True)
 class Turn:

@@ -149,8 +149,7 @@ def _exchanges(path: Path) -> list[_Exchange]:
             exchanges.append(_Exchange(message.text, "", [raw]))
         elif message and exchanges:
             exchanges[-1].messages.append(raw)
-            is_reply = message.role == "assistant" and not message.tool_calls
-            exchanges[-1].assistant = message.text if is_reply else ""
+            exchanges[-1].assistant = message.text if message.is_reply else ""
     return exchanges
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from memspool.client.cleaning import Cleaner, size_of, without_summary
 from memspool.client.runtime import Runtime
-from memspool.client.transcript import align, digest, exchange_of, is_reply
+from memspool.client.transcript import align, digest, ends_in_reply, exchange_of
 from memspool.errors import EventTooLarge
 from memspool.events import Message, Origin, Turn
 from memspool.journal import passages
@@ -106,18 +106,16 @@ class Capture:
             if room <= 0:
                 break
             room -= sum(len(messages[i].text) for i in exchange)
-            first, last = messages[exchange[0]], messages[exchange[-1]]
+            first = messages[exchange[0]]
             author = first.name if first.role == "user" else None
             for turn in _within_limit([messages[i] for i in exchange], self.runtime.cleaner.limit):
                 event_id = session.add_turn(turn, passages.of_turn(turn, author), author)
             added.update(exchange)
             new = [digests[i] for i in exchange]
             if first.role == "user":
-                ahead.append(Ahead(event_id, new, is_reply(last), author))
-            elif ahead and not ahead[-1].finished:  # more of a turn that was caught half-way
-                ahead[-1] = Ahead(
-                    event_id, ahead[-1].digests + new, is_reply(last), ahead[-1].author
-                )
+                ahead.append(Ahead(event_id, new, author))
+            elif ahead and not ends_in_reply(ahead[-1].digests):  # a turn caught half-way goes on
+                ahead[-1] = Ahead(event_id, ahead[-1].digests + new, ahead[-1].author)
         session.set_ahead(ahead[-_AHEAD_KEPT:])
         merged = (m for m in alignment.merged if isinstance(m, str) or m in added)
         session.replace_seen([m if isinstance(m, str) else digests[m] for m in merged])
@@ -132,7 +130,7 @@ class Capture:
     ) -> Ahead | None:
         """Find this turn among those that a transcript brought before their `sync_turn` came."""
         for position, earlier in enumerate(session.ahead):
-            same_end = not earlier.finished or earlier.digests[-1] == digests[-1]
+            same_end = not ends_in_reply(earlier.digests) or earlier.digests[-1] == digests[-1]
             same_author = not author or earlier.author in (None, author)
             if earlier.digests[0] == digests[0] and same_end and same_author:
                 if given and self._said_again(session, given, digests[0]):
@@ -154,7 +152,7 @@ def _assemble(
     """The turn in the caller's words, with the transcript's tool traffic and under its digests."""
     between = exchange_of(cleaner, transcript, user, assistant)
     asked = between.pop(0) if between and between[0].role == "user" else None
-    replied = between.pop() if assistant.strip() and between and is_reply(between[-1]) else None
+    replied = between.pop() if assistant.strip() and between and between[-1].is_reply else None
     pairs = [(message, message) for message in between]
     if user.strip():
         said = Message("user", user, name=asked.name if asked else None)

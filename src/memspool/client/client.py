@@ -11,7 +11,7 @@ from memspool.client.runtime import Runtime
 from memspool.client.session import Session
 from memspool.errors import InvalidInput
 from memspool.events import Origin
-from memspool.journal import jobs, providers, sessions, streams
+from memspool.journal import jobs, providers, sessions
 from memspool.journal.events import Appender
 from memspool.text.safe import storable
 
@@ -91,7 +91,6 @@ def flush(runtime: Runtime, timeout: float, *, start: bool | None = None) -> boo
             appender = Appender(tx, name, runtime.profile.settings.provider)
             sessions.close_idle(appender, reopened_too=True)
             providers.hasten(tx, name)
-            streams.hasten(tx, name)
             if not jobs.any_pending(tx, name):
                 return True
         runtime.find_worker(start=start)

@@ -24,12 +24,12 @@ def digest(message: Message) -> str:
     """Tool traffic goes by its ids, since compression shortens old arguments and results."""
     identity = message.tool_call_id or " ".join(c.id + c.name for c in message.tool_calls)
     text = f"{message.role} {identity or message.text.strip()}"
-    part = _ASKS if message.role == "user" else _REPLIES if is_reply(message) else _WORKS
+    part = _ASKS if message.role == "user" else _REPLIES if message.is_reply else _WORKS
     return part + hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
 
 
-def is_reply(message: Message) -> bool:
-    return message.role == "assistant" and not message.tool_calls
+def ends_in_reply(digests: Sequence[str]) -> bool:
+    return digests[-1].startswith(_REPLIES)
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,7 @@ def align(seen: list[str], digests: list[str]) -> Alignment:
     matches = _matches(seen, digests)
     new: list[int] = []
     merged: list[str | int] = []
+    unplaced: list[int] = []
     consumed = 0
     in_new_exchange = False
     for index, each in enumerate(digests):
@@ -62,14 +63,11 @@ def align(seen: list[str], digests: list[str]) -> Alignment:
         # A "Done." that answers a new message is new, however often it was said before.
         if in_new_exchange or index not in matches:
             new.append(index)
+            unplaced.append(index)
         else:
-            merged += seen[consumed : matches[index]]
-            merged += new[len(merged) - matches[index] :]
-            merged.append(seen[matches[index]])
-            consumed = matches[index] + 1
-    merged += seen[consumed:]
-    merged += new[len(merged) - len(seen) :]
-    return Alignment(new, merged)
+            merged += [*seen[consumed : matches[index]], *unplaced, each]
+            consumed, unplaced = matches[index] + 1, []
+    return Alignment(new, [*merged, *seen[consumed:], *unplaced])
 
 
 def _other_reply(seen: list[str], digests: list[str], matches: dict[int, int], index: int) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from memspool.events import Kind
+from memspool.journal import streams
 from memspool.journal.database import Transaction
 
 _RECALLS_REMEMBERED = 3
@@ -26,7 +27,6 @@ class Health:
     failures: int = 0
     """How many different deliveries have failed since the last success."""
     openings: int = 0
-    retry_at: float | None = None
     error: str | None = None
     succeeded_at: Mapping[str, float] = field(default_factory=dict)
     """By kind of event. A provider may take notes while its model, which turns need, is down."""
@@ -41,7 +41,7 @@ class Health:
 
 def health(tx: Transaction, profile: str, provider: str) -> Health:
     row = tx.row(
-        "SELECT breaker, failures, openings, retry_at, error, succeeded_at, recovered_at, "
+        "SELECT breaker, failures, openings, error, succeeded_at, recovered_at, "
         f"recall_epoch, recall_seconds, recall_error, reads_refused FROM providers WHERE {_THIS}",
         profile=profile,
         provider=provider,
@@ -130,7 +130,8 @@ def trip(
 
 
 def hasten(tx: Transaction, profile: str) -> None:
-    """Let a delivery probe each stopped provider now."""
+    """End every back-off, and let a delivery probe each stopped provider now."""
+    streams.hasten(tx, profile)
     tx.run(
         "UPDATE providers SET retry_at = not_before WHERE profile = :profile AND retry_at > :now",
         profile=profile,

@@ -24,7 +24,6 @@ class Ahead:
 
     event_id: int
     digests: list[str]
-    finished: bool
     author: str | None
 
 

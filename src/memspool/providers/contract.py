@@ -23,7 +23,6 @@ class Guarantee(StrEnum):
     """A resend under the same key changes nothing, so it may follow at once."""
     READ_BACK = "read-back"
     """After a lost reply the worker waits `settle_seconds`, then the adapter looks first."""
-    AT_LEAST_ONCE = "at-least-once"
 
 
 class Steps(Protocol):

@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 from memspool.broker import route_of
 from memspool.config.profile import Profile, Watch, state_dir
 from memspool.errors import SettingsError
-from memspool.journal import open_journal, providers, streams
+from memspool.journal import open_journal, providers
 from memspool.journal.streams import Lease
 from memspool.providers import SETTINGS_FILES, load_provider
 from memspool.providers.contract import Adapter, Provider
@@ -60,7 +60,6 @@ class Site:
         with self.database.write() as tx:
             providers.forget_refusals(tx, self.name)
             providers.hasten(tx, self.name)
-            streams.hasten(tx, self.name)
 
     def provider(self, name: str) -> Provider:
         with self._lock:
