@@ -35,6 +35,8 @@ class Origin:
     title: str | None = None
     cwd: str | None = None
     repository: str | None = None
+    labels: dict[str, str] | None = None
+    """What else the host said of the chat, under its own names, such as `chat_id`."""
 
     @property
     def user(self) -> str:
@@ -107,6 +109,10 @@ class ToolUse:
     kind: ClassVar = Kind.TOOL
     name: str
     arguments: dict[str, Any]
+
+
+CHECK = ToolUse("memspool.check", {})
+"""Asks a worker whether it can use the provider. No provider's tool can have this name."""
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,9 @@ from memspool.errors import MemspoolError, SettingsError
 from memspool.events import Origin, Payload
 from memspool.journal import Transaction, open_journal, requests, workers
 from memspool.journal.events import Appender
-from memspool.providers import SETTINGS_FILES, load_provider
+from memspool.journal.streams import Style
 from memspool.providers.contract import Provider
+from memspool.providers.registry import load_provider
 from memspool.recall.cache import RecallCache
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ _RESTART_SECONDS = 1.0  # between attempts to start a stack that does not stay u
 
 class Runtime:
     def __init__(self, home: Home) -> None:
-        self._watch = Watch(resolve_home(home), SETTINGS_FILES)
+        self._watch = Watch(resolve_home(home))
         profile = self._watch.load()
         self._adopt(profile)
         self.database = open_journal(profile)
@@ -59,7 +60,7 @@ class Runtime:
     def appending(self) -> Iterator[Appender]:
         """A durable transaction, after which a worker is told."""
         with self.database.write() as tx:
-            appender = Appender(tx, self.profile.name, self.profile.settings.provider)
+            appender = Appender(tx, self.profile.name, self.profile.settings.provider, self._style)
             yield appender
         self.find_worker()
         for waiting in appender.woken:
@@ -108,9 +109,11 @@ class Runtime:
     def _adopt(self, profile: Profile) -> None:
         name = profile.settings.provider
         self.provider: Provider | None = (
-            None if name == NO_PROVIDER else load_provider(profile, name)
+            None if name == NO_PROVIDER else load_provider(profile, name, self._watch)
         )
-        keys = self.provider.secrets if self.provider else ()
+        provider = self.provider
+        self._style = Style(provider.one_stream, provider.gather_turns) if provider else Style()
+        keys = provider.secrets if provider else ()
         secrets = secrets_in(os.environ, profile.files.env, keys=keys)
         self.cleaner = Cleaner(profile.settings.max_event_bytes, secrets)
         self.profile = profile

@@ -12,6 +12,7 @@ from memspool.errors import InvalidInput
 from memspool.events import Action, Mirror, Origin, SessionEnd, Target
 from memspool.journal import entries
 from memspool.journal.sessions import SessionWriter
+from memspool.providers.contract import Provider
 
 Messages = Sequence[Mapping[str, Any]]
 Content = str | Sequence[Mapping[str, Any]]
@@ -34,14 +35,14 @@ class Session:
 
     def system_prompt(self) -> str:
         """Text for the system prompt that tells the model about its memory."""
-        self._runtime.refresh()
-        provider = self._runtime.provider
+        provider = self._provider()
         return f"# Memory\n{provider.system_prompt}\n{_PROMPT}" if provider else ""
 
     def prefetch(self, message: Content) -> str:
         """What memory has on this message, in at most `recall_chars` characters. May be empty."""
         arguments.content(message, "message")
-        if not self._is_on() or not self._runtime.profile.settings.recall_chars:
+        provider = self._provider()
+        if not (provider and provider.recalls and self._runtime.profile.settings.recall_chars):
             return ""
         asked_before, self._has_recalled = self._has_recalled, True
         return prefetch(self._runtime, self._origin, message, asked_before=asked_before)
@@ -112,9 +113,10 @@ class Session:
         self._runtime.refresh()
         return call_tool(self._runtime, self._origin, str(name), arguments)
 
-    def _is_on(self) -> bool:
+    def _provider(self) -> Provider | None:
         self._runtime.refresh()
-        return self._runtime.provider is not None
+        return self._runtime.provider
 
     def _may_write(self) -> bool:
-        return self._captures and self._is_on()
+        provider = self._provider()
+        return self._captures and provider is not None and provider.captures

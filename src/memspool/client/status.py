@@ -9,6 +9,7 @@ from memspool.errors import JournalError
 from memspool.journal import Transaction, identity, jobs, providers, workers
 from memspool.journal.deliveries import State
 from memspool.journal.providers import Breaker
+from memspool.journal.streams import GATHER_SECONDS
 
 _OLD_SECONDS = 300
 _START_SECONDS = 15
@@ -58,6 +59,12 @@ def report(runtime: Runtime) -> dict[str, Any]:
     }
 
 
+def old_after(runtime: Runtime) -> float:
+    """The age at which a waiting job becomes a problem."""
+    gathers = runtime.provider is not None and runtime.provider.gather_turns > 1
+    return _OLD_SECONDS + GATHER_SECONDS * gathers
+
+
 def _problems(
     tx: Transaction, runtime: Runtime, counts: dict[State, int], age: float, *, staffed: bool
 ) -> Iterator[Problem]:
@@ -70,7 +77,7 @@ def _problems(
         yield f"Recall and tools fail: {refusal}.", "Mend the setting."
     if failing := jobs.last_failed(tx, name, State.PENDING):
         yield _failing(tx, name, failing)
-    elif staffed and age > _OLD_SECONDS:
+    elif staffed and age > old_after(runtime):
         yield f"The oldest job has waited {age / 60:.0f} minutes.", f"See {runtime.stack.log}."
     if dead := jobs.last_failed(tx, name, State.DEAD):
         yield (

@@ -27,7 +27,13 @@ def call_tool(runtime: Runtime, origin: Origin, name: str, arguments: object) ->
         raise
     except InvalidInput as error:
         return {"error": str(error)}
-    return _write(runtime, origin, use, write) if write else _read(runtime, origin, use)
+    settings = runtime.profile.settings
+    seconds = settings.tool_wait
+    if "tool_wait" not in settings.model_fields_set:
+        seconds = max(seconds, tools[name].seconds)
+    if write:
+        return _write(runtime, origin, use, write, seconds)
+    return read(runtime, origin, use, seconds)
 
 
 def _as_object(arguments: object) -> Mapping[str, Any]:
@@ -43,10 +49,9 @@ def _as_object(arguments: object) -> Mapping[str, Any]:
     return arguments or {}
 
 
-def _read(runtime: Runtime, origin: Origin, use: ToolUse) -> dict[str, Any]:
+def read(runtime: Runtime, origin: Origin, use: ToolUse, seconds: float) -> dict[str, Any]:
     if not runtime.find_worker():
         return {"error": f"{use.name} cannot be answered: {_NO_WORKER}."}
-    seconds = runtime.profile.settings.tool_wait
     request = runtime.ask(origin, use, seconds + 5, patience=1.5)
     reply = runtime.wait_for(lambda tx: requests.reply_to(tx, request), seconds)
     with runtime.database.write(durable=False) as tx:
@@ -56,7 +61,9 @@ def _read(runtime: Runtime, origin: Origin, use: ToolUse) -> dict[str, Any]:
     return reply
 
 
-def _write(runtime: Runtime, origin: Origin, use: ToolUse, write: Write) -> dict[str, Any]:
+def _write(
+    runtime: Runtime, origin: Origin, use: ToolUse, write: Write, seconds: float
+) -> dict[str, Any]:
     with runtime.appending() as appender:
         tx, profile = appender.tx, appender.profile
         subject = write.ref and entries.subject_of(tx, profile, appender.provider, write.ref)
@@ -71,7 +78,7 @@ def _write(runtime: Runtime, origin: Origin, use: ToolUse, write: Write) -> dict
         ).delivery_id
     if not runtime.find_worker():
         return _queued(job, _NO_WORKER)
-    answer = runtime.wait_for(lambda tx: _answer(tx, job), runtime.profile.settings.tool_wait)
+    answer = runtime.wait_for(lambda tx: _answer(tx, job), seconds)
     return answer or _queued(job, "the provider has not answered yet")
 
 

@@ -71,10 +71,13 @@ def secrets_in(*environments: Mapping[str, str], keys: Iterable[str] = ()) -> tu
 class Watch:
     """Notices edits to a home's settings files."""
 
-    def __init__(self, home: Path, provider_files: Iterable[str] = ()) -> None:
+    def __init__(self, home: Path) -> None:
         self._home = home
-        self._paths = [f"{home}/{name}" for name in ("config.yaml", ".env", *provider_files)]
-        self._seen: list[object] = []
+        self._seen: dict[str, object] = dict.fromkeys((f"{home}/config.yaml", f"{home}/.env"))
+
+    def add(self, paths: Iterable[Path]) -> None:
+        """Watch these too. Call this before reading them."""
+        self._seen = {path: _stamp(path) for path in map(str, paths)} | self._seen
 
     def reload(self) -> Profile | None:
         """The profile, unless its files are as they were last time. A wrong edit raises, once."""
@@ -84,8 +87,8 @@ class Watch:
         self._seen = self._stamps()
         return Profile.load(self._home)
 
-    def _stamps(self) -> list[object]:
-        return [_stamp(path) for path in self._paths]
+    def _stamps(self) -> dict[str, object]:
+        return {path: _stamp(path) for path in self._seen}
 
 
 def _stamp(path: str) -> object:

@@ -1,6 +1,7 @@
 """Memspool's own settings. `docs/settings.md` explains each."""
 
 from dataclasses import replace
+from importlib.metadata import EntryPoint, entry_points
 from typing import Annotated
 from urllib.parse import parse_qsl, urlsplit
 
@@ -8,7 +9,13 @@ from pydantic import AfterValidator, Field
 
 from memspool.config.sources import HomeFiles, Model, environment, parse, refuse_unknown_keys
 
-PROVIDER_NAMES = ("holographic", "mem0")
+BUILT_IN_PROVIDERS = (
+    "byterover",
+    "hindsight",
+    "holographic",
+    "mem0",
+    "openviking",
+)
 DEFAULT_PROVIDER = "holographic"
 NO_PROVIDER = "none"
 _PREFIX = "MEMSPOOL_"
@@ -16,13 +23,25 @@ _REDIS_OPTIONS = ("ssl_cert_reqs", "ssl_ca_certs", "ssl_certfile", "ssl_keyfile"
 _YEAR = 365 * 86400
 
 
+def added_providers() -> dict[str, EntryPoint]:
+    """Those of other packages, by name. None can take the name of one of ours."""
+    found = {point.name.lower(): point for point in entry_points(group="memspool.providers")}
+    reserved = (*BUILT_IN_PROVIDERS, NO_PROVIDER, "memspool")
+    return {name: found[name] for name in sorted(found) if name not in reserved}
+
+
+def provider_names() -> list[str]:
+    return [*BUILT_IN_PROVIDERS, *added_providers()]
+
+
 def _provider_name(value: str) -> str:
-    if value.lower() not in (*PROVIDER_NAMES, NO_PROVIDER):
+    name = value.lower()
+    if name not in (*BUILT_IN_PROVIDERS, NO_PROVIDER) and name not in added_providers():
         raise ValueError(
             f"names {value[:40]!r}, a provider that Memspool does not have; "
-            f"set memory.memspool.provider to {', '.join(PROVIDER_NAMES)} or {NO_PROVIDER}"
+            f"set memory.memspool.provider to {', '.join(provider_names())} or {NO_PROVIDER}"
         )
-    return value.lower()
+    return name
 
 
 def _database_url(value: str) -> str:

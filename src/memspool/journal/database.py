@@ -1,7 +1,7 @@
 """What the journal needs from a database. A dialect is one subclass of `Database`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
@@ -59,6 +59,7 @@ class Database(ABC):
 
     id: str
     """Tells this journal from every other, copies included."""
+    clock: Callable[[], float]
 
     @abstractmethod
     def prepare(self) -> None:

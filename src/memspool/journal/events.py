@@ -9,7 +9,7 @@ from memspool.events import Kind, Origin, Payload, Turn, decode_turn, encode
 from memspool.journal import passages, providers, streams
 from memspool.journal.database import Transaction
 from memspool.journal.passages import Passage
-from memspool.journal.streams import Waiting
+from memspool.journal.streams import Style, Waiting
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Appender:
     tx: Transaction
     profile: str
     provider: str
+    style: Style = field(default_factory=Style)
     woken: list[Waiting] = field(default_factory=list)
 
     def append(
@@ -45,12 +46,13 @@ class Appender:
         subject: str | None = None,
         excerpts: Sequence[Passage] = (),
         retracts: Retraction | None = None,
+        stream: str | None = None,
     ) -> Appended:
         """`subject` names what the event changes, so that a late replay cannot undo a later one."""
         tx = self.tx
-        stream = streams.name_for(payload.kind, origin)
+        stream = stream or self.style.name_for(payload.kind, origin)
         stream_id, position, woken = streams.extend(
-            tx, self.profile, self.provider, stream, payload.kind
+            tx, self.profile, self.provider, stream, payload.kind, self.style.gather_turns
         )
         event_id = tx.value(
             """

@@ -190,8 +190,18 @@ def close_idle(appender: Appender, *, reopened_too: bool = False) -> None:
 
 
 def _close(appender: Appender, row: Row, end: SessionEnd) -> None:
+    """The end follows the session's last turn, whichever provider is active by now."""
+    stream = appender.tx.value(
+        """
+        SELECT s.name FROM events e
+        JOIN deliveries d ON d.event_id = e.id JOIN streams s ON s.id = d.stream_id
+        WHERE e.session_id = :id AND s.provider = :provider ORDER BY e.id DESC LIMIT 1
+        """,
+        id=row.id,
+        provider=row.provider,
+    )
     to_its_provider = replace(appender, provider=row.provider)
-    to_its_provider.append(decode_origin(row.origin), end, session_id=row.id)
+    to_its_provider.append(decode_origin(row.origin), end, session_id=row.id, stream=stream)
     _mark_closed(appender.tx, row.id, ended=False)
 
 

@@ -59,7 +59,7 @@ class _Channel:
 class SqliteDatabase(Database):
     def __init__(self, path: Path, patience: float) -> None:
         self.path = path
-        self.clock: Callable[[], float] = time.time
+        self.clock = time.time
         self._patience = patience
         self._engine = create_engine(
             "sqlite://", creator=self._connect, poolclass=NullPool, hide_parameters=True

@@ -12,6 +12,9 @@ from memspool.journal.database import Transaction
 
 _FREE = "(lease_until IS NULL OR lease_until <= :now)"
 
+GATHER_SECONDS = 900
+"""The longest that a turn waits for others to join it."""
+
 
 class LeaseLost(Exception):
     """Another worker has the stream now, and this one must record nothing more."""
@@ -37,37 +40,57 @@ class Waiting:
     task_id: str | None = None
 
 
-def name_for(kind: Kind, origin: Origin) -> str:
-    """A session's events stay in order, and so do one user's mirror and tool writes."""
-    if kind in (Kind.MIRROR, Kind.TOOL):
-        return f"user:{origin.user}"
-    return f"session:{origin.session_id}"
+@dataclass(frozen=True)
+class Style:
+    """How a provider wants its streams. `Provider` explains both."""
+
+    one_stream: bool = False
+    gather_turns: int = 1
+
+    def name_for(self, kind: Kind, origin: Origin) -> str:
+        """A session's events stay in order, and so do one user's mirror and tool writes."""
+        if self.one_stream:
+            return "profile"
+        if kind in (Kind.MIRROR, Kind.TOOL):
+            return f"user:{origin.user}"
+        return f"session:{origin.session_id}"
 
 
 def extend(
-    tx: Transaction, profile: str, provider: str, name: str, kind: Kind
+    tx: Transaction, profile: str, provider: str, name: str, kind: Kind, gather_turns: int = 1
 ) -> tuple[int, int, Waiting | None]:
-    """Take a stream's next position. Returns its id, the position and, if it was idle, itself."""
+    """Take a stream's next position. Returns its id, the position and, if now due, itself."""
     row = tx.one(
         """
         INSERT INTO streams (profile, provider, name, last_position)
         VALUES (:profile, :provider, :name, 1)
         ON CONFLICT (profile, provider, name)
         DO UPDATE SET last_position = streams.last_position + 1
-        RETURNING id, last_position, due_at
+        RETURNING id, last_position, due_at, not_before, head_kind
         """,
         profile=profile,
         provider=provider,
         name=name,
     )
-    if row.due_at is not None:
+    idle = row.due_at is None
+    gathering = not idle and row.due_at > tx.now and row.not_before is None  # so, no back-off
+    if not idle and not gathering:
         return row.id, row.last_position, None
-    tx.run(
-        "UPDATE streams SET due_at = :now, head_kind = :kind WHERE id = :id",
-        id=row.id,
-        kind=kind.value,
-    )
-    return row.id, row.last_position, Waiting(row.id, provider, kind)
+    waits = kind is Kind.TURN and gather_turns > 1 and _pending(tx, row.id) + 1 < gather_turns
+    head = kind if idle else Kind(row.head_kind)
+    if idle or not waits:
+        tx.run(
+            "UPDATE streams SET due_at = :due_at, head_kind = :kind WHERE id = :id",
+            id=row.id,
+            due_at=tx.now + GATHER_SECONDS * waits,
+            kind=head.value,
+        )
+    return row.id, row.last_position, None if waits else Waiting(row.id, provider, head)
+
+
+def _pending(tx: Transaction, stream_id: int) -> int:
+    sql = "SELECT COUNT(*) FROM deliveries WHERE state = 'pending' AND stream_id = :id"
+    return int(tx.value(sql, id=stream_id))
 
 
 def due(tx: Transaction, profile: str, limit: int) -> list[Waiting]:

@@ -1,19 +1,45 @@
-"""The adapter contract and one package for each provider."""
+"""The adapter contract, and one package for each provider.
 
-from importlib import import_module
+The names in `__all__` are public, for packages that add a provider. Every submodule is private.
+"""
 
 from memspool.config.profile import Profile
-from memspool.config.settings import PROVIDER_NAMES
-from memspool.errors import SettingsError
-from memspool.providers.contract import Provider
+from memspool.events import Message, Mirror, Origin, PreCompress, SessionEnd, ToolUse, Turn
+from memspool.providers.contract import Adapter, Guarantee, Job, Memory, Provider
+from memspool.providers.outcomes import (
+    Misconfigured,
+    Receipt,
+    Rejected,
+    Unavailable,
+    Unfinished,
+    Unknown,
+)
+from memspool.providers.setup import About, Question
+from memspool.providers.tools import Arguments, Tool, Write
 
-SETTINGS_FILES = ("mem0.json",)
-"""The providers' own files in a home, watched for changes beside `config.yaml` and `.env`."""
-
-
-def load_provider(profile: Profile, name: str) -> Provider:
-    """Read a provider's settings. This opens no store and makes no request."""
-    if name not in PROVIDER_NAMES:
-        raise SettingsError(f"this version of Memspool has no provider {name!r}; upgrade it")
-    provider: Provider = import_module(f"{__name__}.{name}").load(profile)
-    return provider
+__all__ = [
+    "About",
+    "Adapter",
+    "Arguments",
+    "Guarantee",
+    "Job",
+    "Memory",
+    "Message",
+    "Mirror",
+    "Misconfigured",
+    "Origin",
+    "PreCompress",
+    "Profile",
+    "Provider",
+    "Question",
+    "Receipt",
+    "Rejected",
+    "SessionEnd",
+    "Tool",
+    "ToolUse",
+    "Turn",
+    "Unavailable",
+    "Unfinished",
+    "Unknown",
+    "Write",
+]

@@ -9,10 +9,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
+from memspool.config.profile import Profile
 from memspool.events import Mirror, Origin, PreCompress, SessionEnd, ToolUse, Turn
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt
+from memspool.providers.setup import About, Answers, Question
 from memspool.providers.tools import Tool
 
 P = TypeVar("P", covariant=True)
@@ -23,6 +26,8 @@ class Guarantee(StrEnum):
     """A resend under the same key changes nothing, so it may follow at once."""
     READ_BACK = "read-back"
     """After a lost reply the worker waits `settle_seconds`, then the adapter looks first."""
+    AT_LEAST_ONCE = "at-least-once"
+    """A write whose reply was lost is sent again, and may take effect twice."""
 
 
 class Steps(Protocol):
@@ -89,12 +94,19 @@ class Adapter(ABC):
     def recall(self, query: str, origin: Origin) -> list[Memory]:
         """The memories that bear on `query`, best first."""
 
+    def check(self, origin: Origin) -> None:
+        """Raise unless the provider can be used with these settings. It must store nothing."""
+        self.recall("connection check", origin)
+
     @abstractmethod
     def close(self) -> None: ...
 
 
 class Provider(ABC):
+    """The class holds what is true by default, and an instance what its settings make of it."""
+
     name: str
+    about: About
     guarantee: Guarantee
     tools: Sequence[Tool[Any]]
     system_prompt: str
@@ -104,9 +116,38 @@ class Provider(ABC):
     batch_turns = 1
     batch_chars = 1_000_000
     """The most turns and text that one call of `sync_turns` takes. One turn alone may be longer."""
+    gather_turns = 1
+    """A session's turns wait until there are this many, another event follows, or 15 minutes."""
+    one_stream = False
+    """All of the profile's writes go one at a time, in order."""
+    captures = True
+    """False if the user has opted out: no turn or mirror write is journaled. Tools still work."""
+    recalls = True
+    """False if the user has opted out: `prefetch` returns nothing. Tools still work."""
     secrets: Sequence[str] = ()
     """Its keys, to be kept out of what is stored."""
 
     @abstractmethod
+    def __init__(self, profile: Profile) -> None:
+        """Read the settings, and nothing else. A wrong one raises `SettingsError`."""
+
+    @abstractmethod
     def connect(self) -> Adapter:
-        """Raises `Misconfigured` if the settings do not suffice."""
+        """Must not wait on anything. Raises `Misconfigured` if the settings do not suffice."""
+
+    @classmethod
+    def settings_files(cls, profile: Profile) -> Sequence[Path]:
+        """Its own files, present or not. They are watched beside `config.yaml` and `.env`."""
+        return ()
+
+    @classmethod
+    def questions(cls, profile: Profile) -> Sequence[Question]:
+        return ()
+
+    @classmethod
+    def save(cls, profile: Profile, answers: Answers) -> Sequence[Path]:
+        """Write the answers where the settings are read, and return the files that changed.
+
+        `answers` has each question that applied and has a value, less the secrets left as they are.
+        """
+        return ()

@@ -63,6 +63,7 @@ class HttpApi:
         *,
         url_setting: str,
         key_setting: str,
+        headers: Mapping[str, str] | None = None,
         classify: Callable[[Failure], ProviderError | None] = lambda _: None,
     ) -> None:
         self._name = name
@@ -74,6 +75,9 @@ class HttpApi:
             raise Misconfigured(
                 f"{name}'s key holds a character that no key has; check {key_setting}"
             )
+        for header, value in (headers or {}).items():
+            if not value.isprintable():
+                raise Misconfigured(f"the setting for {name}'s {header} holds a control character")
         try:
             url = httpx.URL(base_url)
         except httpx.InvalidURL:
@@ -81,17 +85,18 @@ class HttpApi:
         if url.scheme not in ("http", "https") or not url.host:
             raise Misconfigured(f"{name}'s address is not an http(s) URL; check {url_setting}")
         self._place = url.netloc.decode()
-        self._client = httpx.Client(base_url=url, headers=dict(key_headers))
+        sent = httpx.Headers({**(headers or {}), **key_headers}, encoding="utf-8")
+        self._client = httpx.Client(base_url=url, headers=sent)
 
-    def read(self, method: str, path: str, **request: Any) -> Any:
+    def read(self, method: str, path: str, *, seconds: float = 0, **request: Any) -> Any:
         """A request that changes nothing, so that no failure leaves a doubt."""
         try:
-            return self._send(method, path, READ_SECONDS, request)
+            return self._send(method, path, seconds or READ_SECONDS, request)
         except Unknown as error:
             raise Unavailable(str(error), detail=error.detail) from None
 
-    def write(self, method: str, path: str, **request: Any) -> Any:
-        return self._send(method, path, WRITE_SECONDS, request)
+    def write(self, method: str, path: str, *, seconds: float = 0, **request: Any) -> Any:
+        return self._send(method, path, seconds or WRITE_SECONDS, request)
 
     def close(self) -> None:
         self._client.close()

@@ -62,6 +62,8 @@ class Tool(Generic[A]):
     arguments: type[A]
     write: Callable[[A], Write | None] = lambda _: None
     """None for a call that only reads."""
+    seconds: float = 0
+    """How long a slow tool is waited for, unless the user has set `tool_wait`."""
 
     def parse(self, values: dict[str, Any]) -> A:
         try:

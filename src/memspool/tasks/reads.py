@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from memspool.errors import MemspoolError, describe
-from memspool.events import Recall, ToolUse
+from memspool.events import CHECK, Recall, ToolUse
 from memspool.journal import providers, requests
 from memspool.journal.requests import Request
 from memspool.providers.outcomes import Misconfigured
@@ -60,7 +60,11 @@ def _tool(site: Site, request: Request, use: ToolUse) -> str | None:
     reply: dict[str, Any]
     try:
         with site.adapter(request.provider) as adapter:
-            reply = adapter.read_tool(use, request.origin)
+            if use == CHECK:
+                adapter.check(request.origin)
+                reply = {"status": "done"}
+            else:
+                reply = adapter.read_tool(use, request.origin)
     except Exception as error:  # noqa: BLE001 - the worker's outer edge
         problem, refused = _explain(request, error), isinstance(error, Misconfigured)
         reply = {"error": problem}

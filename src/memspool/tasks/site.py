@@ -12,9 +12,9 @@ from memspool.config.profile import Profile, Watch, state_dir
 from memspool.errors import SettingsError
 from memspool.journal import open_journal, providers
 from memspool.journal.streams import Lease
-from memspool.providers import SETTINGS_FILES, load_provider
 from memspool.providers.contract import Adapter, Provider
 from memspool.providers.outcomes import Misconfigured
+from memspool.providers.registry import load_provider
 from memspool.recall.cache import RecallCache
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ class Site:
         """The settings now name another profile, journal or Redis. That takes a new worker."""
 
         self._lock = threading.RLock()
-        self._watch = Watch(profile.home, SETTINGS_FILES)
+        self._watch = Watch(profile.home)
         self._providers: dict[str, Provider] = {}
         self._adapters: dict[str, Adapter] = {}
         self._retired: list[Adapter] = []
@@ -65,7 +65,7 @@ class Site:
         with self._lock:
             if name not in self._providers:
                 try:
-                    self._providers[name] = load_provider(self.profile, name)
+                    self._providers[name] = load_provider(self.profile, name, self._watch)
                 except SettingsError as error:
                     raise Misconfigured(str(error)) from None
             return self._providers[name]
@@ -74,6 +74,7 @@ class Site:
     def adapter(self, name: str) -> Iterator[Adapter]:
         with self._lock:
             if name not in self._adapters:
+                self._close_retired()  # first, as a store may admit only one opener
                 self._adapters[name] = self.provider(name).connect()
             adapter = self._adapters[name]
             self._users += 1
@@ -82,8 +83,11 @@ class Site:
         finally:
             with self._lock:
                 self._users -= 1
-                while self._retired and not self._users:
-                    self._retired.pop().close()
+                self._close_retired()
+
+    def _close_retired(self) -> None:
+        while self._retired and not self._users:
+            self._retired.pop().close()
 
     def serves(self, name: str) -> bool:
         """A store on local disk belongs to the first worker that asks, for as long as it lives."""

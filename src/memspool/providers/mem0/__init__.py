@@ -1,14 +1,18 @@
 """Mem0's self-hosted server."""
 
+from pathlib import Path
+
 from memspool.config.profile import Profile
 from memspool.providers.contract import Adapter, Guarantee, Provider
 from memspool.providers.mem0.settings import PART_CHARS, load_settings
 from memspool.providers.mem0.tools import TOOLS
 from memspool.providers.outcomes import Misconfigured
+from memspool.providers.setup import About
 
 
 class Mem0(Provider):
     name = "mem0"
+    about = About(storage="Your own Mem0 server", cost="Its model's calls", needs="The server")
     guarantee = Guarantee.READ_BACK
     tools = TOOLS
     batch_chars = PART_CHARS
@@ -23,6 +27,10 @@ class Mem0(Provider):
         self.settings = load_settings(profile.files)
         self.secrets = [self.settings.api_key] if self.settings.api_key else []
         self.batch_turns = profile.settings.batch_turns
+
+    @classmethod
+    def settings_files(cls, profile: Profile) -> list[Path]:
+        return [profile.home / "mem0.json"]
 
     def connect(self) -> Adapter:
         from memspool.providers.mem0.adapter import Mem0Adapter

@@ -1,0 +1,104 @@
+"""A client and a worker's delivery code in one process, on a real journal with a clock to turn."""
+
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from memspool.client import Client
+from memspool.config.profile import Profile
+from memspool.journal import requests, sessions, streams, workers
+from memspool.journal.events import Appender
+from memspool.journal.streams import Waiting
+from memspool.tasks import reads
+from memspool.tasks.delivery import Report, deliver
+from memspool.tasks.site import Site
+
+
+class Bench:
+    """The home's settings must turn `autostart` off."""
+
+    def __init__(self, home: Path) -> None:
+        self.client = Client(home)
+        self.site = Site(Profile.load(home))
+        self.site.refresh()
+        self._offset = 0.0
+        self._stop = threading.Event()
+        self._threads: list[threading.Thread] = []
+        self.site.database.clock = self.client._runtime.database.clock = self.now
+
+    def now(self) -> float:
+        return time.time() + self._offset
+
+    def advance(self, seconds: float) -> None:
+        self._offset += seconds
+
+    def due(self) -> list[Waiting]:
+        self.site.refresh()
+        with self.site.database.write(durable=False) as tx:
+            sessions.close_idle(Appender(tx, self.site.name, self.site.profile.settings.provider))
+            return streams.due(tx, self.site.name, 1000)
+
+    def run(self, stream: Waiting) -> Report:
+        return deliver(self.site, stream.id, stream.kind, "task", threading.Event())
+
+    def sweep(self) -> list[Report]:
+        """One task for each stream that is due."""
+        return [self.run(stream) for stream in sorted(self.due(), key=lambda s: s.retries)]
+
+    def drain(self, rounds: int = 60) -> bool:
+        """Deliver until nothing is pending, skipping over each wait."""
+        for _ in range(rounds):
+            if not self.sweep():
+                if not self.client.status()["pending"]:
+                    return True
+                self.advance(61)
+        return False
+
+    def attempts(self) -> list[str]:
+        with self.site.database.read() as tx:
+            rows = tx.rows("SELECT outcome FROM attempts ORDER BY delivery_id, number")
+        return [row.outcome for row in rows]
+
+    def serve(self, deliveries: bool = True) -> "Bench":
+        """Act as a worker in the background, for calls that wait on one."""
+        self._beat()
+        self._start(self._serve, deliveries)
+        return self
+
+    def idle(self) -> None:
+        """Wait until every request has been answered."""
+        for _ in range(3000):
+            with self.site.database.read() as tx:
+                if not requests.unanswered(tx, self.site.name):
+                    return
+            time.sleep(0.01)
+        raise AssertionError("a request was never answered")
+
+    def close(self) -> None:
+        self._stop.set()
+        for thread in self._threads:
+            thread.join()
+        self.site.close()
+        self.client.close()
+
+    def _beat(self) -> None:
+        with self.site.database.write(durable=False) as tx:
+            workers.beat(tx, "bench", self.site.name, 0)
+
+    def _serve(self, deliveries: bool) -> None:
+        started: set[int] = set()
+        while not self._stop.wait(0.005):
+            self._beat()
+            with self.site.database.read() as tx:
+                asked = {request.id for request in requests.unanswered(tx, self.site.name)}
+            for request in asked - started:
+                self._start(reads.answer, self.site, request)
+            started |= asked
+            if deliveries:
+                self.sweep()
+
+    def _start(self, target: Callable[..., object], *arguments: object) -> None:
+        thread = threading.Thread(target=target, args=arguments)
+        thread.start()
+        self._threads.append(thread)

@@ -1,0 +1,39 @@
+"""What the contract suite needs to know about a provider."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+Call = tuple[str, dict[str, Any]]
+"""A tool's name and arguments."""
+
+
+class Rig(ABC):
+    """An empty store, real or fake, and the ways to look into it and to break it."""
+
+    provider: str
+    deletes = True
+    """False if the adapter cannot delete a mirrored entry, and sends a correction instead."""
+
+    @abstractmethod
+    def configure(self, home: Path) -> None:
+        """Write the provider's own settings, so that it uses this store and keeps turns."""
+
+    @abstractmethod
+    def stored(self) -> list[str]:
+        """Each memory and each thing the user said, oldest first, without the adapter's labels."""
+
+    @abstractmethod
+    def add(self, text: str) -> Call: ...
+
+    @abstractmethod
+    def search(self, text: str) -> Call: ...
+
+    def remove(self, found: dict[str, Any]) -> Call:
+        """The call that deletes the one memory in a search's answer, if there is such a tool."""
+        raise NotImplementedError(f"{type(self).__name__} has no tool that deletes")
+
+    @abstractmethod
+    def outage(self) -> AbstractContextManager[object]:
+        """Meanwhile the store takes no write."""
