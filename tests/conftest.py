@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from memspool.testing.bench import Bench
 from memspool.workers import private_redis
-from support.bench import Bench
 from support.home import Home
 from support.mem0_fake import FakeMem0
 from support.waiting import until
@@ -17,6 +17,10 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+FOREIGN = (
+    *("MEMSPOOL_", "CELERY_", "HERMES_", "XDG_", "OPENAI_", "OPENROUTER_", "ANTHROPIC_"),
+    *("BRV_", "HINDSIGHT_", "MEM0_", "OPENVIKING_"),
+)
 NO_REDIS = "needs redis-server or valkey-server on PATH (apt install redis-server)"
 
 
@@ -30,8 +34,10 @@ def pytest_sessionfinish(session):
 def _own_environment(monkeypatch, tmp_path):
     """No test may reach the developer's own home, provider or proxy."""
     for name in os.environ:
-        if name.startswith(("MEMSPOOL_", "MEM0_", "CELERY_")) or name.lower().endswith("_proxy"):
+        if name.startswith(FOREIGN) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
+    (tmp_path / "user").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "user"))
     monkeypatch.setenv("HERMES_HOME", str(tmp_path / "unused"))
 
 
@@ -64,7 +70,8 @@ def make_bench(make_home):
     benches = []
 
     def make(home):
-        benches.append(Bench(home))
+        benches.append(Bench(home.configure(autostart=False).path))
+        benches[-1].home = home
         return benches[-1]
 
     yield make

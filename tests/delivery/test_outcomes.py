@@ -8,7 +8,7 @@ import pytest
 from memspool.errors import InvalidInput
 from memspool.journal import jobs
 from support.chat import exchanges
-from support.mem0_fake import LOSE_REPLY, LOSE_REQUEST, Reply
+from support.server import LOSE_REPLY, LOSE_REQUEST, Reply
 
 
 def sync(bench, numbers, session="s"):

@@ -9,7 +9,7 @@ from contextlib import closing
 import psutil
 import pytest
 
-from support.mem0_fake import LOSE_REPLY
+from support.server import LOSE_REPLY
 from support.waiting import until
 
 QUICK = {"lease_seconds": 1.5, "settle_seconds": 0.3}

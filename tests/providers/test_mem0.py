@@ -1,13 +1,12 @@
 import json
-import os
 import re
-from pathlib import Path
 
-import jsonschema
 import pytest
 
+from memspool.testing import ContractWithDeleteTool, Rig
 from support.chat import assistant, user
-from support.mem0_fake import LOSE_REPLY, Reply
+from support.openapi import check_traffic
+from support.server import LOSE_REPLY, Reply
 
 LONG_TURN = ("The garden needs work. " * 400)[: 9000 - 28] + "The gate code changes in May"
 
@@ -192,34 +191,47 @@ def test_an_id_stays_one_segment_of_the_path(bench, mem0, memory_id):
 
 
 def test_requests_and_the_fake_follow_the_servers_openapi(bench, mem0):
-    directory = os.environ.get("OPENAPI_DIR")
-    if not directory:
-        pytest.skip(
-            "set OPENAPI_DIR to a folder with a Mem0 server's /openapi.json as mem0-server.json"
-        )
-    spec = json.loads(Path(directory, "mem0-server.json").read_text())
-
-    def check(value, part):
-        schema = part["content"]["application/json"]["schema"]
-        jsonschema.validate(value, {**schema, "components": spec["components"]})
-        return spec["components"]["schemas"].get(schema.get("$ref", "").rpartition("/")[2])
-
     mem0.fail(LOSE_REPLY)
     bench.client.session("s").sync_turn("Hello", "Hi")
     bench.drain()
     mem0.memories.clear()
     use_every_tool(bench, mem0)
+    assert len(check_traffic("mem0-server", mem0)) == 5
 
-    seen = set()
-    for request, reply in mem0.replies:
-        path = re.sub("^/memories/.+", "/memories/{memory_id}", request.path)
-        operation = spec["paths"][path][request.method.lower()]
-        seen.add((request.method, path))
-        assert set(request.query) <= {p["name"] for p in operation.get("parameters", [])}
-        if request.body is not None:
-            assert set(request.body) <= set(
-                check(request.body, operation["requestBody"])["properties"]
-            )
-        if reply.status == 200:
-            check(reply.body, operation["responses"]["200"])
-    assert len(seen) == 5
+
+class Mem0Rig(Rig):
+    provider = "mem0"
+
+    def __init__(self, fake):
+        self.fake = fake
+
+    def configure(self, home):
+        (home / "mem0.json").write_text(json.dumps({"host": self.fake.url}))
+
+    def stored(self):
+        return self.fake.texts()
+
+    def add(self, text):
+        return "mem0_add", {"content": text}
+
+    def search(self, text):
+        return "mem0_search", {"query": text}
+
+    def remove(self, found):
+        [hit] = found["results"]
+        return "mem0_delete", {"memory_id": hit["id"]}
+
+    def outage(self):
+        return self.fake.outage()
+
+
+class TestContract(ContractWithDeleteTool):
+    @pytest.fixture
+    def rig(self, mem0):
+        return Mem0Rig(mem0)
+
+    def test_an_entry_that_memspool_did_not_write_is_removed_by_its_text(self, rig, bench, session):
+        rig.fake.plant("The kettle is blue")
+        session.mirror("remove", "memory", old_text="The kettle is blue")
+        assert bench.drain()
+        assert rig.stored() == []

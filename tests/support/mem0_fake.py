@@ -4,23 +4,14 @@ It "extracts" one memory from each user message, and searches by shared words. L
 it has no idempotency: a write sent twice is stored twice.
 """
 
-import json
 import re
-import threading
 import uuid
-from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import unquote
+
+from support.server import Reply, Request, Server
 
 
-@dataclass
-class Request:
-    method: str
-    path: str
-    query: dict
-    headers: dict
-    body: object
-
+class Mem0Request(Request):
     @property
     def is_add(self):
         return (self.method, self.path) == ("POST", "/memories")
@@ -38,57 +29,17 @@ class Request:
         return "".join(m["content"] for m in self.body["messages"]) if self.is_add else ""
 
 
-@dataclass
-class Reply:
-    status: int
-    body: object = field(default_factory=dict)
-    headers: dict = field(default_factory=dict)
+class FakeMem0(Server):
+    request_class = Mem0Request
 
-
-LOSE_REPLY = "do the work, then drop the connection"
-LOSE_REQUEST = "drop the connection before doing anything"
-
-
-class FakeMem0:
     def __init__(self):
+        super().__init__()
         self.key = None
         self.memories = {}
-        self.requests = []
         self.adds = []
-        self.replies = []
-        self.fault = lambda request: None
-        """Returns None, a status, a `Reply`, LOSE_REPLY or LOSE_REQUEST. It may block."""
-        self.closing = threading.Event()
-        self._lock = threading.Lock()
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler, bind_and_activate=False)
-        self._server.fake = self
-        self._server.request_queue_size = 64
-        self._server.server_bind()  # connections are refused until `start`
-        self._thread = threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True)
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-
-    def start(self):
-        self._server.server_activate()
-        self._thread.start()
-
-    def close(self):
-        self.closing.set()
-        if self._thread.is_alive():
-            self._server.shutdown()
-        self._server.server_close()
-
-    def fail(self, *faults, when=lambda request: request.is_write):
-        """Meet the next matching requests with these faults, one each."""
-        waiting = list(faults)
-        self.fault = lambda request: waiting.pop(0) if waiting and when(request) else None
-
-    def hang(self):
-        """For a fault: never answer."""
-        self.closing.wait()
-        return LOSE_REQUEST
 
     def texts(self, user_id=None):
-        with self._lock:
+        with self.lock:
             return [m["memory"] for m in self.memories.values() if user_id in (None, m["user_id"])]
 
     def said(self):
@@ -100,19 +51,7 @@ class FakeMem0:
         self.memories[memory["id"]] = memory
         return memory["id"]
 
-    def answer(self, request):
-        self.requests.append(request)
-        fault = self.fault(request)
-        if fault is LOSE_REQUEST:
-            return None
-        if fault not in (None, LOSE_REPLY):
-            return Reply(fault, {"detail": "scripted"}) if isinstance(fault, int) else fault
-        with self._lock:
-            reply = self._route(request)
-            self.replies.append((request, reply))
-        return None if fault else reply
-
-    def _route(self, request):
+    def route(self, request):
         if self.key and request.headers.get("x-api-key") != self.key:
             return Reply(401, {"detail": "Invalid API key."})
         if request.is_add:
@@ -168,39 +107,3 @@ class FakeMem0:
 
 def _words(text):
     return {word for word in re.findall(r"\w+", text.lower()) if len(word) > 2 and word != "the"}
-
-
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def handle(self):
-        try:
-            super().handle()
-        except ConnectionError:  # tests kill workers in the middle of a call
-            self.close_connection = True
-
-    def _serve(self):
-        url = urlsplit(self.path)
-        length = int(self.headers.get("content-length", 0))
-        content = self.rfile.read(length)
-        if len(content) < length:
-            raise ConnectionError
-        headers = {name.lower(): value for name, value in self.headers.items()}
-        body = json.loads(content) if content else None
-        request = Request(self.command, url.path, dict(parse_qsl(url.query)), headers, body)
-        reply = self.server.fake.answer(request)
-        if reply is None:
-            self.close_connection = True
-            return
-        data = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
-        self.send_response(reply.status)
-        for name, value in {"Content-Length": len(data), **reply.headers}.items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        self.wfile.write(data)
-
-    do_GET = do_POST = do_PUT = do_DELETE = _serve
-
-    def log_message(self, *_):
-        pass

@@ -1,0 +1,47 @@
+import sqlite3
+from contextlib import closing, contextmanager
+
+import pytest
+
+from memspool.testing import ContractWithDeleteTool, Rig
+
+
+class HolographicRig(Rig):
+    provider = "holographic"
+
+    def configure(self, home):
+        self.store = home / "memory_store.db"
+        (home / "config.yaml").write_text("plugins: {hermes-memory-store: {auto_extract: true}}\n")
+
+    def stored(self):
+        with closing(sqlite3.connect(self.store)) as store:
+            return [text for (text,) in store.execute("SELECT content FROM facts ORDER BY fact_id")]
+
+    def add(self, text):
+        return "fact_store", {"action": "add", "content": text}
+
+    def search(self, text):
+        return "fact_store", {"action": "search", "query": text}
+
+    def remove(self, found):
+        [hit] = found["results"]
+        return "fact_store", {"action": "remove", "fact_id": hit["fact_id"]}
+
+    @contextmanager
+    def outage(self):
+        with closing(sqlite3.connect(self.store, isolation_level=None)) as other:
+            other.execute("BEGIN EXCLUSIVE")
+            yield
+
+
+class TestContract(ContractWithDeleteTool):
+    @pytest.fixture
+    def rig(self):
+        return HolographicRig()
+
+    def test_an_entry_that_memspool_did_not_write_is_removed_by_its_text(self, rig, bench, session):
+        bench.serve()
+        session.call_tool(*rig.add("The kettle is blue"))
+        session.mirror("remove", "memory", old_text="The kettle is blue")
+        assert bench.client.flush()
+        assert rig.stored() == []
