@@ -23,7 +23,7 @@ def hold_searches(mem0):
 
     def fault(request):
         if request.is_search:
-            reply = mem0._route(request)
+            reply = mem0.route(request)
             until(lambda: release.is_set() or mem0.closing.is_set())
             return reply
         return None
