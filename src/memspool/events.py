@@ -1,7 +1,7 @@
 """What an agent hands over, and the versioned JSON in which the journal keeps it."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, ClassVar, Literal
 
@@ -75,6 +75,14 @@ class Turn:
     def dialogue(self) -> list[Message]:
         """What the user and the assistant said, without the tool traffic."""
         return [m for m in self.messages if m.role != "tool" and m.text.strip()]
+
+    def by(self, author: str | None) -> "Turn":
+        """The turn with its author, if known, as the name on the user's messages."""
+        if not author:
+            return self
+        return Turn(
+            tuple(replace(m, name=author) if m.role == "user" else m for m in self.messages)
+        )
 
 
 @dataclass(frozen=True)

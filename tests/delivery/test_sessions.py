@@ -109,6 +109,24 @@ def test_a_compression_follows_the_turns_it_covers(bench, recorder):
     assert recorder.calls == expected
 
 
+def test_recent_turns_go_to_one_end_or_compression_with_their_authors(bench, recorder):
+    seen = []
+
+    def note(job):
+        seen.append([(turn.messages[0].text, turn.messages[0].name) for turn in job.recent()])
+        return Receipt()
+
+    recorder.pre_compress = recorder.session_end = note
+    session = bench.client.session("s")
+    session.sync_turn("one", "x", author="u1")
+    session.pre_compress([])
+    session.sync_turn("two", "x")
+    session.end()
+    session.pre_compress([])
+    bench.drain()
+    assert seen == [[("one", "u1")], [("two", None)], []]
+
+
 def test_an_unfinished_write_holds_its_stream_but_spends_no_attempt(bench, recorder):
     def session_end(job):
         polls = job.steps.get("polls") or 0

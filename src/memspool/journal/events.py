@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from memspool.events import Kind, Origin, Payload, Turn, decode_turn, encode
+from memspool.events import Kind, Origin, Payload, Turn, decode_origin, decode_turn, encode
 from memspool.journal import passages, providers, streams
 from memspool.journal.database import Transaction
 from memspool.journal.passages import Passage
@@ -100,18 +100,21 @@ def pending_retractions(tx: Transaction, profile: str) -> list[Retraction]:
     return [Retraction(**json.loads(row.retracts)) for row in rows]
 
 
-def turns_before(tx: Transaction, event_id: int, session_id: int | None, kind: Kind) -> list[Turn]:
-    """The session's turns between this event and the previous one of its kind."""
+def turns_before(
+    tx: Transaction, event_id: int, session_id: int | None, kind: Kind, other: Kind
+) -> list[Turn]:
+    """The session's turns between this event and the previous one of either kind."""
     rows = tx.rows(
         """
-        SELECT payload FROM events
+        SELECT origin, payload FROM events
         WHERE session_id = :session_id AND kind = 'sync_turn' AND id < :id AND id > COALESCE(
-            (SELECT id FROM events WHERE session_id = :session_id AND kind = :kind AND id < :id
-             ORDER BY id DESC LIMIT 1), 0)
+            (SELECT id FROM events WHERE session_id = :session_id AND id < :id
+             AND kind IN (:kind, :other) ORDER BY id DESC LIMIT 1), 0)
         ORDER BY id
         """,
         id=event_id,
         session_id=session_id,
         kind=kind.value,
+        other=other.value,
     )
-    return [decode_turn(row.payload) for row in rows]
+    return [decode_turn(row.payload).by(decode_origin(row.origin).author) for row in rows]

@@ -56,7 +56,9 @@ class Job(Generic[P]):
     ref: str | None = None
     """The receipt's `ref` from the last write to the same subject."""
     history: Callable[[], list[Turn]] = list
-    """For an end or a compression: the session's turns since the previous one."""
+    """For an end or a compression: the session's turns since the previous event of its kind."""
+    recent: Callable[[], list[Turn]] = list
+    """The last of those: the turns that neither an end nor a compression has followed before."""
 
 
 @dataclass(frozen=True)

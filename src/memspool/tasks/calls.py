@@ -78,10 +78,11 @@ def _job(site: Site, lease: Lease, delivery: Delivery) -> Job[Any]:
         in_doubt=delivery.in_doubt,
         subject=delivery.subject,
         ref=ref,
-        history=partial(_history, site, delivery),
+        history=partial(_history, site, delivery, delivery.kind, delivery.kind),
+        recent=partial(_history, site, delivery, Kind.END, Kind.PRE_COMPRESS),
     )
 
 
-def _history(site: Site, delivery: Delivery) -> list[Turn]:
+def _history(site: Site, delivery: Delivery, kind: Kind, other: Kind) -> list[Turn]:
     with site.database.read() as tx:
-        return events.turns_before(tx, delivery.event_id, delivery.session_id, delivery.kind)
+        return events.turns_before(tx, delivery.event_id, delivery.session_id, kind, other)
