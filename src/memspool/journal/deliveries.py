@@ -127,11 +127,10 @@ def fail(
         )
 
 
-def pause(tx: Transaction, batch: Sequence[Delivery]) -> None:
+def pause(tx: Transaction, batch: Sequence[Delivery], trouble: str | None) -> None:
     """The provider is still working on it. That spends no attempt."""
-    tx.run(
-        "UPDATE deliveries SET in_flight = FALSE, error = NULL WHERE id IN :ids", ids=_ids(batch)
-    )
+    sql = "UPDATE deliveries SET in_flight = FALSE, error = :error WHERE id IN :ids"
+    tx.run(sql, ids=_ids(batch), error=trouble)
 
 
 def break_up(tx: Transaction, batch: Sequence[Delivery]) -> None:

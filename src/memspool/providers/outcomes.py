@@ -66,8 +66,12 @@ class Unknown(ProviderError):
 
 
 class Unfinished(ProviderError):
-    """Record the operation's id as a step first. The job comes back after `poll_after` seconds."""
+    """Record the operation's id as a step first. The job comes back after `poll_after` seconds.
 
-    def __init__(self, poll_after: float) -> None:
+    `trouble` is for `status` to show meanwhile, as when the provider is redoing failed work.
+    """
+
+    def __init__(self, poll_after: float, *, trouble: str | None = None) -> None:
         super().__init__("accepted by the provider, not finished yet")
         self.poll_after = poll_after
+        self.trouble = trouble

@@ -121,7 +121,7 @@ class _Run:
                 providers.return_probe(tx, *self._key)
             return self.next_batch(tx)
         if isinstance(outcome, Unfinished):
-            deliveries.pause(tx, batch)
+            deliveries.pause(tx, batch, outcome.trouble)
             providers.return_probe(tx, *self._key)
             wait = outcome.poll_after
             streams.postpone(tx, self._lease, wait, at_least=0, retries=0, task_id=None)
