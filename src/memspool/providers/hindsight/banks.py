@@ -1,0 +1,30 @@
+"""Names a bank from `bank_id_template`. Old memories are found only if Hermes names it the same."""
+
+import re
+
+from memspool.events import Origin
+
+_FIELDS = ("profile", "workspace", "platform", "user", "session")
+
+
+def checked_template(template: str) -> str:
+    try:
+        template.format(**dict.fromkeys(_FIELDS, "name"))
+    except (LookupError, ValueError, AttributeError, TypeError):
+        fields = ", ".join(f"{{{field}}}" for field in _FIELDS)
+        raise ValueError(f"may have only these in braces: {fields}") from None
+    return template
+
+
+def bank_from(template: str, origin: Origin, profile: str) -> str:
+    """The empty string if nothing is left of the template."""
+    labels = origin.labels or {}
+    values = {
+        "profile": labels.get("agent_identity") or profile,
+        "workspace": labels.get("agent_workspace") or "hermes",
+        "platform": origin.platform,
+        "user": origin.user,
+        "session": origin.session_id,
+    }
+    safe = {field: re.sub(r"[^\w-]+", "-", value).strip("-_") for field, value in values.items()}
+    return re.sub(r"([-_])\1+", r"\1", template.format(**safe)).strip("-_")

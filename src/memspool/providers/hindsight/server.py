@@ -1,0 +1,202 @@
+"""Hindsight's wire contract."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from memspool.providers.hindsight.settings import CLOUD_URL, HindsightSettings
+from memspool.providers.http import Failure, HttpApi, segment
+from memspool.providers.outcomes import (
+    Misconfigured,
+    ProviderError,
+    Rejected,
+    Unavailable,
+    Unknown,
+)
+from memspool.text.redact import redact
+from memspool.text.safe import storable
+
+RUNNING = ("pending", "processing")
+_STATUSES = (*RUNNING, "completed", "failed", "cancelled", "not_found")
+_DETAIL_CHARS = 1000
+_KEY_SETTING = "api_key in hindsight/config.json or HINDSIGHT_API_KEY"
+
+
+@dataclass(frozen=True)
+class Fact:
+    id: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Operation:
+    status: str
+    error: str | None = None
+    running: tuple[str, ...] = ()
+    """The ids under which its work goes on: those of its children, if it has any."""
+
+
+class _Absent(Misconfigured):
+    """The route is there, and the bank, document or operation is not."""
+
+
+class _Conflict(Unavailable):
+    """The operation is not in a state that allows this."""
+
+
+class Link(Protocol):
+    """The way to a server."""
+
+    def api(self) -> HttpApi: ...
+
+    def close(self) -> None: ...
+
+
+def open_api(url: str, key: str | None, url_setting: str) -> HttpApi:
+    return HttpApi(
+        "Hindsight",
+        url,
+        {"Authorization": f"Bearer {key}"} if key else {},
+        url_setting=url_setting,
+        key_setting=_KEY_SETTING,
+        classify=_classify,
+    )
+
+
+class Remote:
+    """A server that someone else runs."""
+
+    def __init__(self, settings: HindsightSettings) -> None:
+        if settings.url.rstrip("/") == CLOUD_URL and not settings.key:
+            raise Misconfigured(f"Hindsight Cloud needs a key; set {_KEY_SETTING}")
+        url_setting = "api_url in hindsight/config.json or HINDSIGHT_API_URL"
+        self._api = open_api(settings.url, settings.key, url_setting)
+
+    def api(self) -> HttpApi:
+        return self._api
+
+    def close(self) -> None:
+        self._api.close()
+
+
+class Server:
+    def __init__(self, link: Link, settings: HindsightSettings) -> None:
+        self._link = link
+        self._settings = settings
+
+    def submit(self, bank: str, item: dict[str, Any], operation: str) -> str:
+        """Returns the id to poll. A server before 0.8.6 ignores ours, and makes one up."""
+        reply = self._retain(bank, {"items": [item], "async": True, "operation_id": operation})
+        return str(reply.get("operation_id") or operation)
+
+    def retain_now(self, bank: str, item: dict[str, Any]) -> None:
+        self._retain(bank, {"items": [item], "async": False})
+
+    def operation(self, bank: str, operation: str) -> Operation:
+        try:
+            reply = self._read("GET", bank, f"/operations/{segment(operation)}")
+        except _Absent:
+            return Operation("not_found")
+        if not isinstance(reply, dict) or reply.get("status") not in _STATUSES:
+            raise Unavailable("Hindsight answered a poll with something other than a status")
+        steps = [step for step in reply.get("child_operations") or () if isinstance(step, dict)]
+        said = next(filter(None, (step.get("error_message") for step in (*steps, reply))), "")
+        keys = tuple(filter(None, (self._settings.key, self._settings.llm_key)))
+        running = tuple(str(s.get("operation_id")) for s in steps if s.get("status") in RUNNING)
+        error = redact(storable(str(said)), keys)[:_DETAIL_CHARS]
+        return Operation(reply["status"], error or None, running or (operation,))
+
+    def redo(self, bank: str, operation: str) -> bool:
+        """False if the server has nothing left of it to run again."""
+        try:
+            self._write("POST", bank, f"/operations/{segment(operation)}/retry")
+        except (_Absent, _Conflict):
+            return False
+        return True
+
+    def cancel(self, bank: str, operation: str) -> bool:
+        """False if it has ended meanwhile, or the server cannot cancel what it has begun."""
+        try:
+            self._write("DELETE", bank, f"/operations/{segment(operation)}")
+        except (_Absent, _Conflict):
+            return False
+        return True
+
+    def delete(self, bank: str, document: str) -> None:
+        with suppress(_Absent):
+            self._write("DELETE", bank, f"/documents/{segment(document)}")
+
+    def set_missions(self, bank: str, missions: dict[str, str]) -> None:
+        try:
+            self._write("PUT", bank, "", json=missions)
+        except Rejected as error:
+            raise Misconfigured(
+                f"{error}; check bank_mission and bank_retain_mission in hindsight/config.json",
+                detail=error.detail,
+            ) from None
+
+    def recall(self, bank: str, query: str, seconds: float) -> list[Fact]:
+        if not re.search(r"\w", query):  # the server refuses it
+            return []
+        settings = self._settings
+        body: dict[str, Any] = {
+            "query": query,
+            "budget": settings.effort,
+            "max_tokens": settings.recall_max_tokens,
+        }
+        if settings.recall_types:
+            body["types"] = [kind.lower() for kind in settings.recall_types]
+        if settings.recall_tags:
+            body |= {"tags": settings.recall_tags, "tags_match": settings.recall_tags_match}
+        try:
+            reply = self._read("POST", bank, "/memories/recall", seconds, json=body)
+        except _Absent:  # the first write makes the bank
+            return []
+        results = reply.get("results") if isinstance(reply, dict) else None
+        if not isinstance(results, list) or not all(isinstance(r, dict) for r in results):
+            raise Unavailable("Hindsight answered a recall with something other than results")
+        return [
+            Fact(str(r.get("id", "")), storable(str(r["text"]))) for r in results if r.get("text")
+        ]
+
+    def reflect(self, bank: str, query: str, seconds: float) -> str:
+        body = {"query": query, "budget": self._settings.effort}
+        try:
+            reply = self._read("POST", bank, "/reflect", seconds, json=body)
+        except _Absent:
+            return ""
+        if not isinstance(reply, dict) or "text" not in reply:
+            raise Unavailable("Hindsight answered a reflection with something other than text")
+        return storable(str(reply["text"] or "")).strip()
+
+    def close(self) -> None:
+        self._link.close()
+
+    def _retain(self, bank: str, body: dict[str, Any]) -> dict[str, Any]:
+        reply = self._write("POST", bank, "/memories", json=body)
+        if not isinstance(reply, dict) or reply.get("success") is not True:
+            raise Unknown("Hindsight answered a write without confirming it", running=False)
+        return reply
+
+    def _read(self, method: str, bank: str, path: str, seconds: float = 0, **request: Any) -> Any:
+        return self._link.api().read(method, _route(bank, path), seconds=seconds, **request)
+
+    def _write(self, method: str, bank: str, path: str, **request: Any) -> Any:
+        seconds = self._settings.seconds
+        return self._link.api().write(method, _route(bank, path), seconds=seconds, **request)
+
+
+def _route(bank: str, path: str) -> str:
+    return f"/v1/default/banks/{segment(bank)}{path}"
+
+
+def _classify(failure: Failure) -> ProviderError | None:
+    """A wrong address is a 404 too, but that one does not say what is missing."""
+    said = failure.body.get("detail") if isinstance(failure.body, dict) else None
+    if failure.status == 404 and re.match(r"(?i)(bank|document|operation)\b", str(said)):
+        cure = "check bank_id in hindsight/config.json"
+        return _Absent(f"Hindsight answered 404; {cure}", detail=failure.detail)
+    if failure.status == 409:
+        return _Conflict("Hindsight answered 409", detail=failure.detail)
+    return None

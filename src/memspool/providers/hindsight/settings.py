@@ -1,0 +1,206 @@
+"""Hindsight's settings, where Hermes has them.
+
+The first of `config_files` that is there counts whole. A few variables fill its gaps, and three
+more count only when there is no such file.
+"""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from memspool.config.files import as_mapping, read_json, read_text
+from memspool.config.sources import HomeFiles, Model, Source, environment, parse
+from memspool.providers.hindsight.banks import checked_template
+from memspool.providers.tools import AnyCase
+
+CLOUD_URL = "https://api.hindsight.vectorize.io"
+LOCAL_URL = "http://localhost:8888"
+OPENROUTER_URL = "https://openrouter.ai/api/v1"
+
+# The server states no limit, and cuts a document into chunks itself.
+PART_CHARS = 100_000
+
+_PREFIX = "HINDSIGHT_"
+_FILL_GAPS = frozenset(
+    {
+        *("api_url", "api_key", "timeout", "idle_timeout", "llm_api_key", "api_llm_base_url"),
+        *("retain_tags", "retain_source", "retain_observation_scopes"),
+        *("retain_user_prefix", "retain_assistant_prefix"),
+    }
+)
+_WITHOUT_A_FILE = _FILL_GAPS | {"mode", "bank_id", "budget"}
+_SCOPE_WORDS = ("combined", "per_tag", "all_combinations", "shared")
+_FACT_TYPES = ["world", "experience", "observation"]
+
+
+def distinct(names: Iterable[object]) -> list[str]:
+    return list(dict.fromkeys(filter(None, (str(name).strip() for name in names))))
+
+
+def _decoded(value: object) -> object:
+    if not (isinstance(value, str) and value.startswith("[")):
+        return value
+    try:
+        return json.loads(value)
+    except ValueError:
+        raise ValueError("starts with [ but is no JSON list") from None
+
+
+def _names(value: object) -> list[str]:
+    value = _decoded(value)
+    if isinstance(value, dict):
+        raise ValueError("should be a list, or names with commas between them")
+    return distinct(value if isinstance(value, list) else str(value).split(","))
+
+
+def _scopes(value: object) -> str | list[list[str]] | None:
+    value = _decoded(value)
+    if isinstance(value, str) and value.lower() in _SCOPE_WORDS:
+        return value.lower()
+    if not isinstance(value, list):
+        raise ValueError(f"should be {', '.join(_SCOPE_WORDS)} or a list of lists of tags")
+    scopes = value if any(isinstance(entry, list) for entry in value) else [value]
+    return [tags for s in scopes if (tags := distinct(s if isinstance(s, list) else [s]))] or None
+
+
+def _profile_name(name: str) -> str:
+    if not re.fullmatch(r"[\w-]+", name):
+        raise ValueError("may have only letters, digits, - and _")
+    return name
+
+
+_Names = Annotated[list[str], BeforeValidator(_names)]
+_Scopes = Annotated[str | list[list[str]] | None, BeforeValidator(_scopes)]
+_Budget = Annotated[Literal["low", "mid", "high"], AnyCase]
+_Method = Annotated[Literal["recall", "reflect"], AnyCase]
+_Match = Annotated[Literal["any", "all", "any_strict", "all_strict", "exact"], AnyCase]
+
+
+class HindsightSettings(Model):
+    """A setting with several names has a field for each, and a property that picks among them."""
+
+    mode: Annotated[Literal["cloud", "local_external", "local_embedded", "local"], AnyCase] = (
+        "cloud"
+    )
+    api_url: str | None = None
+    apikey: str | None = Field(None, repr=False)
+    api_key: str | None = Field(None, repr=False)
+    timeout: float = Field(0, ge=0, le=86_400)
+
+    bank_id: str | None = None
+    bankid: str = "hermes"
+    bank_id_template: Annotated[str, AfterValidator(checked_template)] = ""
+    bank_mission: str | None = None
+    bank_retain_mission: str | None = None
+
+    memory_mode: Annotated[Literal["hybrid", "context", "tools"], AnyCase] = "hybrid"
+    auto_recall: bool = True
+    recall_budget: _Budget | None = None
+    budget: _Budget = "mid"
+    recall_prefetch_method: _Method | None = None
+    prefetch_method: _Method = "recall"
+    recall_types: _Names = Field(["observation"])
+    recall_max_tokens: int = Field(4096, ge=0)
+    recall_max_input_chars: int = Field(800, ge=0)
+    recall_tags: _Names = Field([])
+    recall_tags_match: _Match = "any"
+    recall_prompt_preamble: str | None = None
+
+    auto_retain: bool = True
+    retain_async: bool = True
+    retain_every_n_turns: int = 1
+    retain_tags: _Names = Field([])
+    retain_source: str | None = None
+    retain_context: str = "conversation between Hermes Agent and the User"
+    retain_user_prefix: str = "User"
+    retain_assistant_prefix: str = "Assistant"
+    observation_scopes: _Scopes = None
+    retain_observation_scopes: _Scopes = None
+
+    profile: Annotated[str, AfterValidator(_profile_name)] = "hermes"
+    llm_provider: Annotated[str | None, AnyCase] = None
+    llm_model: str | None = None
+    llm_base_url: str | None = None
+    api_llm_base_url: str | None = None
+    llmapikey: str | None = Field(None, repr=False)
+    llm_api_key: str | None = Field(None, repr=False)
+    idle_timeout: int = Field(300, ge=0)
+    port_health_grace_timeout: float = Field(30, ge=0)
+
+    @property
+    def embedded(self) -> bool:
+        return self.mode in ("local_embedded", "local")
+
+    @property
+    def url(self) -> str:
+        return self.api_url or (CLOUD_URL if self.mode == "cloud" else LOCAL_URL)
+
+    @property
+    def key(self) -> str | None:
+        return self.apikey or self.api_key
+
+    @property
+    def llm_key(self) -> str | None:
+        return self.llmapikey or self.llm_api_key
+
+    @property
+    def llm_url(self) -> str | None:
+        usual = OPENROUTER_URL if self.llm_provider == "openrouter" else None
+        return self.llm_base_url or self.api_llm_base_url or usual
+
+    @property
+    def seconds(self) -> float:
+        return self.timeout or 120
+
+    @property
+    def bank(self) -> str:
+        return self.bank_id or self.bankid
+
+    @property
+    def effort(self) -> str:
+        return self.recall_budget or self.budget
+
+    @property
+    def recalls_by_reflecting(self) -> bool:
+        return (self.recall_prefetch_method or self.prefetch_method) == "reflect"
+
+    @property
+    def scopes(self) -> str | list[list[str]] | None:
+        return self.observation_scopes or self.retain_observation_scopes
+
+
+def config_files(home: Path) -> tuple[Path, Path]:
+    return home / "hindsight" / "config.json", Path.home() / ".hindsight" / "config.json"
+
+
+def config_in_force(home: Path) -> Path | None:
+    return next((path for path in config_files(home) if read_text(path).strip()), None)
+
+
+def sources(files: HomeFiles) -> list[Source]:
+    """A later one wins."""
+    path = config_in_force(files.home)
+    known = _FILL_GAPS if path else _WITHOUT_A_FILE
+    found = [_only(known, source) for source in (environment(_PREFIX), files.dotenv(_PREFIX))]
+    if path is None:
+        return found
+    values = {key: value for key, value in read_json(path).items() if value != []}
+    if values.get("recall_types") == "":  # to Hermes this is no filter, and [] is the default
+        values["recall_types"] = _FACT_TYPES
+    banks = as_mapping(values.get("banks"), f"{path}: banks")
+    bank = as_mapping(banks.get("hermes"), f"{path}: banks.hermes")
+    nested = _only({"bankid", "budget"}, Source(bank, str(path), "banks.hermes."))
+    return [*found, nested, Source(values, str(path))]
+
+
+def load_settings(files: HomeFiles) -> HindsightSettings:
+    return parse(HindsightSettings, *sources(files))
+
+
+def _only(keys: Iterable[str], source: Source) -> Source:
+    return replace(source, values={key: source.values[key] for key in keys if key in source.values})
