@@ -40,8 +40,12 @@ class Origin:
 
     @property
     def user(self) -> str:
-        """The user as the journal keys it: the empty string stands for the profile's owner."""
-        return self.user_id or ""
+        """The user as the journal keys it: the empty string stands for the profile's owner.
+
+        Hermes's API server names no user, and lets its callers keep apart by a session key.
+        """
+        key = self.labels and self.labels.get("gateway_session_key")
+        return self.user_id or (f"key:{key}" if key else "")
 
 
 @dataclass(frozen=True)

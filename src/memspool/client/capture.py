@@ -31,6 +31,8 @@ class _Transcript:
 class Capture:
     runtime: Runtime
     origin: Origin
+    parents: Sequence[str] = ()
+    """The sessions that this one branched from, nearest first."""
 
     def turn(
         self,
@@ -49,7 +51,7 @@ class Capture:
         turn = Turn(tuple(messages))
         cleaner.check(turn)
         excerpts = passages.of_turn(turn, author)
-        with self._session() as session:
+        with self.session() as session:
             if key is not None and session.has_key(key):
                 return
             earlier = self._take_ahead(session, digests, author, transcript)
@@ -67,7 +69,7 @@ class Capture:
         """Journal what is new as turns, then call `finish`. A message too large is raised last."""
         transcript = self._clean(given)
         while True:
-            with self._session() as session:
+            with self.session() as session:
                 if not transcript.messages or self._add_some(session, transcript):
                     finish(session)
                     break
@@ -76,9 +78,12 @@ class Capture:
             raise transcript.refused
 
     @contextmanager
-    def _session(self) -> Iterator[SessionWriter]:
+    def session(self) -> Iterator[SessionWriter]:
         with self.runtime.appending() as appender:
-            yield SessionWriter(appender, self.origin, self.runtime.profile.settings)
+            session = SessionWriter(appender, self.origin, self.runtime.profile.settings)
+            if self.parents:
+                session.inherit_seen(self.parents)
+            yield session
 
     def _clean(self, given: Sequence[object]) -> _Transcript:
         cleaner = self.runtime.cleaner

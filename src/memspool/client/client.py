@@ -3,19 +3,16 @@
 import math
 import os
 import time
-from pathlib import Path
 from typing import Any, Self
 
-from memspool.client import arguments, status
+from memspool.client import status
+from memspool.client.origin import is_background, origin_here
 from memspool.client.runtime import Runtime
 from memspool.client.session import Session
 from memspool.errors import InvalidInput
-from memspool.events import Origin
 from memspool.journal import jobs, providers, sessions
 from memspool.journal.events import Appender
-from memspool.text.safe import storable
 
-_BACKGROUND = ("cron", "subagent", "flush")
 _HASTEN_SECONDS = 5.0
 
 
@@ -40,18 +37,9 @@ class Client:
 
         Cron and subagent runs, by `platform` or `agent_context`, record nothing unless `capture`.
         """
-        cwd = _working_directory()
-        title = arguments.optional_name(title, "title")
-        origin = Origin(
-            session_id=arguments.name(id, "id"),
-            user_id=arguments.optional_name(user_id, "user_id"),
-            platform=arguments.optional_name(platform, "platform") or "cli",
-            title=self._runtime.cleaner.text(title) if title else None,
-            cwd=_stored(cwd),
-            repository=_stored(_repository(cwd)),
-        )
+        origin = origin_here(self._runtime.cleaner, id, user_id, platform, title)
         if capture is None:
-            capture = not {origin.platform.lower(), str(agent_context).lower()} & set(_BACKGROUND)
+            capture = not is_background(origin, agent_context)
         return Session(self._runtime, origin, capture=capture)
 
     def tools(self) -> list[dict[str, Any]]:
@@ -99,19 +87,3 @@ def flush(runtime: Runtime, timeout: float, *, start: bool | None = None) -> boo
             return True
         if time.monotonic() >= deadline:
             return False
-
-
-def _working_directory() -> Path | None:
-    try:
-        return Path.cwd()
-    except FileNotFoundError:
-        return None  # it was deleted under the agent
-
-
-def _repository(cwd: Path | None) -> Path | None:
-    places = (cwd, *cwd.parents) if cwd else ()
-    return next((place for place in places if os.path.lexists(place / ".git")), None)
-
-
-def _stored(path: Path | None) -> str | None:
-    return storable(str(path)) if path else None

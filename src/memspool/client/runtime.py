@@ -38,6 +38,8 @@ class Runtime:
         self.cache = RecallCache(self.database, profile)
         self.stack = StackFiles(profile.home)
         self.settings_problem: str | None = None
+        self.outdated = False
+        """The settings now name another profile, journal or Redis. That takes a new runtime."""
         self.route = route_of(self.database.id, profile.name)
         self._started_at = -_RESTART_SECONDS
 
@@ -46,7 +48,8 @@ class Runtime:
         try:
             if (profile := self._watch.reload()) is None:
                 return
-            if profile.identity != self.profile.identity:
+            self.outdated = profile.identity != self.profile.identity
+            if self.outdated:
                 raise SettingsError(
                     "profile, database_url or redis_url changed; restart this program"
                 )

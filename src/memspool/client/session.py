@@ -26,11 +26,13 @@ _PROMPT = (
 class Session:
     """Made by `Client.session`. When a write returns, it is on disk; none waits for a provider."""
 
-    def __init__(self, runtime: Runtime, origin: Origin, *, capture: bool) -> None:
+    def __init__(
+        self, runtime: Runtime, origin: Origin, *, capture: bool, parents: Sequence[str] = ()
+    ) -> None:
         self._runtime = runtime
         self._origin = origin
         self._captures = capture
-        self._capture = Capture(runtime, origin)
+        self._capture = Capture(runtime, origin, parents)
         self._has_recalled = False
 
     def system_prompt(self) -> str:
@@ -76,23 +78,17 @@ class Session:
 
         `action` is "add", "replace" or "remove". `old_text` is any fragment that picks one entry.
         """
-        verb: Action = arguments.choice(action, "action", get_args(Action))
-        file: Target = arguments.choice(target, "target", get_args(Target))
-        cleaner = self._runtime.cleaner
-        new = cleaner.content(arguments.content(text, "text")).strip()
-        old = cleaner.content(arguments.content(old_text, "old_text")).strip()
-        if verb == "remove":
-            new, old = "", old or new
-        elif not new:
-            raise InvalidInput(f"{verb} needs text")
-        if verb == "add":
-            old = ""
-        elif not old:
-            raise InvalidInput(f"{verb} needs old_text, a fragment of the entry")
-        cleaner.check(Mirror(verb, file, new, old))
+        change = self._change(action, target, text, old_text)
         if self._may_write():
             with self._runtime.appending() as appender:
-                entries.mirror(appender, self._origin, verb, file, new, old)
+                entries.mirror(
+                    appender,
+                    self._origin,
+                    change.action,
+                    change.target,
+                    change.text,
+                    change.previous,
+                )
 
     def pre_compress(self, messages: Messages) -> None:
         """Save whatever is new in `messages` before the agent drops them from its context."""
@@ -112,6 +108,24 @@ class Session:
         """Run one of `Client.tools`. The result is for the model; a failure is its "error" key."""
         self._runtime.refresh()
         return call_tool(self._runtime, self._origin, str(name), arguments)
+
+    def _change(self, action: str, target: str, text: str, old_text: str | None) -> Mirror:
+        verb: Action = arguments.choice(action, "action", get_args(Action))
+        file: Target = arguments.choice(target, "target", get_args(Target))
+        cleaner = self._runtime.cleaner
+        new = cleaner.content(arguments.content(text, "text")).strip()
+        old = cleaner.content(arguments.content(old_text, "old_text")).strip()
+        if verb == "remove":
+            new, old = "", old or new
+        elif not new:
+            raise InvalidInput(f"{verb} needs text")
+        if verb == "add":
+            old = ""
+        elif not old:
+            raise InvalidInput(f"{verb} needs old_text, a fragment of the entry")
+        change = Mirror(verb, file, new, old)
+        cleaner.check(change)
+        return change
 
     def _provider(self) -> Provider | None:
         self._runtime.refresh()

@@ -61,6 +61,12 @@ def align(seen: list[str], digests: list[str]) -> Alignment:
         if each.startswith(_ASKS):
             in_new_exchange = index not in matches or _other_reply(seen, digests, matches, index)
         # A "Done." that answers a new message is new, however often it was said before.
+        if (
+            not in_new_exchange
+            and index not in matches
+            and _is_prose(seen, digests, matches, index)
+        ):
+            continue
         if in_new_exchange or index not in matches:
             new.append(index)
             unplaced.append(index)
@@ -75,6 +81,15 @@ def _other_reply(seen: list[str], digests: list[str], matches: dict[int, int], i
     before, now = _last_of_exchange(seen, matches[index]), _last_of_exchange(digests, index)
     answered = seen[before].startswith(_REPLIES) and digests[now].startswith(_REPLIES)
     return answered and now not in matches and seen[before] not in digests[index : now + 1]
+
+
+def _is_prose(seen: list[str], digests: list[str], matches: dict[int, int], index: int) -> bool:
+    """Whether it is what came with a known tool call, in a transcript stripped of tool traffic."""
+    last = index
+    while digests[last].startswith(_REPLIES) and last not in matches and last + 1 < len(digests):
+        last += 1
+    ends_known = last in matches and digests[last].startswith(_REPLIES)
+    return ends_known and matches[last] > 0 and seen[matches[last] - 1].startswith(_WORKS)
 
 
 def _last_of_exchange(digests: list[str], index: int) -> int:

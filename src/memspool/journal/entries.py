@@ -13,9 +13,16 @@ _LABELS = {"memory": "Note", "user": "About the user"}
 
 
 def mirror(
-    appender: Appender, origin: Origin, action: Action, target: Target, text: str, fragment: str
+    appender: Appender,
+    origin: Origin,
+    action: Action,
+    target: Target,
+    text: str,
+    fragment: str,
+    *,
+    whole: bool = False,
 ) -> None:
-    """Apply one change. `fragment` picks the entry to replace or remove."""
+    """Apply one change. `fragment` picks the entry to replace or remove, and may be its `whole`."""
     tx = appender.tx
     scope = {"profile": appender.profile, "user": origin.user, "target": target}
     current = tx.rows(
@@ -23,9 +30,13 @@ def mirror(
         "WHERE profile = :profile AND user_id = :user AND target = :target",
         **scope,
     )
-    entry = None if action == "add" else _find(list(current), fragment, target)
+    if whole:
+        entry = next((row for row in current if row.text == fragment), None)
+    else:
+        entry = None if action == "add" else _find(list(current), fragment, target)
     if twin := next((row for row in current if row.text == text), None):
-        if entry not in (None, twin):  # replacing one entry by a copy of another leaves the other
+        # Replacing one entry by a copy of another leaves the other.
+        if entry is not twin and (entry or whole):
             action, text = "remove", ""
         elif _changed_by_a_tool(tx, appender.profile, twin.subject):
             action, entry = "replace", twin

@@ -107,7 +107,8 @@ def turns_before(
     rows = tx.rows(
         """
         SELECT origin, payload FROM events
-        WHERE session_id = :session_id AND kind = 'sync_turn' AND id < :id AND id > COALESCE(
+        WHERE session_id = :session_id AND kind = 'sync_turn' AND undone_as IS NULL
+        AND id < :id AND id > COALESCE(
             (SELECT id FROM events WHERE session_id = :session_id AND id < :id
              AND kind IN (:kind, :other) ORDER BY id DESC LIMIT 1), 0)
         ORDER BY id

@@ -21,6 +21,7 @@ _TABLES_WITH_A_PROFILE = (
     "events",
     "transcripts",
     "entries",
+    "memory_files",
     "streams",
     "providers",
     "passages",

@@ -51,6 +51,24 @@ def oldest_pending(tx: Transaction, profile: str) -> Job | None:
     return _first(tx, profile, "d.state = 'pending' ORDER BY d.id")
 
 
+def trouble(tx: Transaction, profile: str, provider: str) -> Row:
+    """Quick enough for every turn: why work is `held`, the newest `dead` job, the `oldest` time."""
+    return tx.one(
+        f"""
+        SELECT
+            (SELECT COALESCE(CASE WHEN breaker = 'held' THEN error END, reads_refused)
+                FROM providers WHERE profile = :profile AND provider = :provider) AS held,
+            (SELECT MAX(d.id) {_JOBS} AND d.state = 'dead') AS dead,
+            (SELECT created_at FROM events WHERE id = (
+                SELECT MIN((SELECT event_id FROM deliveries WHERE state = 'pending'
+                    AND stream_id = streams.id ORDER BY position LIMIT 1))
+                FROM streams WHERE profile = :profile AND due_at IS NOT NULL)) AS oldest
+        """,
+        profile=profile,
+        provider=provider,
+    )
+
+
 def last_failed(tx: Transaction, profile: str, state: State) -> Job | None:
     condition = f"d.state = '{state}' AND d.error IS NOT NULL ORDER BY d.failed_at DESC"
     return _first(tx, profile, condition)

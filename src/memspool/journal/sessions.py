@@ -126,6 +126,16 @@ class SessionWriter:
         rows = self._tx.rows(f"SELECT digests {_TRANSCRIPT} ORDER BY id", **self._chat)
         return [digest for row in rows for digest in row.digests.split()]
 
+    def inherit_seen(self, parents: Sequence[str]) -> None:
+        """A branch starts with a transcript that was journaled under another name."""
+        if self._tx.value(f"SELECT 1 {_TRANSCRIPT} LIMIT 1", **self._chat):
+            return
+        for name in parents:
+            sql = f"SELECT digests {_TRANSCRIPT} ORDER BY id"
+            if rows := self._tx.rows(sql, profile=self._appender.profile, name=name):
+                self.extend_seen([row.digests for row in rows])
+                return
+
     def extend_seen(self, digests: Sequence[str]) -> None:
         sql = (
             "INSERT INTO transcripts (profile, session, digests) VALUES (:profile, :name, :digests)"
@@ -155,6 +165,23 @@ def context(tx: Transaction, profile: str, origin: Origin) -> Context:
         name=origin.session_id,
     )
     return Context(*row) if row else Context()
+
+
+def resume(tx: Transaction, profile: str, name: str) -> None:
+    """An agent has the session's turns since its last compression before its eyes again."""
+    tx.run(
+        "UPDATE sessions SET ended = (ended AND close_at IS NOT NULL), context_from = "
+        "(SELECT COALESCE(MAX(id), 0) FROM events WHERE session_id = sessions.id "
+        "AND kind = 'pre_compress') WHERE profile = :profile AND name = :name",
+        profile=profile,
+        name=name,
+    )
+
+
+def expire_all(tx: Transaction, profile: str) -> None:
+    """Make every open session idle."""
+    sql = "UPDATE sessions SET close_at = :now WHERE profile = :profile AND close_at IS NOT NULL"
+    tx.run(sql, profile=profile)
 
 
 def next_close(tx: Transaction, profile: str) -> float | None:
