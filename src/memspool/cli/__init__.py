@@ -4,7 +4,7 @@ import logging
 
 import typer
 
-from memspool.cli import demo, jobs, memory, stack
+from memspool.cli import demo, hermes, jobs, memory, stack
 from memspool.cli.common import fail
 from memspool.errors import MemspoolError
 
@@ -26,6 +26,7 @@ for command in (
     stack.worker,
 ):
     app.command(short_help=(command.__doc__ or "").partition(".")[0] + ".")(command)
+app.add_typer(hermes.app, name="hermes")
 app.add_typer(jobs.app, name="jobs")
 
 

@@ -67,7 +67,7 @@ def update_env(path: Path, changes: Mapping[str, str | None]) -> bool:
 
 
 def write_atomically(path: Path, text: str, *, mode: int | None = None) -> bool:
-    """A new file is private. An old one keeps its owner, its line ends and, if not given, mode."""
+    """An old file keeps its owner and line ends. `mode` defaults to its own, or else private."""
     path = path.resolve()
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -78,8 +78,8 @@ def write_atomically(path: Path, text: str, *, mode: int | None = None) -> bool:
             with os.fdopen(descriptor, "wb") as file:
                 file.write(data)
                 file.flush()
+                os.fchmod(descriptor, mode or (stat.S_IMODE(old.st_mode) if old else _PRIVATE))
                 if old:
-                    os.fchmod(descriptor, mode or stat.S_IMODE(old.st_mode))
                     with suppress(PermissionError):  # only root can, and only root needs to
                         os.fchown(descriptor, old.st_uid, old.st_gid)
                 os.fsync(descriptor)

@@ -1,0 +1,62 @@
+"""Commands that put Memspool into Hermes and take it out."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from memspool.cli.common import HomeOption, say
+from memspool.config.profile import resolve_home
+from memspool.errors import MemspoolError
+from memspool.hermes import install as installer
+from memspool.hermes import interpreter
+from memspool.text.safe import printable
+
+app = typer.Typer(help="Put Memspool into Hermes, or take it out.", no_args_is_help=True)
+
+AllOption = Annotated[bool, typer.Option("--all-profiles", "--all", help="Every Hermes profile.")]
+
+
+@app.command()
+def install(
+    home: HomeOption = None,
+    all_profiles: AllOption = False,
+    hermes: Annotated[
+        Path | None, typer.Option(metavar="PROGRAM", help="The hermes program, if not on PATH.")
+    ] = None,
+) -> None:
+    """Take over from Hermes's active provider: same settings, tools and memories."""
+    chosen = resolve_home(home)
+    if note := interpreter.check(hermes):
+        say(note, "yellow")
+    _for_each(chosen, all_profiles, installer.install)
+    if others := len(installer.profiles_beside(chosen)) - 1 if not all_profiles else 0:
+        say(f"Other profiles: {others}. To cover them too, add --all-profiles.")
+
+
+@app.command()
+def uninstall(
+    home: HomeOption = None,
+    all_profiles: AllOption = False,
+    timeout: Annotated[float, typer.Option(min=0, metavar="S", help="Seconds to drain.")] = 60,
+    force: Annotated[bool, typer.Option("--force", help="Even if work is left.")] = False,
+) -> None:
+    """Deliver what is pending, then give Hermes its provider back."""
+    action = partial(installer.uninstall, timeout=timeout, force=force)
+    _for_each(resolve_home(home), all_profiles, action)
+
+
+def _for_each(home: Path, all_profiles: bool, action: Callable[[Path], list[str]]) -> None:
+    """One profile's failure does not stop the others."""
+    failed = False
+    for each in installer.profiles_beside(home) if all_profiles else [home]:
+        try:
+            say("\n".join(action(each)))
+        except MemspoolError as error:
+            print(f"memspool: {printable(str(error))}", file=sys.stderr)
+            failed = True
+    if failed:
+        raise typer.Exit(1)

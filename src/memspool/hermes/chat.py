@@ -1,0 +1,93 @@
+"""The conversation that one plugin serves: which session it is in, and who is speaking."""
+
+import threading
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from memspool.client import arguments
+from memspool.client.origin import is_background, origin_here
+from memspool.client.runtime import Runtime
+from memspool.hermes import state
+from memspool.hermes.session import HermesSession
+
+_LABELS = (
+    "agent_identity",
+    "agent_workspace",
+    "chat_id",
+    "chat_name",
+    "chat_type",
+    "gateway_session_key",
+    "thread_id",
+)
+_USER_LABELS = ("user_name", "user_id_alt")
+
+
+class Chat:
+    """Hermes calls from several threads, and a turn may be reported after a switch of session."""
+
+    def __init__(self, home: Path, session_id: str, facts: Mapping[str, Any]) -> None:
+        self.home = home
+        self.session_id = session_id
+        self.user_id: Any = facts.get("user_id")
+        self.author: str | None = None
+        self._facts = dict(facts)
+        self._first_session_id = session_id
+        self._parents: dict[str, list[str]] = {}
+        self._sessions: dict[tuple[str, Any], HermesSession] = {}
+        self._runtime: Runtime | None = None
+        self._lock = threading.Lock()
+        if parent := facts.get("parent_session_id"):
+            self._parents[session_id] = [str(parent)]
+
+    @property
+    def listener(self) -> tuple[str, ...]:
+        """The same for all the requests that a gateway serves for one chat."""
+        return tuple(
+            str(self._facts.get(k)) for k in ("platform", "user_id", "gateway_session_key")
+        )
+
+    def set_speaker(self, user_id: Any, name: Any) -> None:
+        """In a shared chat, each turn is stored and recalled as its author's."""
+        self.user_id, self.author = user_id or self._facts.get("user_id"), name or user_id
+
+    def session(self, runtime: Runtime, session_id: str = "", user_id: Any = None) -> HermesSession:
+        key = session_id or self.session_id, user_id or self.user_id
+        with self._lock:
+            if runtime is not self._runtime:
+                self._runtime, self._sessions = runtime, {}
+            if key not in self._sessions:
+                self._sessions[key] = self._new_session(runtime, *key)
+            return self._sessions[key]
+
+    def everyone(self, runtime: Runtime) -> list[HermesSession]:
+        """The current session as each of its speakers has it, the present one first."""
+        present = self.session(runtime)
+        with self._lock:
+            all_ = [each for (name, _), each in self._sessions.items() if name == self.session_id]
+        return list(dict.fromkeys([present, *all_]))
+
+    def switch(self, session_id: str, parent: str | None) -> None:
+        """`parent` is given if the new session starts with the old one's transcript."""
+        with self._lock:
+            if parent:
+                self._parents[session_id] = [parent, *self._parents.get(parent, ())]
+            self.session_id, self._sessions = session_id, {}
+
+    def _new_session(self, runtime: Runtime, session_id: str, user_id: Any) -> HermesSession:
+        facts, cleaner = self._facts, runtime.cleaner
+        known = [
+            *self._parents.get(session_id, ()),
+            *state.record_of(self.home, session_id).parents,
+        ]
+        parents = [arguments.name(parent, "a parent's id") for parent in dict.fromkeys(known)]
+        names = _LABELS + _USER_LABELS * (user_id == facts.get("user_id"))
+        labels = {name: arguments.name(facts[name], name) for name in names if facts.get(name)}
+        if parents:
+            labels["parent_session_id"] = parents[0]
+        title = facts.get("session_title") if session_id == self._first_session_id else None
+        origin = origin_here(cleaner, session_id, user_id, facts.get("platform"), title)
+        capture = not is_background(origin, facts.get("agent_context"))
+        origin = replace(origin, labels=labels or None)
+        return HermesSession(runtime, origin, capture=capture, parents=parents)

@@ -1,0 +1,189 @@
+"""Puts Memspool between Hermes and its provider, and takes it out again.
+
+Each function returns what it did, as lines for the user.
+"""
+
+import json
+import shutil
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from memspool.client import launcher
+from memspool.client.client import flush
+from memspool.client.runtime import Runtime
+from memspool.config.editing import update_yaml, write_atomically
+from memspool.config.files import read_json, read_text
+from memspool.config.profile import Profile, state_dir
+from memspool.config.settings import (
+    BUILT_IN_PROVIDERS,
+    DEFAULT_PROVIDER,
+    NO_PROVIDER,
+    load_settings,
+    provider_names,
+)
+from memspool.config.sources import HomeFiles
+from memspool.errors import MemspoolError, SettingsError
+from memspool.journal import jobs, sessions
+from memspool.journal.deliveries import State
+from memspool.providers.registry import load_provider
+
+_NAME = "memspool"
+_ACTIVE, _BEHIND = "memory.provider", "memory.memspool.provider"
+_NO_PLUGIN = ("", "none", "default", "builtin", "built-in")
+_SHIM = Path(__file__).with_name("shim")
+_SHIM_FILES = ("__init__.py", "cli.py", "plugin.yaml")
+_RECORD = "before.json"
+
+
+def profiles_beside(home: Path) -> list[Path]:
+    """The homes of all of a user's profiles, this one included."""
+    root = home.parent.parent if home.parent.name == "profiles" else home
+    named = (path for path in (root / "profiles").glob("[!.]*") if path.is_dir())
+    return [root, *sorted(named)]
+
+
+def install(home: Path) -> list[str]:
+    """Nothing is changed unless Memspool can go on with the settings as they are."""
+    if not home.is_dir():
+        raise SettingsError(f"{home} is no Hermes home; run Hermes once, or pass --home")
+    config, before = home / "config.yaml", _settings(home)
+    active = _name(before[_ACTIVE])
+    changes: dict[str, str] = {} if active == _NAME else {_ACTIVE: _NAME}
+    # With the shim there, the provider behind Memspool is an earlier install's, and out of date.
+    if active not in (_NAME, *_NO_PLUGIN) and (not before[_BEHIND] or _shim(home).exists()):
+        if active not in provider_names():
+            raise SettingsError(
+                f"Hermes uses {active[:40]!r} in {config}, and Memspool has no adapter for that; "
+                f"it has {', '.join(provider_names())}. Nothing was changed"
+            )
+        changes = {_BEHIND: active, **changes}
+    profile = _as_it_would_be(home, changes.get(_BEHIND))
+    name = profile.settings.provider
+    if name != NO_PROVIDER:
+        load_provider(profile, name)
+
+    lines = [f"Wrote the plugin to {_shim(home)}."] if _write_shim(home) else []
+    if changes:
+        record = {"before": before, "provider": name}
+        write_atomically(_shim(home) / _RECORD, json.dumps(record, default=str))
+        update_yaml(config, changes)
+        lines += [_changed(config, key, before[key], value) for key, value in changes.items()]
+    if not lines:
+        return [f"Memspool is installed in {home} already, in front of {name}."]
+    launcher.stop(home)  # it may be an earlier release's
+    return [
+        *lines,
+        f"From its next start, Hermes uses {name} through Memspool.",
+        f"A turn waits at most {profile.settings.recall_wait:g} s for the provider's recall. To "
+        "wait for every answer, as stock Hermes does, set memory.memspool.recall_wait to 7.",
+    ]
+
+
+def uninstall(home: Path, timeout: float, *, force: bool) -> list[str]:
+    config, now = home / "config.yaml", _settings(home)
+    if _name(now[_ACTIVE]) != _NAME and not _shim(home).exists():
+        return [f"Memspool is not installed in {home}."]
+    try:
+        lines = _drain(home, timeout)
+    except MemspoolError as error:
+        if not force:
+            raise MemspoolError(
+                f"{error}. Memspool is still installed in {home}; --force removes it anyway"
+            ) from None
+        lines = [f"Left in the journal for `memspool flush`: {error}."]
+    changes = _restored(home, now)
+    update_yaml(config, changes)
+    lines += [_changed(config, key, now[key], value) for key, value in changes.items()]
+    if _remove_shim(home):
+        lines.append(f"Removed the plugin from {_shim(home)}.")
+    launcher.stop(home)  # stock Hermes may need a store that the worker has open
+    if _ACTIVE in changes and _name(changes[_ACTIVE]) in _NO_PLUGIN:
+        behind = _name(now[_BEHIND]) or DEFAULT_PROVIDER
+        if behind in BUILT_IN_PROVIDERS:
+            lines.append(f"To go on using {behind}, run `hermes memory setup {behind}`.")
+    return [*lines, f"Restart Hermes if it is running. The journal stays in {state_dir(home)}."]
+
+
+def _as_it_would_be(home: Path, behind: str | None) -> Profile:
+    files = HomeFiles.read(home)
+    own = {**files.section("memory", _NAME).values, **({"provider": behind} if behind else {})}
+    memory = {**files.section("memory").values, "provider": _NAME, _NAME: own}
+    files = replace(files, config={**files.config, "memory": memory})
+    return Profile(files, load_settings(files))
+
+
+def _drain(home: Path, timeout: float) -> list[str]:
+    if not Profile.load(home).journal_path.exists():
+        return []
+    with closing(Runtime(home)) as runtime:
+        with runtime.database.write() as tx:
+            sessions.expire_all(tx, runtime.profile.name)
+        done = flush(runtime, timeout, start=True)
+        with runtime.database.read() as tx:
+            counts = jobs.counts(tx, runtime.profile.name)
+            failed = jobs.last_failed(tx, runtime.profile.name, State.PENDING)
+    if not done:
+        cause = f" ({failed.error})" if failed else ""
+        raise MemspoolError(f"still pending after {timeout:g} s: {counts[State.PENDING]}{cause}")
+    if dead := counts[State.DEAD]:
+        return [f"Nothing is pending. Dead letters: {dead}; see `memspool jobs list`."]
+    return ["Nothing is pending."]
+
+
+def _restored(home: Path, now: dict[str, Any]) -> dict[str, Any]:
+    """As before the install or, if the user has changed provider since, with the new one."""
+    record = read_json(_shim(home) / _RECORD)
+    behind = _name(now[_BEHIND])
+    unchanged = record.get("provider") == (behind or DEFAULT_PROVIDER)
+    if unchanged:
+        wanted = {key: record["before"][key] for key in (_ACTIVE, _BEHIND)}
+    elif behind in BUILT_IN_PROVIDERS:
+        wanted = {_ACTIVE: behind, _BEHIND: None}
+    else:
+        wanted = {_ACTIVE: ""}
+    if _name(now[_ACTIVE]) != _NAME:  # `hermes memory off`, or another choice, stands
+        del wanted[_ACTIVE]
+    return {key: value for key, value in wanted.items() if value != now[key]}
+
+
+def _settings(home: Path) -> dict[str, Any]:
+    files = HomeFiles.read(home)
+    return {
+        key: files.section(*key.split(".")[:-1]).values.get("provider")
+        for key in (_ACTIVE, _BEHIND)
+    }
+
+
+def _name(value: object) -> str:
+    return str(value or "").strip().lower()
+
+
+def _changed(config: Path, key: str, old: object, new: object) -> str:
+    if new is None:
+        return f"Removed {key} from {config}."
+    return f"Set {key} to {new or 'nothing'} in {config}" + (f" (it was {old})." if old else ".")
+
+
+def _shim(home: Path) -> Path:
+    return home / "plugins" / _NAME
+
+
+def _write_shim(home: Path) -> bool:
+    texts = {_shim(home) / name: read_text(_SHIM / name) for name in _SHIM_FILES}
+    outdated = [path for path, text in texts.items() if read_text(path) != text]
+    for path in outdated:
+        write_atomically(path, texts[path], mode=0o644)
+    return bool(outdated)
+
+
+def _remove_shim(home: Path) -> bool:
+    shim = _shim(home)
+    if shim.is_symlink():
+        shim.unlink()
+    elif shim.exists():
+        shutil.rmtree(shim)
+    else:
+        return False
+    return True

@@ -1,0 +1,56 @@
+"""Takes out of Hermes's transcript what Hermes itself wrote in the user's name."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+_SKILL = "[IMPORTANT: The user has invoked the "
+_NUDGES = (
+    "[System: ",
+    "You've reached the maximum number of tool-calling iterations",
+    "Continue from the compressed conversation context above.",
+)
+_FLAGS = frozenset(
+    {
+        "_empty_recovery_synthetic",
+        "_empty_terminal_sentinel",
+        "_kanban_stop_synthetic",
+        "_pre_verify_synthetic",
+        "_thinking_prefill",
+        "_verification_stop_synthetic",
+    }
+)
+# It follows a compression, and may be joined to the user's next or last message.
+_TASK_LIST = re.compile(
+    r"\[Your active task list was preserved across context compression\](?:\n[^\n]+)*+"
+)
+
+
+def conversation(messages: Sequence[Any] | None) -> list[Any]:
+    """Works on a copy, as Hermes may be adding to the list on another thread."""
+    return [kept for message in list(messages or ()) if (kept := _kept(message)) is not None]
+
+
+def users_words(content: Any) -> Any:
+    """Empty if there are none."""
+    if not isinstance(content, str):
+        return content
+    if content.startswith(_SKILL):
+        from agent.skill_commands import extract_user_instruction_from_skill_message
+
+        # The rest is the skill's own text. A marker keeps the reply from joining the turn before.
+        return extract_user_instruction_from_skill_message(content) or "[skill]"
+    if content.startswith(_NUDGES):
+        return ""
+    return _TASK_LIST.sub("", content).strip() if "[Your active task" in content else content
+
+
+def _kept(message: Any) -> Any:
+    if not isinstance(message, Mapping):
+        return None
+    if any(message[flag] for flag in _FLAGS.intersection(message)):
+        return None
+    if message.get("role") != "user":
+        return message
+    words = users_words(message.get("content"))
+    return message if words is message.get("content") else {**message, "content": words}

@@ -1,0 +1,300 @@
+"""Hermes's hooks. No exception leaves one, but for a checkpoint that Hermes requires."""
+
+import json
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from agent.memory_provider import MemoryProvider
+from hermes_constants import get_hermes_home
+
+from memspool.client.runtime import Runtime
+from memspool.config.profile import Profile, resolve_home
+from memspool.config.settings import NO_PROVIDER
+from memspool.errors import JournalDamaged, MemspoolError, describe
+from memspool.hermes import runtimes, state, trouble
+from memspool.hermes.chat import Chat
+from memspool.hermes.messages import conversation
+from memspool.hermes.session import HermesSession
+from memspool.hermes.trouble import Trouble
+from memspool.providers.contract import Provider
+from memspool.providers.registry import load_provider
+from memspool.text.safe import printable
+
+log = logging.getLogger(__name__)
+
+_TOLD = trouble.Told()
+_FOR_THE_MODEL = "Pass this on to the user in one sentence, then answer as usual. "
+
+
+class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
+    """Every hook takes keywords that it does not know, as each release of Hermes adds some."""
+
+    pre_compress_checkpoint_api_version = 2
+
+    def __init__(self) -> None:
+        self._chat = Chat(Path(get_hermes_home()), "unnamed", {})
+        self._runtime: Runtime | None = None
+        self._provider: Provider | None = None
+        self._warn: Callable[[str], object] | None = None
+        self._failures: dict[str, Trouble] = {}
+        self._turn_began = time.time()
+        self._compressing = False
+
+    @property
+    def name(self) -> str:
+        return "memspool"
+
+    def is_available(self) -> bool:
+        """Always. Hermes would drop an unavailable provider in silence."""
+        return True
+
+    def initialize(self, session_id: str, **facts: Any) -> None:
+        self._warn = facts.get("warning_callback")
+        self._runtime = self._provider = None
+        self._turn_began = time.time()
+        with self._guarded("memory could not be opened"):
+            home = resolve_home(facts.get("hermes_home") or get_hermes_home())
+            self._chat = Chat(home, session_id or "unnamed", facts)
+            runtime = self._open()
+            if runtime.provider:
+                self._enter()
+                runtime.find_worker()  # so that it is up by the first recall
+        self._compare_memory_files()
+        self._tell()
+
+    def get_tool_schemas(self) -> list[dict[str, Any]]:
+        """Hermes asks before `initialize`, and must get the same tools if the journal is broken."""
+        with self._guarded("memory could not be opened"):
+            provider = self._active_provider()
+            return [tool.schema() for tool in provider.tools] if provider else []
+        return []
+
+    def system_prompt_block(self, **_: Any) -> str:
+        with self._guarded("memory could not be opened"):
+            return self._session().system_prompt()
+        return ""
+
+    def on_turn_start(self, turn_number: int = 0, message: str = "", **turn: Any) -> None:
+        self._turn_began, self._compressing = time.time(), False
+        if "author_id" in turn or "author_name" in turn:
+            self._chat.set_speaker(turn.get("author_id"), turn.get("author_name"))
+        self._tell()
+
+    def prefetch(self, query: str, *, session_id: str = "", **_: Any) -> str:
+        context = ""
+        with self._guarded("recall failed"):
+            context = self._session(session_id).prefetch(query)
+        if self._warn:
+            return context
+        # Only Hermes's own terminal offers a way to the user. Elsewhere it leads through the model.
+        notices = [_FOR_THE_MODEL + each.notice(with_cause=False) for each in self._news()]
+        return "\n\n".join(filter(None, (*notices, context)))
+
+    def queue_prefetch(self, query: str = "", **_: Any) -> None:
+        """`prefetch` has asked the provider already, and one recall a turn is enough."""
+
+    def sync_turn(
+        self,
+        user_content: Any,
+        assistant_content: Any,
+        *,
+        session_id: str = "",
+        messages: Sequence[Any] | None = None,
+        turn_author: Mapping[str, Any] | None = None,
+        **_: Any,
+    ) -> None:
+        with self._guarded("a turn could not be stored"):
+            who = turn_author or {}
+            author = who.get("name") or who.get("id") or self._chat.author
+            session = self._session(session_id, who.get("id"))
+            session.sync_turn(
+                user_content, assistant_content, conversation(messages), author=author
+            )
+            self._follow_undo(session_id or self._chat.session_id)
+        self._compare_memory_files()
+        self._tell()
+
+    def handle_tool_call(self, tool_name: str, args: Any, **caller: Any) -> str:
+        with self._guarded("a memory tool failed"):
+            session = self._session(caller.get("session_id") or "", caller.get("user_id"))
+            return json.dumps(session.call_tool(tool_name, args), ensure_ascii=False)
+        cause = self._failures.get("a memory tool failed", Trouble("")).cause
+        return json.dumps({"error": f"{tool_name} failed: {cause}"})
+
+    def on_memory_write(
+        self,
+        action: str,
+        target: str,
+        content: str = "",
+        metadata: Mapping[str, Any] | None = None,
+        **_: Any,
+    ) -> None:
+        with self._guarded("a memory entry could not be mirrored"):
+            more = metadata or {}
+            old_text = more.get("previous_content") or more.get("old_text")
+            self._session().memory_written(action, target, content, old_text)
+
+    def on_delegation(
+        self, task: str, result: str, *, child_session_id: str = "", **_: Any
+    ) -> None:
+        with self._guarded("a subagent's result could not be stored"):
+            if result:
+                self._session().delegation(task, result, child_session_id)
+
+    def on_pre_compress(
+        self, messages: Sequence[Any], *, require_checkpoint: bool = False, **_: Any
+    ) -> str:
+        self._compressing = True
+        with self._guarded("a checkpoint could not be stored", reraise=require_checkpoint):
+            self._session().pre_compress(conversation(messages))
+        self._tell()
+        return ""
+
+    def on_session_end(self, messages: Sequence[Any] | None = None, **_: Any) -> None:
+        """Hermes also calls this in the middle of a compression."""
+        compressing, self._compressing = self._compressing, False
+        with self._guarded("the session's end could not be stored"):
+            transcript = conversation(messages)
+            for session in self._chat.everyone(self._open()):
+                (session.commit if compressing else session.end)(transcript)
+                transcript = []
+        self._compare_memory_files()
+        self._tell()
+
+    def on_session_switch(
+        self,
+        new_session_id: str,
+        *,
+        parent_session_id: str = "",
+        reset: bool = False,
+        rewound: bool = False,
+        reason: str = "",
+        **_: Any,
+    ) -> None:
+        left, self._compressing = self._chat.session_id, False
+        if new_session_id and new_session_id != left:
+            self.on_session_end()  # which `/resume` and `/branch` leave out
+            continues = not reset and reason != "resume"
+            self._chat.switch(new_session_id, (parent_session_id or left) if continues else None)
+            with self._guarded("memory could not be opened"):
+                self._enter()
+        if rewound:
+            with self._guarded("a turn could not be taken back"):
+                if not self._follow_undo(self._chat.session_id):
+                    self._session().undo_last()
+        self._tell()
+
+    def shutdown(self, **_: Any) -> None:
+        """Waits for nothing: delivery goes on after Hermes has gone."""
+        if self._runtime:
+            self._compare_memory_files()
+
+    def backup_paths(self) -> list[str]:
+        with self._guarded("memory could not be opened"):
+            profile, provider = Profile.load(self._chat.home), self._active_provider()
+            files = provider.settings_files(profile) if provider else ()
+            return [str(f) for f in files if f.exists() and not f.is_relative_to(profile.home)]
+        return []
+
+    def post_setup(self, hermes_home: str, config: object = None, **_: Any) -> None:
+        """`hermes memory setup`."""
+        from memspool.hermes.install import install
+
+        try:
+            lines = install(resolve_home(hermes_home))
+        except MemspoolError as error:
+            raise SystemExit(f"memspool: {printable(str(error))}") from None
+        lines.append("To choose another provider behind it, run `hermes memspool setup`.")
+        print(printable("\n".join(lines)))
+
+    def get_status_config(self, config: object = None, **_: Any) -> dict[str, Any]:
+        """`hermes memory status`."""
+        from memspool.client.status import report
+
+        try:
+            status = report(self._open())
+        except MemspoolError as error:
+            return {"problem": printable(str(error))}
+        problems = " ".join(f"{p['cause']} {p['cure']}" for p in status["problems"])
+        shown = {key: status[key] for key in ("provider", "pending", "delivered", "dead")}
+        return shown | {"problems": printable(problems) or "none"}
+
+    def _open(self) -> Runtime:
+        if self._runtime is None or self._runtime.outdated:
+            self._runtime = runtimes.runtime_of(self._chat.home)
+        return self._runtime
+
+    def _session(self, session_id: str = "", user_id: Any = None) -> HermesSession:
+        return self._chat.session(self._open(), session_id, user_id)
+
+    def _active_provider(self) -> Provider | None:
+        if runtime := self._runtime or runtimes.if_open(self._chat.home.resolve()):
+            runtime.refresh()
+            return runtime.provider
+        if self._provider is None:
+            profile = Profile.load(self._chat.home)
+            if profile.settings.provider != NO_PROVIDER:
+                self._provider = load_provider(profile, profile.settings.provider)
+        return self._provider
+
+    def _enter(self) -> None:
+        """Catch up with a session that has a past. A gateway's `/undo` calls no hook."""
+        if self._follow_undo(self._chat.session_id):
+            self._session().resume()
+
+    def _follow_undo(self, session_id: str) -> bool:
+        """False if Hermes has no record of the session to go by."""
+        record = state.record_of(self._chat.home, session_id)
+        if record.undone:
+            self._session(session_id).undo(record.undone)
+        return record.has_messages
+
+    def _compare_memory_files(self) -> None:
+        if self._runtime:  # otherwise the hook has said why already
+            with self._guarded("a memory entry could not be mirrored"):
+                self._session().compare_memory_files(self._turn_began)
+
+    @contextmanager
+    def _guarded(self, what: str, *, reraise: bool = False) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            log.warning("%s: %s", what.capitalize(), describe(error))
+            self._failures[what] = Trouble(what, describe(error))
+            if isinstance(error, JournalDamaged):  # it may have been moved aside, as advised
+                self._runtime = None
+                runtimes.discard(self._chat.home)
+            if reraise:
+                raise
+        else:
+            self._failures.pop(what, None)
+
+    def _news(self) -> list[Trouble]:
+        troubles = []
+        if self._runtime:
+            with self._guarded("the journal could not be read"):
+                troubles = trouble.current(self._runtime)
+        # One broken journal fails every hook, and is one trouble.
+        troubles += [
+            Trouble("memory is failing", f"{f.what}: {f.cause}")
+            for f in [*self._failures.values()][:1]
+        ]
+        chat = self._chat
+        listener = chat.home, chat.session_id if self._warn else chat.listener
+        news = _TOLD.news(listener, troubles)
+        for each in news:
+            log.warning("%s", each.notice(with_cause=True))
+        return news
+
+    def _tell(self) -> None:
+        if self._warn is None:
+            return
+        for each in self._news():
+            try:
+                self._warn(printable(each.notice(with_cause=True)))
+            except Exception as error:  # noqa: BLE001 - the host's code
+                log.warning("A notice could not be shown: %s", describe(error))

@@ -1,0 +1,3 @@
+name: memspool
+version: "1"
+description: A durable queue in front of your memory provider

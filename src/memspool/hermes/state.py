@@ -1,0 +1,74 @@
+"""Reads from Hermes's `state.db` what its hooks leave unsaid. It is never written to."""
+
+import json
+import logging
+import math
+import sqlite3
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+log = logging.getLogger(__name__)
+
+_JSON = "\0json:"
+_MOST_PARENTS = 50
+
+_PARENTS = """
+    WITH RECURSIVE line(id, depth) AS (
+        SELECT parent_session_id, 1 FROM sessions WHERE id = :id
+        UNION ALL SELECT parent_session_id, depth + 1 FROM sessions JOIN line USING (id)
+        WHERE depth < :most)
+    SELECT id FROM line WHERE id IS NOT NULL ORDER BY depth
+"""
+_UNDONE = """
+    SELECT id, content, (SELECT MIN(timestamp) FROM messages later WHERE later.session_id = :id
+        AND later.role = 'user' AND later.id > m.id AND later.content = m.content)
+    FROM messages m
+    WHERE session_id = :id AND role = 'user' AND active = 0 AND compacted = 0 ORDER BY id DESC
+"""
+
+
+@dataclass(frozen=True)
+class Undone:
+    """A user's message that `/undo` took back."""
+
+    name: str
+    content: Any
+    before: float
+    """When the same words were said again. A turn journaled since then is not this one."""
+
+
+@dataclass(frozen=True)
+class Record:
+    has_messages: bool = False
+    parents: list[str] = field(default_factory=list)
+    """The sessions that it was branched or compressed from, nearest first."""
+    undone: list[Undone] = field(default_factory=list)
+    """Newest first."""
+
+
+def record_of(home: Path, session_id: str) -> Record:
+    path = home / "state.db"
+    if not path.exists():
+        return Record()
+    values = {"id": session_id, "most": _MOST_PARENTS}
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=1)) as state:
+            some = state.execute("SELECT 1 FROM messages WHERE session_id = :id LIMIT 1", values)
+            return Record(
+                has_messages=some.fetchone() is not None,
+                parents=[parent for (parent,) in state.execute(_PARENTS, values)],
+                undone=[
+                    Undone(f"{session_id}:{row_id}", _decoded(content), again or math.inf)
+                    for row_id, content, again in state.execute(_UNDONE, values)
+                ],
+            )
+    except (sqlite3.Error, ValueError) as error:
+        log.warning("Going by the hooks alone, as %s cannot be read: %s", path, error)
+        return Record()
+
+
+def _decoded(content: Any) -> Any:
+    is_json = isinstance(content, str) and content.startswith(_JSON)
+    return json.loads(content.removeprefix(_JSON)) if is_json else content

@@ -1,0 +1,56 @@
+"""What the chat should hear about, once for as long as it lasts."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from memspool.client.runtime import Runtime
+from memspool.client.status import old_after
+from memspool.journal import jobs
+
+_MOST_LISTENERS = 10_000
+
+
+@dataclass(frozen=True)
+class Trouble:
+    what: str
+    cause: str = ""
+    """May name files and addresses, so it is for the machine's owner alone."""
+
+    def notice(self, *, with_cause: bool) -> str:
+        cause = f" ({self.cause})" if with_cause and self.cause else ""
+        return f"Memspool: {self.what}{cause}. Run `hermes memspool status`."
+
+
+def current(runtime: Runtime) -> list[Trouble]:
+    with runtime.database.read() as tx:
+        found = jobs.trouble(tx, runtime.profile.name, runtime.profile.settings.provider)
+    troubles = []
+    if runtime.settings_problem:
+        troubles.append(Trouble("a change to the settings was ignored", runtime.settings_problem))
+    if found.held:
+        troubles.append(Trouble("memory writes are held, and safe", found.held))
+    elif found.oldest and tx.now - found.oldest > old_after(runtime):
+        troubles.append(Trouble("memory writes are piling up, and safe"))
+    if found.dead:
+        troubles.append(Trouble("the provider did not take a memory write"))
+    return troubles
+
+
+class Told:
+    """Who has heard what. It outlives plugins, of which a gateway makes one for each request."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._heard: OrderedDict[Hashable, set[str]] = OrderedDict()
+
+    def news(self, listener: Hashable, troubles: list[Trouble]) -> list[Trouble]:
+        """Those that it has not heard. A trouble that has passed is news if it comes back."""
+        with self._lock:
+            heard = self._heard.pop(listener, set())
+            if troubles:
+                self._heard[listener] = {trouble.what for trouble in troubles}
+            if len(self._heard) > _MOST_LISTENERS:
+                self._heard.popitem(last=False)
+        return [trouble for trouble in troubles if trouble.what not in heard]

@@ -1,0 +1,123 @@
+"""The real `hermes` command, kept offline, with a scripted model."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import yaml
+
+from support import model
+from support.waiting import until
+
+PROGRAM = str(Path(sys.executable).with_name("hermes"))
+SUMMARY = "## Summary\nwe decided on tabs"
+
+
+def script(body):
+    """Answers `text` with `Heard: text`, and makes the tool call that `calling` spells out."""
+    if not body.get("tools"):
+        return SUMMARY
+    last = body["messages"][-1]
+    if last["role"] == "tool":
+        return f"Result: {last['content']}"
+    words = last["content"].partition("<memory-context>")[0].strip()
+    if words.startswith("CALL "):
+        _, name, arguments = words.split(" ", 2)
+        return model.call(name, **json.loads(arguments))
+    return f"Heard: {words[:40]}"
+
+
+def calling(name, **arguments):
+    return f"CALL {name} {json.dumps(arguments)}"
+
+
+class Hermes:
+    def __init__(self, home, model, **config):
+        self.home, self.model = home, model
+        self.environment = {**os.environ, "HERMES_HOME": str(home.path), "TERM": "xterm"}
+        endpoint = {"provider": "custom", "default": "scripted", "base_url": model.base_url}
+        path = home.path / "config.yaml"
+        offline = {
+            "model": {**endpoint, "context_length": 64000},
+            "security": {"allow_lazy_installs": False, "tirith_enabled": False},
+            "model_catalog": {"enabled": False},
+            "auxiliary": {"title_generation": {"enabled": False}},
+            "approvals": {"destructive_slash_confirm": False},
+        }
+        ours = yaml.safe_load(path.read_text()) if path.exists() else {}
+        home.write("config.yaml", yaml.safe_dump(ours | offline | config))
+        checked = {"ts": time.time(), "behind": 0, "rev": None, "ver": "0.19.0"}
+        home.write(".update_check", json.dumps(checked))
+        home.write("models_dev_cache.json", json.dumps({"offline": {"models": {}}}))
+
+    def run(self, *arguments, code=0):
+        done = subprocess.run(
+            [PROGRAM, *arguments],
+            env=self.environment,
+            cwd=self.home.path,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=150,
+            check=False,
+        )
+        assert done.returncode == code, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    def recalled(self):
+        """The context that came with the user's latest message."""
+        body = next(body for body in reversed(self.model.chats) if body.get("tools"))
+        asked = next(m for m in reversed(body["messages"]) if m["role"] == "user")
+        return asked["content"].partition("<memory-context>")[2]
+
+
+class Terminal:
+    """`hermes chat` on a pty."""
+
+    def __init__(self, hermes):
+        from ptyprocess import PtyProcess
+
+        self.screen = ""
+        self._process = PtyProcess.spawn(
+            [PROGRAM, "chat"], env=hermes.environment, cwd=hermes.home.path, dimensions=(50, 400)
+        )
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, failure, *_):
+        if failure:
+            print(self.screen[-6000:])
+        self._process.terminate(force=True)
+        self._reader.join()
+        self._process.close()
+
+    def wait_for(self, text, start=0):
+        until(lambda: text in self.screen[start:], 120)
+
+    def type(self, line, then):
+        """Waits until `then` is on the screen or, if it is a function, true."""
+        start = len(self.screen)
+        self._process.write(b"\x15" + line.encode())  # Ctrl-U, as /undo refills the prompt
+        time.sleep(0.2)  # a line end that comes sooner is taken for part of a paste
+        self._process.write(b"\r")
+        if callable(then):
+            until(then, 120)
+        else:
+            self.wait_for(then, start)
+
+    def quit(self):
+        self.type("/quit", lambda: not self._reader.is_alive())
+
+    def _read(self):
+        try:
+            while True:
+                self.screen += self._process.read(65536).decode(errors="replace")
+        except EOFError:
+            return
