@@ -28,11 +28,17 @@ _PRIVATE = 0o600
 
 def update_yaml(path: Path, changes: Mapping[str, object]) -> bool:
     """Keys are dotted paths, such as `memory.provider`, and values are scalars."""
+    text = edited_yaml(path, changes)
+    return text != read_text(path) and write_atomically(path, text)
+
+
+def edited_yaml(path: Path, changes: Mapping[str, object]) -> str:
+    """What `update_yaml` would write."""
     read_yaml(path)
-    before = text = read_text(path)
+    text = read_text(path)
     for key, value in changes.items():
         text = with_value(text, key.split("."), value, str(path))
-    return text != before and write_atomically(path, text)
+    return text
 
 
 def update_json(path: Path, changes: Mapping[str, object]) -> bool:

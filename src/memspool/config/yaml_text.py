@@ -51,6 +51,8 @@ def _set(text: str, root: Node | None, keys: Sequence[str], value: object) -> st
     if isinstance(node, MappingNode) and node.value:
         return _insert_lines(text, end, _block(missing, value, node.value[0][0].start_mark.column))
     # The section is empty: nothing, `null` or `{}`.
+    if trail and getattr(trail[-2][1] if len(trail) > 1 else root, "flow_style", False):
+        return f"{text[:start]}{' ' * (start == end)}{{{_flow(missing, value)}}}{text[end:]}"
     text = text[:start].rstrip(" ") + text[end:]
     at, column = (key.end_mark.index, key.start_mark.column + _INDENT) if key else (len(text), 0)
     return _insert_lines(text, at, _block(missing, value, column))

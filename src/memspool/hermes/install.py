@@ -10,11 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from memspool.client import launcher
 from memspool.client.client import flush
 from memspool.client.runtime import Runtime
-from memspool.config.editing import update_yaml, write_atomically
-from memspool.config.files import read_json, read_text
+from memspool.config.editing import edited_yaml, update_yaml, write_atomically
+from memspool.config.files import as_mapping, read_json, read_text
 from memspool.config.profile import Profile, state_dir
 from memspool.config.settings import (
     BUILT_IN_PROVIDERS,
@@ -59,15 +61,18 @@ def install(home: Path) -> list[str]:
                 f"it has {', '.join(provider_names())}. Nothing was changed"
             )
         changes = {_BEHIND: active, **changes}
-    profile = _as_it_would_be(home, changes.get(_BEHIND))
+    edited = as_mapping(yaml.safe_load(edited_yaml(config, changes)), str(config))
+    files = replace(HomeFiles.read(home), config=edited)
+    profile = Profile(files, load_settings(files))
     name = profile.settings.provider
     if name != NO_PROVIDER:
         load_provider(profile, name)
 
     lines = [f"Wrote the plugin to {_shim(home)}."] if _write_shim(home) else []
     if changes:
-        record = {"before": before, "provider": name}
-        write_atomically(_shim(home) / _RECORD, json.dumps(record, default=str))
+        record = _shim(home) / _RECORD
+        if active not in _NO_PLUGIN or not record.exists():  # not just back from `memory off`
+            write_atomically(record, json.dumps({"before": before, "provider": name}, default=str))
         update_yaml(config, changes)
         lines += [_changed(config, key, before[key], value) for key, value in changes.items()]
     if not lines:
@@ -104,14 +109,6 @@ def uninstall(home: Path, timeout: float, *, force: bool) -> list[str]:
         if behind in BUILT_IN_PROVIDERS:
             lines.append(f"To go on using {behind}, run `hermes memory setup {behind}`.")
     return [*lines, f"Restart Hermes if it is running. The journal stays in {state_dir(home)}."]
-
-
-def _as_it_would_be(home: Path, behind: str | None) -> Profile:
-    files = HomeFiles.read(home)
-    own = {**files.section("memory", _NAME).values, **({"provider": behind} if behind else {})}
-    memory = {**files.section("memory").values, "provider": _NAME, _NAME: own}
-    files = replace(files, config={**files.config, "memory": memory})
-    return Profile(files, load_settings(files))
 
 
 def _drain(home: Path, timeout: float) -> list[str]:

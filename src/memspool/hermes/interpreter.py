@@ -53,7 +53,7 @@ def _python_of(program: Path, environment: dict[str, str]) -> str | None:
             words += [a or b or c for a, b, c in re.findall(r"\"(.*?)\"|'(.*?)'|(\S+)", command)]
         paths = [Path(os.path.expandvars(word)) for word in words]
         if python := next((path for path in paths if _PYTHON.fullmatch(path.name)), None):
-            return shutil.which(python)
+            return shutil.which(str(python))
         wrapped = (p for p in paths if p.name == "hermes" and p.is_absolute() and p.is_file())
         if (inner := next(wrapped, None)) is None:
             return None

@@ -26,7 +26,7 @@ from memspool.text.safe import printable
 
 log = logging.getLogger(__name__)
 
-_TOLD = trouble.Told()
+_TOLD = trouble.Told()  # outlives plugins, of which a gateway makes one for each request
 _FOR_THE_MODEL = "Pass this on to the user in one sentence, then answer as usual. "
 
 
@@ -41,6 +41,7 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
         self._provider: Provider | None = None
         self._warn: Callable[[str], object] | None = None
         self._failures: dict[str, Trouble] = {}
+        self._told = trouble.Told()
         self._turn_began = time.time()
         self._compressing = False
 
@@ -278,14 +279,10 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
         if self._runtime:
             with self._guarded("the journal could not be read"):
                 troubles = trouble.current(self._runtime)
-        # One broken journal fails every hook, and is one trouble.
-        troubles += [
-            Trouble("memory is failing", f"{f.what}: {f.cause}")
-            for f in [*self._failures.values()][:1]
-        ]
-        chat = self._chat
-        listener = chat.home, chat.session_id if self._warn else chat.listener
-        news = _TOLD.news(listener, troubles)
+        for failure in [*self._failures.values()][:1]:  # a broken journal fails every hook
+            troubles.append(Trouble("memory is failing", f"{failure.what}: {failure.cause}"))
+        told = self._told if self._warn else _TOLD
+        news = told.news((self._chat.home, self._chat.listener), troubles)
         for each in news:
             log.warning("%s", each.notice(with_cause=True))
         return news

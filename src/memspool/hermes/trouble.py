@@ -39,7 +39,7 @@ def current(runtime: Runtime) -> list[Trouble]:
 
 
 class Told:
-    """Who has heard what. It outlives plugins, of which a gateway makes one for each request."""
+    """Who has heard what."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

@@ -1,0 +1,136 @@
+"""Hermes's own memory tool writes the files, with the hook and without."""
+
+import pytest
+
+from memspool.config.editing import update_yaml
+
+
+class Agent:
+    def __init__(self, manager):
+        self.manager = manager
+
+    def write(self, hook=True, **arguments):
+        from tools.memory_tool import MemoryStore, memory_tool
+
+        store = MemoryStore()
+        store.load_from_disk()
+        arguments = {"target": "user", **arguments}
+        result = memory_tool(store=store, **arguments)
+        assert '"success": true' in result
+
+        def report():
+            self.manager.notify_memory_tool_write(result, arguments)
+
+        return report() if hook else report
+
+    def end_turn(self):
+        self.manager.on_turn_start(1, "Hello")
+        self.manager.plugin.sync_turn("", "Noted")
+
+
+@pytest.fixture
+def agent(bench, start):
+    return Agent(start(bench.home))
+
+
+@pytest.fixture
+def user_md(home):
+    (home.path / "memories").mkdir(exist_ok=True)
+    return home.path / "memories" / "USER.md"
+
+
+def changes(home):
+    sql = "SELECT payload ->> 'action' FROM events WHERE kind = 'mirror_write' ORDER BY id"
+    return [action for (action,) in home.sql(sql)]
+
+
+@pytest.mark.parametrize("hook", ["first", "after the comparison", "never"])
+def test_each_change_is_sent_once(bench, mem0, agent, hook):
+    steps = [
+        ({"action": "add", "content": "Editor is nano"}, ["Editor is nano"]),
+        ({"action": "add", "content": "Editor is nano"}, ["Editor is nano"]),
+        ({"action": "replace", "old_text": "nano", "content": "Editor is vi"}, ["Editor is vi"]),
+        ({"action": "remove", "old_text": "is vi"}, []),
+    ]
+    for change, expected in steps:
+        report = agent.write(hook == "first", **change)
+        agent.end_turn()
+        if hook == "after the comparison":
+            report()
+        agent.end_turn()
+        assert bench.drain()
+        assert mem0.texts() == expected
+    assert changes(bench.home) == ["add", "replace", "remove"]
+
+
+def test_a_batch_is_sent_as_it_was_made(bench, mem0, agent):
+    agent.write(action="add", content="Likes figs")
+    operations = [
+        {"action": "add", "content": "Port is 81"},
+        {"action": "replace", "old_text": "81", "content": "Port is 82"},
+        {"action": "remove", "old_text": "figs"},
+    ]
+    agent.write(operations=operations)
+    agent.end_turn()
+    assert bench.drain()
+    assert mem0.texts() == ["Port is 82"]
+    assert changes(bench.home) == ["add", "add", "replace", "remove"]
+
+
+def test_a_reported_change_to_an_entry_not_yet_seen(bench, mem0, agent):
+    agent.write(hook=False, action="add", content="Port is 81")
+    agent.write(action="replace", old_text="81", content="Port is 82")
+    agent.end_turn()
+    assert bench.drain()
+    assert mem0.texts() == ["Port is 82"]
+
+
+def test_a_reset_between_sessions_is_out_of_recall_at_once(bench, mem0, agent, start, user_md):
+    agent.write(action="add", content="Likes figs")
+    assert bench.drain()
+    user_md.unlink()
+    assert start(bench.home, "next").prefetch_all("figs") == ""
+    assert bench.drain()
+    assert mem0.texts() == []
+
+
+def test_entries_from_before_are_not_sent_but_their_changes_are(bench, mem0, start, user_md):
+    user_md.write_text("Likes figs\n§\nEditor is nano")
+    mem0.plant("Editor is nano")
+    agent = Agent(start(bench.home))
+    agent.end_turn()
+    assert changes(bench.home) == []
+    agent.write(action="replace", old_text="nano", content="Editor is helix")
+    assert bench.drain()
+    assert mem0.texts() == ["Editor is helix"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_saving_the_file_in_an_editor_changes_nothing(bench, agent, user_md, encoding):
+    agent.write(action="add", content="Likes figs\nand crêpes")
+    agent.write(action="add", content="Editor is nano")
+    user_md.write_bytes((user_md.read_text() + "\n").replace("\n", "\r\n").encode(encoding))
+    agent.end_turn()
+    assert changes(bench.home) == ["add", "add"]
+
+
+def test_entries_stay_with_the_user_who_wrote_them(bench, mem0, start):
+    first, second = (Agent(start(bench.home, name, user_id=name)) for name in ("u1", "u2"))
+    first.write(action="add", content="Sport is rowing")
+    first.end_turn()
+    first.write(hook=False, action="add", content="Likes figs")
+    second.end_turn()
+    second.write(action="replace", old_text="rowing", content="Sport is fencing")
+    first.end_turn()
+    assert bench.drain()
+    assert (mem0.texts("u1"), mem0.texts("u2")) == (["Likes figs"], ["Sport is fencing"])
+
+
+def test_what_changes_while_memory_is_off_is_never_sent(bench, agent):
+    config = bench.home.path / "config.yaml"
+    update_yaml(config, {"memory.memspool.provider": "none"})
+    agent.write(action="add", content="Likes figs")
+    agent.end_turn()
+    update_yaml(config, {"memory.memspool.provider": "mem0"})
+    agent.end_turn()
+    assert changes(bench.home) == []
