@@ -4,7 +4,7 @@ import logging
 
 import typer
 
-from memspool.cli import demo, hermes, jobs, memory, stack
+from memspool.cli import demo, hermes, jobs, memory, setup, stack
 from memspool.cli.common import fail
 from memspool.errors import MemspoolError
 
@@ -17,6 +17,8 @@ app = typer.Typer(
 )
 for command in (
     demo.demo,
+    setup.setup,
+    setup.providers,
     stack.up,
     stack.down,
     stack.status,

@@ -7,7 +7,14 @@ from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import AfterValidator, Field
 
-from memspool.config.sources import HomeFiles, Model, environment, parse, refuse_unknown_keys
+from memspool.config.sources import (
+    HomeFiles,
+    Model,
+    Source,
+    environment,
+    parse,
+    refuse_unknown_keys,
+)
 
 BUILT_IN_PROVIDERS = (
     "byterover",
@@ -86,11 +93,13 @@ class Settings(Model):
     tool_wait: float = Field(15, gt=0, le=600)
 
 
-def load_settings(files: HomeFiles) -> Settings:
+def load_settings(files: HomeFiles, *, provider: str | None = None) -> Settings:
+    """`provider` stands in for the one that the files name."""
     own = files.section("memory", "memspool")
     refuse_unknown_keys(Settings, own)
     memory = files.section("memory")
     active = memory.values.get("provider")
     inherited = {} if str(active).strip().lower() == "memspool" else {"provider": active}
     hermes = replace(memory, values=inherited)
-    return parse(Settings, hermes, own, files.dotenv(_PREFIX), environment(_PREFIX))
+    chosen = Source({"provider": provider}, "the command line")
+    return parse(Settings, hermes, own, files.dotenv(_PREFIX), environment(_PREFIX), chosen)

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from memspool.config.profile import state_dir
-from memspool.providers.outcomes import Misconfigured, ProviderError, Unavailable
+from memspool.providers.outcomes import Misconfigured, ProviderError, Starting, Unavailable
 
 _STABLE_SECONDS = 300.0
 _FIRST_PAUSE = 3.0
@@ -124,7 +124,7 @@ class Daemon:
                 f"or end the process named in {self._file('pid')}"
             )
         again = ", as it died before" if run.deaths else ""
-        return Unavailable(f"{self._name} is starting{again}; its log is {self.log}")
+        return Starting(f"{self._name} is starting{again}; its log is {self.log}")
 
     def _last_run(self) -> _Run:
         try:

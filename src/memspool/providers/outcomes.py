@@ -2,6 +2,7 @@
 
 ProviderError
 ├── Unavailable      nothing was stored; try later
+│   └── Starting
 ├── Misconfigured    nothing will work until the settings change
 ├── Rejected         this payload will never be taken
 │   └── TooLarge
@@ -43,6 +44,10 @@ class Unavailable(ProviderError):
     def __init__(self, message: str, *, detail: str | None = None, retry_after: float = 0) -> None:
         super().__init__(message, detail=detail)
         self.retry_after = retry_after
+
+
+class Starting(Unavailable):
+    """The adapter is bringing its provider up, so a connection check should wait."""
 
 
 class Misconfigured(ProviderError):

@@ -9,7 +9,7 @@ from memspool.errors import MemspoolError, describe
 from memspool.events import CHECK, Recall, ToolUse
 from memspool.journal import providers, requests
 from memspool.journal.requests import Request
-from memspool.providers.outcomes import Misconfigured
+from memspool.providers.outcomes import Misconfigured, Starting
 from memspool.recall.cache import Answer
 from memspool.tasks.site import Site
 from memspool.text.safe import storable
@@ -25,6 +25,8 @@ def answer(site: Site, request_id: int) -> str | None:
     with site.database.write(durable=False) as tx:
         request = requests.take(tx, request_id, site.name)
         epoch = providers.health(tx, site.name, request.provider).recall_epoch if request else 0
+    if request and request.payload == CHECK:
+        site.refresh()  # the settings were written a moment ago
     if request and isinstance(request.payload, Recall):
         return _recall(site, request, request.payload, epoch)
     if request and isinstance(request.payload, ToolUse):
@@ -68,6 +70,8 @@ def _tool(site: Site, request: Request, use: ToolUse) -> str | None:
     except Exception as error:  # noqa: BLE001 - the worker's outer edge
         problem, refused = _explain(request, error), isinstance(error, Misconfigured)
         reply = {"error": problem}
+        if use == CHECK and isinstance(error, Starting):
+            reply["starting"] = True
     with site.database.write(durable=False) as tx:
         providers.record_refusal(tx, site.name, request.provider, problem if refused else None)
         requests.answer(tx, request.id, reply)

@@ -1,0 +1,139 @@
+"""Commands that compare, choose and check a provider."""
+
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.table import Table
+
+from memspool.cli.common import HomeOption, JsonOption, console, fail, plain, say, say_json
+from memspool.cli.questions import answers_to, ask, parse_settings
+from memspool.client import launcher
+from memspool.client.runtime import Runtime
+from memspool.client.tool_calls import read
+from memspool.config.editing import update_yaml
+from memspool.config.profile import Profile, resolve_home
+from memspool.config.settings import NO_PROVIDER, load_settings, provider_names
+from memspool.config.sources import HomeFiles
+from memspool.errors import SettingsError
+from memspool.events import CHECK, Origin
+from memspool.providers.registry import provider_class
+from memspool.providers.setup import Question
+
+_PROVIDER = "memory.memspool.provider"
+_COLUMNS = ("storage", "cost", "needs", "tools", "guarantee")
+
+
+def providers(home: HomeOption = None, as_json: JsonOption = False) -> None:
+    """Compare the providers. The active one has a star."""
+    active = _active(resolve_home(home))
+    rows: list[dict[str, Any]] = [
+        _describe(name) | {"active": name == active} for name in provider_names()
+    ]
+    if as_json:
+        say_json(rows)
+        return
+    table = Table.grid(padding=(0, 2))
+    for row in rows:
+        table.add_row(plain(row["name"] + " *" * row["active"], "bold"))
+        for column in ("error",) if "error" in row else _COLUMNS:
+            value = ", ".join(row[column]) if column == "tools" else row[column]
+            table.add_row(plain(f"  {column.capitalize()}"), plain(value))
+    console.print(table, soft_wrap=False)
+
+
+def setup(
+    provider: Annotated[str | None, typer.Argument(help="One of `memspool providers`.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="Answer a question; KEY=- reads the value from standard input. May be repeated.",
+        ),
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Ask nothing.")] = False,
+    check: Annotated[bool, typer.Option(help="Try the connection.")] = True,
+    timeout: Annotated[float, typer.Option(min=1, metavar="S", help="Seconds for that.")] = 120,
+    home: HomeOption = None,
+) -> None:
+    """Choose a provider, write its settings, and check the connection.
+
+    Without a terminal, or with --set or --yes, it asks nothing, and keeps the present values.
+    """
+    place = resolve_home(home)
+    asking = sys.stdin.isatty() and not (yes or settings)
+    name = (provider or _choose(place, asking)).strip().lower()
+    kind = provider_class(name)
+    profile = _profile_with(place, name)
+    answers = answers_to(kind.questions(profile), parse_settings(settings or []), asking=asking)
+    changed = list(kind.save(profile, answers))
+    kind(_profile_with(place, name))  # a wrong value must not become active
+    if _active(place) != name and update_yaml(place / "config.yaml", {_PROVIDER: name}):
+        changed.append(place / "config.yaml")
+    for path in dict.fromkeys(changed):
+        say(f"Wrote {path}.")
+    if (active := _active(place)) != name:
+        fail(f"MEMSPOOL_PROVIDER keeps {active} active; unset it, here or in {place / '.env'}")
+    if check and (problem := _problem(place, timeout)):
+        fail(f"the settings are saved, but {name} cannot be used yet: {problem}")
+    say(f"{name} is the provider{', and it answers' if check else ''}.", "green")
+    hermes = HomeFiles.read(place).section("memory").values
+    if str(hermes.get("provider")).strip().lower() != "memspool":
+        say("To use it from Hermes, run `memspool hermes install`.")
+
+
+def _describe(name: str) -> dict[str, Any]:
+    try:
+        kind = provider_class(name)
+    except SettingsError as error:
+        return {"name": name, "error": str(error)}
+    tools = [tool.name for tool in kind.tools]
+    return {"name": name, **vars(kind.about), "tools": tools, "guarantee": kind.guarantee.value}
+
+
+def _active(home: Path) -> str | None:
+    """None if the settings name none that Memspool has, which is what set-up is there to mend."""
+    files = HomeFiles.read(home)
+    try:
+        return load_settings(files).provider
+    except SettingsError:
+        load_settings(files, provider=NO_PROVIDER)  # any other mistake is raised again
+        return None
+
+
+def _profile_with(home: Path, name: str) -> Profile:
+    files = HomeFiles.read(home)
+    return Profile(files, load_settings(files, provider=name))
+
+
+def _choose(home: Path, asking: bool) -> str:
+    active, names = _active(home), provider_names()
+    default = active if active in names else None
+    if asking:
+        providers(home)
+        return ask(
+            Question(key="", prompt="Provider", default=default, choices=names, required=True)
+        )
+    return default or fail(f"name a provider: {', '.join(names)}")
+
+
+def _problem(home: Path, timeout: float) -> str | None:
+    """A worker makes the check, as it will make every call."""
+    with closing(Runtime(home)) as runtime:
+        staffed = runtime.find_worker(start=False)
+        runtime.find_worker(start=True)
+        deadline = time.monotonic() + timeout
+        try:
+            while True:
+                left = max(deadline - time.monotonic(), 1)
+                reply = read(runtime, Origin(session_id="memspool-setup"), CHECK, left)
+                if not reply.get("starting") or time.monotonic() > deadline:
+                    return reply.get("error")
+                time.sleep(1)
+        finally:
+            if not staffed and not runtime.profile.settings.autostart:
+                launcher.stop(home)
