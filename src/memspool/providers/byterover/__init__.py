@@ -1,0 +1,64 @@
+"""ByteRover, through its command `brv`."""
+
+from pathlib import Path
+
+from memspool.config.editing import update_yaml
+from memspool.config.profile import Profile
+from memspool.providers.byterover.settings import load_settings
+from memspool.providers.byterover.tools import TOOLS
+from memspool.providers.contract import Adapter, Guarantee, Provider
+from memspool.providers.setup import About, Answers, Question
+
+
+class ByteRover(Provider):
+    name = "byterover"
+    about = About(
+        storage="Markdown notes on this machine",
+        cost="Its model's calls",
+        needs="The brv command, connected to a model",
+    )
+    guarantee = Guarantee.READ_BACK
+    tools = TOOLS
+    local = True
+    one_stream = True
+    batch_turns = 50
+    system_prompt = (
+        "Long-term memory is kept by ByteRover as a tree of notes. "
+        "Ask it with brv_query before saying that you do not know something from an earlier "
+        "conversation. Hand it a decision, preference or lesson that should last with brv_curate. "
+        "brv_status tells whether it is working."
+    )
+
+    def __init__(self, profile: Profile) -> None:
+        self._files = profile.files
+        self.captures = load_settings(profile.files).auto_extract
+        if "batch_turns" in profile.settings.model_fields_set:
+            self.batch_turns = profile.settings.batch_turns
+
+    def connect(self) -> Adapter:
+        from memspool.providers.byterover.adapter import ByteRoverAdapter
+        from memspool.providers.byterover.brv import Brv
+
+        return ByteRoverAdapter(Brv(self._files))
+
+    @classmethod
+    def questions(cls, profile: Profile) -> list[Question]:
+        return [
+            Question(
+                key="auto_extract",
+                prompt="Curate turns, compressions and memory edits without being asked",
+                default=str(load_settings(profile.files).auto_extract).lower(),
+                choices=("true", "false"),
+            )
+        ]
+
+    @classmethod
+    def save(cls, profile: Profile, answers: Answers) -> list[Path]:
+        if "auto_extract" not in answers:
+            return []
+        path = profile.home / "config.yaml"
+        change = {"memory.byterover.auto_extract": answers["auto_extract"].lower() == "true"}
+        return [path] if update_yaml(path, change) else []
+
+
+load = ByteRover
