@@ -192,7 +192,7 @@ class Manager:
         return open("url").read()
 
     def note(self, call):
-        print("noise")
+        print("my private words"), print("my private words", file=sys.stderr)
         with open("calls", "a") as calls:
             return calls.write(json.dumps(call) + "\\n")
 
@@ -268,6 +268,9 @@ class TestEmbedded:
         until(lambda: "did not start" in outcome())
         assert "hindsight.log" in outcome()
         assert len(self.calls(home)) == 2
+        log = (home.path / "memspool" / "hindsight.log").read_text()
+        assert "did not start" in log
+        assert "private" not in log
 
     def test_root_and_a_missing_program_are_told_the_cure(self, home, tmp_path, monkeypatch):
         sys.path.remove(str(tmp_path))

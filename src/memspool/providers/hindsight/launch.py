@@ -4,21 +4,25 @@ It runs on the Python that has that package, which need not have Memspool. The r
 standard input, as it holds a key.
 """
 
+import io
 import json
+import logging
 import sys
-from contextlib import redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 from importlib import import_module
 
 
 def main() -> None:
     request = json.load(sys.stdin)
     profile = request["profile"]
-    with redirect_stdout(sys.stderr):
+    logging.basicConfig()
+    # Its progress display quotes the daemon's log, which can quote a conversation.
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
         manager = import_module("hindsight_embed").get_embed_manager()
         if request["restart"] and not manager.stop(profile):
             sys.exit("The daemon runs with its former settings, and could not be stopped.")
         if not manager.ensure_running(request["settings"], profile):
-            sys.exit("The daemon did not start.")
+            sys.exit("The daemon did not start. If its own log is silent, install hindsight-all.")
         url = manager.get_url(profile)
     print(url)
 
