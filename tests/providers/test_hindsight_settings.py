@@ -43,7 +43,8 @@ def test_a_template_names_the_bank_that_hermes_names(stock, template, user):
     theirs = stock._resolve_bank_id_template(
         template, "", profile="work", workspace="hermes", user=user or "", session="2026_01:a"
     )
-    assert bank_from(template, Origin(session_id="2026_01:a", user_id=user), "work") == theirs
+    origin = Origin(session_id="2026_01:a", user_id=user, labels={"gateway_session_key": "k"})
+    assert bank_from(template, origin, "work") == theirs
 
 
 def test_the_first_source_counts_whole_and_a_few_variables_fill_its_gaps(home, monkeypatch):

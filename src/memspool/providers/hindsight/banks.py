@@ -23,7 +23,7 @@ def bank_from(template: str, origin: Origin, profile: str) -> str:
         "profile": labels.get("agent_identity") or profile,
         "workspace": labels.get("agent_workspace") or "hermes",
         "platform": origin.platform,
-        "user": origin.user,
+        "user": origin.user_id or "",
         "session": origin.session_id,
     }
     safe = {field: re.sub(r"[^\w-]+", "-", value).strip("-_") for field, value in values.items()}
