@@ -1,7 +1,8 @@
 """What an agent hands over, and the versioned JSON in which the journal keeps it."""
 
+import base64
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, ClassVar, Literal
 
@@ -121,6 +122,15 @@ class ToolUse:
     kind: ClassVar = Kind.TOOL
     name: str
     arguments: dict[str, Any]
+    file_name: str | None = None
+    """For an upload, the name of the file or directory that the agent read. Never a path."""
+    file_base64: str | None = field(default=None, repr=False)
+    zipped: bool | None = None
+    """The upload is a directory, packed as a zip archive."""
+
+    @property
+    def file_bytes(self) -> bytes:
+        return base64.b64decode(self.file_base64 or "")
 
 
 CHECK = ToolUse("memspool.check", {})

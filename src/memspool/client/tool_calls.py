@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from memspool.client import uploads
 from memspool.client.runtime import Runtime
 from memspool.errors import EventTooLarge, InvalidInput
 from memspool.events import Origin, ToolUse
@@ -20,9 +21,15 @@ def call_tool(runtime: Runtime, origin: Origin, name: str, arguments: object) ->
     if name not in tools:
         return {"error": f"There is no tool {name!r}. The tools are: {', '.join(tools) or 'none'}."}
     try:
-        use = ToolUse(name, runtime.cleaner.value(_as_object(arguments)))
+        given = _as_object(arguments)
+        use = ToolUse(name, runtime.cleaner.value(given))
         runtime.cleaner.check(use)
         write = tools[name].write(tools[name].parse(use.arguments))
+        left_out: dict[str, Any] = {}
+        if write and write.upload:
+            # The path as it was given, since the cleaner may take a part of it for a key.
+            path = (tools[name].write(tools[name].parse(dict(given))) or write).upload
+            use, left_out = uploads.attach(runtime, origin, use, path or write.upload)
     except EventTooLarge:
         raise
     except InvalidInput as error:
@@ -32,7 +39,7 @@ def call_tool(runtime: Runtime, origin: Origin, name: str, arguments: object) ->
     if "tool_wait" not in settings.model_fields_set:
         seconds = max(seconds, tools[name].seconds)
     if write:
-        return _write(runtime, origin, use, write, seconds)
+        return _write(runtime, origin, use, write, seconds) | left_out
     return read(runtime, origin, use, seconds)
 
 

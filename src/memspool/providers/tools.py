@@ -53,6 +53,8 @@ class Write:
     """The memory that it changes."""
     retracts: bool = False
     """The memory's present text is being removed or replaced."""
+    upload: str | None = None
+    """A local path or `file:` URL. The agent reads it; the adapter gets `ToolUse.file_bytes`."""
 
 
 @dataclass(frozen=True)

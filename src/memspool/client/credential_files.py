@@ -1,0 +1,53 @@
+"""Recognises files that hold credentials, by their name, their place or their content."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path, PurePath
+
+_NAME = re.compile(
+    r"\.env(?:[._~-].*)?|.+\.env|\.envrc|[._]netrc|\.(?:pgpass|npmrc|pypirc|htpasswd|my\.cnf)"
+    r"|\.git-credentials|\.vault-token|id_(?:rsa|dsa|ecdsa|ed25519)(?:_sk)?|kubeconfig"
+    r"|.+\.(?:p12|pfx|ppk|jks|keystore|kdbx|tfstate)|\.?(?:credentials|secrets)\.(?:json|toml|ya?ml)"
+    r"|auth\.json|.*oauth\.json|client_secret.*\.json|webhook_subscriptions\.json|bws_cache\.json"
+    r"|(?:mem0|honcho|supermemory)\.json|ov(?:cli)?\.conf(?:\..*)?",
+    re.DOTALL,
+).fullmatch
+_TEMPLATE = re.compile(r"\.env[._-](?:example|sample|template|dist)|(?:example|sample)\.env")
+_DIRECTORY = re.compile(
+    r"/(?:\.(?:ssh|gnupg|aws|azure|kube|docker|git|password-store)|\.config/(?:gh|gcloud)"
+    r"|mcp-tokens)/"
+).search
+_SYSTEM = re.compile(r"/(?:proc|sys|run/secrets|etc/(?:g?shadow-?|ssh|ssl/private))(?:/|$)").match
+_IN_A_HOME = re.compile(
+    r"(?:profiles/[^/]+/)?(?:config\.yaml[^/]*|(?:memspool|auth|hindsight|skills/\.hub)(?:/.*)?)"
+).fullmatch
+_PRIVATE_KEY = re.compile(
+    rb"-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----(?s:.){0,200}?[A-Za-z0-9+/]{40}"
+).search
+
+
+def named_as_credential(path: PurePath) -> bool:
+    """Judges by the names in the path alone, so it serves for a member of an archive too."""
+    name = path.name.lower()
+    by_name = _NAME(name) and not _TEMPLATE.fullmatch(name)
+    return bool(by_name or _DIRECTORY(f"/{path.as_posix().lower()}/"))
+
+
+class CredentialFiles:
+    def __init__(self, home: Path, settings: Iterable[Path], secrets: Iterable[str]) -> None:
+        self._root = home.parent.parent if home.parent.name == "profiles" else home
+        own = (home / ".env", home / "auth.json", home / "config.yaml", *settings)
+        self._own = [path for path in own if path.exists()]
+        self._secrets = [secret.encode(errors="surrogateescape") for secret in secrets]
+
+    def covers(self, path: Path) -> bool:
+        """Judges the path both as it is written and as its links lead."""
+        real = path.resolve()
+        in_home = real.is_relative_to(self._root) and _IN_A_HOME(str(real.relative_to(self._root)))
+        if in_home or _SYSTEM(str(real)) or named_as_credential(path) or named_as_credential(real):
+            return True
+        return real.exists() and any(map(real.samefile, self._own))
+
+    def found_in(self, content: bytes) -> bool:
+        """Whether it holds a private key, or one of the user's own keys."""
+        return any(secret in content for secret in self._secrets) or bool(_PRIVATE_KEY(content))
