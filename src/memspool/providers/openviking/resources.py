@@ -1,0 +1,89 @@
+"""Adds a resource. It always gets a fixed URI, as without one a resend would make a second copy."""
+
+import time
+from pathlib import PurePosixPath
+from typing import Any
+
+from memspool.events import ToolUse
+from memspool.providers.contract import Job
+from memspool.providers.http import NotFound
+from memspool.providers.openviking import tools
+from memspool.providers.openviking.server import Server, words_of
+from memspool.providers.openviking.uris import digest, slug
+from memspool.providers.outcomes import (
+    Misconfigured,
+    Rejected,
+    Unavailable,
+    Unfinished,
+    Unknown,
+)
+
+_SHARED = "viking://resources"
+_GLANCE_SECONDS = 2  # a file that cannot be parsed fails within this time
+_MOST_TRIES = 3
+
+
+def add(server: Server, job: Job[ToolUse]) -> dict[str, Any]:
+    call = tools.ADD_RESOURCE.parse(job.payload.arguments)
+    if job.steps.get("accepted") is None:
+        if not call.remote and job.payload.file_base64 is None:
+            raise Rejected("this job names a local file and does not hold its content")
+        target = _target(server, job, call)
+        with server.for_the_model():
+            reply = _submit(server, job, call, target)
+        accepted = {"uri": reply.get("root_uri") or target, "task": reply.get("task_id")}
+        job.steps.record("accepted", {**accepted, "at": time.time()})
+    accepted = job.steps.get("accepted")
+    task = (accepted["task"] and server.task(accepted["task"])) or {}
+    answer = {"status": "added", "root_uri": accepted["uri"]}
+    if task.get("status") in ("failed", "cancelled"):
+        return {"error": server.quote(task.get("error") or "Its processing was cancelled.")}
+    if task.get("status") == "completed":
+        return {**answer, "message": "It can be searched now."}
+    patience = min(call.timeout, tools.LONGEST_WAIT) if call.wait else _GLANCE_SECONDS
+    if task and time.time() - accepted["at"] < patience:
+        raise Unfinished(0.5)
+    return {**answer, "message": "OpenViking is still reading it, so a search may miss it for now."}
+
+
+def _target(server: Server, job: Job[ToolUse], call: tools.AddResource) -> str:
+    places = server.places()
+    if call.to:
+        return places.in_full(call.to)
+    name = PurePosixPath(job.payload.file_name or call.url.partition("?")[0]).stem
+    parent = places.in_full(call.parent or _usual_parent(server)).removesuffix("/")
+    return f"{parent}/{slug(name)}-{digest(job.key)[:8]}"
+
+
+def _usual_parent(server: Server) -> str:
+    """The user may have told the server to keep their resources private."""
+    try:
+        locations = server.read(dict, "GET", "/user-settings/add-locations")
+    except NotFound:  # an older server
+        return _SHARED
+    return str((locations.get("effective") or {}).get("resource_uri") or _SHARED)
+
+
+def _submit(
+    server: Server, job: Job[ToolUse], call: tools.AddResource, target: str
+) -> dict[str, Any]:
+    use = job.payload
+    body = {"to": target, **call.model_dump(include={"reason", "instruction"}, exclude_none=True)}
+    if call.remote:
+        body["path"] = call.url
+    else:
+        file = (f"{use.file_name}.zip" if use.zipped else use.file_name, use.file_bytes)
+        upload = server.write("POST", "/resources/temp_upload", files={"file": file})
+        if not upload.get("temp_file_id"):
+            raise Unavailable("OpenViking gave an upload no id")
+        body |= {"temp_file_id": upload["temp_file_id"], "source_name": use.file_name}
+    try:
+        return server.write("POST", "/resources", json=body)
+    except (Unavailable, Unknown, Misconfigured) as error:
+        # The server passes on what the source answered. A dead site must not hold up all writes.
+        if call.remote and words_of(error) and '"path_busy"' not in (error.detail or ""):
+            tries = (job.steps.get("tries") or 0) + 1
+            job.steps.record("tries", tries)
+            if tries >= _MOST_TRIES or isinstance(error, Misconfigured):
+                raise server.mistake(error) from None
+        raise

@@ -1,0 +1,203 @@
+"""OpenViking's envelope, authentication and errors."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from memspool.config.sources import HomeFiles
+from memspool.providers.http import Failure, HttpApi, NotFound, segment
+from memspool.providers.openviking.local import start_if_stopped
+from memspool.providers.openviking.settings import Connection
+from memspool.providers.openviking.uris import ROOT, Places
+from memspool.providers.outcomes import (
+    Misconfigured,
+    ProviderError,
+    Rejected,
+    Unavailable,
+    Unknown,
+)
+from memspool.text.redact import redact
+from memspool.text.safe import storable
+
+T = TypeVar("T")
+
+_MESSAGE = re.compile(r'"message": ?"((?:[^"\\]|\\.)*)')
+
+
+class Missing(NotFound):
+    """The route is right, and what the request names is not there."""
+
+
+class Forbidden(Misconfigured):
+    """The key may be fine, and only this place closed to it."""
+
+
+class Exists(Rejected):
+    pass
+
+
+class Mistake(Rejected):
+    """The model named something that cannot be had. `detail` says what."""
+
+
+class _NeedsIdentity(Misconfigured):
+    pass
+
+
+class Server:
+    def __init__(self, connection: Connection, files: HomeFiles) -> None:
+        if not connection.endpoint:
+            raise Misconfigured(
+                "OpenViking has no address; set OPENVIKING_ENDPOINT, "
+                "or run `memspool setup openviking`"
+            )
+        key = connection.api_key
+        self._endpoint = connection.endpoint
+        self._connection = connection
+        self._files = files
+        self._names_identity = not key
+        self._places: Places | None = None
+        self._api = HttpApi(
+            "OpenViking",
+            f"{connection.endpoint}/api/v1",
+            {"X-API-Key": key, "Authorization": f"Bearer {key}"} if key else {},
+            url_setting="OPENVIKING_ENDPOINT or url in ovcli.conf",
+            key_setting="OPENVIKING_API_KEY or api_key in ovcli.conf",
+            headers={"X-OpenViking-Actor-Peer": connection.agent},
+            classify=_classify,
+        )
+
+    @property
+    def agent(self) -> str:
+        return self._connection.agent
+
+    def places(self, seconds: float = 0) -> Places:
+        """Only the server knows whose a key is."""
+        if self._places is None:
+            try:
+                user = self.read(dict, "GET", "/system/status", seconds=seconds).get("user")
+            except Rejected as error:
+                raise Misconfigured(
+                    "OpenViking refuses this identity; check OPENVIKING_ACCOUNT, _USER and _AGENT",
+                    detail=error.detail,
+                ) from None
+            if not user or not isinstance(user, str):
+                raise Unavailable("OpenViking did not say who its user is")
+            self._places = Places(user, self.agent)
+        return self._places
+
+    def read(self, shape: type[T], method: str, path: str, **request: Any) -> T:
+        result = self._result(False, method, path, request)
+        if not isinstance(result, shape):
+            raise Unavailable("OpenViking answered a read with something other than its result")
+        return result
+
+    def write(self, method: str, path: str, **request: Any) -> dict[str, Any]:
+        result = self._result(True, method, path, request)
+        if not isinstance(result, dict):
+            raise Unknown("OpenViking answered a write without its result", running=False)
+        return result
+
+    def stat(self, uri: str, seconds: float = 0) -> dict[str, Any]:
+        return self.read(dict, "GET", "/fs/stat", params={"uri": uri}, seconds=seconds)
+
+    def exists(self, uri: str, seconds: float = 0) -> bool:
+        """False also if this caller may not look there."""
+        try:
+            self.stat(uri, seconds)
+        except (Missing, Rejected):
+            return False
+        except Forbidden:
+            self.stat(ROOT, seconds)  # a wrong key fails again here
+            return False
+        return True
+
+    def text(self, uri: str, kind: str = "read", seconds: float = 0) -> str:
+        found = self.read(str, "GET", f"/content/{kind}", params={"uri": uri}, seconds=seconds)
+        return storable(found)
+
+    def grep(self, uri: str, pattern: str) -> list[dict[str, Any]]:
+        try:
+            found = self.read(dict, "POST", "/search/grep", json={"uri": uri, "pattern": pattern})
+        except Missing:
+            return []
+        return records(found.get("matches"), "uri")
+
+    def task(self, task_id: str) -> dict[str, Any] | None:
+        """None once the server has dropped it, which it does a day after it completed."""
+        try:
+            return self.read(dict, "GET", f"/tasks/{segment(task_id)}")
+        except Missing:
+            return None
+
+    def quote(self, words: object) -> str:
+        """The server's own words, fit for the journal."""
+        keys = filter(None, [self._connection.api_key])
+        return redact(storable(str(words)[:8000]), keys)[:1000]
+
+    @contextmanager
+    def for_the_model(self) -> Iterator[None]:
+        """Around requests that carry the model's words: a refusal of those is a `Mistake`."""
+        try:
+            yield
+        except (Missing, Forbidden, Rejected) as error:
+            raise self.mistake(error) from None
+
+    def mistake(self, error: ProviderError) -> Mistake:
+        if not isinstance(error, Rejected):
+            self.stat(ROOT)  # wrong settings fail again here
+        return Mistake(str(error), detail=words_of(error) or error.detail or str(error))
+
+    def close(self) -> None:
+        self._api.close()
+
+    def _result(self, writes: bool, method: str, path: str, request: dict[str, Any]) -> object:
+        send = self._api.write if writes else self._api.read
+        identity = {
+            "X-OpenViking-Account": self._connection.account,
+            "X-OpenViking-User": self._connection.user,
+        }
+        named = self._names_identity
+        try:
+            reply = send(method, path, headers=identity if named else {}, **request)
+        except _NeedsIdentity:
+            if named:
+                raise
+            self._names_identity = True
+            return self._result(writes, method, path, request)
+        except Unavailable as error:
+            silent = error.detail is None
+            raise (silent and start_if_stopped(self._endpoint, self._files)) or error from None
+        return reply.get("result") if isinstance(reply, dict) else None
+
+
+def records(found: object, key: str) -> list[dict[str, Any]]:
+    """A list from a reply. A malformed one must not pass for an empty one."""
+    if isinstance(found, list) and all(isinstance(item, dict) and key in item for item in found):
+        return found
+    raise Unavailable("OpenViking answered with a list that cannot be read")
+
+
+def words_of(error: ProviderError) -> str | None:
+    """The message in OpenViking's error envelope, if that is what the error came from."""
+    found = _MESSAGE.search(error.detail or "")
+    return found[1] if found else None
+
+
+def _classify(failure: Failure) -> ProviderError | None:
+    error = failure.body.get("error") if isinstance(failure.body, dict) else None
+    if not isinstance(error, dict):
+        return None
+    code, message, detail = error.get("code"), str(error.get("message")), failure.detail
+    said = f"OpenViking answered {failure.status}"
+    if message.startswith("Trusted mode requests must include"):
+        return _NeedsIdentity(f"{said}; set OPENVIKING_ACCOUNT and OPENVIKING_USER", detail=detail)
+    if code == "NOT_FOUND" and message != "Not Found":  # the latter is for an unknown route
+        return Missing(f"{said}; check OPENVIKING_ENDPOINT and OPENVIKING_USER", detail=detail)
+    if code == "PERMISSION_DENIED":
+        cure = "OPENVIKING_API_KEY must be the key of a user with access, not the root key"
+        return Forbidden(f"{said}; {cure}", detail=detail)
+    if code == "ALREADY_EXISTS":
+        return Exists(said, detail=detail)
+    return None

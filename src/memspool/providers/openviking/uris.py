@@ -1,0 +1,66 @@
+"""Where things lie in OpenViking, and the older ways to spell those places."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+
+ROOT = "viking://"
+_MEMORY_FILE = re.compile(
+    r"viking://(?:~|user(?:/[^/]+)?)(?:/peers/[^/]+)?/memories/(?:[^/]+/)*[^/.][^/]*\.md"
+)
+_WITHOUT_USER = re.compile(
+    r"viking://(?:~(?=/|$)|user(?=/(?:memories|resources|skills|sessions|peers)(?:/|$)))"
+)
+
+
+@dataclass(frozen=True)
+class Places:
+    user: str
+    agent: str
+
+    @property
+    def memories(self) -> str:
+        return f"viking://user/{self.user}/peers/{self.agent}/memories"
+
+    @property
+    def misfiled(self) -> str:
+        """Hermes leaves the user out. Servers since 0.4.17 read that as a user named `peers`."""
+        return f"viking://user/peers/{self.agent}/memories"
+
+    def memory(self, directory: str, key: str) -> str:
+        """Longer than Hermes's names, which tells the two apart."""
+        return f"{self.memories}/{directory}/mem_{digest(key)[:16]}.md"
+
+    def session(self, name: str) -> str:
+        return f"viking://user/{self.user}/sessions/{name}"
+
+    def in_full(self, uri: str) -> str:
+        """`viking://~/...` and `viking://user/memories/...` with the user's name put in."""
+        own = f"viking://user/{self.user}"
+        short = None if uri.startswith(f"{own}/") else _WITHOUT_USER.match(uri)
+        return own + uri[short.end() :] if short else uri
+
+
+def is_memory_file(uri: str) -> bool:
+    """False also for the summaries that the server generates, whose names start with a dot."""
+    plain = uri.isprintable() and not re.search(r"[?#\\{]|%2[ef]|/\.\.?/", uri, re.I)
+    return plain and bool(_MEMORY_FILE.fullmatch(uri))
+
+
+def is_from_hermes(uri: str) -> bool:
+    return bool(re.search(r"/mem_[0-9a-f]{12}\.md$", uri))
+
+
+def session_name(session_id: str) -> str:
+    """Hermes's own id where the server can use it as a directory's name."""
+    if re.fullmatch(r"\w[\w.@-]{0,127}", session_id, re.ASCII):
+        return session_id
+    return f"{slug(session_id)}-{digest(session_id)[:16]}"
+
+
+def slug(text: str) -> str:
+    return re.sub(r"[^\w-]+", "_", text).strip("_-")[:48] or "item"
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
