@@ -70,7 +70,8 @@ class HttpApi:
         self._url_setting = url_setting
         self._key_setting = key_setting
         self._classify = classify
-        self._keys = tuple(key_headers.values())
+        values = tuple(key_headers.values())
+        self._keys = (*values, *(v.partition(" ")[2] for v in values if " " in v.strip()))
         if not all(key.isascii() and key.isprintable() for key in self._keys):
             raise Misconfigured(
                 f"{name}'s key holds a character that no key has; check {key_setting}"
