@@ -14,7 +14,7 @@ def check_traffic(name, server):
     directory = os.environ.get("OPENAPI_DIR")
     if not directory:
         pytest.skip(f"set OPENAPI_DIR to a folder with the vendor's OpenAPI file as {name}.json")
-    spec = json.loads(Path(directory, f"{name}.json").read_text())
+    spec = json.loads(Path(directory, f"{name}.json").read_text(), object_hook=_with_null)
     used = set()
     for request, reply in server.replies:
         path = _template(spec, request)
@@ -27,6 +27,13 @@ def check_traffic(name, server):
         if reply.status == 200 and "content" in operation["responses"]["200"]:
             _validate(spec, reply.body, operation["responses"]["200"])
     return used
+
+
+def _with_null(schema):
+    """OpenAPI 3.0's `nullable`, as JSON Schema says it."""
+    if schema.get("nullable") is True and isinstance(schema.get("type"), str):
+        schema["type"] = [schema["type"], "null"]
+    return schema
 
 
 def _template(spec, request):
