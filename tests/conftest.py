@@ -39,6 +39,7 @@ def _own_environment(monkeypatch, tmp_path):
     (tmp_path / "user").mkdir()
     monkeypatch.setenv("HOME", str(tmp_path / "user"))
     monkeypatch.setenv("HERMES_HOME", str(tmp_path / "unused"))
+    monkeypatch.setenv("MEM0_PLATFORM_URL", "nowhere")  # in place of the vendor's address
 
 
 @pytest.fixture
