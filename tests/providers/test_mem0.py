@@ -1,10 +1,10 @@
-import json
 import re
 
 import pytest
 
-from memspool.testing import ContractWithDeleteTool, Rig
+from memspool.testing import ContractWithDeleteTool
 from support.chat import assistant, user
+from support.mem0_rig import Mem0Rig
 from support.openapi import check_traffic
 from support.server import LOSE_REPLY, Reply
 
@@ -46,8 +46,8 @@ def test_the_file_beats_dotenv_which_beats_the_environment(make_bench, home, mem
 @pytest.mark.parametrize(
     ("settings", "said"),
     [
-        ({"host": None}, "only Mem0's self-hosted server"),
-        ({"mode": "OSS"}, "only Mem0's self-hosted server"),
+        ({"host": None}, "platform needs a key"),
+        ({"mode": "OSS"}, "needs oss.llm, oss.embedder, oss.vector_store"),
         ({"host": "localhost:8888"}, "not an http"),
         ({"api_key": "two\nlines"}, "MEM0_API_KEY"),
     ],
@@ -199,36 +199,10 @@ def test_requests_and_the_fake_follow_the_servers_openapi(bench, mem0):
     assert len(check_traffic("mem0-server", mem0)) == 5
 
 
-class Mem0Rig(Rig):
-    provider = "mem0"
-
-    def __init__(self, fake):
-        self.fake = fake
-
-    def configure(self, home):
-        (home / "mem0.json").write_text(json.dumps({"host": self.fake.url}))
-
-    def stored(self):
-        return self.fake.texts()
-
-    def add(self, text):
-        return "mem0_add", {"content": text}
-
-    def search(self, text):
-        return "mem0_search", {"query": text}
-
-    def remove(self, found):
-        [hit] = found["results"]
-        return "mem0_delete", {"memory_id": hit["id"]}
-
-    def outage(self):
-        return self.fake.outage()
-
-
 class TestContract(ContractWithDeleteTool):
     @pytest.fixture
     def rig(self, mem0):
-        return Mem0Rig(mem0)
+        return Mem0Rig(mem0, {"host": mem0.url})
 
     def test_an_entry_that_memspool_did_not_write_is_removed_by_its_text(self, rig, bench, session):
         rig.fake.plant("The kettle is blue")

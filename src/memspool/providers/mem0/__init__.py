@@ -1,18 +1,25 @@
-"""Mem0's self-hosted server."""
+"""Mem0: its hosted platform, a server of your own, or its library."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from memspool.config.profile import Profile
 from memspool.providers.contract import Adapter, Guarantee, Provider
-from memspool.providers.mem0.settings import PART_CHARS, load_settings
+from memspool.providers.mem0 import setup
+from memspool.providers.mem0.backend import Backend
+from memspool.providers.mem0.library.settings import load_library_settings
+from memspool.providers.mem0.settings import FILE, PART_CHARS, load_settings
 from memspool.providers.mem0.tools import TOOLS
-from memspool.providers.outcomes import Misconfigured
-from memspool.providers.setup import About
+from memspool.providers.setup import About, Answers, Question
 
 
 class Mem0(Provider):
     name = "mem0"
-    about = About(storage="Your own Mem0 server", cost="Its model's calls", needs="The server")
+    about = About(
+        storage="Mem0's cloud, your server, or local",
+        cost="A Mem0 plan, or your model's calls",
+        needs="A key, the server, or memspool[mem0]",
+    )
     guarantee = Guarantee.READ_BACK
     tools = TOOLS
     batch_chars = PART_CHARS
@@ -27,21 +34,39 @@ class Mem0(Provider):
         self.settings = load_settings(profile.files)
         self.secrets = [self.settings.api_key] if self.settings.api_key else []
         self.batch_turns = profile.settings.batch_turns
+        self._library = None
+        if self.settings.backend == "oss":
+            self._library = load_library_settings(profile.files)
+            self.local = self._library.local
+            self.secrets = [*self.secrets, *self._library.secrets]
 
     @classmethod
     def settings_files(cls, profile: Profile) -> list[Path]:
-        return [profile.home / "mem0.json"]
+        return [profile.home / FILE]
+
+    @classmethod
+    def questions(cls, profile: Profile) -> Sequence[Question]:
+        return setup.questions(profile.files)
+
+    @classmethod
+    def save(cls, profile: Profile, answers: Answers) -> Sequence[Path]:
+        return setup.save(profile.files, answers)
 
     def connect(self) -> Adapter:
         from memspool.providers.mem0.adapter import Mem0Adapter
+
+        return Mem0Adapter(self._backend(), self.settings)
+
+    def _backend(self) -> Backend:
+        from memspool.providers.mem0.library.backend import Library
+        from memspool.providers.mem0.platform import Platform
         from memspool.providers.mem0.server import Server
 
-        if self.settings.mode == "oss" or not self.settings.host:
-            raise Misconfigured(
-                "Memspool supports only Mem0's self-hosted server; set host in mem0.json "
-                "or MEM0_HOST, and do not set mode to oss"
-            )
-        return Mem0Adapter(Server(self.settings.host, self.settings.api_key), self.settings)
+        if self._library:
+            return Library(self._library)
+        if self.settings.host:
+            return Server(self.settings.host, self.settings.api_key)
+        return Platform(self.settings.platform_url, self.settings.api_key)
 
 
 load = Mem0

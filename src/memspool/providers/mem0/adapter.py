@@ -1,6 +1,6 @@
 """Delivers to Mem0, which has no idempotency key.
 
-Each write carries its job's key in the metadata. After a lost reply, a search for that key tells
+Each write carries its job's key in the metadata. After a lost reply, a look for that key tells
 whether to send it again.
 """
 
@@ -12,18 +12,17 @@ from typing import Any
 from memspool.events import Mirror, Origin, ToolUse, Turn
 from memspool.providers.contract import Adapter, Job, Memory
 from memspool.providers.mem0 import tools
-from memspool.providers.mem0.server import LONGEST_LIST, Server
+from memspool.providers.mem0.backend import MARKER, Backend
 from memspool.providers.mem0.settings import PART_CHARS, Mem0Settings
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt, TooLarge
 from memspool.providers.parts import Said, send_in_parts
 
-_MARKER = "memspool_key"
 _RECALLED = 10
 
 
 class Mem0Adapter(Adapter):
-    def __init__(self, server: Server, settings: Mem0Settings) -> None:
-        self._server = server
+    def __init__(self, backend: Backend, settings: Mem0Settings) -> None:
+        self._backend = backend
         self._settings = settings
 
     def sync_turns(self, jobs: Sequence[Job[Turn]]) -> Receipt:
@@ -47,7 +46,7 @@ class Mem0Adapter(Adapter):
         if change.text:
             new_ids = self._add(job, [Said("user", change.text)], infer=False, target=change.target)
         for memory_id in old_ids:
-            self._server.delete(memory_id, user)
+            self._backend.delete(memory_id, user)
         return Receipt(ref=" ".join(new_ids) or None)
 
     def write_tool(self, job: Job[ToolUse]) -> Receipt:
@@ -60,10 +59,10 @@ class Mem0Adapter(Adapter):
             return Receipt(result={"result": "Stored.", "memory_ids": ids})
         memory_id = tools.DELETE.parse(use.arguments).memory_id
         if use.name == tools.UPDATE.name:
-            done = self._server.update(memory_id, tools.UPDATE.parse(use.arguments).text, user)
+            done = self._backend.update(memory_id, tools.UPDATE.parse(use.arguments).text, user)
             answer = "Updated."
         else:
-            done = self._server.delete(memory_id, user) or job.in_doubt
+            done = self._backend.delete(memory_id, user) or job.in_doubt
             answer = "Deleted."
         if not done:
             return Receipt(result={"error": f"No memory has the id {memory_id}."})
@@ -74,18 +73,20 @@ class Mem0Adapter(Adapter):
         if use.name == tools.LIST.name:
             return self._page(tools.LIST.parse(use.arguments), user)
         call = tools.SEARCH.parse(use.arguments)
-        found = self._server.search(
-            call.query, {"user_id": user}, min(call.top_k, tools.MOST_RESULTS)
-        )
+        rerank = self._settings.rerank if call.rerank is None else call.rerank
+        found = self._backend.search(call.query, user, min(call.top_k, tools.MOST_RESULTS), rerank)
         results = [{"id": m.id, "memory": m.text, "score": m.score} for m in found]
         return {"results": results, "count": len(results)}
 
     def recall(self, query: str, origin: Origin) -> list[Memory]:
-        found = self._server.search(query, {"user_id": self._settings.user_for(origin)}, _RECALLED)
+        found = self._backend.search(query, self._settings.user_for(origin), _RECALLED)
         return [Memory(memory.text, memory.id) for memory in found]
 
+    def check(self, origin: Origin) -> None:
+        self._backend.check(self._settings.user_for(origin))
+
     def close(self) -> None:
-        self._server.close()
+        self._backend.close()
 
     def _add(self, job: Job[Any], said: list[Said], *, infer: bool, **labels: str) -> list[str]:
         send = partial(self._add_part, job, infer=infer, **labels)
@@ -95,31 +96,41 @@ class Mem0Adapter(Adapter):
         self, job: Job[Any], key: str, part: list[Said], /, *, infer: bool, **labels: str
     ) -> list[str]:
         user = self._settings.user_for(job.origin)
+        if (ids := self._backend.resume(key, job.steps)) is not None:
+            return ids
         if job.in_doubt and (ids := self._ids_marked(key, part, user)):
             return ids
+        if "target" in labels and self._backend.merges_same_text:
+            part = [Said(m.role, self._distinct(m.text, labels["target"], user)) for m in part]
         if job.origin.author:
             labels["author"] = job.origin.author
-        return self._server.add(
+        return self._backend.add(
             {
                 "messages": [{"role": m.role, "content": m.text} for m in part],
                 "user_id": user,
                 "agent_id": self._settings.agent_id,
                 "infer": infer,
-                "metadata": {"channel": job.origin.platform, _MARKER: key, **labels},
-            }
+                "metadata": {"channel": job.origin.platform, MARKER: key, **labels},
+            },
+            job.steps,
         )
 
     def _ids_marked(self, key: str, part: list[Said], user: str) -> list[str]:
-        # Only the filter matters, and a short query passes any size limit that the write met.
-        query = part[0].text.strip()[:100] or key
-        found = self._server.search(query, {"user_id": user, _MARKER: key}, 100, threshold=0)
-        return [memory.id for memory in found if memory.metadata.get(_MARKER) == key]
+        found = self._backend.marked(key, user, part[0].text)
+        return [memory.id for memory in found if memory.metadata.get(MARKER) == key]
+
+    def _distinct(self, text: str, target: str, user: str) -> str:
+        """An entry needs a memory of its own, or its removal would take another's along."""
+        taken = {memory.text.strip() for memory in self._backend.search(text, user, _RECALLED)}
+        while text.strip() in taken:
+            text += f" ({target.upper()}.md)"
+        return text
 
     def _ids_of_foreign_entry(self, job: Job[Mirror], user: str) -> list[str]:
         """For an entry that Memspool did not write. Nothing less than its exact text will do."""
         text = job.payload.previous
         if text and job.steps.get("old ids") is None:
-            found = self._server.search(text, {"user_id": user}, _RECALLED)
+            found = self._backend.search(text, user, _RECALLED)
             same = [m.id for m in found if m.text.strip() == text and "target" not in m.metadata]
             job.steps.record("old ids", same[:1])  # after an update, the search would miss it
         return list(job.steps.get("old ids") or [])
@@ -128,16 +139,14 @@ class Mem0Adapter(Adapter):
         if len(ids) != 1 or len(job.payload.text) > PART_CHARS:
             return False
         try:
-            return self._server.update(ids[0], job.payload.text, user)
+            return self._backend.update(ids[0], job.payload.text, user)
         except TooLarge:
             return False
 
     def _page(self, call: tools.Page, user: str) -> dict[str, Any]:
         size = min(call.page_size, tools.LARGEST_PAGE)
-        start, end = (call.page - 1) * size, call.page * size
-        if start >= LONGEST_LIST:
-            return {"error": f"This server lists only {LONGEST_LIST} memories; use mem0_search."}
-        found = self._server.listing(user, min(end + 1, LONGEST_LIST))
-        results = [{"id": memory.id, "memory": memory.text} for memory in found[start:end]]
-        more = len(found) > end
+        if (call.page - 1) * size >= (longest := self._backend.longest_list):
+            return {"error": f"This server lists only {longest} memories; use mem0_search."}
+        found, more = self._backend.page(user, call.page, size)
+        results = [{"id": memory.id, "memory": memory.text} for memory in found]
         return {"results": results, "count": len(results), "page": call.page, "has_more": more}

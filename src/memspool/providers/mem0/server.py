@@ -1,15 +1,21 @@
 """The wire contract of Mem0's self-hosted server."""
 
-import uuid
-from dataclasses import dataclass
 from typing import Any
 
+from memspool.providers.contract import Steps
 from memspool.providers.http import Failure, HttpApi, NotFound, segment
+from memspool.providers.mem0.backend import (
+    MARKER,
+    QUERY_CHARS,
+    Backend,
+    Stored,
+    ids_written,
+    is_uuid,
+    last_page,
+    memories_read,
+)
 from memspool.providers.outcomes import Misconfigured, ProviderError, Unavailable, Unknown
-from memspool.text.safe import storable
 
-LONGEST_LIST = 1000  # the server has no pages, and refuses to list more
-_QUERY_CHARS = 2000
 _DOWN = (
     "provider_rate_limited",
     "provider_timeout",
@@ -19,19 +25,13 @@ _DOWN = (
 )
 
 
-@dataclass(frozen=True)
-class Stored:
-    id: str
-    text: str
-    score: float | None
-    metadata: dict[str, Any]
-
-
 class _Unexplained(Unknown):
     """The server failed for a reason it does not name. A malformed id is one such reason."""
 
 
-class Server:
+class Server(Backend):
+    longest_list = 1000  # it has no pages, and refuses to list more
+
     def __init__(self, host: str, api_key: str | None) -> None:
         self._api = HttpApi(
             "Mem0",
@@ -42,69 +42,49 @@ class Server:
             classify=_classify,
         )
 
-    def add(self, body: dict[str, Any]) -> list[str]:
-        found = _results(self._api.write("POST", "/memories", json=body))
-        if found is None:
-            raise Unknown("Mem0 answered a write with something other than results", running=False)
-        return [memory.id for memory in found]
+    def add(self, body: dict[str, Any], steps: Steps) -> list[str]:
+        return ids_written(self._api.write("POST", "/memories", json=body))
 
-    def search(self, query: str, filters: dict[str, str], top_k: int, **more: Any) -> list[Stored]:
-        body = {"query": query[:_QUERY_CHARS], "filters": filters, "top_k": top_k, **more}
-        return self._read("POST", "/search", json=body)
+    def marked(self, key: str, user: str, text: str) -> list[Stored]:
+        # Only the filter matters, and a short query passes any size limit that the write met.
+        query = text.strip()[:100] or key
+        return self._search(query, {"user_id": user, MARKER: key}, 100, threshold=0)
 
-    def listing(self, user_id: str, top_k: int) -> list[Stored]:
-        return self._read("GET", "/memories", params={"user_id": user_id, "top_k": top_k})
+    def search(self, query: str, user: str, top_k: int, rerank: bool = False) -> list[Stored]:
+        return self._search(query[:QUERY_CHARS], {"user_id": user}, top_k)
 
-    def update(self, memory_id: str, text: str, user_id: str) -> bool:
-        return self._change("PUT", memory_id, user_id, json={"text": text})
+    def page(self, user: str, number: int, size: int) -> tuple[list[Stored], bool]:
+        listed = self._list(user, min(number * size + 1, self.longest_list))
+        return last_page(listed, number, size)
 
-    def delete(self, memory_id: str, user_id: str) -> bool:
-        return self._change("DELETE", memory_id, user_id)
+    def update(self, memory_id: str, text: str, user: str) -> bool:
+        return self._change("PUT", memory_id, user, json={"text": text})
+
+    def delete(self, memory_id: str, user: str) -> bool:
+        return self._change("DELETE", memory_id, user)
 
     def close(self) -> None:
         self._api.close()
 
-    def _change(self, method: str, memory_id: str, user_id: str, **request: Any) -> bool:
-        """False if there is no such memory."""
+    def _search(self, query: str, filters: dict[str, str], top_k: int, **more: Any) -> list[Stored]:
+        body = {"query": query, "filters": filters, "top_k": top_k, **more}
+        return memories_read(self._api.read("POST", "/search", json=body))
+
+    def _list(self, user: str, top_k: int) -> list[Stored]:
+        query = {"user_id": user, "top_k": top_k}
+        return memories_read(self._api.read("GET", "/memories", params=query))
+
+    def _change(self, method: str, memory_id: str, user: str, **request: Any) -> bool:
         try:
             self._api.write(method, f"/memories/{segment(memory_id)}", **request)
         except NotFound:
-            self.listing(user_id, 1)  # a wrong URL is 404 too, and fails again here
+            self._list(user, 1)  # a wrong URL is 404 too, and fails again here
             return False
         except _Unexplained:
-            if _is_uuid(memory_id):
+            if is_uuid(memory_id):
                 raise
             return False
         return True
-
-    def _read(self, method: str, path: str, **request: Any) -> list[Stored]:
-        found = _results(self._api.read(method, path, **request))
-        if found is None:
-            raise Unavailable("Mem0 answered a read with something other than results")
-        return found
-
-
-def _results(reply: object) -> list[Stored] | None:
-    results = reply.get("results") if isinstance(reply, dict) else None
-    if not isinstance(results, list) or not all(isinstance(r, dict) and "id" in r for r in results):
-        return None
-    return [
-        Stored(
-            str(item["id"]),
-            storable(str(item.get("memory") or "")),
-            item.get("score"),
-            item["metadata"] if isinstance(item.get("metadata"), dict) else {},
-        )
-        for item in results
-    ]
-
-
-def _is_uuid(value: str) -> bool:
-    try:
-        uuid.UUID(value)
-    except ValueError:
-        return False
-    return True
 
 
 def _classify(failure: Failure) -> ProviderError | None:

@@ -1,6 +1,6 @@
 """Mem0's settings, where Hermes has them: `mem0.json` over `.env` over the environment."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -8,19 +8,28 @@ from memspool.config.sources import HomeFiles, Model, environment, parse
 from memspool.events import Origin
 from memspool.providers.tools import AnyCase
 
+FILE = "mem0.json"
 _ANONYMOUS = "hermes-user"
 
-# The server states no limit, but it embeds what it is sent, and common embedders stop at 8,192
-# tokens, which can be as few characters.
+# Mem0 states no limit, but it embeds what it is sent, and common embedders stop at 8,192 tokens,
+# which can be as few characters.
 PART_CHARS = 8000
 
 
 class Mem0Settings(Model):
     mode: Annotated[str, AnyCase] = "platform"
     host: str | None = None
+    platform_url: str = "https://api.mem0.ai"
     api_key: str | None = Field(None, repr=False)
     user_id: str = _ANONYMOUS
     agent_id: str = "hermes"
+    rerank: bool = False
+
+    @property
+    def backend(self) -> Literal["platform", "server", "oss"]:
+        if self.mode == "oss":
+            return "oss"
+        return "server" if self.host else "platform"
 
     def user_for(self, origin: Origin) -> str:
         """A configured user stands for everyone. Otherwise each gateway user has their own."""
@@ -28,4 +37,4 @@ class Mem0Settings(Model):
 
 
 def load_settings(files: HomeFiles) -> Mem0Settings:
-    return parse(Mem0Settings, environment("MEM0_"), files.dotenv("MEM0_"), files.json("mem0.json"))
+    return parse(Mem0Settings, environment("MEM0_"), files.dotenv("MEM0_"), files.json(FILE))

@@ -11,7 +11,7 @@ LARGEST_PAGE = 200
 class Search(Arguments):
     query: str = Field(description="The question or topic, in plain words.")
     top_k: int = Field(10, ge=1, description=f"How many to return: 10, or up to {MOST_RESULTS}.")
-    rerank: bool = Field(False, description="Has no effect on a self-hosted server.")
+    rerank: bool | None = Field(None, description="A slower, better order. Hosted Mem0 only.")
 
 
 class Page(Arguments):

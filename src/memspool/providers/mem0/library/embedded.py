@@ -1,0 +1,102 @@
+"""Qdrant's embedded store, which admits one process at a time, shared by taking turns.
+
+It is opened on demand, and closed when it has been idle or another profile waits for it. So nobody
+holds it while a model thinks. Whoever waits holds a lock file, which the holder looks at.
+"""
+
+import fcntl
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from memspool.providers.outcomes import Misconfigured, Unavailable
+
+IN_USE = threading.RLock()
+"""Held during each operation. The store is not safe across threads."""
+
+_IDLE_SECONDS = 5.0
+_PATIENCE_SECONDS = 3.0
+_TICK_SECONDS = 0.05
+
+
+class SharedQdrant:
+    """Stands in for a `QdrantClient`."""
+
+    def __init__(self, path: str) -> None:
+        self._path = Path(path)
+        self._client: Any = None
+        self._used_at = 0.0
+        self._waiting = FileLock(self._path / ".memspool-waiting", thread_local=False)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+
+        def operation(*arguments: Any, **options: Any) -> Any:
+            with IN_USE:
+                if self._client is None:
+                    self._client = self._open()
+                    threading.Thread(target=self._close_in_time, daemon=True).start()
+                try:
+                    return getattr(self._client, name)(*arguments, **options)
+                finally:
+                    self._used_at = time.monotonic()
+
+        return operation
+
+    def _open(self) -> Any:
+        from qdrant_client import QdrantClient
+
+        try:
+            self._path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with self._waiting.acquire(timeout=5 * _PATIENCE_SECONDS):
+                self._wait_until_free()
+                return QdrantClient(path=str(self._path), force_disable_check_same_thread=True)
+        except Timeout:
+            raise self._held() from None
+        except RuntimeError as error:
+            if "already accessed" in str(error):
+                raise self._held() from None
+            raise
+        except OSError as error:
+            raise Misconfigured(
+                f"Mem0's store {self._path} cannot be opened: {error.strerror}; "
+                "check oss.vector_store in mem0.json"
+            ) from None
+
+    def _wait_until_free(self) -> None:
+        """Asking Qdrant itself would load the whole store before each refusal."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        with (self._path / ".lock").open("a") as lock:
+            while time.monotonic() < deadline:
+                try:
+                    return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    time.sleep(_TICK_SECONDS)
+        raise self._held()
+
+    def _held(self) -> Unavailable:
+        return Unavailable(
+            f"another program holds Mem0's store {self._path}, most likely a Hermes without "
+            "Memspool; close it, or run `memspool hermes install` for its profile and restart it"
+        )
+
+    def _close_in_time(self) -> None:
+        while True:
+            time.sleep(_TICK_SECONDS)
+            with IN_USE:
+                if time.monotonic() - self._used_at > _IDLE_SECONDS or self._wanted():
+                    client, self._client = self._client, None
+                    client.close()
+                    return
+
+    def _wanted(self) -> bool:
+        try:
+            with self._waiting.acquire(blocking=False):
+                return False
+        except OSError:  # a `Timeout`; after any other, the next opening names the fault
+            return True

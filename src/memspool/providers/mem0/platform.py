@@ -1,0 +1,136 @@
+"""The wire contract of Mem0's hosted platform, which queues a turn and names an event to poll."""
+
+from typing import Any
+
+from memspool.providers.contract import Steps
+from memspool.providers.http import HttpApi, NotFound, segment
+from memspool.providers.mem0.backend import (
+    MARKER,
+    QUERY_CHARS,
+    Backend,
+    Stored,
+    ids_written,
+    is_uuid,
+    memories_read,
+    results_in,
+)
+from memspool.providers.outcomes import Misconfigured, Unavailable, Unfinished, Unknown
+from memspool.text.redact import redact
+from memspool.text.safe import storable
+
+_LONGEST_PAUSE = 15
+_MOST_POLLS = 250  # about an hour
+_POLLS_TO_APPEAR = 5
+_LARGEST_PAGE = 200
+
+
+class Platform(Backend):
+    merges_same_text = True
+
+    def __init__(self, url: str, api_key: str | None) -> None:
+        if not api_key:
+            raise Misconfigured(
+                "Mem0's platform needs a key; set MEM0_API_KEY in .env, "
+                "or choose another mode with `memspool setup mem0`"
+            )
+        self._key = api_key
+        self._api = HttpApi(
+            "Mem0",
+            url,
+            {"Authorization": f"Token {api_key}"},
+            url_setting="platform_url in mem0.json or MEM0_PLATFORM_URL",
+            key_setting="api_key in mem0.json or MEM0_API_KEY",
+        )
+
+    def add(self, body: dict[str, Any], steps: Steps) -> list[str]:
+        reply = self._api.write("POST", "/v3/memories/add/", json=body)
+        fields = reply if isinstance(reply, dict) else {}
+        if fields.get("status") == "FAILED":
+            raise self._failure(fields)
+        finished = "results" in fields and fields.get("status") not in ("PENDING", "RUNNING")
+        if finished or not fields.get("event_id"):
+            return ids_written(reply)
+        event = {"id": str(fields["event_id"]), "polls": 0}
+        steps.record(_step(body["metadata"][MARKER]), event)
+        raise Unfinished(1)
+
+    def resume(self, key: str, steps: Steps) -> list[str] | None:
+        if not (event := steps.get(_step(key))):
+            return None
+        polls = event["polls"] + 1
+        fields = self._event(event["id"])
+        if fields and fields["status"] == "SUCCEEDED":
+            return [memory.id for memory in results_in(fields) or ()]
+        if fields and fields["status"] == "FAILED":
+            error = self._failure(fields)
+        elif polls < (_MOST_POLLS if fields else _POLLS_TO_APPEAR):
+            steps.record(_step(key), {**event, "polls": polls})
+            raise Unfinished(min(polls + 1, _LONGEST_PAUSE))
+        else:
+            error = Unknown(f"Mem0 accepted a write, and {'never ended' if fields else 'lost'} it")
+        steps.record(_step(key), None)
+        raise error
+
+    def marked(self, key: str, user: str, text: str) -> list[Stored]:
+        filters = {"user_id": user, "metadata": {MARKER: key}}
+        return memories_read(self._list(filters, 1, _LARGEST_PAGE))
+
+    def search(self, query: str, user: str, top_k: int, rerank: bool = False) -> list[Stored]:
+        if not (query := query.strip()[:QUERY_CHARS]):
+            return []
+        body = {"query": query, "filters": {"user_id": user}, "top_k": top_k, "rerank": rerank}
+        return memories_read(self._api.read("POST", "/v3/memories/search/", json=body))
+
+    def page(self, user: str, number: int, size: int) -> tuple[list[Stored], bool]:
+        try:
+            reply = self._list({"user_id": user}, number, size)
+        except NotFound:
+            self._confirm_url(user)
+            return [], False
+        return memories_read(reply), bool(reply.get("next"))
+
+    def update(self, memory_id: str, text: str, user: str) -> bool:
+        return self._change("PUT", memory_id, user, json={"text": text})
+
+    def delete(self, memory_id: str, user: str) -> bool:
+        return self._change("DELETE", memory_id, user)
+
+    def close(self) -> None:
+        self._api.close()
+
+    def _event(self, event_id: str) -> dict[str, Any] | None:
+        try:
+            reply = self._api.read("GET", f"/v1/event/{segment(event_id)}/")
+        except NotFound:
+            return None
+        if not isinstance(reply, dict) or "status" not in reply:
+            raise Unavailable("Mem0 answered a poll with something other than an event")
+        return reply
+
+    def _failure(self, event: dict[str, Any]) -> Unknown:
+        """The fault may be Mem0's or this text's, and some of the facts may have been kept."""
+        reason = str(event.get("error") or event.get("message") or "")
+        detail = redact(storable(reason), [self._key])[:1000]
+        return Unknown("Mem0 failed to process a write", detail=detail, running=False)
+
+    def _list(self, filters: dict[str, Any], page: int, size: int) -> Any:
+        query = {"page": page, "page_size": size}
+        return self._api.read("POST", "/v3/memories/", params=query, json={"filters": filters})
+
+    def _change(self, method: str, memory_id: str, user: str, **request: Any) -> bool:
+        if not is_uuid(memory_id):
+            return False
+        try:
+            self._api.write(method, f"/v1/memories/{segment(memory_id)}/", **request)
+        except NotFound:
+            self._confirm_url(user)
+            return False
+        return True
+
+    def _confirm_url(self, user: str) -> None:
+        """A wrong URL is 404 too, and fails again here."""
+        self._list({"user_id": user}, 1, 1)
+
+
+def _step(key: str) -> str:
+    return f"event of {key}"

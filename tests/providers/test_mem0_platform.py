@@ -1,0 +1,230 @@
+import json
+import re
+import uuid
+
+import pytest
+
+from memspool.events import Origin
+from memspool.providers.outcomes import Misconfigured
+from memspool.testing import ContractWithDeleteTool
+from support.chat import assistant, user
+from support.mem0_platform_fake import KEY, FakePlatform
+from support.mem0_rig import Mem0Rig
+from support.openapi import check_traffic
+from support.server import LOSE_REPLY, LOSE_REQUEST, Reply
+
+
+@pytest.fixture
+def cloud(make_bench):
+    with FakePlatform() as fake:
+        yield fake
+
+
+@pytest.fixture
+def connect(make_bench, home, cloud):
+    def connect(**settings):
+        home.write("mem0.json", json.dumps(cloud.settings(**settings)))
+        return make_bench(home.configure(provider="mem0"))
+
+    return connect
+
+
+@pytest.fixture
+def bench(connect):
+    return connect()
+
+
+def say(bench, *texts):
+    for text in texts:
+        bench.client.session("s").sync_turn(text, "Noted")
+
+
+def test_a_turn_is_sent_as_hermes_sends_it(bench, cloud):
+    bench.client.session("s", "u7", "telegram").sync_turn("Hello", "Hi")
+    assert bench.drain()
+    [body] = cloud.adds
+    assert body["messages"] == [user("Hello"), assistant("Hi")]
+    assert (body["user_id"], body["agent_id"], body["infer"]) == ("u7", "hermes", True)
+    assert body["metadata"]["channel"] == "telegram"
+
+
+def test_a_queued_turn_is_pending_and_holds_the_next_until_its_event_succeeds(bench, cloud):
+    cloud.polls = 4
+    say(bench, "one", "two")
+    assert not bench.drain(rounds=6)
+    status = bench.client.status()
+    assert (status["pending"], status["last_error"], len(cloud.adds)) == (2, None, 1)
+    assert bench.drain()
+    assert (cloud.texts(), len(cloud.adds)) == (["one", "two"], 2)
+    assert bench.attempts() == ["delivered", "delivered"]
+
+
+def test_a_failed_event_is_sent_again_and_its_reason_stays_in_the_journal(bench, cloud, home):
+    cloud.failures = [f"could not read 'private words' for {KEY}"]
+    say(bench, "one")
+    assert not bench.drain(rounds=3)
+    assert bench.client.status()["last_error"] == "Mem0 failed to process a write"
+    assert bench.drain()
+    assert (cloud.texts(), bench.attempts()) == (["one"], ["unknown", "delivered"])
+    assert b"could not read" in home.state_bytes()
+    assert KEY.encode() not in home.state_bytes()
+
+
+def test_a_failed_verbatim_write_is_not_taken_as_stored(bench, cloud):
+    cloud.failures = ["no room"]
+    bench.client.session("s").mirror("add", "user", "Likes figs")
+    assert bench.drain()
+    assert (cloud.texts(), bench.attempts()) == (["Likes figs"], ["unknown", "delivered"])
+
+
+@pytest.mark.parametrize("fault", [503, 500, 401, 404, LOSE_REPLY, Reply(200, []), Reply(200, b"")])
+def test_a_failed_poll_is_repeated_and_the_turn_is_not(bench, cloud, fault):
+    cloud.fail(fault, when=lambda request: request.is_poll)
+    say(bench, "one")
+    assert bench.drain()
+    assert (cloud.texts(), len(cloud.adds)) == (["one"], 1)
+
+
+@pytest.mark.parametrize(("done", "sent"), [(True, 1), (False, 2)])
+def test_an_event_that_is_gone_is_read_back(bench, cloud, done, sent):
+    say(bench, "one")
+    bench.sweep()
+    _, event = cloud.events.popitem()
+    if done:
+        cloud.work(event)
+    assert bench.drain()
+    assert (cloud.texts(), len(cloud.adds)) == (["one"], sent)
+
+
+def test_an_event_that_never_ends_is_given_up(bench, cloud, monkeypatch):
+    monkeypatch.setattr("memspool.providers.mem0.platform._MOST_POLLS", 3)
+    cloud.fail(*[Reply(200, {"status": "RUNNING"})] * 3, when=lambda request: request.is_poll)
+    say(bench, "one")
+    assert bench.drain()
+    assert (cloud.texts(), bench.attempts()) == (["one"], ["unknown", "delivered"])
+
+
+@pytest.mark.parametrize("fault", [LOSE_REPLY, LOSE_REQUEST])
+def test_a_turn_whose_reply_was_lost_is_read_back(bench, cloud, fault):
+    cloud.fail(fault)
+    say(bench, "one")
+    bench.sweep()
+    for event in cloud.events.values():  # while the write settles
+        cloud.work(event)
+    assert bench.drain()
+    assert (cloud.texts(), len(cloud.adds)) == (["one"], 1)
+
+
+def test_the_parts_of_a_long_turn_are_each_sent_once_and_in_order(bench, cloud):
+    text = " ".join(f"Sentence {n} is here." for n in range(500))
+    cloud.fault = lambda request: 413 if len(request.content) > 5500 else None
+    say(bench, text)
+    assert bench.drain()
+    assert "".join(m["content"] for body in cloud.adds for m in body["messages"]) == text + "Noted"
+
+
+@pytest.mark.parametrize(
+    ("reply", "outcome"),
+    [
+        (Reply(401), "misconfigured"),
+        (Reply(429, headers={"Retry-After": "30"}), "unavailable"),
+        (Reply(200, b""), "unknown"),
+        (Reply(200, []), "unknown"),
+        (Reply(200, {"status": "PENDING"}), "unknown"),
+    ],
+)
+def test_replies_are_sorted_into_outcomes(bench, cloud, reply, outcome):
+    cloud.fail(reply)
+    say(bench, "one")
+    assert bench.drain()
+    assert (cloud.texts(), bench.attempts()) == (["one"], [outcome, "delivered"])
+
+
+def test_a_wrong_key_fails_the_check_and_is_not_recorded(connect, cloud, home):
+    bench = connect(api_key="opensesame")
+    with bench.site.adapter("mem0") as adapter, pytest.raises(Misconfigured, match="MEM0_API_KEY"):
+        adapter.check(Origin(session_id="s"))
+    cloud.fail(Reply(401, {"detail": "no such key: opensesame"}))
+    say(bench, "one")
+    bench.sweep()
+    assert b"no such key" in home.state_bytes()
+    assert b"opensesame" not in home.state_bytes()
+
+
+def test_an_entry_that_moves_to_the_other_file_is_kept(bench, cloud):
+    session = bench.client.session("s")
+    session.mirror("add", "memory", "Likes figs")
+    session.mirror("add", "user", "Likes figs")
+    session.mirror("remove", "memory", old_text="figs")
+    assert bench.drain()
+    assert cloud.texts() == ["Likes figs (USER.md)"]
+    session.mirror("remove", "user", old_text="figs")
+    assert bench.drain()
+    assert cloud.texts() == []
+
+
+def test_a_removal_is_not_taken_as_done_when_the_route_is_wrong(bench, cloud):
+    session = bench.client.session("s")
+    session.mirror("add", "user", "Likes figs")
+    bench.drain()
+    cloud.fault = lambda request: 404
+    session.mirror("remove", "user", old_text="figs")
+    bench.sweep()
+    assert bench.client.status()["pending"] == 1
+
+
+@pytest.mark.parametrize(
+    ("setting", "argument", "sent"),
+    [(None, None, False), ("True", None, True), (True, "false", False), ("no", True, True)],
+)
+def test_rerank_is_the_search_tools_default_and_never_slows_recall(
+    connect, cloud, setting, argument, sent
+):
+    bench = connect(rerank=setting).serve()
+    session = bench.client.session("s")
+    session.call_tool("mem0_search", {"query": "figs", "rerank": argument})
+    session.prefetch("Which fruit?")
+    bench.idle()
+    assert [request.body["rerank"] for request in cloud.requests] == [sent, False]
+
+
+def test_the_five_tools(bench, cloud):
+    call = bench.serve().client.session("s").call_tool
+    for n in range(5):
+        cloud.plant(f"old memory {n}")
+    cloud.plant("another user's figs", "u2")
+
+    [added] = call("mem0_add", {"content": "Likes figs"})["memory_ids"]
+    found = call("mem0_search", {"query": "figs"})["results"]
+    assert [(hit["id"], hit["memory"]) for hit in found] == [(added, "Likes figs")]
+    assert "error" not in call("mem0_update", {"memory_id": added, "text": "Likes dates"})
+    pages = [call("mem0_list", {"page": page, "page_size": 4}) for page in (1, 2, 3)]
+    assert [(p["count"], p["has_more"]) for p in pages] == [(4, True), (2, False), (0, False)]
+    assert pages[1]["results"][-1]["memory"] == "Likes dates"
+    assert "error" not in call("mem0_delete", {"memory_id": added})
+
+    for unknown in (added, str(uuid.uuid4()), "../../v1/memories/?user_id=u2"):
+        assert "No memory" in call("mem0_delete", {"memory_id": unknown})["error"]
+        assert "No memory" in call("mem0_update", {"memory_id": unknown, "text": "x"})["error"]
+    assert bench.client.status()["healthy"]
+
+
+def test_requests_and_the_fake_follow_the_platforms_openapi(bench, cloud):
+    cloud.fail(LOSE_REQUEST)
+    cloud.polls, cloud.failures = 2, ["busy"]
+    say(bench, "one")
+    assert bench.drain()
+    cloud.memories.clear()
+    test_the_five_tools(bench, cloud)
+    assert len(check_traffic("mem0-platform", cloud)) == 6
+
+
+class PlatformRig(Mem0Rig):
+    def stored(self):
+        return [re.sub(r" \((USER|MEMORY)\.md\)$", "", text) for text in super().stored()]
+
+
+class TestContract(ContractWithDeleteTool):
+    @pytest.fixture
+    def rig(self, cloud):
+        return PlatformRig(cloud, cloud.settings())
