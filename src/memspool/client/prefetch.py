@@ -28,21 +28,22 @@ def prefetch(runtime: Runtime, origin: Origin, message: object, *, asked_before:
     name, settings = runtime.profile.name, runtime.profile.settings
     query = _query(runtime, message)
     words = query_terms(query)
-    request = _ask(runtime, origin, query)
 
     with runtime.database.read() as tx:
         context = sessions.context(tx, name, origin)
         health = providers.health(tx, name, settings.provider)
         overdue = requests.longest_recall(tx, name, settings.provider)
+    wait = _wait(settings, health, overdue, first=not asked_before and not context.turns)
+    request = _ask(runtime, origin, query, urgent=wait > 0)
+
+    with runtime.database.read() as tx:
         searcher = Searcher(
             runtime.database, tx, name, origin.user, context.session_id, context.from_event
         )
         hits = history.search(searcher, words) if settings.recall_history else []
 
-    if request is not None:
-        wait = _wait(settings, health, overdue, first=not asked_before and not context.turns)
-        if (left := started + wait - time.monotonic()) > 0:
-            runtime.wait_for(lambda tx: not requests.is_open(tx, request), left)
+    if request is not None and (left := started + wait - time.monotonic()) > 0:
+        runtime.wait_for(lambda tx: not requests.is_open(tx, request), left)
 
     with runtime.database.read() as tx:
         epoch = providers.health(tx, name, settings.provider).recall_epoch
@@ -59,13 +60,13 @@ def _query(runtime: Runtime, message: object) -> str:
     return text if len(text) <= _QUERY_CHARS else f"{text[: half - 1]}\n{text[-half:]}"
 
 
-def _ask(runtime: Runtime, origin: Origin, query: str) -> int | None:
+def _ask(runtime: Runtime, origin: Origin, query: str, *, urgent: bool) -> int | None:
     if not any(map(str.isalnum, query)) or not runtime.find_worker():
         return None
     settings = runtime.profile.settings
     lifetime = max(_REQUEST_SECONDS, settings.recall_wait, settings.first_recall_wait)
     try:
-        return runtime.ask(origin, Recall(query), lifetime, _LOCK_SECONDS)
+        return runtime.ask(origin, Recall(query), lifetime, _LOCK_SECONDS, urgent=urgent)
     except JournalError as error:
         log.warning("Recalling without the provider: %s", error)
         return None

@@ -69,12 +69,22 @@ class Runtime:
         for waiting in appender.woken:
             self._ring(Ring.for_stream(self.route, self.profile.name, waiting))
 
-    def ask(self, origin: Origin, payload: Payload, lifetime: float, patience: float) -> int:
+    def ask(
+        self,
+        origin: Origin,
+        payload: Payload,
+        lifetime: float,
+        patience: float,
+        *,
+        urgent: bool = True,
+    ) -> int:
+        """One that is not `urgent` is left to the sweeper, as a ring takes time from the agent."""
         name, provider = self.profile.name, self.profile.settings.provider
         with self.database.write(durable=False, patience=patience) as tx:
             request = requests.ask(tx, name, provider, origin, payload, lifetime)
         self.find_worker()  # again, in case the stack took its leave before this commit
-        self._ring(Ring(payload.kind, self.route, name, provider, request=request))
+        if urgent:
+            self._ring(Ring(payload.kind, self.route, name, provider, request=request))
         return request
 
     def wait_for(self, look: Callable[[Transaction], T], seconds: float) -> T:

@@ -3,55 +3,40 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, CursorResult, TextClause, bindparam, text
-
 Row = Any
-"""A result row, read by column name."""
+"""A result row: a named tuple."""
 
 
-@cache
-def _statement(sql: str) -> TextClause:
-    statement = text(sql)
-    return statement.bindparams(bindparam("ids", expanding=True)) if ":ids" in sql else statement
-
-
-@dataclass(frozen=True)
-class Transaction:
+class Transaction(ABC):
     """Runs constant SQL with named parameters.
 
     `:now` is always bound to the database's clock, and `IN :ids` takes a list.
     """
 
-    connection: Connection
     now: float
 
+    @abstractmethod
     def run(self, sql: str, /, **parameters: object) -> int:
         """Execute a statement and return the number of rows it changed."""
-        return self._execute(sql, parameters).rowcount
 
-    def run_each(self, sql: str, rows: Sequence[dict[str, object]]) -> None:
-        if rows:
-            self.connection.execute(_statement(sql), [{"now": self.now, **row} for row in rows])
+    @abstractmethod
+    def run_each(self, sql: str, rows: Sequence[dict[str, object]]) -> None: ...
 
-    def rows(self, sql: str, /, **parameters: object) -> Sequence[Row]:
-        return self._execute(sql, parameters).all()
+    @abstractmethod
+    def rows(self, sql: str, /, **parameters: object) -> Sequence[Row]: ...
 
     def row(self, sql: str, /, **parameters: object) -> Row | None:
-        return self._execute(sql, parameters).first()
+        return next(iter(self.rows(sql, **parameters)), None)
 
     def one(self, sql: str, /, **parameters: object) -> Row:
-        return self._execute(sql, parameters).one()
+        [row] = self.rows(sql, **parameters)
+        return row
 
     def value(self, sql: str, /, **parameters: object) -> Any:
-        return self._execute(sql, parameters).scalar()
-
-    def _execute(self, sql: str, parameters: dict[str, object]) -> CursorResult[Any]:
-        parameters["now"] = self.now
-        return self.connection.execute(_statement(sql), parameters)
+        row = self.row(sql, **parameters)
+        return None if row is None else row[0]
 
 
 class Database(ABC):

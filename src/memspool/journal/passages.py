@@ -109,7 +109,7 @@ class Searcher:
             reach=reach,
             **self._scope(),
         )
-        return [Hit(*row) for row in rows]
+        return list(map(Hit._make, rows))
 
     def rarity(self, words: list[str]) -> dict[str, float]:
         """Each word's inverse document frequency, as BM25 has it."""

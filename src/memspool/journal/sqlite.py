@@ -23,6 +23,7 @@ from memspool.journal import migrate
 from memspool.journal.database import Database, Transaction
 from memspool.journal.passages import IN_SCOPE
 from memspool.journal.sqlite_errors import damaged, explain
+from memspool.journal.sqlite_transaction import SqliteTransaction
 from memspool.text.terms import any_of
 
 _MATCH = f"""
@@ -91,14 +92,14 @@ class SqliteDatabase(Database):
                 and not self.path.stat().st_size
             ):
                 raise damaged(self.path, "it has been emptied")
-        with self.read() as tx:
-            if migrate.is_current(tx.connection, str(self.path)):
+        with self._explained(), self._reader.lock, _for_schema(self._reader, "BEGIN") as reader:
+            if migrate.is_current(reader, str(self.path)):
                 return
         upgrade = migrate.load_upgrade()  # slow, so done before the lock is taken
         with self._explained(), self._locked(max(self._patience, 10)):
             self._writer.driver().execute("PRAGMA journal_mode=WAL")
-            with self._transaction(self._writer, "BEGIN IMMEDIATE") as tx:
-                upgrade(tx.connection)
+            with _for_schema(self._writer, "BEGIN IMMEDIATE") as writer:
+                upgrade(writer)
             self._lock_path.write_text("created\n")
 
     @contextmanager
@@ -151,6 +152,7 @@ class SqliteDatabase(Database):
             timeout=self._patience,
             isolation_level=None,
             check_same_thread=False,
+            cached_statements=256,
         )
         connection.execute("PRAGMA foreign_keys=ON")
         connection.execute("PRAGMA fullfsync=ON")  # macOS's plain fsync stops at the drive's cache
@@ -159,10 +161,9 @@ class SqliteDatabase(Database):
 
     @contextmanager
     def _transaction(self, channel: _Channel, begin: str) -> Iterator[Transaction]:
-        connection = channel.connection()
-        with connection.begin():
-            channel.driver().execute(begin)
-            yield Transaction(connection, self.clock())
+        with channel.driver() as driver:  # commits, or rolls back
+            driver.execute(begin)
+            yield SqliteTransaction(driver, self.clock())
 
     @contextmanager
     def _locked(self, patience: float) -> Iterator[None]:
@@ -210,6 +211,14 @@ class SqliteDatabase(Database):
             raise explain(error.orig or error, self.path) from None
         except (sqlite3.Error, OSError) as error:
             raise explain(error, self.path) from None
+
+
+@contextmanager
+def _for_schema(channel: _Channel, begin: str) -> Iterator[Connection]:
+    """A transaction as Alembic wants it."""
+    with channel.connection().begin():
+        channel.driver().execute(begin)
+        yield channel.connection()
 
 
 def _try_lock(descriptor: int) -> bool:

@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import lru_cache
 from typing import Any
 
 from memspool.config.profile import Profile
@@ -104,6 +105,7 @@ def _digest(name: str) -> str:
     return hashlib.sha256(name.encode()).hexdigest()[:24]
 
 
+@lru_cache(maxsize=4 * _ANSWERS_KEPT)  # all but one were read on the previous turn too
 def _decode(value: str | bytes) -> Answer:
     fields = json.loads(value)
     return Answer(fields["request"], fields["epoch"], [Memory(**m) for m in fields["memories"]])

@@ -44,6 +44,8 @@ def _history_section(hits: Sequence[Hit], memories: list[str], words: list[str],
     dates: set[str] = set()
     chosen: list[tuple[float, int, str, str]] = []
     for hit in hits:
+        if chosen and len(hit.text) >= room:
+            continue
         date = time.strftime("[%Y-%m-%d]", time.localtime(hit.created_at))
         overhead = 1 if date in dates else 1 + _DATE_CHARS
         text = hit.text if chosen else _fitted(hit.text, words, room - overhead)

@@ -4,14 +4,13 @@ An answer often stands next to the message that has the question's words. So eac
 by BM25 as if it also held its neighbours' words, at half the weight with each step away.
 """
 
-import statistics
 from collections import defaultdict
 
 from memspool.journal.passages import Hit, Searcher
 
 _MATCHES = 50
 _REACH = 2
-_DECAY = 0.5
+_STEPS = [(step, 0.5 ** abs(step)) for step in range(-_REACH, _REACH + 1)]
 _K1, _B = 1.2, 0.75  # BM25's customary constants
 
 
@@ -21,22 +20,29 @@ def search(searcher: Searcher, words: list[str]) -> list[Hit]:
     if not hits:
         return []
     rarity = searcher.rarity(words)
-    usual_length = statistics.fmean(len(hit.terms) for hit in hits) or 1
-    weights: dict[tuple[int, int], dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    for hit in hits:
+    usual_length = sum(len(hit.terms) for hit in hits) / len(hits) or 1
+    places = [_place(hit) for hit in hits]
+    index_at = {place: index for index, place in enumerate(places)}
+    weights: dict[str, dict[int, float]] = {word: defaultdict(float) for word in rarity}
+    wanted = set(rarity)
+    for hit, place in zip(hits, places, strict=True):
         held = hit.terms.split()
-        thread, position = _place(hit)
-        for word in rarity.keys() & held:
-            weight = held.count(word) / (1 - _B + _B * len(hit.terms) / usual_length)
-            for step in range(-_REACH, _REACH + 1):
-                weights[thread, position + step][word] += weight * _DECAY ** abs(step)
+        if not (shared := wanted.intersection(held)):
+            continue
+        length = 1 - _B + _B * len(hit.terms) / usual_length
+        near = [(index_at[place + step], part) for step, part in _STEPS if place + step in index_at]
+        for word in shared:
+            weight, of_word = held.count(word) / length, weights[word]
+            for index, part in near:
+                of_word[index] += weight * part
 
-    def score(hit: Hit) -> tuple[float, int]:
-        found = weights[_place(hit)].items()
-        return sum(rarity[word] * weight / (weight + _K1) for word, weight in found), hit.id
+    scores = [0.0] * len(hits)
+    for word, rare in rarity.items():
+        for index, weight in weights[word].items():
+            scores[index] += rare * weight / (weight + _K1)
+    return [hit for _, hit in sorted(zip(scores, hits, strict=True), reverse=True)]
 
-    return sorted(hits, key=score, reverse=True)
 
-
-def _place(hit: Hit) -> tuple[int, int]:
-    return hit.session_id or -hit.id, hit.position  # a note has no neighbours
+def _place(hit: Hit) -> int:
+    """Neighbours have consecutive places. A note has no neighbours."""
+    return ((hit.session_id or -hit.id) << 32) + hit.position

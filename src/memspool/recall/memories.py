@@ -1,6 +1,7 @@
 """Picks and orders the provider's memories for a message."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from memspool.journal.events import Retraction
 from memspool.providers.contract import Memory
@@ -26,7 +27,7 @@ def choose(
         (found for a in answers if (found := [m for m in a.memories if m.standing])), []
     )
     earlier = [m for answer in answers if answer is not fresh for m in answer.memories]
-    shared = {m: len(set(words).intersection(terms(m.text))) for m in earlier if not m.standing}
+    shared = {m: len(_terms_in(m.text).intersection(words)) for m in earlier if not m.standing}
     relevant = sorted((m for m in shared if shared[m]), key=lambda m: -shared[m])
     if fresh:
         ranked = [*standing, *fresh.memories, *relevant]
@@ -37,6 +38,11 @@ def choose(
     current = (newest[m.ref] if m.ref else m for m in ranked)
     kept = (m.text.strip() for m in current if not any(_retracts(r, m) for r in retractions))
     return [text for text in dict.fromkeys(kept) if text]
+
+
+@lru_cache(maxsize=1000)
+def _terms_in(text: str) -> frozenset[str]:
+    return frozenset(terms(text))
 
 
 def _retracts(retraction: Retraction, memory: Memory) -> bool:
