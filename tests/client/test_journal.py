@@ -1,5 +1,6 @@
 """The journal under trouble: a clear error, and nothing accepted earlier is lost."""
 
+import gzip
 import shutil
 import sqlite3
 import stat
@@ -15,6 +16,8 @@ from memspool import Client, JournalDamaged, JournalError, JournalTooNew
 from memspool.journal import migrate
 from support.chat import exchanges
 from support.home import Home
+
+DATA = Path(__file__).parents[1] / "data"
 
 
 @pytest.fixture
@@ -33,6 +36,19 @@ def test_it_is_private_and_commits_durably(home, offline):
 def test_the_list_of_formats_matches_the_migrations():
     scripts = ScriptDirectory(str(Path(migrate.__file__).with_name("migrations")))
     assert tuple(script.revision for script in scripts.walk_revisions())[::-1] == migrate.REVISIONS
+
+
+def test_a_journal_of_the_first_format_opens_whole(home, mem0, make_bench):
+    """The release of that format wrote it, with a turn, a mirror write and an end pending."""
+    home.journal.parent.mkdir()
+    home.journal.write_bytes(gzip.decompress((DATA / "journal-0001.db.gz").read_bytes()))
+    bench = make_bench(home.use_mem0(mem0))
+    session = bench.client.session("tuesday", "u1")
+    assert "Miso" in session.prefetch("What is the cat called?")
+    session.mirror("replace", "user", "Editor is helix", "nano")
+    assert bench.drain()
+    assert sorted(mem0.texts("u1")) == ["Editor is helix", "The cat is called Miso"]
+    assert home.sql("SELECT version_num FROM alembic_version") == [(migrate.REVISIONS[-1],)]
 
 
 def test_a_journal_from_a_newer_version_is_left_alone(home, accepted):

@@ -6,8 +6,9 @@ import time
 
 import httpx
 
-from support.hermes import PROGRAM, Hermes, Terminal, calling
+from support.hermes import PROGRAM, Hermes, calling
 from support.programs import free_port
+from support.terminal import Terminal
 from support.waiting import until
 
 
@@ -71,7 +72,7 @@ def test_a_chat_with_undo_compress_branch_resume_and_new(home, mem0, make_hermes
         terminal.type(text, f"Heard: {text[:8]}")
         until(lambda: len(home.turns()) > count)
 
-    with Terminal(hermes) as terminal:
+    with Terminal([PROGRAM, "chat"], env=hermes.environment, cwd=home.path) as terminal:
         terminal.wait_for("Welcome")
         for text in [*long, "The vault code is wrong", "So is the vault colour"]:
             say(text)
@@ -87,7 +88,7 @@ def test_a_chat_with_undo_compress_branch_resume_and_new(home, mem0, make_hermes
         say("What about the vault, and word1?")
         assert "word1" in hermes.recalled()
         assert "vault" not in hermes.recalled()
-        terminal.quit()
+        terminal.type("/quit", terminal.has_ended)
 
     home.run("flush")
     later = ["After the compression", "On the branch", "Back again"]

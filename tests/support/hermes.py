@@ -4,14 +4,12 @@ import json
 import os
 import subprocess
 import sys
-import threading
 import time
 from pathlib import Path
 
 import yaml
 
 from support import model
-from support.waiting import until
 
 PROGRAM = str(Path(sys.executable).with_name("hermes"))
 SUMMARY = "## Summary\nwe decided on tabs"
@@ -73,51 +71,3 @@ class Hermes:
         body = next(body for body in reversed(self.model.chats) if body.get("tools"))
         asked = next(m for m in reversed(body["messages"]) if m["role"] == "user")
         return asked["content"].partition("<memory-context>")[2]
-
-
-class Terminal:
-    """`hermes chat` on a pty."""
-
-    def __init__(self, hermes):
-        from ptyprocess import PtyProcess
-
-        self.screen = ""
-        self._process = PtyProcess.spawn(
-            [PROGRAM, "chat"], env=hermes.environment, cwd=hermes.home.path, dimensions=(50, 400)
-        )
-        self._reader = threading.Thread(target=self._read, daemon=True)
-        self._reader.start()
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, failure, *_):
-        if failure:
-            print(self.screen[-6000:])
-        self._process.terminate(force=True)
-        self._reader.join()
-        self._process.close()
-
-    def wait_for(self, text, start=0):
-        until(lambda: text in self.screen[start:], 120)
-
-    def type(self, line, then):
-        """Waits until `then` is on the screen or, if it is a function, true."""
-        start = len(self.screen)
-        self._process.write(b"\x15" + line.encode())  # Ctrl-U, as /undo refills the prompt
-        time.sleep(0.2)  # a line end that comes sooner is taken for part of a paste
-        self._process.write(b"\r")
-        if callable(then):
-            until(then, 120)
-        else:
-            self.wait_for(then, start)
-
-    def quit(self):
-        self.type("/quit", lambda: not self._reader.is_alive())
-
-    def _read(self):
-        try:
-            while True:
-                self.screen += self._process.read(65536).decode(errors="replace")
-        except EOFError:
-            return

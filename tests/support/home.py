@@ -45,9 +45,11 @@ class Home:
         self._clients.append(Client(self.path))
         return self._clients[-1]
 
-    def run(self, *arguments, code=0):
+    def run(self, *arguments, code=0, typed=""):
         command = [sys.executable, "-m", "memspool", *arguments, "--home", str(self.path)]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+        done = subprocess.run(
+            command, input=typed, capture_output=True, text=True, timeout=120, check=False
+        )
         assert "Traceback" not in done.stderr, done.stderr
         assert done.returncode == code, done.stdout + done.stderr
         return done
