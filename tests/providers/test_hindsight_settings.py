@@ -5,10 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from memspool.cli.questions import answers_to
 from memspool.errors import SettingsError
-from memspool.providers import Misconfigured, Origin, Profile, Unavailable
-from memspool.providers.hindsight import Hindsight, embedded
+from memspool.providers import Misconfigured, Origin, Profile
+from memspool.providers.hindsight import Hindsight
 from memspool.providers.hindsight.banks import bank_from
+from memspool.providers.outcomes import Starting
 from support.hindsight_fake import FakeHindsight, configure
 from support.waiting import until
 
@@ -134,13 +136,8 @@ def test_the_cloud_needs_a_key(home):
 
 
 def set_up(home, **given):
-    """Answer as `memspool setup` does: what is given, else the default of all but secrets."""
-    profile, answers = Profile.load(home.path), {}
-    for question in Hindsight.questions(profile):
-        answer = given.get(question.key, None if question.secret else question.default)
-        if question.when(answers) and answer:
-            answers[question.key] = answer
-    return Hindsight.save(profile, answers)
+    profile = Profile.load(home.path)
+    return Hindsight.save(profile, answers_to(Hindsight.questions(profile), given, asking=False))
 
 
 def test_set_up_leaves_nothing_that_beats_an_answer_and_keeps_the_rest(home):
@@ -251,16 +248,14 @@ class TestEmbedded:
                 self.check(adapter)
                 assert len(daemon.requests) == 1
 
-    def test_a_slow_start_is_made_once_and_a_failed_one_is_not_repeated_at_once(
-        self, home, monkeypatch
-    ):
-        monkeypatch.setattr(embedded, "_WAIT_SECONDS", 0)
+    def test_a_slow_start_is_made_once_and_a_failed_one_is_not_repeated_at_once(self, home):
+        configure(home.path, mode="local", timeout=0.01)
         home.write("slow", "")
         home.write("broken", "")
         adapter = load(home).connect()
 
         def outcome():
-            with pytest.raises((Unavailable, Misconfigured)) as raised:
+            with pytest.raises((Starting, Misconfigured)) as raised:
                 self.check(adapter)
             return str(raised.value)
 

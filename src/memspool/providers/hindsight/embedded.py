@@ -26,7 +26,7 @@ from memspool.errors import SettingsError
 from memspool.providers.hindsight.server import open_api
 from memspool.providers.hindsight.settings import HindsightSettings
 from memspool.providers.http import HttpApi
-from memspool.providers.outcomes import Misconfigured, Unavailable
+from memspool.providers.outcomes import Misconfigured, Starting
 
 _LAUNCHER = Path(__file__).with_name("launch.py")
 _WAIT_SECONDS = 10.0  # enough to find a daemon that runs already
@@ -50,22 +50,22 @@ class Embedded:
         self._failed_at: float | None = None
         self._settings_handed_over = False
 
-    def api(self) -> HttpApi:
-        return self._apis[self._address()]
+    def api(self, wait: float = 0) -> HttpApi:
+        return self._apis[self._address(wait or _WAIT_SECONDS)]
 
     def close(self) -> None:
         """The daemon stays, as other programs may be using it."""
         for api in self._apis.values():
             api.close()
 
-    def _address(self) -> str:
+    def _address(self, wait: float) -> str:
         if (url := self._url) and _listens(url):
             return url
         with self._lock:
             self._url = None
             launcher = self._launcher = self._launcher or self._launch()
         with suppress(subprocess.TimeoutExpired):
-            launcher.wait(_WAIT_SECONDS)
+            launcher.wait(wait)
         with self._lock:
             if launcher.poll() is not None and self._launcher is launcher:
                 self._launcher = None  # of the threads that waited, this is the first
@@ -73,7 +73,7 @@ class Embedded:
             if launcher.returncode:
                 raise self._failure()
             if self._url is None:
-                raise Unavailable(f"Hindsight's daemon is starting; its log is {self._log}")
+                raise Starting(f"Hindsight's daemon is starting; its log is {self._log}")
             return self._url
 
     def _take_answer(self, launcher: subprocess.Popen[bytes]) -> None:

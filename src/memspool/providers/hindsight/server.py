@@ -48,7 +48,8 @@ class _Conflict(Unavailable):
 class Link(Protocol):
     """The way to a server."""
 
-    def api(self) -> HttpApi: ...
+    def api(self, wait: float = 0) -> HttpApi:
+        """`wait` is how long the caller would wait for the server to start."""
 
     def close(self) -> None: ...
 
@@ -73,7 +74,7 @@ class Remote:
         url_setting = "api_url in hindsight/config.json or HINDSIGHT_API_URL"
         self._api = open_api(settings.url, settings.key, url_setting)
 
-    def api(self) -> HttpApi:
+    def api(self, wait: float = 0) -> HttpApi:
         return self._api
 
     def close(self) -> None:
@@ -180,7 +181,7 @@ class Server:
         return reply
 
     def _read(self, method: str, bank: str, path: str, seconds: float = 0, **request: Any) -> Any:
-        return self._link.api().read(method, _route(bank, path), seconds=seconds, **request)
+        return self._link.api(seconds).read(method, _route(bank, path), seconds=seconds, **request)
 
     def _write(self, method: str, bank: str, path: str, **request: Any) -> Any:
         seconds = self._settings.seconds
