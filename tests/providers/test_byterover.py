@@ -259,12 +259,14 @@ def test_an_error_keeps_text_out_of_the_logs_and_keys_out_of_all(bench, home, br
     assert b"q8Zr4Lm2Xv7Tn5Wb1Kd9" not in home.state_bytes()
 
 
-def test_a_task_that_outlives_its_time_out_is_awaited(bench, session, brv):
+def test_a_task_that_outlives_its_time_out_is_awaited(bench, session, brv, monkeypatch):
+    monkeypatch.setattr(curator, "_SLOW_SECONDS", 0)
     brv.fail(TIMED_OUT)
     session.mirror("add", "memory", "first")
     session.mirror("add", "memory", "second")
     assert not bench.drain(rounds=6)
     assert len(brv.calls("curate")) == 1
+    assert "still running" in bench.client.status()["last_error"]
     brv.finish()
     assert bench.drain()
     assert brv.notes() == ["[Agent memory] first", "[Agent memory] second"]

@@ -16,6 +16,8 @@ from memspool.providers.contract import Steps
 from memspool.providers.outcomes import Rejected, Unavailable, Unfinished
 
 _MOST_FAILURES = 3
+_SLOW_SECONDS = 120
+_SLOW = "an earlier try is still running in ByteRover; see `brv curate view`"
 _LOST_SECONDS = 660  # brv's log gives a task up after ten minutes
 _SHORTEST_POLL, _LONGEST_POLL = 1.0, 15.0
 
@@ -91,7 +93,8 @@ class Curator:
             return effect
         age = time.time() - sent_at
         if any(entry.status == "processing" for entry in entries) and age < _LOST_SECONDS:
-            raise Unfinished(min(max(age / 10, _SHORTEST_POLL), _LONGEST_POLL))
+            wait = min(max(age / 10, _SHORTEST_POLL), _LONGEST_POLL)
+            raise Unfinished(wait, trouble=_SLOW if age > _SLOW_SECONDS else None)
         if self._brv.stop_stray_curate():
             raise Unfinished(_SHORTEST_POLL)  # it may have got through since the log was read
         return None
