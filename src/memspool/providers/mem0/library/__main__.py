@@ -40,7 +40,8 @@ class Host:
             return {"result": getattr(self._store, request["operation"])(**request["arguments"])}
         except (Exception, guards.Abort) as caught:  # noqa: BLE001 - this process's outer edge
             error = guards.outcome_of(caught)
-        keys = [*request["secrets"], *secrets_in(os.environ)]
+        named = (value for name, value in os.environ.items() if name.endswith("_API_KEY"))
+        keys = secrets_in(os.environ, keys=[*request["secrets"], *named])
         return {
             "error": {
                 "kind": type(error).__name__,

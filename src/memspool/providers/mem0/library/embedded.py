@@ -5,6 +5,7 @@ holds it while a model thinks. Whoever waits holds a lock file, which the holder
 """
 
 import fcntl
+import json
 import threading
 import time
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from memspool.config.editing import write_atomically
 from memspool.providers.outcomes import Misconfigured, Unavailable
 
 IN_USE = threading.RLock()
@@ -40,13 +42,29 @@ class SharedQdrant:
             with IN_USE:
                 if self._client is None:
                     self._client = self._open()
-                    threading.Thread(target=self._close_in_time, daemon=True).start()
+                    threading.Thread(target=self._watch, args=[self._client], daemon=True).start()
                 try:
-                    return getattr(self._client, name)(*arguments, **options)
-                finally:
-                    self._used_at = time.monotonic()
+                    result = getattr(self._client, name)(*arguments, **options)
+                except Exception:
+                    self._close()  # it may remember a write that never reached the disk
+                    raise
+                if name == "create_collection":
+                    self._keep_readable()
+                self._used_at = time.monotonic()
+                return result
 
         return operation
+
+    def create_payload_index(self, **_: Any) -> None:
+        """The library asks for these of any client that it is given. Only a server has them."""
+
+    def _keep_readable(self) -> None:
+        """Qdrant lists its new options as null, and Hermes's older one then refuses the store."""
+        file = self._path / "meta.json"
+        content = json.loads(
+            file.read_bytes(), object_hook=lambda d: {k: v for k, v in d.items() if v is not None}
+        )
+        write_atomically(file, json.dumps(content))
 
     def _open(self) -> Any:
         from qdrant_client import QdrantClient
@@ -85,14 +103,17 @@ class SharedQdrant:
             "Memspool; close it, or run `memspool hermes install` for its profile and restart it"
         )
 
-    def _close_in_time(self) -> None:
-        while True:
+    def _watch(self, client: Any) -> None:
+        while self._client is client:
             time.sleep(_TICK_SECONDS)
             with IN_USE:
-                if time.monotonic() - self._used_at > _IDLE_SECONDS or self._wanted():
-                    client, self._client = self._client, None
-                    client.close()
-                    return
+                idle = time.monotonic() - self._used_at > _IDLE_SECONDS
+                if self._client is client and (idle or self._wanted()):
+                    self._close()
+
+    def _close(self) -> None:
+        client, self._client = self._client, None
+        client.close()
 
     def _wanted(self) -> bool:
         try:

@@ -5,6 +5,7 @@ be embedded and a failed insert, and then reports success.
 """
 
 import json
+import math
 import re
 import threading
 import time
@@ -32,7 +33,7 @@ class Abort(BaseException):
 
 
 class _Call(threading.local):
-    deadline = 0.0
+    deadline = math.inf
     inserted = False
 
 
@@ -52,11 +53,14 @@ def guard(memory: Any) -> None:
 def guarded(section: str, function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arguments: Any, **options: Any) -> Any:
         try:
-            return function(*arguments, **options)
+            answer = function(*arguments, **options)
         except Exception as error:
             if _call.inserted:  # the facts are kept, and only the links between them are at stake
                 raise
             raise Abort(_model_outcome(section, error)) from None
+        if time.time() > _call.deadline:  # the worker has given up, and sends the write again
+            raise Abort(Unknown(f"Mem0's {section} took too long"))
+        return answer
 
     return call
 
@@ -109,8 +113,6 @@ def _lists_facts(answer: object) -> bool:
 
 def _inserting(insert: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arguments: Any, **options: Any) -> Any:
-        if time.time() > _call.deadline:  # the worker may have read back and sent it again
-            raise Abort(Unavailable("Mem0's library took too long"))
         try:
             result = insert(*arguments, **options)
         except Exception as error:  # noqa: BLE001 - the library would carry on
