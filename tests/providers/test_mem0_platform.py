@@ -163,6 +163,22 @@ def test_an_entry_that_moves_to_the_other_file_is_kept(bench, cloud):
     assert cloud.texts() == []
 
 
+def test_an_entry_that_was_queued_can_be_removed(bench, cloud):
+    def queue(request):
+        if request.is_add:
+            event_id = cloud.route(request).body["event_id"]
+            cloud.events[event_id]["results"] = []
+            return Reply(200, {"status": "PENDING", "event_id": event_id})
+        return None
+
+    cloud.fault = queue
+    session = bench.client.session("s")
+    session.mirror("add", "user", "Likes figs")
+    session.mirror("remove", "user", old_text="figs")
+    assert bench.drain()
+    assert (len(cloud.adds), cloud.texts()) == (1, [])
+
+
 def test_a_removal_is_not_taken_as_done_when_the_route_is_wrong(bench, cloud):
     session = bench.client.session("s")
     session.mirror("add", "user", "Likes figs")

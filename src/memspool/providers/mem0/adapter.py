@@ -96,8 +96,8 @@ class Mem0Adapter(Adapter):
         self, job: Job[Any], key: str, part: list[Said], /, *, infer: bool, **labels: str
     ) -> list[str]:
         user = self._settings.user_for(job.origin)
-        if (ids := self._backend.resume(key, job.steps)) is not None:
-            return ids
+        if (ids := self._backend.resume(key, job.steps)) is not None:  # an event may name none
+            return ids if ids or infer else self._ids_marked(key, part, user)
         if job.in_doubt and (ids := self._ids_marked(key, part, user)):
             return ids
         if "target" in labels and self._backend.merges_same_text:

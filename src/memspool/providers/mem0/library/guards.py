@@ -71,16 +71,16 @@ def outcome_of(error: BaseException) -> ProviderError:
     if isinstance(error, ProviderError) and not _call.inserted:
         return error
     if re.search(r"expected \d+ dimensions|different vector dimensions", str(error)):  # pgvector
-        return other_dimensions("another number")
+        return other_dimensions()
     return Unknown(
         f"Mem0's library failed: {describe(error)}; check oss.vector_store in mem0.json",
         detail=str(error),
     )
 
 
-def other_dimensions(sizes: str) -> Misconfigured:
+def other_dimensions(sizes: str = "") -> Misconfigured:
     return Misconfigured(
-        f"Mem0's embedder and its collection differ in dimensions ({sizes}); nothing was deleted. "
+        f"Mem0's embedder and its collection differ in dimensions{sizes}; nothing was deleted. "
         "In mem0.json, restore oss.embedder or set a new oss.vector_store.config.collection_name"
     )
 

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from memspool.errors import describe
 from memspool.providers.mem0.library import guards
 from memspool.providers.mem0.library.embedded import SharedQdrant
-from memspool.providers.outcomes import Misconfigured, ProviderError
+from memspool.providers.outcomes import Misconfigured, ProviderError, Unavailable
 
 
 class Store:
@@ -72,7 +72,7 @@ class Store:
         stored = (next(iter(vectors.values())) if isinstance(vectors, dict) else vectors).size
         if stored != size:
             self._memory.close()
-            raise guards.other_dimensions(f"{size} and {stored}")
+            raise guards.other_dimensions(f" ({size} and {stored})")
 
 
 def _import_library() -> None:
@@ -100,6 +100,9 @@ def _setting_up(key: str) -> Iterator[None]:
         yield
     except ProviderError:
         raise
+    except ConnectionError as error:
+        problem = f"{said}: its server cannot be reached; start it, or check those settings"
+        raise Unavailable(problem, detail=str(error)) from None
     except ValidationError as error:  # whose text quotes the settings
         problems = (f"{'.'.join(map(str, p['loc']))}: {p['msg']}" for p in error.errors())
         raise Misconfigured(f"{said}: {'; '.join(problems)}") from None
