@@ -94,6 +94,7 @@ def test_session_ids_that_are_no_file_names_stay_distinct(bench, viking):
     ("reply", "outcome"),
     [
         (error(401, "UNAUTHENTICATED"), "misconfigured"),
+        (error(401, "UNAUTHENTICATED", "Upstream model authentication failed"), "unavailable"),
         (error(403, "PERMISSION_DENIED"), "misconfigured"),
         (error(404, "NOT_FOUND", "Not Found"), "misconfigured"),
         (error(409, "CONFLICT", retryable=True), "unavailable"),

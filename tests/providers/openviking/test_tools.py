@@ -143,6 +143,14 @@ def test_a_source_that_fails_holds_up_no_other_write(bench, session, viking, sta
     assert "the site is down" in bench.home.sql("SELECT result FROM deliveries ORDER BY id")[0][0]
 
 
+def test_a_resource_waits_for_a_busy_server(bench, session, viking):
+    busy = [error(429, "RESOURCE_EXHAUSTED"), error(409, "CONFLICT")] * 3
+    viking.fail(*busy, when=adds_resource)
+    session.call_tool("viking_add_resource", {"url": PAGE})
+    assert bench.drain()
+    assert list(viking.files.values()) == ["A page"]
+
+
 def test_a_url_with_a_password_is_refused_not_sent_mangled(session):
     answer = session.call_tool("viking_add_resource", {"url": "https://me:s3cret99@docs.example/a"})
     assert "credential" in answer["error"]

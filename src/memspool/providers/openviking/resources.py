@@ -19,8 +19,9 @@ from memspool.providers.outcomes import (
 )
 
 _SHARED = "viking://resources"
-_GLANCE_SECONDS = 2  # a file that cannot be parsed fails within this time
+_GLANCE_SECONDS = 2  # long enough to hear of most files that cannot be parsed
 _MOST_TRIES = 3
+_BUSY = ('"CONFLICT"', '"RESOURCE_EXHAUSTED"')
 
 
 def add(server: Server, job: Job[ToolUse]) -> dict[str, Any]:
@@ -81,7 +82,8 @@ def _submit(
         return server.write("POST", "/resources", json=body)
     except (Unavailable, Unknown, Misconfigured) as error:
         # The server passes on what the source answered. A dead site must not hold up all writes.
-        if call.remote and words_of(error) and '"path_busy"' not in (error.detail or ""):
+        busy = any(sign in (error.detail or "") for sign in _BUSY)
+        if call.remote and words_of(error) and not busy:
             tries = (job.steps.get("tries") or 0) + 1
             job.steps.record("tries", tries)
             if tries >= _MOST_TRIES or isinstance(error, Misconfigured):

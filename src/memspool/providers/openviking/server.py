@@ -193,6 +193,11 @@ def _classify(failure: Failure) -> ProviderError | None:
     said = f"OpenViking answered {failure.status}"
     if message.startswith("Trusted mode requests must include"):
         return _NeedsIdentity(f"{said}; set OPENVIKING_ACCOUNT and OPENVIKING_USER", detail=detail)
+    if message.startswith(("Upstream model", "Failed to generate embedding")):
+        # The status is its model's, so a 401 says nothing about our key.
+        return Unavailable(
+            f"{said}, as a model of its own failed; check its ov.conf", detail=detail
+        )
     if code == "NOT_FOUND" and message != "Not Found":  # the latter is for an unknown route
         return Missing(f"{said}; check OPENVIKING_ENDPOINT and OPENVIKING_USER", detail=detail)
     if code == "PERMISSION_DENIED":
