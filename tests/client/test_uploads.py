@@ -110,3 +110,10 @@ def test_what_cannot_be_read_is_an_answer_and_no_job(upload, home, work, source)
     os.mkfifo(work / "pipe")
     assert "was not uploaded" in upload(source)["error"]
     assert journaled(home) == []
+
+
+def test_a_job_is_shown_with_the_size_of_its_file(upload, home, work):
+    job = upload(put(work / "guide.txt", "x" * 9000))["job"]
+    shown = home.run("jobs", "show", str(job)).stdout
+    assert "9000" in shown
+    assert len(shown) < 2000

@@ -1,5 +1,6 @@
 """Deliveries as an operator sees them: counts, lists, and retrying or discarding one."""
 
+import base64
 import json
 from dataclasses import dataclass
 from typing import Any
@@ -93,10 +94,13 @@ def inspect(tx: Transaction, profile: str, job_id: int) -> dict[str, Any]:
         "WHERE delivery_id = :id ORDER BY number",
         id=job_id,
     )
+    payload = json.loads(row.payload)
+    if upload := payload.pop("file_base64", None):  # megabytes that nobody can read
+        payload["file_bytes"] = len(base64.b64decode(upload))
     return {
         **row._asdict(),
         "origin": json.loads(row.origin),
-        "payload": json.loads(row.payload),
+        "payload": payload,
         "history": [attempt._asdict() for attempt in history],
     }
 
