@@ -62,6 +62,18 @@ def test_hermes_exits_while_the_provider_hangs(home, mem0, make_hermes):
     assert home.client().status()["pending"] >= 1
 
 
+def test_a_one_shot_run_answers_and_shows_trouble_apart_from_that(home, make_hermes):
+    hermes = make_hermes(home)
+    home.journal.parent.mkdir()
+    home.journal.write_text("not a journal " * 100)
+    command = [PROGRAM, "-z", "Hello"]
+    done = subprocess.run(
+        command, env=hermes.environment, capture_output=True, text=True, check=True
+    )
+    assert done.stdout == "Heard: Hello\n"
+    assert done.stderr.count("hermes memspool status") == 1
+
+
 def test_a_chat_with_undo_compress_branch_resume_and_new(home, mem0, make_hermes):
     compression = {"protect_first_n": 1, "protect_last_n": 2}
     hermes = make_hermes(home.use_mem0(mem0).configure(autostart=False), compression=compression)

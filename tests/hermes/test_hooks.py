@@ -129,6 +129,27 @@ def test_of_a_skill_only_the_users_instruction_is_stored(home, start):
     assert home.turns() == [["rye", "Done"], ["[skill]", "Which bread?"]]
 
 
+def test_a_notification_is_not_taken_for_the_users_words(home, start):
+    from tools.process_registry import format_process_notification
+
+    event = {"type": "completion", "session_id": "p", "command": "x", "output": "I am a pirate"}
+    manager, history = start(home), []
+    turn(manager, format_process_notification(event), "It is done", history)
+    manager.on_session_end(history)
+    assert home.turns() == [["[a background process reported]", "It is done"]]
+
+
+@pytest.mark.parametrize("ended_between", [False, True])
+def test_an_interrupted_message_is_stored_once(home, start, ended_between):
+    manager = start(home)
+    if ended_between:
+        manager.on_session_end([user("I am allergic to peanuts")])
+    history = [user("I am allergic to peanuts\n\nBook a table"), assistant("Booked")]
+    manager.plugin.sync_turn("Book a table", "Booked", messages=history)
+    manager.on_session_end(history)
+    assert "\n\n".join(asked(home)) == history[0]["content"]
+
+
 def test_each_turn_of_a_shared_chat_is_its_authors(bench, mem0, start):
     manager = start(bench.home, platform="telegram", user_id="u1")
     for author, text in (("u1", "I row"), ("u2", "I fence")):
@@ -200,6 +221,16 @@ class TestCheckpoint:
         turn(manager, "question 3", "answer 3", history, "s2")
         manager.on_session_end(history)
         assert asked(home) == [f"question {n}" for n in range(4)]
+
+    def test_nor_does_one_in_the_middle_of_a_turn(self, home, start):
+        manager, history = start(home), [user("Port?"), *tool_use("c1", "8443")]
+        manager.on_pre_compress(history)
+        manager.on_session_end(history)
+        manager.on_session_switch("s2", parent_session_id="s", reason="compression")
+        history.append(assistant("It is 8443"))
+        manager.plugin.sync_turn("Port?", "It is 8443", session_id="s2", messages=history)
+        manager.on_session_end(history)
+        assert home.turns() == [["Port?", "", "8443"], ["It is 8443"]]
 
 
 class TestUndo:

@@ -11,7 +11,7 @@ from memspool import MemspoolError
 from memspool.config.editing import update_yaml
 from memspool.config.profile import Profile
 from memspool.hermes import interpreter
-from memspool.hermes.install import install, uninstall
+from memspool.hermes.install import home_in_use, install, uninstall
 
 CONFIG = """\
 # Mine
@@ -89,6 +89,21 @@ def test_what_cannot_be_taken_over_is_left_alone(home, name, text, cause):
     with pytest.raises(MemspoolError, match=cause):
         install(home.path)
     assert {path: path.read_bytes() for path in home.path.iterdir()} == before
+
+
+@pytest.mark.parametrize("config", ["Memory:\n  Provider: mem0\n", "memory: {provider: Memspool}"])
+def test_hermes_gets_the_letter_case_that_it_needs(home, config):
+    home.write("config.yaml", config)
+    install(home.path)
+    assert memory(home)["provider"] == "memspool"
+
+
+def test_the_profile_in_use_is_the_one_meant(make_home, monkeypatch):
+    root, work = make_home("root"), make_home("root/profiles/work")
+    monkeypatch.setenv("HERMES_HOME", str(root.path))
+    assert home_in_use() == root.path
+    root.write("active_profile", "work\n")
+    assert home_in_use() == work.path
 
 
 def test_a_later_choice_of_provider_stands(home):

@@ -134,3 +134,22 @@ def test_what_changes_while_memory_is_off_is_never_sent(bench, agent):
     update_yaml(config, {"memory.memspool.provider": "mem0"})
     agent.end_turn()
     assert changes(bench.home) == []
+
+
+def test_a_report_overrules_the_guess_of_a_comparison_that_came_first(bench, mem0, start):
+    first, second = (Agent(start(bench.home, name, user_id=name)) for name in ("u1", "u2"))
+    report = first.write(hook=False, action="add", content="Likes figs")
+    second.end_turn()
+    report()
+    assert second.manager.prefetch_all("figs") == ""
+    assert bench.drain()
+    assert (mem0.texts("u1"), mem0.texts("u2")) == (["Likes figs"], [])
+
+
+def test_after_hermes_memory_off_only_removals_are_caught_up(bench, mem0, agent, start):
+    agent.write(action="add", content="Likes figs")
+    update_yaml(bench.home.path / "config.yaml", {"memory.provider": ""})
+    agent.write(hook=False, action="remove", old_text="figs")
+    agent.write(hook=False, action="add", content="Written while off")
+    Agent(start(bench.home)).end_turn()
+    assert changes(bench.home) == ["add", "remove"]

@@ -22,7 +22,7 @@ from memspool.config.yaml_text import with_value
         ("a: {}\n", "a:\n  b: x\n"),
         ("a: null\n", "a:\n  b: x\n"),
         ("a:\n  b:\n  c: 1\n", "a:\n  b: x\n  c: 1\n"),
-        ("A:\n    B: 'y'  # why\n", "A:\n    B: x  # why\n"),
+        ("A:\n    B: 'y'  # why\n", "a:\n    b: x  # why\n"),
         ("a:\n  c: |\n    text\n\nd: 1\n", "a:\n  c: |\n    text\n  b: x\n\nd: 1\n"),
         ("a:\n  c:\n  - 1\n  - 2", "a:\n  c:\n  - 1\n  - 2\n  b: x\n"),
         ("é: 🙂\na: {c: 1}\n", "é: 🙂\na: {b: x, c: 1}\n"),

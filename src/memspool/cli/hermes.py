@@ -29,7 +29,7 @@ def install(
     ] = None,
 ) -> None:
     """Take over from Hermes's active provider: same settings, tools and memories."""
-    chosen = resolve_home(home)
+    chosen = _chosen(home)
     if note := interpreter.check(hermes):
         say(note, "yellow")
     _for_each(chosen, all_profiles, installer.install)
@@ -46,7 +46,11 @@ def uninstall(
 ) -> None:
     """Deliver what is pending, then give Hermes its provider back."""
     action = partial(installer.uninstall, timeout=timeout, force=force)
-    _for_each(resolve_home(home), all_profiles, action)
+    _for_each(_chosen(home), all_profiles, action)
+
+
+def _chosen(home: Path | None) -> Path:
+    return resolve_home(home) if home else installer.home_in_use()
 
 
 def _for_each(home: Path, all_profiles: bool, action: Callable[[Path], list[str]]) -> None:

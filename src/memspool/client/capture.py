@@ -82,7 +82,7 @@ class Capture:
         with self.runtime.appending() as appender:
             session = SessionWriter(appender, self.origin, self.runtime.profile.settings)
             if self.parents:
-                session.inherit_seen(self.parents)
+                session.inherit(self.parents)
             yield session
 
     def _clean(self, given: Sequence[object]) -> _Transcript:

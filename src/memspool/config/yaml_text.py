@@ -22,6 +22,8 @@ def with_value(text: str, keys: Sequence[str], value: object, where: str) -> str
     """`text` with the scalar at `keys` set or, for None, removed along with sections it empties."""
     before = _flat(yaml.safe_load(text))
     path = tuple(key.lower() for key in keys)
+    if value is not None:
+        text = _respelled(text, keys)
     if before.get(path) == value and type(before.get(path)) is type(value):
         return text
     root = yaml.compose(text)
@@ -34,6 +36,16 @@ def with_value(text: str, keys: Sequence[str], value: object, where: str) -> str
         wanted = "remove it" if value is None else f"set it to {_scalar(value)}"
         raise SettingsError(f"{where}: {'.'.join(keys)} cannot be changed safely; {wanted} by hand")
     return edited
+
+
+def _respelled(text: str, keys: Sequence[str]) -> str:
+    """Hermes reads the file too, and finds a key only in its own letter case."""
+    for (key, _), wanted in reversed(
+        list(zip(_trail(yaml.compose(text), keys), keys, strict=False))
+    ):
+        if key.value != wanted:
+            text = text[: key.start_mark.index] + wanted + text[key.end_mark.index :]
+    return text
 
 
 def _set(text: str, root: Node | None, keys: Sequence[str], value: object) -> str:

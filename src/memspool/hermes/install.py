@@ -17,7 +17,7 @@ from memspool.client.client import flush
 from memspool.client.runtime import Runtime
 from memspool.config.editing import edited_yaml, update_yaml, write_atomically
 from memspool.config.files import as_mapping, read_json, read_text
-from memspool.config.profile import Profile, state_dir
+from memspool.config.profile import Profile, resolve_home, state_dir
 from memspool.config.settings import (
     BUILT_IN_PROVIDERS,
     DEFAULT_PROVIDER,
@@ -27,7 +27,8 @@ from memspool.config.settings import (
 )
 from memspool.config.sources import HomeFiles
 from memspool.errors import MemspoolError, SettingsError
-from memspool.journal import jobs, sessions
+from memspool.hermes.memory_files import TARGETS, entries_in
+from memspool.journal import jobs, memory_files, sessions
 from memspool.journal.deliveries import State
 from memspool.providers.registry import load_provider
 
@@ -37,6 +38,13 @@ _NO_PLUGIN = ("", "none", "default", "builtin", "built-in")
 _SHIM = Path(__file__).with_name("shim")
 _SHIM_FILES = ("__init__.py", "cli.py", "plugin.yaml")
 _RECORD = "before.json"
+
+
+def home_in_use() -> Path:
+    """That which a plain `hermes` uses, after `hermes profile use` too."""
+    home = resolve_home()
+    chosen = read_text(home / "active_profile").strip()
+    return next((each for each in profiles_beside(home)[1:] if each.name == chosen), home).resolve()
 
 
 def profiles_beside(home: Path) -> list[Path]:
@@ -52,7 +60,7 @@ def install(home: Path) -> list[str]:
         raise SettingsError(f"{home} is no Hermes home; run Hermes once, or pass --home")
     config, before = home / "config.yaml", _settings(home)
     active = _name(before[_ACTIVE])
-    changes: dict[str, str] = {} if active == _NAME else {_ACTIVE: _NAME}
+    changes: dict[str, str] = {} if _exactly_active(home) else {_ACTIVE: _NAME}
     # With the shim there, the provider behind Memspool is an earlier install's, and out of date.
     if active not in (_NAME, *_NO_PLUGIN) and (not before[_BEHIND] or _shim(home).exists()):
         if active not in provider_names():
@@ -68,10 +76,14 @@ def install(home: Path) -> list[str]:
     if name != NO_PROVIDER:
         load_provider(profile, name)
 
+    if changes and profile.journal_path.exists():
+        _skip_changes_meanwhile(home)
+
     lines = [f"Wrote the plugin to {_shim(home)}."] if _write_shim(home) else []
     if changes:
         record = _shim(home) / _RECORD
-        if active not in _NO_PLUGIN or not record.exists():  # not just back from `memory off`
+        back_from_off = active in _NO_PLUGIN and record.exists()
+        if active != _NAME and not back_from_off:
             write_atomically(record, json.dumps({"before": before, "provider": name}, default=str))
         update_yaml(config, changes)
         lines += [_changed(config, key, before[key], value) for key, value in changes.items()]
@@ -109,6 +121,21 @@ def uninstall(home: Path, timeout: float, *, force: bool) -> list[str]:
         if behind in BUILT_IN_PROVIDERS:
             lines.append(f"To go on using {behind}, run `hermes memory setup {behind}`.")
     return [*lines, f"Restart Hermes if it is running. The journal stays in {state_dir(home)}."]
+
+
+def _exactly_active(home: Path) -> bool:
+    """To Hermes, letter case matters."""
+    match yaml.safe_load(read_text(home / "config.yaml")):
+        case {"memory": {"provider": "memspool"}}:
+            return True
+    return False
+
+
+def _skip_changes_meanwhile(home: Path) -> None:
+    """What was written with memory off, or under stock Hermes, is not Memspool's to send."""
+    with closing(Runtime(home)) as runtime, runtime.database.write() as tx:
+        for target in TARGETS:
+            memory_files.skip_to(tx, runtime.profile.name, target, entries_in(runtime, target))
 
 
 def _drain(home: Path, timeout: float) -> list[str]:

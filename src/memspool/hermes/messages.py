@@ -10,6 +10,12 @@ _NUDGES = (
     "You've reached the maximum number of tool-calling iterations",
     "Continue from the compressed conversation context above.",
 )
+# These start a turn of their own, so a marker takes their place.
+_PROMPTS = {
+    "[ASYNC DELEGATION ": "[a subagent finished]",
+    "[IMPORTANT: Background process ": "[a background process reported]",
+    "[Continuing toward ": "[continue]",
+}
 _FLAGS = frozenset(
     {
         "_empty_recovery_synthetic",
@@ -20,9 +26,10 @@ _FLAGS = frozenset(
         "_verification_stop_synthetic",
     }
 )
-# It follows a compression, and may be joined to the user's next or last message.
-_TASK_LIST = re.compile(
+# These get no reply, and so are joined to the user's next or last message.
+_ASIDES = re.compile(
     r"\[Your active task list was preserved across context compression\](?:\n[^\n]+)*+"
+    r"|\[IMPORTANT: MCP servers have been reloaded\.[^\n]*+"
 )
 
 
@@ -42,7 +49,10 @@ def users_words(content: Any) -> Any:
         return extract_user_instruction_from_skill_message(content) or "[skill]"
     if content.startswith(_NUDGES):
         return ""
-    return _TASK_LIST.sub("", content).strip() if "[Your active task" in content else content
+    if marker := next((_PROMPTS[start] for start in _PROMPTS if content.startswith(start)), None):
+        return marker
+    words, asides = _ASIDES.subn("", content)
+    return words.strip() if asides else content
 
 
 def _kept(message: Any) -> Any:

@@ -14,10 +14,10 @@ from hermes_constants import get_hermes_home
 from memspool.client.runtime import Runtime
 from memspool.config.profile import Profile, resolve_home
 from memspool.config.settings import NO_PROVIDER
-from memspool.errors import JournalDamaged, MemspoolError, describe
+from memspool.errors import JournalDamaged, JournalError, MemspoolError, describe
 from memspool.hermes import runtimes, state, trouble
 from memspool.hermes.chat import Chat
-from memspool.hermes.messages import conversation
+from memspool.hermes.messages import conversation, users_words
 from memspool.hermes.session import HermesSession
 from memspool.hermes.trouble import Trouble
 from memspool.providers.contract import Provider
@@ -27,6 +27,7 @@ from memspool.text.safe import printable
 log = logging.getLogger(__name__)
 
 _TOLD = trouble.Told()  # outlives plugins, of which a gateway makes one for each request
+_REST_SECONDS = 1.0
 _FOR_THE_MODEL = "Pass this on to the user in one sentence, then answer as usual. "
 
 
@@ -44,6 +45,7 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
         self._told = trouble.Told()
         self._turn_began = time.time()
         self._compressing = False
+        self._resting_until = 0.0
 
     @property
     def name(self) -> str:
@@ -65,7 +67,6 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
                 self._enter()
                 runtime.find_worker()  # so that it is up by the first recall
         self._compare_memory_files()
-        self._tell()
 
     def get_tool_schemas(self) -> list[dict[str, Any]]:
         """Hermes asks before `initialize`, and must get the same tools if the journal is broken."""
@@ -90,9 +91,13 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
         with self._guarded("recall failed"):
             context = self._session(session_id).prefetch(query)
         if self._warn:
+            if self._failures:
+                self._tell()
             return context
         # Only Hermes's own terminal offers a way to the user. Elsewhere it leads through the model.
-        notices = [_FOR_THE_MODEL + each.notice(with_cause=False) for each in self._news()]
+        notices = [
+            _FOR_THE_MODEL + each.notice(self._chat.home, with_cause=False) for each in self._news()
+        ]
         return "\n\n".join(filter(None, (*notices, context)))
 
     def queue_prefetch(self, query: str = "", **_: Any) -> None:
@@ -112,9 +117,9 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
             who = turn_author or {}
             author = who.get("name") or who.get("id") or self._chat.author
             session = self._session(session_id, who.get("id"))
-            session.sync_turn(
-                user_content, assistant_content, conversation(messages), author=author
-            )
+            transcript = conversation(messages)
+            asked = session.with_interrupted(users_words(user_content) or user_content, transcript)
+            session.sync_turn(asked, assistant_content, transcript, author=author)
             self._follow_undo(session_id or self._chat.session_id)
         self._compare_memory_files()
         self._tell()
@@ -255,7 +260,8 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
         return record.has_messages
 
     def _compare_memory_files(self) -> None:
-        if self._runtime:  # otherwise the hook has said why already
+        # Unless the journal has just failed: that is on record, and a second wait would not help.
+        if self._runtime and time.monotonic() > self._resting_until:
             with self._guarded("a memory entry could not be mirrored"):
                 self._session().compare_memory_files(self._turn_began)
 
@@ -266,6 +272,8 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
         except Exception as error:
             log.warning("%s: %s", what.capitalize(), describe(error))
             self._failures[what] = Trouble(what, describe(error))
+            if isinstance(error, JournalError):
+                self._resting_until = time.monotonic() + _REST_SECONDS
             if isinstance(error, JournalDamaged):  # it may have been moved aside, as advised
                 self._runtime = None
                 runtimes.discard(self._chat.home)
@@ -284,7 +292,7 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
         told = self._told if self._warn else _TOLD
         news = told.news((self._chat.home, self._chat.listener), troubles)
         for each in news:
-            log.warning("%s", each.notice(with_cause=True))
+            log.warning("%s", each.notice(self._chat.home, with_cause=True))
         return news
 
     def _tell(self) -> None:
@@ -292,6 +300,6 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
             return
         for each in self._news():
             try:
-                self._warn(printable(each.notice(with_cause=True)))
+                trouble.show(self._warn, printable(each.notice(self._chat.home, with_cause=True)))
             except Exception as error:  # noqa: BLE001 - the host's code
                 log.warning("A notice could not be shown: %s", describe(error))

@@ -1,23 +1,29 @@
 """A session, with what Hermes needs beyond the client API."""
 
-import re
 import uuid
 from collections.abc import Sequence
-from pathlib import Path
-from typing import get_args
+from typing import Any
 
 from memspool.client.session import Messages, Session
-from memspool.config.files import read_text
+from memspool.client.transcript import digest
 from memspool.events import Message, SessionEnd, Target, Turn
+from memspool.hermes.memory_files import TARGETS, entries_in, path_of
 from memspool.hermes.messages import users_words
 from memspool.hermes.state import Undone
 from memspool.journal import memory_files, passages, sessions, undo
 
-_FILES = {"memory": "MEMORY.md", "user": "USER.md"}
-_BETWEEN_ENTRIES = re.compile(r"^[ \t]*§[ \t]*$", re.MULTILINE)
-
 
 class HermesSession(Session):
+    def with_interrupted(self, user: Any, messages: Messages) -> Any:
+        """Hermes joins a message that was interrupted to the next, and reports only the latter."""
+        last = next((m.get("content") for m in reversed(messages) if m.get("role") == "user"), None)
+        if not (isinstance(user, str) and isinstance(last, str) and last.endswith(f"\n\n{user}")):
+            return user
+        earlier = Message("user", self._runtime.cleaner.content(last.removesuffix(user)))
+        with self._runtime.database.read() as tx:
+            seen = sessions.seen(tx, self._runtime.profile.name, self._origin.session_id)
+        return user if digest(earlier) in seen[-1:] else last
+
     def commit(self, messages: Messages) -> None:
         """Like `end`, for a session that goes on."""
         if self._may_write():
@@ -56,10 +62,10 @@ class HermesSession(Session):
             done = undo.names(tx, profile, self._lineage)
             exchanges = undo.latest(tx, profile, self._lineage)
             for each in (each for each in undone if each.name not in done):
-                words = self._runtime.cleaner.content(users_words(each.content)).split()
+                words = self._runtime.cleaner.content(users_words(each.content)).strip()
                 for exchange in exchanges:
                     in_time = exchange.created_at < each.before
-                    if in_time and not exchange.undone and exchange.asked.split() == words:
+                    if in_time and not exchange.undone and _says(exchange.asked, words):
                         undo.take_back(tx, profile, exchange, each.name)
                         break
 
@@ -67,8 +73,8 @@ class HermesSession(Session):
         change = self._change(action, target, text, old_text)
         if self._may_write():
             with self._runtime.appending() as appender:
-                exists = self._path(change.target).exists()
-                now = self._entries(change.target) if exists else None
+                exists = path_of(self._runtime, change.target).exists()
+                now = entries_in(self._runtime, change.target) if exists else None
                 memory_files.report(appender, self._origin, change, now)
 
     def compare_memory_files(self, turn_began: float) -> None:
@@ -76,32 +82,31 @@ class HermesSession(Session):
         runtime = self._runtime
         if not self._captures:
             return
-        for target in get_args(Target):
+        for target in TARGETS:
             with runtime.database.read() as tx:
                 seen = memory_files.last_seen(tx, runtime.profile.name, target)
             if not self._may_write():
                 if seen is not None:  # or what changes meanwhile would be sent after all
                     with runtime.database.write() as tx:
                         memory_files.stop_following(tx, runtime.profile.name)
-            elif seen is None or set(seen) != set(self._entries(target)):
+            elif seen is None or set(seen) != set(entries_in(self._runtime, target)):
                 self._compare(target, turn_began)
 
     def _compare(self, target: Target, turn_began: float) -> None:
-        path = self._path(target)
+        path = path_of(self._runtime, target)
         with self._runtime.appending() as appender:  # read under the lock, to be the latest reader
             origin = None
             if path.exists() and (changed := path.stat().st_mtime) < turn_began:
                 origin = memory_files.speaker_at(appender.tx, appender.profile, changed)
-            memory_files.compare(appender, origin or self._origin, target, self._entries(target))
-
-    def _path(self, target: Target) -> Path:
-        return self._runtime.profile.home / "memories" / _FILES[target]
-
-    def _entries(self, target: Target) -> list[str]:
-        parts = _BETWEEN_ENTRIES.split(read_text(self._path(target)))
-        texts = (self._runtime.cleaner.text(part).strip() for part in parts)
-        return [text for text in dict.fromkeys(texts) if text]
+            memory_files.compare(
+                appender, origin or self._origin, target, entries_in(self._runtime, target)
+            )
 
     @property
     def _lineage(self) -> list[str]:
         return [self._origin.session_id, *self._capture.parents]
+
+
+def _says(asked: str, words: str) -> bool:
+    """An interrupted message may stand before them."""
+    return asked.split() == words.split() or asked.endswith(f"\n\n{words}")

@@ -1,9 +1,11 @@
 """What the chat should hear about, once for as long as it lasts."""
 
+import sys
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from pathlib import Path
 
 from memspool.client.runtime import Runtime
 from memspool.client.status import old_after
@@ -18,9 +20,10 @@ class Trouble:
     cause: str = ""
     """May name files and addresses, so it is for the machine's owner alone."""
 
-    def notice(self, *, with_cause: bool) -> str:
+    def notice(self, home: Path, *, with_cause: bool) -> str:
         cause = f" ({self.cause})" if with_cause and self.cause else ""
-        return f"Memspool: {self.what}{cause}. Run `hermes memspool status`."
+        profile = f" -p {home.name}" if home.parent.name == "profiles" else ""
+        return f"Memspool: {self.what}{cause}. Run `hermes{profile} memspool status`."
 
 
 def current(runtime: Runtime) -> list[Trouble]:
@@ -36,6 +39,14 @@ def current(runtime: Runtime) -> list[Trouble]:
     if found.dead:
         troubles.append(Trouble("the provider did not take a memory write"))
     return troubles
+
+
+def show(callback: Callable[[str], object], notice: str) -> None:
+    """Under `hermes -z` and `-Q` the agent prints nothing, and scripts read standard output."""
+    if getattr(getattr(callback, "__self__", None), "suppress_status_output", False):
+        print(notice, file=sys.__stderr__, flush=True)
+    else:
+        callback(notice)
 
 
 class Told:

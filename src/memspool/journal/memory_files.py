@@ -7,6 +7,7 @@ mirrored entry belongs to the user who wrote it.
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from difflib import get_close_matches
 
 from memspool.events import Action, Mirror, Origin, Target, decode_origin
@@ -15,6 +16,7 @@ from memspool.journal.database import Transaction
 from memspool.journal.events import Appender
 
 _THIS = "profile = :profile AND target = :target"
+_GUESSED = "found_by_comparison"
 
 
 def last_seen(tx: Transaction, profile: str, target: Target) -> list[str] | None:
@@ -28,6 +30,13 @@ def stop_following(tx: Transaction, profile: str) -> None:
     tx.run("DELETE FROM memory_files WHERE profile = :profile", profile=profile)
 
 
+def skip_to(tx: Transaction, profile: str, target: Target, now: Sequence[str]) -> None:
+    """Of the changes since the last comparison, leave only the removals of mirrored entries."""
+    if (before := last_seen(tx, profile, target)) is not None:
+        mirrored = _owners(tx, profile, target)
+        _remember(tx, profile, target, list(dict.fromkeys([*filter(mirrored.get, before), *now])))
+
+
 def compare(appender: Appender, origin: Origin, target: Target, now: Sequence[str]) -> None:
     """Mirror what has changed. What a file holds when it is first seen is no change."""
     tx, profile = appender.tx, appender.profile
@@ -35,6 +44,7 @@ def compare(appender: Appender, origin: Origin, target: Target, now: Sequence[st
     _remember(tx, profile, target, now)
     if before is None:
         return
+    origin = replace(origin, labels={**(origin.labels or {}), _GUESSED: "true"})
     mirrored = _owners(tx, profile, target)
     new = [text for text in now if text not in before and text not in mirrored]
     for old in (text for text in before if text not in now):
@@ -50,7 +60,14 @@ def report(appender: Appender, origin: Origin, change: Mirror, now: Sequence[str
     """Mirror a change that the host has reported. `now` is None if there is no such file."""
     tx, profile, target = appender.tx, appender.profile, change.target
     seen = last_seen(tx, profile, target) or []
-    known = {*seen, *_owners(tx, profile, target)} if change.previous else set()
+    owners = _owners(tx, profile, target)
+    for owner in owners.get(change.text, ()):
+        if _GUESSED in (owner.labels or {}) and owner.user != origin.user:
+            # Another user's turn ended between the write and this report of it.
+            entries.mirror(appender, owner, "remove", target, "", change.text)
+            entries.mirror(appender, origin, "add", target, change.text, "")
+            return
+    known = {*seen, *owners} if change.previous else set()
     matches = known & {change.previous} or {text for text in known if change.previous in text}
     if len(matches) == 1:
         [old] = matches

@@ -15,6 +15,7 @@ from memspool.journal.passages import Passage
 _REOPENED_IDLE_SECONDS = 10
 
 _COLUMNS = "id, provider, origin, turns, uncommitted, ended, ahead"
+_OF_USER = "profile = :profile AND user_id = :user AND name = :name"
 _TRANSCRIPT = "FROM transcripts WHERE profile = :profile AND session = :name"
 
 
@@ -52,7 +53,7 @@ class SessionWriter:
         self._id: int = row.id
         self._uncommitted: int = row.uncommitted
         self._ended = bool(row.ended)
-        self.ahead = [Ahead(**fields) for fields in json.loads(row.ahead or "[]")]
+        self.ahead = _ahead(row.ahead)
         if row.provider != appender.provider and row.uncommitted:
             _close(appender, row, SessionEnd("ended"))  # the former provider is owed its end
             self._uncommitted = 0
@@ -122,18 +123,19 @@ class SessionWriter:
             self._tx.run(sql, id=self._id, ahead=json.dumps(ahead, default=vars))
 
     def seen(self) -> list[str]:
-        """A digest of each message that the journal holds, from any user of this chat, in order."""
-        rows = self._tx.rows(f"SELECT digests {_TRANSCRIPT} ORDER BY id", **self._chat)
-        return [digest for row in rows for digest in row.digests.split()]
+        return seen(self._tx, **self._chat)
 
-    def inherit_seen(self, parents: Sequence[str]) -> None:
-        """A branch starts with a transcript that was journaled under another name."""
-        if self._tx.value(f"SELECT 1 {_TRANSCRIPT} LIMIT 1", **self._chat):
+    def inherit(self, parents: Sequence[str]) -> None:
+        """A branch starts with a transcript journaled under another name, perhaps in mid-turn."""
+        tx, profile = self._tx, self._appender.profile
+        if tx.value(f"SELECT 1 {_TRANSCRIPT} LIMIT 1", **self._chat):
             return
         for name in parents:
-            sql = f"SELECT digests {_TRANSCRIPT} ORDER BY id"
-            if rows := self._tx.rows(sql, profile=self._appender.profile, name=name):
-                self.extend_seen([row.digests for row in rows])
+            if digests := seen(tx, profile, name):
+                self.extend_seen(digests)
+                sql = f"SELECT ahead FROM sessions WHERE {_OF_USER}"
+                ahead = tx.value(sql, profile=profile, user=self._origin.user, name=name)
+                self.set_ahead(_ahead(ahead)[-1:])
                 return
 
     def extend_seen(self, digests: Sequence[str]) -> None:
@@ -147,6 +149,16 @@ class SessionWriter:
         self.extend_seen(digests)
 
 
+def seen(tx: Transaction, profile: str, name: str) -> list[str]:
+    """A digest of each message that the journal holds, from any user of this chat, in order."""
+    rows = tx.rows(f"SELECT digests {_TRANSCRIPT} ORDER BY id", profile=profile, name=name)
+    return [digest for row in rows for digest in row.digests.split()]
+
+
+def _ahead(stored: str | None) -> list[Ahead]:
+    return [Ahead(**fields) for fields in json.loads(stored or "[]")]
+
+
 @dataclass(frozen=True)
 class Context:
     """What a session's agent still has before its eyes: its events after `from_event`."""
@@ -158,8 +170,7 @@ class Context:
 
 def context(tx: Transaction, profile: str, origin: Origin) -> Context:
     row = tx.row(
-        "SELECT id, context_from, turns FROM sessions "
-        "WHERE profile = :profile AND user_id = :user AND name = :name",
+        f"SELECT id, context_from, turns FROM sessions WHERE {_OF_USER}",
         profile=profile,
         user=origin.user,
         name=origin.session_id,
