@@ -90,7 +90,7 @@ def test_a_chat_with_undo_compress_branch_resume_and_new(home, mem0, make_hermes
             say(text)
         [(first,)] = home.sql("SELECT name FROM sessions")
         terminal.type("/undo 2", "Undid 2")
-        terminal.type("/compress", lambda: "session_end" in home.kinds())
+        terminal.type("/compress", "Compressed")  # the prompt takes no keys until then
         say("After the compression")
         terminal.type("/branch", "Branched")
         say("On the branch")
