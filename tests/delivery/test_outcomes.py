@@ -9,6 +9,7 @@ from memspool.errors import InvalidInput
 from memspool.journal import jobs
 from support.chat import exchanges
 from support.server import LOSE_REPLY, LOSE_REQUEST, Reply
+from support.waiting import until
 
 
 def sync(bench, numbers, session="s"):
@@ -300,3 +301,16 @@ def test_a_dead_letter_never_undoes_a_tools_later_write(bench, mem0):
     session.call_tool("mem0_update", {"memory_id": next(iter(mem0.memories)), "text": "Port is 82"})
     with pytest.raises(InvalidInput, match="later write"), bench.site.database.write() as tx:
         jobs.retry(tx, "default", 2)
+
+
+def test_a_tool_is_not_told_of_a_mended_error_while_the_probe_is_under_way(bench, mem0):
+    session = bench.client.session("s")
+    mem0.fail(401)
+    session.mirror("add", "user", "Likes figs")
+    bench.sweep()
+    bench.advance(61)
+    # The probe goes on until the tool's write is in the journal.
+    mem0.fault = lambda request: until(lambda: "call_tool" in bench.home.kinds()) and None
+    bench.serve()
+    until(lambda: len(mem0.requests) == 2)
+    assert session.call_tool("mem0_add", {"content": "Tea, no sugar"})["result"] == "Stored."

@@ -109,12 +109,15 @@ def outcome(tx: Transaction, job_id: int) -> Row:
     """For a caller who waits on a job: its `state`, `result` and `error`.
 
     `obstacle` is the error that holds up its provider or its stream for more than two seconds.
+    While a probe is under way there is none, as the error may be a thing of the past.
     """
     return tx.one(
         """
         SELECT d.state, d.result, d.error, COALESCE(
             (SELECT error FROM providers WHERE profile = s.profile AND provider = s.provider
-                AND retry_at > :now + 2),
+                AND retry_at > :now + 2 AND NOT EXISTS (SELECT 1 FROM streams probe
+                    WHERE probe.profile = s.profile AND probe.provider = s.provider
+                        AND probe.due_at IS NOT NULL AND probe.lease_until > :now)),
             (SELECT error FROM deliveries WHERE state = 'pending' AND stream_id = s.id
                 AND s.due_at > :now + 2 ORDER BY position LIMIT 1)) AS obstacle
         FROM deliveries d JOIN streams s ON s.id = d.stream_id WHERE d.id = :id
