@@ -244,3 +244,12 @@ class TestContract(ContractWithDeleteTool):
     @pytest.fixture
     def rig(self, cloud):
         return PlatformRig(cloud, cloud.settings())
+
+
+@pytest.mark.parametrize("mode", ["os", "server"])
+def test_a_slip_in_the_mode_sends_nothing_to_the_platform(connect, cloud, mode):
+    bench = connect(mode=mode)
+    say(bench, "Private")
+    bench.sweep()
+    assert "neither platform nor oss" in bench.client.status()["last_error"]
+    assert cloud.requests == []

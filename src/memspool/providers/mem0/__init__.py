@@ -10,6 +10,7 @@ from memspool.providers.mem0.backend import Backend
 from memspool.providers.mem0.library.settings import load_library_settings
 from memspool.providers.mem0.settings import FILE, PART_CHARS, load_settings
 from memspool.providers.mem0.tools import TOOLS
+from memspool.providers.outcomes import Misconfigured
 from memspool.providers.setup import About, Answers, Question
 
 
@@ -66,6 +67,11 @@ class Mem0(Provider):
             return Library(self._library)
         if self.settings.host:
             return Server(self.settings.host, self.settings.api_key)
+        if self.settings.mode not in ("platform", "cloud"):  # a slip must not send turns abroad
+            raise Misconfigured(
+                f"Mem0's mode {self.settings.mode[:40]!r} is neither platform nor oss, and there "
+                "is no host; check mem0.json, MEM0_MODE and MEM0_HOST"
+            )
         return Platform(self.settings.platform_url, self.settings.api_key)
 
 

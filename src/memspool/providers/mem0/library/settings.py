@@ -100,7 +100,7 @@ def setting_value(key: str, value: object, where: str) -> object:
         return value
     number: float
     try:
-        number = int(str(value)) if key in _WHOLE else float(str(value))
+        number = int(str(value).removesuffix(".0")) if key in _WHOLE else float(str(value))
     except ValueError:
         number = math.nan
     if not math.isfinite(number):
