@@ -28,6 +28,7 @@ def test_setup_without_prompts_saves_and_checks(home, mem0):
     refused = home.run(*command, "api_key=a-wrong-key-0123", code=1)
     assert "401" in refused.stderr
     assert "a-wrong-key" not in refused.stdout + refused.stderr
+    assert not (home.path / ".env").exists()
 
     assert "it answers" in home.run(*command, "api_key=-", typed=f"{mem0.key}\n").stdout
     assert (home.path / ".env").read_text() == f"MEM0_API_KEY={mem0.key}\n"
@@ -37,6 +38,20 @@ def test_setup_without_prompts_saves_and_checks(home, mem0):
     assert config.startswith("# Mine\n")
     assert yaml.safe_load(config)["memory"]["memspool"] == {"provider": "mem0"}
     assert mem0.texts() == []
+
+
+def test_a_failed_setup_leaves_what_worked(home, mem0):
+    mem0.key = "the-right-key-0123"
+    home.use_mem0(mem0).write(".env", f"MEM0_API_KEY={mem0.key}\r\n")
+    files = {path: path.read_bytes() for path in home.path.iterdir()}
+    for wrong in (["mem0", "--set", "api_key="], ["openviking", "--set", "endpoint=no url"]):
+        assert "Nothing was changed" in home.run("setup", *wrong, code=1).stderr
+        assert {path: path.read_bytes() for path in files} == files
+
+    elsewhere = ["--set", "mode=local_external", "--set", f"api_url={mem0.url}"]
+    assert "not active" in home.run("setup", "hindsight", *elsewhere, code=1).stderr
+    assert (home.path / "hindsight" / "config.json").exists()
+    assert home.client().status()["provider"] == "mem0"
 
 
 def test_setup_asks_on_a_terminal(home):

@@ -19,7 +19,8 @@ def parse_settings(settings: Sequence[str]) -> dict[str, str]:
         key, is_pair, value = setting.partition("=")
         if not is_pair:  # and it may be a key, so it is not quoted
             raise InvalidInput("--set takes KEY=VALUE")
-        value = sys.stdin.readline().removeprefix("\ufeff") if value == "-" else value
+        if value == "-" and not (value := sys.stdin.readline().removeprefix("\ufeff").strip()):
+            raise InvalidInput(f"standard input has no line for {key[:30]}")
         given[key.strip().lower().replace("-", "_")] = value.strip()
     return given
 
@@ -39,6 +40,8 @@ def answers_to(
         applied.add(question.key)
         if value := ask(question) if asking else _settled(question, given.get(question.key, "")):
             answers[question.key] = value
+        elif question.secret and question.key in given and not question.required:
+            answers[question.key] = ""
     if idle := [key for key in given if key not in applied]:
         chosen = (f"{q.key}={answers[q.key]}" for q in questions if q.choices and q.key in answers)
         raise InvalidInput(f"{idle[0]} does not apply with {', '.join(dict.fromkeys(chosen))}")

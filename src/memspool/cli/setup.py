@@ -14,11 +14,11 @@ from memspool.cli.questions import answers_to, ask, parse_settings
 from memspool.client import launcher
 from memspool.client.runtime import Runtime
 from memspool.client.tool_calls import read
-from memspool.config.editing import update_yaml
+from memspool.config.editing import restored_on_error, update_yaml
 from memspool.config.profile import Profile, resolve_home
 from memspool.config.settings import NO_PROVIDER, load_settings, provider_names
 from memspool.config.sources import HomeFiles
-from memspool.errors import SettingsError
+from memspool.errors import MemspoolError, SettingsError
 from memspool.events import CHECK, Origin
 from memspool.providers.registry import provider_class
 from memspool.providers.setup import Question
@@ -70,16 +70,28 @@ def setup(
     kind = provider_class(name)
     profile = _profile_with(place, name)
     answers = answers_to(kind.questions(profile), parse_settings(settings or []), asking=asking)
-    changed = list(kind.save(profile, answers))
-    kind(_profile_with(place, name))  # a wrong value must not become active
-    if _active(place) != name and update_yaml(place / "config.yaml", {_PROVIDER: name}):
-        changed.append(place / "config.yaml")
+    config, former, problem = place / "config.yaml", _active(place), None
+    try:
+        with restored_on_error([config, place / ".env", *kind.settings_files(profile)]):
+            changed = list(kind.save(profile, answers))
+            if former is None:  # the settings name an unknown one, with which no worker starts
+                changed += [config] * update_yaml(config, {_PROVIDER: name})
+            provider_now = kind(_profile_with(place, name))
+            if check:
+                provider_now.connect().close()  # this finds a missing key, or a URL that is none
+                problem = _problem(place, name, timeout)
+            if problem and former in (name, None):
+                raise SettingsError(f"{name} cannot be used: {problem}")
+            if not problem and former != name:
+                changed += [config] * update_yaml(config, {_PROVIDER: name})
+                if (active := _active(place)) != name:
+                    raise SettingsError(f"MEMSPOOL_PROVIDER keeps {active} active; unset it")
+    except MemspoolError as error:
+        fail(f"{error}. Nothing was changed")
     for path in dict.fromkeys(changed):
         say(f"Wrote {path}.")
-    if (active := _active(place)) != name:
-        fail(f"MEMSPOOL_PROVIDER keeps {active} active; unset it, here or in {place / '.env'}")
-    if check and (problem := _problem(place, timeout)):
-        fail(f"the settings are saved, but {name} cannot be used yet: {problem}")
+    if problem:
+        fail(f"{name} cannot be used: {problem}. Its settings are saved, but it is not active")
     say(f"{name} is the provider{', and it answers' if check else ''}.", "green")
     hermes = HomeFiles.read(place).section("memory").values
     if str(hermes.get("provider")).strip().lower() != "memspool":
@@ -121,7 +133,7 @@ def _choose(home: Path, asking: bool) -> str:
     return default or fail(f"name a provider: {', '.join(names)}")
 
 
-def _problem(home: Path, timeout: float) -> str | None:
+def _problem(home: Path, name: str, timeout: float) -> str | None:
     """A worker makes the check, as it will make every call."""
     with closing(Runtime(home)) as runtime:
         staffed = runtime.find_worker(start=False)
@@ -130,7 +142,7 @@ def _problem(home: Path, timeout: float) -> str | None:
         try:
             while True:
                 left = max(deadline - time.monotonic(), 1)
-                reply = read(runtime, Origin(session_id="memspool-setup"), CHECK, left)
+                reply = read(runtime, Origin(session_id="memspool-setup"), CHECK, left, name)
                 if not reply.get("starting") or time.monotonic() > deadline:
                     return reply.get("error")
                 time.sleep(1)

@@ -77,9 +77,10 @@ class Runtime:
         patience: float,
         *,
         urgent: bool = True,
+        provider: str | None = None,
     ) -> int:
         """One that is not `urgent` is left to the sweeper, as a ring takes time from the agent."""
-        name, provider = self.profile.name, self.profile.settings.provider
+        name, provider = self.profile.name, provider or self.profile.settings.provider
         with self.database.write(durable=False, patience=patience) as tx:
             request = requests.ask(tx, name, provider, origin, payload, lifetime)
         self.find_worker()  # again, in case the stack took its leave before this commit

@@ -56,10 +56,12 @@ def _as_object(arguments: object) -> Mapping[str, Any]:
     return arguments or {}
 
 
-def read(runtime: Runtime, origin: Origin, use: ToolUse, seconds: float) -> dict[str, Any]:
+def read(
+    runtime: Runtime, origin: Origin, use: ToolUse, seconds: float, provider: str | None = None
+) -> dict[str, Any]:
     if not runtime.find_worker():
         return {"error": f"{use.name} cannot be answered: {_NO_WORKER}."}
-    request = runtime.ask(origin, use, seconds + 5, patience=1.5)
+    request = runtime.ask(origin, use, seconds + 5, patience=1.5, provider=provider)
     reply = runtime.wait_for(lambda tx: requests.reply_to(tx, request), seconds)
     with runtime.database.write(durable=False) as tx:
         requests.delete(tx, request)

@@ -12,8 +12,8 @@ import os
 import re
 import stat
 import tempfile
-from collections.abc import Mapping, MutableMapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -72,13 +72,27 @@ def update_env(path: Path, changes: Mapping[str, str | None]) -> bool:
     return text != before and write_atomically(path, text, mode=_PRIVATE)
 
 
-def write_atomically(path: Path, text: str, *, mode: int | None = None) -> bool:
+@contextmanager
+def restored_on_error(paths: Iterable[Path]) -> Iterator[None]:
+    before = {path: path.read_bytes() if path.exists() else None for path in paths}
+    try:
+        yield
+    except BaseException:
+        for path, data in before.items():
+            if data is None:
+                path.unlink(missing_ok=True)
+            elif path.read_bytes() != data:
+                write_atomically(path, data)
+        raise
+
+
+def write_atomically(path: Path, text: str | bytes, *, mode: int | None = None) -> bool:
     """An old file keeps its owner and line ends. `mode` defaults to its own, or else private."""
     path = path.resolve()
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         old = path.stat() if path.exists() else None
-        data = _like(path.read_bytes() if old else b"", text)
+        data = text if isinstance(text, bytes) else _like(path.read_bytes() if old else b"", text)
         descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
         try:
             with os.fdopen(descriptor, "wb") as file:

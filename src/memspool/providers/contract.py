@@ -151,5 +151,6 @@ class Provider(ABC):
         """Write the answers where the settings are read, and return the files that changed.
 
         `answers` has each question that applied and has a value, less the secrets left as they are.
+        A secret that is to be removed is empty.
         """
         return ()
