@@ -306,7 +306,7 @@ def test_changes_that_always_fail_make_a_dead_letter(bench, session, brv):
 
 
 def test_the_tool_claims_only_what_brv_reports(bench, session, brv):
-    brv.fail(NO_CHANGE, {"entry": {}}, error("401 Unauthorized"))
+    brv.fail(NO_CHANGE, {"entry": {}}, *[error("401 Unauthorized")] * 20)
     bench.serve()
     results = [session.call_tool("brv_curate", {"content": f"Fact {n}"}) for n in range(3)]
     assert "no change" in results[0]["result"]

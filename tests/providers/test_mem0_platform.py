@@ -5,6 +5,7 @@ import uuid
 import pytest
 
 from memspool.events import Origin
+from memspool.journal import jobs, undo
 from memspool.providers.outcomes import Misconfigured
 from memspool.testing import ContractWithDeleteTool
 from support.chat import assistant, user
@@ -253,3 +254,19 @@ def test_a_slip_in_the_mode_sends_nothing_to_the_platform(connect, cloud, mode):
     bench.sweep()
     assert "neither platform nor oss" in bench.client.status()["last_error"]
     assert cloud.requests == []
+
+
+@pytest.mark.parametrize("how", ["discard", "undo"])
+def test_taking_a_turn_from_an_accepted_batch_repeats_no_other(connect, home, cloud, how):
+    home.configure(batch_turns=5)
+    bench = connect()
+    say(bench, "First", "Second")
+    bench.sweep()
+    with bench.site.database.write() as tx:
+        if how == "discard":
+            jobs.discard(tx, "default", 1)
+        else:
+            undo.take_back(tx, "default", undo.latest(tx, "default", ["s"])[0], "last")
+    assert bench.drain()
+    assert len([request for request in cloud.requests if request.path.endswith("/add/")]) == 1
+    assert bench.client.status()["delivered"] == (1 if how == "discard" else 2)

@@ -108,14 +108,15 @@ def inspect(tx: Transaction, profile: str, job_id: int) -> dict[str, Any]:
 def outcome(tx: Transaction, job_id: int) -> Row:
     """For a caller who waits on a job: its `state`, `result` and `error`.
 
-    `obstacle` is the error that holds up its provider or its stream for more than two seconds.
+    `obstacle` is a wrong setting, or an error that holds it up for more than two seconds.
     While a probe is under way there is none, as the error may be a thing of the past.
     """
     return tx.one(
         """
         SELECT d.state, d.result, d.error, COALESCE(
             (SELECT error FROM providers WHERE profile = s.profile AND provider = s.provider
-                AND retry_at > :now + 2 AND NOT EXISTS (SELECT 1 FROM streams probe
+                AND retry_at > :now + CASE breaker WHEN 'held' THEN 0 ELSE 2 END
+                AND NOT EXISTS (SELECT 1 FROM streams probe
                     WHERE probe.profile = s.profile AND probe.provider = s.provider
                         AND probe.due_at IS NOT NULL AND probe.lease_until > :now)),
             (SELECT error FROM deliveries WHERE state = 'pending' AND stream_id = s.id
@@ -170,11 +171,26 @@ def discard(tx: Transaction, profile: str, job_id: int) -> None:
         raise InvalidInput(f"job {job_id} is being sent right now; try again in a moment")
     sql = "UPDATE deliveries SET state = 'discarded', finished_at = :now WHERE id = :id"
     tx.run(sql, id=job_id)
+    _hand_on_steps(tx, job_id)
     if row.kind == Kind.TOOL:
         passages.remove_event(tx, row.event_id)
     # The stream's waits were this job's, unless an earlier job is still ahead of it.
     if row.state == State.PENDING and not leased and not _has_earlier(tx, job_id):
         streams.release(tx, stream_id, row.provider)
+
+
+def _hand_on_steps(tx: Transaction, job_id: int) -> None:
+    """A batch's progress is kept with its first member, and must outlive that."""
+    tx.run(
+        """
+        UPDATE deliveries SET steps = (SELECT steps FROM deliveries WHERE id = :id)
+        WHERE steps IS NULL AND id = (
+            SELECT MIN(later.id) FROM deliveries d JOIN deliveries later ON later.state = 'pending'
+                AND later.stream_id = d.stream_id AND later.batch = d.batch AND later.id > d.id
+            WHERE d.id = :id)
+        """,
+        id=job_id,
+    )
 
 
 def _has_earlier(tx: Transaction, job_id: int) -> bool:

@@ -62,9 +62,16 @@ def take_back(tx: Transaction, profile: str, exchange: Exchange, name: str) -> N
     tx.run(f"UPDATE sessions SET ahead = NULL WHERE id IN ({of_turn})", ids=ids)
     for event_id in ids:
         passages.remove_event(tx, event_id)
+    # A batch that may have arrived stays whole, or a read-back would not know the rest of it.
     unsent = tx.rows(
-        "SELECT id FROM deliveries WHERE event_id IN :ids AND state IN ('pending', 'dead') "
-        "AND NOT in_flight ORDER BY id DESC",
+        """
+        SELECT id FROM deliveries d
+        WHERE event_id IN :ids AND state IN ('pending', 'dead') AND NOT in_flight AND NOT EXISTS (
+            SELECT 1 FROM deliveries other WHERE other.state = 'pending'
+                AND other.stream_id = d.stream_id AND other.batch = d.batch AND other.id <> d.id
+                AND (other.in_doubt OR other.steps IS NOT NULL OR d.steps IS NOT NULL))
+        ORDER BY id DESC
+        """,
         ids=ids,
     )
     for job in unsent:
