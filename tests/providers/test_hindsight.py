@@ -308,6 +308,22 @@ def test_the_missions_reach_the_bank_once_before_its_first_write(use, fake):
     assert fake.missions == {"hermes": missions}
 
 
+def test_a_key_that_may_not_set_missions_can_still_write(use, fake, caplog):
+    bench = use(bank_mission="Help with ops")
+    fake.fault = lambda request: 403 if request.method == "PUT" else None
+    say(bench, "one")
+    assert bench.drain()
+    assert fake.texts() == ["one"]
+    assert "missions could not be set" in caplog.text
+
+
+@pytest.mark.parametrize("everywhere", [False, True])
+def test_a_bare_404_is_an_empty_bank_only_at_the_right_address(use, fake, everywhere):
+    fake.fault = lambda request: 404 if everywhere or "banks" in request.path else None
+    answer = use().serve().client.session("s").call_tool("hindsight_recall", {"query": "figs"})
+    assert ("error" in answer) == everywhere
+
+
 def use_every_tool(bench):
     call = bench.serve().client.session("s").call_tool
     assert "nothing" in call("hindsight_recall", {"query": "figs"})["result"]

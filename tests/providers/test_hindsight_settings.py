@@ -155,6 +155,13 @@ def test_set_up_leaves_nothing_that_beats_an_answer_and_keeps_the_rest(home):
     assert (settings.url, settings.bank_id_template) == ("http://localhost:8888", "h-{user}")
 
 
+def test_set_up_moves_an_inherited_key_to_the_env_file(home):
+    write_shared(apiKey="shared-key")
+    set_up(home)
+    assert "shared-key" not in (home.path / "hindsight" / "config.json").read_text()
+    assert load(home).settings.key == "shared-key"
+
+
 def test_set_up_forgets_the_model_of_a_former_provider(home):
     local = {"llm_provider": "openai_compatible", "llm_base_url": "http://mine", "llm_model": "m"}
     set_up(home, mode="local_embedded", **local)

@@ -227,6 +227,16 @@ def test_an_embedder_of_another_size_holds_the_work_and_deletes_nothing(library,
     assert library.texts() == ["one", "two"]
 
 
+def test_set_up_leaves_no_settings_by_which_hermes_would_drop_the_collection(library, home):
+    library.serve(home)
+    (home.path / "mem0.json").unlink()
+    urls = (f"openai_{part}_url={library.base_url}" for part in ("llm", "embedder"))
+    options = [f"--set={each}" for each in ("mode=oss", f"qdrant={library.path}", *urls)]
+    assert "embedding_dims=384" in home.run("setup", "mem0", *options, code=1).stderr
+    assert not (home.path / "mem0.json").exists()
+    home.run("setup", "mem0", *options, "--set=embedding_dims=384")
+
+
 def test_two_profiles_take_turns_at_one_store_and_wait_for_stock_hermes(
     library, make_home, make_bench
 ):

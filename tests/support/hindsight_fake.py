@@ -67,6 +67,8 @@ class FakeHindsight(Server):
     def route(self, request):
         if self.key and request.headers.get("authorization") != f"Bearer {self.key}":
             return Reply(401, {"detail": "Authentication failed: Invalid API key"})
+        if request.path == "/version":
+            return Reply(200, {"api_version": "1.2.0", "features": {}})
         match = re.fullmatch(r"/v1/default/banks/([^/]+)(.*)", request.path)
         bank, rest = (unquote(match[1]), match[2].split("/")[1:]) if match else (None, None)
         match request.method, rest:

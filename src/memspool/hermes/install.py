@@ -116,10 +116,12 @@ def uninstall(home: Path, timeout: float, *, force: bool) -> list[str]:
     if _remove_shim(home):
         lines.append(f"Removed the plugin from {_shim(home)}.")
     launcher.stop(home)  # stock Hermes may need a store that the worker has open
-    if _ACTIVE in changes and _name(changes[_ACTIVE]) in _NO_PLUGIN:
-        behind = _name(now[_BEHIND]) or DEFAULT_PROVIDER
-        if behind in BUILT_IN_PROVIDERS:
-            lines.append(f"To go on using {behind}, run `hermes memory setup {behind}`.")
+    behind = _name(now[_BEHIND]) or DEFAULT_PROVIDER
+    if _ACTIVE in changes and _name(changes[_ACTIVE]) != behind and behind in BUILT_IN_PROVIDERS:
+        lines.append(
+            f"What Memspool wrote is in {behind}. To go on using that, "
+            f"run `hermes config set memory.provider {behind}`."
+        )
     return [*lines, f"Restart Hermes if it is running. The journal stays in {state_dir(home)}."]
 
 

@@ -107,8 +107,8 @@ class HindsightAdapter(Adapter):
             ("reflect_mission", self._settings.bank_mission),
             ("retain_mission", self._settings.bank_retain_mission),
         )
-        if bank not in self._briefed and (missions := {k: text for k, text in wanted if text}):
-            self._server.set_missions(bank, missions)
+        missions = {key: text for key, text in wanted if text}
+        if bank not in self._briefed and missions and self._server.set_missions(bank, missions):
             self._briefed.add(bank)
         return bank
 

@@ -1,12 +1,14 @@
 """Hindsight's wire contract."""
 
+import logging
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from memspool.providers.hindsight.settings import CLOUD_URL, HindsightSettings
-from memspool.providers.http import Failure, HttpApi, segment
+from memspool.providers.http import Failure, HttpApi, NotFound, segment
 from memspool.providers.outcomes import (
     Misconfigured,
     ProviderError,
@@ -16,6 +18,8 @@ from memspool.providers.outcomes import (
 )
 from memspool.text.redact import redact
 from memspool.text.safe import storable
+
+log = logging.getLogger(__name__)
 
 RUNNING = ("pending", "processing")
 _STATUSES = (*RUNNING, "completed", "failed", "cancelled", "not_found")
@@ -128,7 +132,8 @@ class Server:
         with suppress(_Absent):
             self._write("DELETE", bank, f"/documents/{segment(document)}")
 
-    def set_missions(self, bank: str, missions: dict[str, str]) -> None:
+    def set_missions(self, bank: str, missions: dict[str, str]) -> bool:
+        """False if this server or key does not allow it, which must not hold up the writes."""
         try:
             self._write("PUT", bank, "", json=missions)
         except Rejected as error:
@@ -136,6 +141,10 @@ class Server:
                 f"{error}; check bank_mission and bank_retain_mission in hindsight/config.json",
                 detail=error.detail,
             ) from None
+        except Misconfigured as error:  # if the key or the address is wrong, the next call says so
+            log.warning("The bank's missions could not be set: %s", error)
+            return False
+        return True
 
     def recall(self, bank: str, query: str, seconds: float) -> list[Fact]:
         if not re.search(r"\w", query):  # the server refuses it
@@ -181,11 +190,22 @@ class Server:
         return reply
 
     def _read(self, method: str, bank: str, path: str, seconds: float = 0, **request: Any) -> Any:
-        return self._link.api(seconds).read(method, _route(bank, path), seconds=seconds, **request)
+        with _telling_404s_apart(self._link.api(seconds)) as api:
+            return api.read(method, _route(bank, path), seconds=seconds, **request)
 
     def _write(self, method: str, bank: str, path: str, **request: Any) -> Any:
-        seconds = self._settings.seconds
-        return self._link.api().write(method, _route(bank, path), seconds=seconds, **request)
+        with _telling_404s_apart(self._link.api()) as api:
+            return api.write(method, _route(bank, path), seconds=self._settings.seconds, **request)
+
+
+@contextmanager
+def _telling_404s_apart(api: HttpApi) -> Iterator[HttpApi]:
+    try:
+        yield api
+    except NotFound as error:
+        api.read("GET", "/version")  # a wrong address fails again here
+        cure = "check api_url and bank_id in hindsight/config.json"
+        raise _Absent(f"Hindsight answered 404; {cure}", detail=error.detail) from None
 
 
 def _route(bank: str, path: str) -> str:

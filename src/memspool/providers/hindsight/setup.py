@@ -131,12 +131,15 @@ def save(files: HomeFiles, answers: Answers) -> list[Path]:
     parse(HindsightSettings, Source(changes, "the answers"))
 
     variables: dict[str, str | None] = {}
+    hidden = _hidden_by(own, files, now)
     for key, (variable, names) in _SECRETS.items():
-        if key in answers:
-            variables[variable] = answers[key]
+        in_file = (hidden.pop(k) for k in list(hidden) if k.lower() in names)
+        moved = next(filter(None, list(in_file)), None)
+        if key in answers or moved:
+            variables[variable] = answers.get(key, str(moved))
             changes |= dict.fromkeys(names)
     changed = [files.home / ".env"] if update_env(files.home / ".env", variables) else []
-    inherited = update_json(own, _hidden_by(own, files, now))
+    inherited = update_json(own, hidden)
     return [own, *changed] if update_json(own, changes) or inherited else changed
 
 

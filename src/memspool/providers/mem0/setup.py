@@ -60,9 +60,14 @@ def questions(files: HomeFiles) -> list[Question]:
         *_model_questions("llm", "language model", blocks.get("llm", _NONE)),
         *_model_questions("embedder", "embedder", blocks.get("embedder", _NONE)),
         Question(
+            key="embedding_dims",
+            prompt="The embedder's dimensions, if not the usual ones of its name",
+            when=_if(mode="oss"),
+        ),
+        Question(
             key="openai_api_key",
-            prompt="OpenAI API key (any word, for a server that needs none)",
-            default=files.env.get("OPENAI_API_KEY"),
+            prompt="OPENAI_API_KEY, which Hermes may use too (leave empty if none is needed)",
+            default=_openai_key(files),
             secret=True,
             when=lambda answers: "openai" in (answers.get("llm"), answers.get("embedder")),
         ),
@@ -96,7 +101,15 @@ def save(files: HomeFiles, answers: Answers) -> list[Path]:
     if mode == "oss":
         changes["oss"] = _oss(files, answers)
     changed = [files.home / ".env"] if update_env(files.home / ".env", variables) else []
-    return [files.home / FILE, *changed] if update_json(files.home / FILE, changes) else changed
+    if update_json(files.home / FILE, changes):
+        changed.insert(0, files.home / FILE)
+    if answers.get("pg_password"):  # Hermes reads it from nowhere else
+        (files.home / FILE).chmod(0o600)
+    return changed
+
+
+def _openai_key(files: HomeFiles) -> str | None:
+    return files.env.get("OPENAI_API_KEY") or os.environ.get("OPENAI_API_KEY")
 
 
 def _if(**expected: str) -> Callable[[Answers], bool]:
@@ -162,6 +175,9 @@ def _oss(files: HomeFiles, answers: Answers) -> dict[str, Any]:
             config = _store_config(provider, answers)
         else:
             config = _model_config(section, provider, now, answers)
+            keys = answers.get("openai_api_key"), now.config.get("api_key"), _openai_key(files)
+            if "openai_base_url" in config and not any(keys):
+                config["api_key"] = "none"  # the client wants one, though this server may not
         if provider != now.provider:  # the former provider's settings would be refused
             config = dict.fromkeys((*now.config, "api_base")) | config
         oss[section] = {"provider": provider, "config": config}
@@ -174,6 +190,8 @@ def _model_config(section: str, provider: str, now: Block, answers: Answers) -> 
         config["model"] = model
         if model != now.config.get("model", model):
             config["embedding_dims"] = None
+    if section == "embedder" and (size := answers.get("embedding_dims")):
+        config["embedding_dims"] = setting_value("embedding_dims", size, "embedding_dims")
     if url := answers.get(f"{provider}_{section}_url"):
         config |= {URL_KEYS[provider]: url, "api_base": None}
     if provider == "openai" and "openai_api_key" in answers:

@@ -111,6 +111,9 @@ class Server:
         except Forbidden:
             self.stat(ROOT, seconds)  # a wrong key fails again here
             return False
+        except NotFound:
+            self.read(dict, "GET", "/system/status", seconds=seconds)  # and a wrong address here
+            return False
         return True
 
     def text(self, uri: str, kind: str = "read", seconds: float = 0) -> str:

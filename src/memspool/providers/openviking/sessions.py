@@ -6,7 +6,7 @@ from typing import Any
 from memspool.providers.contract import Job
 from memspool.providers.http import segment
 from memspool.providers.openviking.messages import Wire, smaller
-from memspool.providers.openviking.server import Server
+from memspool.providers.openviking.server import Missing, Server
 from memspool.providers.openviking.uris import digest
 from memspool.providers.outcomes import TooLarge
 
@@ -45,6 +45,12 @@ def _send(server: Server, job: Job[Any], session: str, key: str, messages: list[
 
 def _arrived(server: Server, session: str, key: str, stamp: str) -> bool:
     """This searches the session's archives too."""
+    try:
+        uri = server.read(dict, "GET", f"/sessions/{segment(session)}").get("uri")
+    except Missing:
+        return False
     pattern = f'"created_at": ?"{stamp.partition("+")[0]}'
-    lines = (str(m.get("content")) for m in server.grep(server.places().session(session), pattern))
+    lines = (
+        str(m.get("content")) for m in server.grep(uri or server.places().session(session), pattern)
+    )
     return any(f'"{key}"' in line or '"turn_id":' not in line for line in lines)

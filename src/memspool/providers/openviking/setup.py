@@ -57,6 +57,8 @@ def save(files: HomeFiles, answers: Answers) -> list[Path]:
         present = Source(load_connection(files).model_dump(exclude_unset=True), "the settings")
         chosen = parse(Connection, present, Source(answers, "the answers"))
         variables = chosen.model_dump(exclude_unset=True)
+        if answers.get("api_key") == "":
+            variables["api_key"] = None
         settings = {_LINKED: False} if linked_file(files) else {}
     changed = {
         env: update_env(env, {PREFIX + key.upper(): value for key, value in variables.items()}),

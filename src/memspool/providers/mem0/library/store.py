@@ -14,6 +14,13 @@ from memspool.providers.mem0.library import guards
 from memspool.providers.mem0.library.embedded import SharedQdrant
 from memspool.providers.outcomes import Misconfigured, ProviderError, Unavailable
 
+_USUAL_DIMENSIONS = {
+    "text-embedding-3-small": 1536,
+    "text-embedding-ada-002": 1536,
+    "text-embedding-3-large": 3072,
+    "nomic-embed-text": 768,
+}
+
 
 class Store:
     """Each public method is an operation that the worker can ask for."""
@@ -35,6 +42,7 @@ class Store:
             )
         # Measured, so that no collection is ever made in a size that the embedder cannot fill.
         size = len(guards.guarded("embedder", embedder.embed)("size", "search"))
+        _compare_with_settings(size, config.embedder.config or {})
         if hasattr(store, "embedding_model_dims"):
             store.embedding_model_dims = size
         if qdrant_path:
@@ -73,6 +81,16 @@ class Store:
         if stored != size:
             self._memory.close()
             raise guards.other_dimensions(f" ({size} and {stored})")
+
+
+def _compare_with_settings(size: int, embedder: dict[str, Any]) -> None:
+    """Hermes goes by the settings, and deletes a collection of any other size."""
+    assumed = embedder.get("embedding_dims") or _USUAL_DIMENSIONS.get(embedder.get("model", ""))
+    if assumed and assumed != size:
+        raise Misconfigured(
+            f"Mem0's embedder has {size} dimensions where its settings imply {assumed}, and Hermes "
+            f"would delete such a collection; run `memspool setup mem0 --set embedding_dims={size}`"
+        )
 
 
 def _import_library() -> None:
