@@ -125,3 +125,15 @@ def test_the_public_names():
         "JournalDamaged",
         "JournalTooNew",
     }
+
+
+def test_the_names_for_other_packages_providers_stay():
+    from memspool import providers, testing
+
+    released = """
+        About Adapter Arguments Guarantee Job Memory Message Mirror Misconfigured Origin PreCompress
+        Profile Provider Question Receipt Rejected SessionEnd Tool ToolUse Turn Unavailable
+        Unfinished Unknown Write
+    """
+    assert providers.__all__ == released.split()
+    assert testing.__all__ == ["Contract", "ContractWithDeleteTool", "Rig"]
