@@ -35,6 +35,10 @@ def say_json(value: object) -> None:
     print(text if plain(text).plain == text else json.dumps(value, indent=2))
 
 
-def fail(message: str) -> NoReturn:
+def complain(message: str) -> None:
     print(f"memspool: {printable(message)}", file=sys.stderr)
+
+
+def fail(message: str) -> NoReturn:
+    complain(message)
     sys.exit(1)

@@ -1,6 +1,5 @@
 """Commands that put Memspool into Hermes and take it out."""
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -8,12 +7,11 @@ from typing import Annotated
 
 import typer
 
-from memspool.cli.common import HomeOption, say
+from memspool.cli.common import HomeOption, complain, say
 from memspool.config.profile import resolve_home
 from memspool.errors import MemspoolError
 from memspool.hermes import install as installer
 from memspool.hermes import interpreter
-from memspool.text.safe import printable
 
 app = typer.Typer(help="Put Memspool into Hermes, or take it out.", no_args_is_help=True)
 
@@ -33,7 +31,7 @@ def install(
     if note := interpreter.check(hermes):
         say(note, "yellow")
     _for_each(chosen, all_profiles, installer.install)
-    if others := len(installer.profiles_beside(chosen)) - 1 if not all_profiles else 0:
+    if not all_profiles and (others := len(installer.profiles_beside(chosen)) - 1):
         say(f"Other profiles: {others}. To cover them too, add --all-profiles.")
 
 
@@ -60,7 +58,7 @@ def _for_each(home: Path, all_profiles: bool, action: Callable[[Path], list[str]
         try:
             say("\n".join(action(each)))
         except MemspoolError as error:
-            print(f"memspool: {printable(str(error))}", file=sys.stderr)
+            complain(str(error))
             failed = True
     if failed:
         raise typer.Exit(1)

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path, PurePath
 
+from memspool.config.profile import hermes_root
+
 _NAME = re.compile(
     r"\.env(?:[._~-].*)?|.+\.env|\.envrc|[._]netrc|\.(?:pgpass|npmrc|pypirc|htpasswd|my\.cnf)"
     r"|\.git-credentials|\.vault-token|id_(?:rsa|dsa|ecdsa|ed25519)(?:_sk)?|kubeconfig"
@@ -35,7 +37,7 @@ def named_as_credential(path: PurePath) -> bool:
 
 class CredentialFiles:
     def __init__(self, home: Path, settings: Iterable[Path], secrets: Iterable[str]) -> None:
-        self._root = home.parent.parent if home.parent.name == "profiles" else home
+        self._root = hermes_root(home)
         own = (home / ".env", home / "auth.json", home / "config.yaml", *settings)
         self._own = [path for path in own if path.exists()]
         self._secrets = [secret.encode(errors="surrogateescape") for secret in secrets]

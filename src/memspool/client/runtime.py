@@ -11,15 +11,13 @@ from memspool.broker import Ring, route_of
 from memspool.client import launcher, ringer
 from memspool.client.cleaning import Cleaner
 from memspool.config.profile import Home, Profile, Watch, resolve_home, secrets_in
-from memspool.config.settings import NO_PROVIDER
 from memspool.config.stack import StackFiles, redis_url
 from memspool.errors import MemspoolError, SettingsError
 from memspool.events import Origin, Payload
 from memspool.journal import Transaction, open_journal, requests, workers
 from memspool.journal.events import Appender
 from memspool.journal.streams import Style
-from memspool.providers.contract import Provider
-from memspool.providers.registry import load_provider
+from memspool.providers.registry import active_provider
 from memspool.recall.cache import RecallCache
 
 log = logging.getLogger(__name__)
@@ -121,11 +119,7 @@ class Runtime:
         self.database.close()
 
     def _adopt(self, profile: Profile) -> None:
-        name = profile.settings.provider
-        self.provider: Provider | None = (
-            None if name == NO_PROVIDER else load_provider(profile, name, self._watch)
-        )
-        provider = self.provider
+        self.provider = provider = active_provider(profile, self._watch)
         self._style = Style(provider.one_stream, provider.gather_turns) if provider else Style()
         keys = provider.secrets if provider else ()
         secrets = secrets_in(os.environ, profile.files.env, keys=keys)

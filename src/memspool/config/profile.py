@@ -25,6 +25,16 @@ def resolve_home(home: Home = None) -> Path:
     return path
 
 
+def hermes_name(home: Path) -> str | None:
+    """What `hermes -p` calls this home. None for the default profile."""
+    return home.name if home.parent.name == "profiles" else None
+
+
+def hermes_root(home: Path) -> Path:
+    """The default profile's home, which holds the others."""
+    return home.parent.parent if hermes_name(home) else home
+
+
 def state_dir(home: Path) -> Path:
     return home / "memspool"
 
@@ -45,8 +55,7 @@ class Profile:
 
     @cached_property
     def name(self) -> str:
-        hermes_name = self.home.name if self.home.parent.name == "profiles" else "default"
-        return self.settings.profile or hermes_name
+        return self.settings.profile or hermes_name(self.home) or "default"
 
     @cached_property
     def journal_path(self) -> Path:

@@ -17,11 +17,10 @@ from memspool.client.client import flush
 from memspool.client.runtime import Runtime
 from memspool.config.editing import edited_yaml, update_yaml, write_atomically
 from memspool.config.files import as_mapping, read_json, read_text
-from memspool.config.profile import Profile, resolve_home, state_dir
+from memspool.config.profile import Profile, hermes_root, resolve_home, state_dir
 from memspool.config.settings import (
     BUILT_IN_PROVIDERS,
     DEFAULT_PROVIDER,
-    NO_PROVIDER,
     load_settings,
     provider_names,
 )
@@ -30,7 +29,7 @@ from memspool.errors import MemspoolError, SettingsError
 from memspool.hermes.memory_files import TARGETS, entries_in
 from memspool.journal import jobs, memory_files, sessions
 from memspool.journal.deliveries import State
-from memspool.providers.registry import load_provider
+from memspool.providers.registry import active_provider
 
 _NAME = "memspool"
 _ACTIVE, _BEHIND = "memory.provider", "memory.memspool.provider"
@@ -49,7 +48,7 @@ def home_in_use() -> Path:
 
 def profiles_beside(home: Path) -> list[Path]:
     """The homes of all of a user's profiles, this one included."""
-    root = home.parent.parent if home.parent.name == "profiles" else home
+    root = hermes_root(home)
     named = (path for path in (root / "profiles").glob("[!.]*") if path.is_dir())
     return [root, *sorted(named)]
 
@@ -73,8 +72,7 @@ def install(home: Path) -> list[str]:
     files = replace(HomeFiles.read(home), config=edited)
     profile = Profile(files, load_settings(files))
     name = profile.settings.provider
-    if name != NO_PROVIDER:
-        load_provider(profile, name)
+    active_provider(profile)  # raises if its settings are wrong
 
     if changes and profile.journal_path.exists():
         _skip_changes_meanwhile(home)

@@ -13,7 +13,6 @@ from hermes_constants import get_hermes_home
 
 from memspool.client.runtime import Runtime
 from memspool.config.profile import Profile, resolve_home
-from memspool.config.settings import NO_PROVIDER
 from memspool.errors import JournalDamaged, JournalError, MemspoolError, describe
 from memspool.hermes import runtimes, state, trouble
 from memspool.hermes.chat import Chat
@@ -21,7 +20,7 @@ from memspool.hermes.messages import conversation, users_words
 from memspool.hermes.session import HermesSession
 from memspool.hermes.trouble import Trouble
 from memspool.providers.contract import Provider
-from memspool.providers.registry import load_provider
+from memspool.providers.registry import active_provider
 from memspool.text.safe import printable
 
 log = logging.getLogger(__name__)
@@ -196,12 +195,12 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
 
     def shutdown(self, **_: Any) -> None:
         """Waits for nothing: delivery goes on after Hermes has gone."""
-        if self._runtime:
-            self._compare_memory_files()
+        self._compare_memory_files()
 
     def backup_paths(self) -> list[str]:
         with self._guarded("memory could not be opened"):
-            profile, provider = Profile.load(self._chat.home), self._active_provider()
+            profile = Profile.load(self._chat.home)
+            provider = active_provider(profile)
             files = provider.settings_files(profile) if provider else ()
             return [str(f) for f in files if f.exists() and not f.is_relative_to(profile.home)]
         return []
@@ -242,9 +241,7 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
             runtime.refresh()
             return runtime.provider
         if self._provider is None:
-            profile = Profile.load(self._chat.home)
-            if profile.settings.provider != NO_PROVIDER:
-                self._provider = load_provider(profile, profile.settings.provider)
+            self._provider = active_provider(Profile.load(self._chat.home))
         return self._provider
 
     def _enter(self) -> None:

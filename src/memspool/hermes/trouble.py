@@ -9,6 +9,7 @@ from pathlib import Path
 
 from memspool.client.runtime import Runtime
 from memspool.client.status import old_after
+from memspool.config.profile import hermes_name
 from memspool.journal import jobs
 
 _MOST_LISTENERS = 10_000
@@ -22,7 +23,7 @@ class Trouble:
 
     def notice(self, home: Path, *, with_cause: bool) -> str:
         cause = f" ({self.cause})" if with_cause and self.cause else ""
-        profile = f" -p {home.name}" if home.parent.name == "profiles" else ""
+        profile = f" -p {name}" if (name := hermes_name(home)) else ""
         return f"Memspool: {self.what}{cause}. Run `hermes{profile} memspool status`."
 
 

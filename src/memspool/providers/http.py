@@ -18,16 +18,14 @@ from memspool.providers.outcomes import (
     TooLarge,
     Unavailable,
     Unknown,
+    as_detail,
 )
-from memspool.text.redact import redact
-from memspool.text.safe import storable
 
 READ_SECONDS = 20.0
 WRITE_SECONDS = 120.0
 _CONNECT_SECONDS = 5.0
 _LARGEST_REPLY = 32 * 1024 * 1024
 _LONGEST_RETRY_AFTER = 3600.0
-_DETAIL_CHARS = 1000
 _NEVER_SENT = (
     httpx.ConnectError,
     httpx.ConnectTimeout,
@@ -125,8 +123,8 @@ class HttpApi:
             body = None
         if response.is_success and (body is not None or response.status_code == 204):
             return body
-        detail = redact(storable(content[: 8 * _DETAIL_CHARS].decode(errors="replace")), self._keys)
-        failure = Failure(response.status_code, body, detail[:_DETAIL_CHARS])
+        detail = as_detail(content.decode(errors="replace"), self._keys)
+        failure = Failure(response.status_code, body, detail)
         raise self._classify(failure) or self._outcome(failure, response.headers)
 
     def _outcome(self, failure: Failure, headers: httpx.Headers) -> ProviderError:

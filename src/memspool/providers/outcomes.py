@@ -10,10 +10,15 @@ ProviderError
 └── Unfinished       accepted, and still being worked on
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from memspool.errors import MemspoolError
+from memspool.text.redact import redact
+from memspool.text.safe import storable
+
+_DETAIL_CHARS = 1000
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,11 @@ class ProviderError(MemspoolError):
     def __init__(self, message: str, *, detail: str | None = None) -> None:
         super().__init__(message)
         self.detail = detail
+
+
+def as_detail(words: object, keys: Iterable[str]) -> str:
+    """A provider's own words, fit for the journal. They are redacted before the last cut."""
+    return redact(storable(str(words)[: 8 * _DETAIL_CHARS]), keys)[:_DETAIL_CHARS]
 
 
 class Unavailable(ProviderError):

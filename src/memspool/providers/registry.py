@@ -3,7 +3,12 @@
 from importlib import import_module
 
 from memspool.config.profile import Profile, Watch
-from memspool.config.settings import BUILT_IN_PROVIDERS, added_providers, provider_names
+from memspool.config.settings import (
+    BUILT_IN_PROVIDERS,
+    NO_PROVIDER,
+    added_providers,
+    provider_names,
+)
 from memspool.errors import SettingsError, describe
 from memspool.providers.contract import Provider
 
@@ -32,3 +37,9 @@ def load_provider(profile: Profile, name: str, watch: Watch | None = None) -> Pr
     if watch:
         watch.add(kind.settings_files(profile))
     return kind(profile)
+
+
+def active_provider(profile: Profile, watch: Watch | None = None) -> Provider | None:
+    """None if memory is turned off."""
+    name = profile.settings.provider
+    return None if name == NO_PROVIDER else load_provider(profile, name, watch)

@@ -6,11 +6,15 @@ from collections.abc import Iterable
 from typing import Any
 
 from memspool.providers.byterover.process import Output
-from memspool.providers.outcomes import Misconfigured, ProviderError, Rejected, Unavailable, Unknown
-from memspool.text.redact import redact
-from memspool.text.safe import storable
+from memspool.providers.outcomes import (
+    Misconfigured,
+    ProviderError,
+    Rejected,
+    Unavailable,
+    Unknown,
+    as_detail,
+)
 
-_DETAIL_CHARS = 1000
 _USAGE, _NOT_FOUND = 2, 127
 _CONNECT = "run `brv providers connect`"
 _OBJECT = re.compile(r"^\ufeff?(?=\{)", re.MULTILINE)
@@ -78,7 +82,7 @@ def data_of(output: Output, secrets: Iterable[str]) -> Any:
     if reply.get("success") is True:
         return reply.get("data")
     said = _complaint(reply) if reply else output.stderr or output.stdout
-    detail = redact(storable(said[: 8 * _DETAIL_CHARS]), secrets)[:_DETAIL_CHARS]
+    detail = as_detail(said, secrets)
     if not reply:
         raise _without_reply(output.code, detail)
     for pattern, outcome, message in _FAILURES:

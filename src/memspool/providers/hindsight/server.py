@@ -15,15 +15,14 @@ from memspool.providers.outcomes import (
     Rejected,
     Unavailable,
     Unknown,
+    as_detail,
 )
-from memspool.text.redact import redact
 from memspool.text.safe import storable
 
 log = logging.getLogger(__name__)
 
 RUNNING = ("pending", "processing")
 _STATUSES = (*RUNNING, "completed", "failed", "cancelled", "not_found")
-_DETAIL_CHARS = 1000
 _KEY_SETTING = "api_key in hindsight/config.json or HINDSIGHT_API_KEY"
 
 
@@ -109,7 +108,7 @@ class Server:
         said = next(filter(None, (step.get("error_message") for step in (*steps, reply))), "")
         keys = tuple(filter(None, (self._settings.key, self._settings.llm_key)))
         running = tuple(str(s.get("operation_id")) for s in steps if s.get("status") in RUNNING)
-        error = redact(storable(str(said)), keys)[:_DETAIL_CHARS]
+        error = as_detail(said, keys)
         return Operation(reply["status"], error or None, running or (operation,))
 
     def redo(self, bank: str, operation: str) -> bool:

@@ -14,9 +14,7 @@ from memspool.providers.mem0.backend import (
     memories_read,
     results_in,
 )
-from memspool.providers.outcomes import Misconfigured, Unavailable, Unfinished, Unknown
-from memspool.text.redact import redact
-from memspool.text.safe import storable
+from memspool.providers.outcomes import Misconfigured, Unavailable, Unfinished, Unknown, as_detail
 
 _LONGEST_PAUSE = 15
 _MOST_POLLS = 250  # about an hour
@@ -109,8 +107,7 @@ class Platform(Backend):
 
     def _failure(self, event: dict[str, Any]) -> Unknown:
         """The fault may be Mem0's or this text's, and some of the facts may have been kept."""
-        reason = str(event.get("error") or event.get("message") or "")
-        detail = redact(storable(reason), [self._key])[:1000]
+        detail = as_detail(event.get("error") or event.get("message") or "", [self._key])
         return Unknown("Mem0 failed to process a write", detail=detail, running=False)
 
     def _list(self, filters: dict[str, Any], page: int, size: int) -> Any:

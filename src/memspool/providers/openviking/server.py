@@ -16,8 +16,8 @@ from memspool.providers.outcomes import (
     Rejected,
     Unavailable,
     Unknown,
+    as_detail,
 )
-from memspool.text.redact import redact
 from memspool.text.safe import storable
 
 T = TypeVar("T")
@@ -135,9 +135,7 @@ class Server:
             return None
 
     def quote(self, words: object) -> str:
-        """The server's own words, fit for the journal."""
-        keys = filter(None, [self._connection.api_key])
-        return redact(storable(str(words)[:8000]), keys)[:1000]
+        return as_detail(words, filter(None, [self._connection.api_key]))
 
     @contextmanager
     def for_the_model(self) -> Iterator[None]:

@@ -14,10 +14,7 @@ from memspool.config.profile import secrets_in
 from memspool.providers.mem0.library import guards
 from memspool.providers.mem0.library.embedded import IN_USE
 from memspool.providers.mem0.library.store import Store
-from memspool.text.redact import redact
-from memspool.text.safe import storable
-
-_DETAIL_CHARS = 1000
+from memspool.providers.outcomes import as_detail
 
 
 class Host:
@@ -46,7 +43,7 @@ class Host:
             "error": {
                 "kind": type(error).__name__,
                 "message": str(error),
-                "detail": error.detail and redact(storable(error.detail), keys)[:_DETAIL_CHARS],
+                "detail": error.detail and as_detail(error.detail, keys),
                 "retry_after": getattr(error, "retry_after", 0),
             }
         }
