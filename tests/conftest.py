@@ -20,6 +20,7 @@ settings.load_profile("seeded")
 FOREIGN = (
     *("MEMSPOOL_", "CELERY_", "HERMES_", "XDG_", "OPENAI_", "OPENROUTER_", "ANTHROPIC_"),
     *("BRV_", "HINDSIGHT_", "MEM0_", "OPENVIKING_"),
+    *("HONCHO_", "MEMORI_", "RETAINDB_", "SUPERMEMORY_", "FLOWER_", "PG"),
 )
 NO_REDIS = "needs redis-server or valkey-server on PATH (apt install redis-server)"
 

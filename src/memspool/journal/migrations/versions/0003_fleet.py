@@ -1,0 +1,8 @@
+"""What the next format adds for: fleet."""
+
+revision = "0003"
+down_revision = "0002"
+
+
+def upgrade() -> None:
+    pass

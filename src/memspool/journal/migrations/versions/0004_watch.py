@@ -1,0 +1,8 @@
+"""What the next format adds for: watch."""
+
+revision = "0004"
+down_revision = "0003"
+
+
+def upgrade() -> None:
+    pass

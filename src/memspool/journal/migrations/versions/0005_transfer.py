@@ -1,0 +1,8 @@
+"""What the next format adds for: transfer."""
+
+revision = "0005"
+down_revision = "0004"
+
+
+def upgrade() -> None:
+    pass

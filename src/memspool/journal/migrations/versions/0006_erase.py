@@ -1,0 +1,8 @@
+"""What the next format adds for: erase."""
+
+revision = "0006"
+down_revision = "0005"
+
+
+def upgrade() -> None:
+    pass
