@@ -9,10 +9,11 @@ import typer
 from rich.table import Table
 
 from memspool.cli.common import HomeOption, JsonOption, console, fail, plain, say, say_json
+from memspool.cli.fleet import worker as worker
 from memspool.client import client, launcher
 from memspool.client import status as health
 from memspool.client.runtime import Runtime
-from memspool.config.profile import Profile, resolve_home
+from memspool.config.profile import resolve_home
 from memspool.config.stack import StackFiles, redis_url
 from memspool.errors import MemspoolError
 from memspool.journal import workers
@@ -76,24 +77,6 @@ def flush(
     _show(report, as_json)
     if not done:
         fail(f"still pending after {timeout:g} s: {report['pending']}; nothing is lost")
-
-
-def worker(
-    homes: Annotated[
-        list[Path] | None, typer.Option("--home", help="A Hermes home to serve. May be repeated.")
-    ] = None,
-) -> None:
-    """Run one worker in the foreground, for a service manager to supervise."""
-    from memspool.workers.worker import Worker
-
-    logs.configure()
-    distinct = dict.fromkeys(map(resolve_home, homes or [resolve_home()]))
-    profiles = [Profile.load(home) for home in distinct]
-    urls = {profile.settings.redis_url for profile in profiles}
-    if len(urls) > 1:
-        fail("the homes of one worker must have the same redis_url")
-    if not Worker(profiles, urls.pop()).run():
-        fail("profile, database_url or redis_url has changed; start the worker again")
 
 
 def wait_for_worker(runtime: Runtime) -> list[int]:
