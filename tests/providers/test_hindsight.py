@@ -7,7 +7,7 @@ import pytest
 
 from memspool.providers import Job, Message, Misconfigured, Origin, Turn
 from memspool.providers.hindsight import operations
-from memspool.testing import Contract, Rig
+from memspool.testing import Contract, HttpContract, HttpRig
 from support.chat import assistant, tool_use, user
 from support.hindsight_fake import FakeHindsight, configure
 from support.openapi import check_traffic
@@ -431,14 +431,16 @@ def test_requests_and_the_fake_follow_the_servers_openapi(use, fake, later):
     assert len(check_traffic("hindsight", fake)) == 8
 
 
-class HindsightRig(Rig):
+class HindsightRig(HttpRig):
     provider = "hindsight"
+    key = "opensesame"
 
     def __init__(self, fake):
-        self.fake = fake
+        self.fake, self.url = fake, fake.url
+        fake.key = self.key
 
-    def configure(self, home):
-        configure(home, api_url=self.fake.url)
+    def configure_at(self, home, url):
+        configure(home, api_url=url, api_key=self.key)
 
     def stored(self):
         return self.fake.texts()
@@ -453,7 +455,7 @@ class HindsightRig(Rig):
         return self.fake.outage()
 
 
-class TestContract(Contract):
+class TestContract(Contract, HttpContract):
     @pytest.fixture
     def rig(self, fake):
         return HindsightRig(fake)

@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from memspool.testing import ContractWithDeleteTool
+from memspool.testing import ContractWithDeleteTool, HttpContract
 from support.chat import assistant, user
-from support.mem0_rig import Mem0Rig
+from support.mem0_rig import Mem0HttpRig
 from support.openapi import check_traffic
 from support.server import LOSE_REPLY, Reply
 
@@ -199,10 +199,11 @@ def test_requests_and_the_fake_follow_the_servers_openapi(bench, mem0):
     assert len(check_traffic("mem0-server", mem0)) == 5
 
 
-class TestContract(ContractWithDeleteTool):
+class TestContract(ContractWithDeleteTool, HttpContract):
     @pytest.fixture
     def rig(self, mem0):
-        return Mem0Rig(mem0, {"host": mem0.url})
+        mem0.key = "opensesame"
+        return Mem0HttpRig(mem0, mem0.key, "host")
 
     def test_an_entry_that_memspool_did_not_write_is_removed_by_its_text(self, rig, bench, session):
         rig.fake.plant("The kettle is blue")

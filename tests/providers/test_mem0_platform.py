@@ -7,10 +7,10 @@ import pytest
 from memspool.events import Origin
 from memspool.journal import jobs, undo
 from memspool.providers.outcomes import Misconfigured
-from memspool.testing import ContractWithDeleteTool
+from memspool.testing import ContractWithDeleteTool, HttpContract
 from support.chat import assistant, user
 from support.mem0_platform_fake import KEY, FakePlatform
-from support.mem0_rig import Mem0Rig
+from support.mem0_rig import Mem0HttpRig
 from support.openapi import check_traffic
 from support.server import LOSE_REPLY, LOSE_REQUEST, Reply
 
@@ -236,15 +236,15 @@ def test_requests_and_the_fake_follow_the_platforms_openapi(bench, cloud):
     assert len(check_traffic("mem0-platform", cloud)) == 6
 
 
-class PlatformRig(Mem0Rig):
+class PlatformRig(Mem0HttpRig):
     def stored(self):
         return [re.sub(r" \((USER|MEMORY)\.md\)$", "", text) for text in super().stored()]
 
 
-class TestContract(ContractWithDeleteTool):
+class TestContract(ContractWithDeleteTool, HttpContract):
     @pytest.fixture
     def rig(self, cloud):
-        return PlatformRig(cloud, cloud.settings())
+        return PlatformRig(cloud, KEY, "platform_url")
 
 
 @pytest.mark.parametrize("mode", ["os", "server"])

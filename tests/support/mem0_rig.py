@@ -2,7 +2,7 @@
 
 import json
 
-from memspool.testing import Rig
+from memspool.testing import HttpRig, Rig
 
 
 class Mem0Rig(Rig):
@@ -30,3 +30,19 @@ class Mem0Rig(Rig):
 
     def outage(self):
         return self.fake.outage()
+
+
+class Mem0HttpRig(Mem0Rig, HttpRig):
+    def __init__(self, fake, key, url_setting):
+        super().__init__(fake, {url_setting: fake.url, "api_key": key})
+        self.url, self.key, self._url_setting = fake.url, key, url_setting
+
+    def configure_at(self, home, url):
+        self.settings[self._url_setting] = url
+        self.configure(home)
+
+    def listed(self, call):
+        pages = []
+        while not pages or pages[-1]["has_more"]:
+            pages.append(call("mem0_list", {"page": len(pages) + 1, "page_size": self.page_size}))
+        return [found["memory"] for page in pages for found in page["results"]]

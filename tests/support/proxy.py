@@ -1,8 +1,7 @@
 """Stands before a real server, so that a test can see its traffic and lose a reply."""
 
-import httpx
-
-from support.server import Reply, Server
+from memspool.testing.proxy import forward
+from support.server import Server
 
 
 class Proxy(Server):
@@ -10,19 +9,7 @@ class Proxy(Server):
 
     def __init__(self, upstream):
         super().__init__()
-        self._client = httpx.Client(base_url=upstream, timeout=170, trust_env=False)
+        self._upstream = upstream
 
     def route(self, request):
-        headers = {name: value for name, value in request.headers.items() if name != "host"}
-        try:
-            reply = self._client.request(
-                request.method, request.target, headers=headers, content=request.content
-            )
-        except httpx.TransportError:
-            return Reply(502)
-        kind = reply.headers.get("content-type", "application/json")
-        return Reply(reply.status_code, reply.content, {"Content-Type": kind})
-
-    def close(self):
-        super().close()
-        self._client.close()
+        return forward(request, self._upstream)

@@ -2,9 +2,12 @@
 
 import pytest
 
-pytest.register_assert_rewrite("memspool.testing.contract")
+pytest.register_assert_rewrite(
+    "memspool.testing.contract", "memspool.testing.http_contract", "memspool.testing.trial"
+)
 
 from memspool.testing.contract import Contract, ContractWithDeleteTool  # noqa: E402
-from memspool.testing.rig import Rig  # noqa: E402
+from memspool.testing.http_contract import HttpContract  # noqa: E402
+from memspool.testing.rig import HttpRig, Rig  # noqa: E402
 
-__all__ = ["Contract", "ContractWithDeleteTool", "Rig"]
+__all__ = ["Contract", "ContractWithDeleteTool", "HttpContract", "HttpRig", "Rig"]

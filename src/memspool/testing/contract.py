@@ -1,7 +1,7 @@
 """What every adapter must do."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -24,17 +24,20 @@ _SETTINGS = {"autostart": False, "recall_history": False, "recall_wait": 30, "to
 _AWKWARD = ['-pre-commit "OR" NEAR( c++ *', "x'); DROP TABLE facts; -- %_", "备份服务器 Пароль 🙂"]
 
 
+def open_bench(home: Path, provider: str, configure: Callable[[Path], None], **more: int) -> Bench:
+    home.mkdir()
+    configure(home)
+    settings = {"provider": provider, **_SETTINGS, **more}
+    update_yaml(home / "config.yaml", {f"memory.memspool.{k}": v for k, v in settings.items()})
+    return Bench(home)
+
+
 class Contract:
     """Subclass it under a name that starts with `Test`, and give it a fixture named `rig`."""
 
     @pytest.fixture
     def bench(self, rig: Rig, tmp_path: Path) -> Iterator[Bench]:
-        home = tmp_path / "contract-home"
-        home.mkdir()
-        rig.configure(home)
-        settings = {"provider": rig.provider, **_SETTINGS}
-        update_yaml(home / "config.yaml", {f"memory.memspool.{k}": v for k, v in settings.items()})
-        with closing(Bench(home)) as bench:
+        with closing(open_bench(tmp_path / "contract-home", rig.provider, rig.configure)) as bench:
             yield bench
 
     @pytest.fixture

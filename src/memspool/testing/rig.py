@@ -1,6 +1,7 @@
 """What the contract suite needs to know about a provider."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -37,3 +38,25 @@ class Rig(ABC):
     @abstractmethod
     def outage(self) -> AbstractContextManager[object]:
         """Meanwhile the store takes no write."""
+
+
+class HttpRig(Rig):
+    """A store behind an HTTP server. The suite puts a proxy of its own before it."""
+
+    url: str
+    """The server's address."""
+    key: str
+    """The key that the settings have, and that the adapter sends."""
+    page_size = 10
+    """How many items fill a page of the server's lists. The suite stores more than that."""
+
+    @abstractmethod
+    def configure_at(self, home: Path, url: str) -> None:
+        """As `configure`, with `url` for the server's address."""
+
+    def configure(self, home: Path) -> None:
+        self.configure_at(home, self.url)
+
+    def listed(self, call: Callable[[str, dict[str, Any]], dict[str, Any]]) -> list[str] | None:
+        """The text of each memory, got page by page through `call`. None if no tool has pages."""
+        return None

@@ -1,16 +1,18 @@
 import pytest
 
-from memspool.testing import ContractWithDeleteTool, Rig
+from memspool.testing import ContractWithDeleteTool, HttpContract, HttpRig
 
 
-class VikingRig(Rig):
+class VikingRig(HttpRig):
     provider = "openviking"
+    key = "opensesame"
 
     def __init__(self, fake):
-        self.fake = fake
+        self.fake, self.url = fake, fake.url
+        fake.keys = {self.key: "default"}
 
-    def configure(self, home):
-        (home / ".env").write_text(f"OPENVIKING_ENDPOINT={self.fake.url}\n")
+    def configure_at(self, home, url):
+        (home / ".env").write_text(f"OPENVIKING_ENDPOINT={url}\nOPENVIKING_API_KEY={self.key}\n")
 
     def stored(self):
         return self.fake.memories()
@@ -29,7 +31,9 @@ class VikingRig(Rig):
         return self.fake.outage()
 
 
-class TestContract(ContractWithDeleteTool):
+class TestContract(ContractWithDeleteTool, HttpContract):
     @pytest.fixture
-    def rig(self, viking):
+    def rig(self, viking, monkeypatch):
+        # A refused connection would start the real server, where one is installed.
+        monkeypatch.setattr("memspool.providers.openviking.local._PROGRAM", "no-such-server")
         return VikingRig(viking)

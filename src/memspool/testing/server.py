@@ -1,0 +1,116 @@
+"""An HTTP server on loopback, whose every reply is up to a subclass."""
+
+import json
+import threading
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, Self
+from urllib.parse import parse_qsl, urlsplit
+
+
+@dataclass
+class Request:
+    method: str
+    target: str
+    headers: dict[str, str]
+    content: bytes
+
+    def __post_init__(self) -> None:
+        url = urlsplit(self.target)
+        self.path, self.query = url.path, dict(parse_qsl(url.query))
+        is_json = self.content and "json" in self.headers.get("content-type", "")
+        self.body = json.loads(self.content) if is_json else None
+
+    @property
+    def is_write(self) -> bool:
+        return self.method != "GET"
+
+    def carries(self, word: str) -> bool:
+        return word.encode() in self.content or word in f"{self.target} {self.headers}"
+
+
+@dataclass
+class Reply:
+    status: int
+    body: Any = field(default_factory=dict)
+    """Bytes go as they are, and anything else as JSON."""
+    headers: dict[str, Any] = field(default_factory=dict)
+
+
+class Loopback(ABC):
+    """Connections are refused until `start`, or `with`."""
+
+    request_class = Request
+
+    def __init__(self) -> None:
+        self._server = _Server(self)
+        self._thread = threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True)
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+
+    @abstractmethod
+    def answer(self, request: Request) -> Reply | None:
+        """None drops the connection."""
+
+    def start(self) -> Self:
+        self._server.server_activate()
+        self._thread.start()
+        return self
+
+    def close(self) -> None:
+        if self._thread.is_alive():
+            self._server.shutdown()
+        self._server.server_close()
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 64
+
+    def __init__(self, owner: Loopback) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler, bind_and_activate=False)
+        self.owner = owner
+        self.server_bind()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Server
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self) -> None:
+        try:
+            super().handle()
+        except ConnectionError:  # tests kill workers in the middle of a call
+            self.close_connection = True
+
+    def _serve(self) -> None:
+        length = int(self.headers.get("content-length", 0))
+        content = self.rfile.read(length)
+        if len(content) < length:
+            raise ConnectionError
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        owner = self.server.owner
+        reply = owner.answer(owner.request_class(self.command, self.path, headers, content))
+        if reply is None:
+            self.close_connection = True
+            return
+        data = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
+        if reply.status == 204:  # a body would be read as the start of the next reply
+            data = b""
+        self.send_response(reply.status)
+        usual = {"Content-Length": len(data), "Content-Type": "application/json"}
+        for name, value in (usual | reply.headers).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(data)
+
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = _serve
+
+    def log_message(self, *_: object) -> None:
+        pass
