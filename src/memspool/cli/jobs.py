@@ -1,51 +1,61 @@
-"""Commands on single jobs, which is how a dead letter or a stuck event is dealt with."""
+"""Commands on jobs, which is how dead letters and stuck events are dealt with."""
 
+import sys
 import time
+from collections import Counter
+from collections.abc import Callable, Mapping
 from contextlib import closing
-from typing import Annotated
+from dataclasses import replace
+from typing import Annotated, Any
 
 import typer
 from rich.table import Table
 
-from memspool.cli.common import HomeOption, JsonOption, console, plain, say, say_json
+from memspool.cli.common import HomeOption, JsonOption, complain, console, plain, say, say_json
+from memspool.cli.job_filters import filtered
 from memspool.client.runtime import Runtime
-from memspool.journal import jobs
+from memspool.errors import InvalidInput
+from memspool.journal import Transaction, job_search, jobs
 from memspool.journal.deliveries import State
+from memspool.journal.job_search import Filter, Found
 
-app = typer.Typer(help="Look at, retry or discard single jobs.", no_args_is_help=True)
+app = typer.Typer(help="Look at, retry or discard jobs.", no_args_is_help=True)
 
-JobId = Annotated[int, typer.Argument(metavar="ID", min=0, max=2**63 - 1)]
+_LARGEST_ID = 2**63 - 1
+_JOBS_PER_COMMIT = 50
+
+JobIds = Annotated[list[int] | None, typer.Argument(metavar="ID", min=0, max=_LARGEST_ID)]
+AllOption = Annotated[bool, typer.Option("--all", help="Every dead letter.")]
 
 
 @app.command("list")
+@filtered
 def list_jobs(
-    state: Annotated[
-        list[State] | None,
-        typer.Option(case_sensitive=False, help="May be repeated. [default: pending and dead]"),
-    ] = None,
+    wanted: Filter,
     limit: Annotated[int, typer.Option(min=1, max=2**31, help="Show the newest so many.")] = 50,
+    attempts: Annotated[bool, typer.Option("--attempts", help="Show each attempt.")] = False,
     home: HomeOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List jobs, without their text."""
+    """List jobs, without their text: the pending and dead ones, unless --state is given."""
+    wanted = replace(wanted, states=wanted.states or (State.PENDING, State.DEAD))
     with closing(Runtime(home)) as runtime, runtime.database.read() as tx:
-        found = jobs.find(tx, runtime.profile.name, state or [State.PENDING, State.DEAD], limit)
+        found = job_search.search(tx, runtime.profile.name, wanted, limit + 1)
+        more, found = len(found) > limit, found[-limit:]
+        history = job_search.attempts_of(tx, [job.id for job in found] if attempts else [])
     if as_json:
-        say_json([vars(job) for job in found])
-    elif not found:
-        say("No such jobs.")
+        say_json([vars(j) | ({"history": history[j.id]} if attempts else {}) for j in found])
+    elif found:
+        console.print(_table(found, history), soft_wrap=False)
     else:
-        table = Table("Id", "Kind", "State", "Attempts", "Accepted", "Error", box=None)
-        for job in found:
-            accepted = time.strftime("%Y-%m-%d %H:%M", time.localtime(job.created_at))
-            cells = (job.id, job.kind, job.state, job.attempts, accepted, job.error or "")
-            table.add_row(*map(plain, cells))
-        console.print(table, soft_wrap=False)
+        say("No such jobs.")
+    if more:
+        complain(f"these are the newest {limit}; raise --limit to see more")
 
 
 @app.command()
 def show(
-    job_id: JobId,
+    job_id: Annotated[int, typer.Argument(metavar="ID", min=0, max=_LARGEST_ID)],
     home: HomeOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="The output is JSON either way.")] = False,
 ) -> None:
@@ -55,16 +65,117 @@ def show(
 
 
 @app.command()
-def retry(job_id: JobId, home: HomeOption = None) -> None:
-    """Queue a dead letter again, behind what its stream has now."""
-    with closing(Runtime(home)) as runtime, runtime.appending() as appender:
-        jobs.retry(appender.tx, runtime.profile.name, job_id)
-    say(f"Job {job_id} is pending again.")
+@filtered
+def retry(
+    wanted: Filter, ids: JobIds = None, everything: AllOption = False, home: HomeOption = None
+) -> None:
+    """Queue dead letters again, oldest first, behind what their streams have now."""
+    if set(wanted.states) - {State.DEAD}:
+        raise InvalidInput("only dead jobs can be retried; `memspool flush` tries pending ones now")
+    with closing(Runtime(home)) as runtime:
+        chosen = _choose(runtime, ids, wanted, everything)
+        done = _change(runtime, jobs.retry, chosen)
+        if done:
+            runtime.find_worker()
+    _conclude(done, chosen, "pending again")
 
 
 @app.command()
-def discard(job_id: JobId, home: HomeOption = None) -> None:
-    """Never deliver a pending or dead job. Its event stays in the journal."""
-    with closing(Runtime(home)) as runtime, runtime.database.write() as tx:
-        jobs.discard(tx, runtime.profile.name, job_id)
-    say(f"Job {job_id} is discarded.")
+@filtered
+def discard(
+    wanted: Filter,
+    ids: JobIds = None,
+    everything: AllOption = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    home: HomeOption = None,
+) -> None:
+    """Never deliver these jobs. Their events stay in the journal.
+
+    Filters choose among the dead letters, unless --state pending is given.
+    """
+    if set(wanted.states) - {State.DEAD, State.PENDING}:
+        raise InvalidInput("only pending and dead jobs can be discarded")
+    with closing(Runtime(home)) as runtime:
+        chosen = _choose(runtime, ids, wanted, everything)
+        if chosen and not (ids or yes):
+            _confirm(chosen)
+        # Newest first, as a worker goes on with a stream as soon as the job at its head is gone.
+        done = _change(runtime, jobs.discard, dict(reversed(chosen.items())))
+    _conclude(done, chosen, "discarded")
+
+
+def _choose(
+    runtime: Runtime, ids: list[int] | None, wanted: Filter, everything: bool
+) -> dict[int, str | None]:
+    """Oldest first. One that a filter found has the state that it was found in."""
+    by_filter = everything or wanted != Filter()
+    if bool(ids) == by_filter:
+        raise InvalidInput("name the jobs either by their ids, or by filters or --all")
+    if ids:
+        return dict.fromkeys(sorted(ids))
+    wanted = replace(wanted, states=wanted.states or (State.DEAD,))
+    with runtime.database.read() as tx:
+        return dict(job_search.ids_of(tx, runtime.profile.name, wanted))
+
+
+def _confirm(chosen: Mapping[int, str | None]) -> None:
+    counts = " and ".join(f"{count} {state}" for state, count in Counter(chosen.values()).items())
+    what = f"{counts} job{'s' * (len(chosen) > 1)}"
+    if not sys.stdin.isatty():
+        raise InvalidInput(f"this would discard {what}; add --yes to do that")
+    typer.confirm(f"Discard {what}, never to be delivered?", abort=True)
+
+
+def _change(
+    runtime: Runtime,
+    change: Callable[[Transaction, str, int], None],
+    chosen: Mapping[int, str | None],
+) -> list[int]:
+    """Returns those that were changed. One that is refused does not stop the others."""
+    ids, done = list(chosen), []
+    for start in range(0, len(ids), _JOBS_PER_COMMIT):
+        some, refusals = ids[start : start + _JOBS_PER_COMMIT], []
+        with runtime.database.write() as tx:
+            now = job_search.states_of(tx, some)
+            for job in some:
+                try:
+                    if chosen[job] not in (None, now.get(job)):
+                        raise InvalidInput(f"job {job} is no longer {chosen[job]}")
+                    change(tx, runtime.profile.name, job)
+                    done.append(job)
+                except InvalidInput as refusal:
+                    refusals.append(str(refusal))
+        for reason in refusals:
+            complain(reason)
+        time.sleep(0.005)  # the write lock has no queue; let agents have it
+    return done
+
+
+def _conclude(done: list[int], chosen: Mapping[int, object], state: str) -> None:
+    if not chosen:
+        say("No such jobs.")
+    elif len(chosen) > 1:
+        some = f"{len(done)} of " * (len(done) < len(chosen))
+        say(f"{some}{len(chosen)} jobs are {state}.")
+    elif done:
+        say(f"Job {done[0]} is {state}.")
+    if len(done) < len(chosen):
+        raise typer.Exit(1)
+
+
+def _table(found: list[Found], history: Mapping[int, list[dict[str, Any]]]) -> Table:
+    table = Table("Id", "Kind", "State", "Attempts", "Accepted", "Error", box=None)
+    for column in table.columns[:-1]:
+        column.no_wrap = True
+    table.columns[-1].overflow = "fold"
+    for job in found:
+        cells = (job.id, job.kind, job.state, job.attempts, _time(job.created_at), job.error or "")
+        table.add_row(*map(plain, cells))
+        for each in history.get(job.id, ()):
+            attempt = (each["outcome"], f"#{each['number']}", _time(each["finished_at"]))
+            table.add_row("", "", *map(plain, (*attempt, each["error"] or "")), style="dim")
+    return table
+
+
+def _time(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))

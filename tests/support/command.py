@@ -1,0 +1,29 @@
+"""The `memspool` command in the test's own process, which is far quicker than a new one."""
+
+import io
+import sys
+from contextlib import redirect_stderr, redirect_stdout
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import pytest
+
+from memspool.cli import main
+
+
+def run(home, *arguments, code=0, typed=None):
+    """With `typed`, standard input is a terminal."""
+    keyboard = io.StringIO(typed or "")
+    keyboard.isatty = lambda: typed is not None
+    with (
+        patch.multiple(
+            sys, argv=["memspool", *arguments, "--home", str(home.path)], stdin=keyboard
+        ),
+        patch("logging.basicConfig"),
+        redirect_stdout(io.StringIO()) as out,
+        redirect_stderr(io.StringIO()) as err,
+        pytest.raises(SystemExit) as ended,
+    ):
+        main()
+    assert ended.value.code == code, out.getvalue() + err.getvalue()
+    return SimpleNamespace(stdout=out.getvalue(), stderr=err.getvalue())
