@@ -10,6 +10,7 @@ from memspool.testing.bench import Bench
 from memspool.workers import private_redis
 from support.home import Home
 from support.mem0_fake import FakeMem0
+from support.postgres import Postgres
 from support.waiting import until
 
 settings.register_profile(
@@ -23,6 +24,21 @@ FOREIGN = (
     *("HONCHO_", "MEMORI_", "RETAINDB_", "SUPERMEMORY_", "FLOWER_", "PG"),
 )
 NO_REDIS = "needs redis-server or valkey-server on PATH (apt install redis-server)"
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--journal",
+        choices=("sqlite", "postgresql"),
+        default="sqlite",
+        help="the database on which each scratch home keeps its journal",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("journal") == "postgresql":
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("sqlite")])
+        items[:] = [item for item in items if not item.get_closest_marker("sqlite")]
 
 
 def pytest_sessionfinish(session):
@@ -43,12 +59,30 @@ def _own_environment(monkeypatch, tmp_path):
     monkeypatch.setenv("MEM0_PLATFORM_URL", "nowhere")  # in place of the vendor's address
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    """A server that tests share. `postgres.database()` is the URL of a new, empty database."""
+    with Postgres() as server:
+        yield server
+
+
 @pytest.fixture
-def make_home(tmp_path):
+def database_url(request):
+    """Under `--journal postgresql`, gives a journal of its own to each call. Else None."""
+    if request.config.getoption("journal") == "sqlite":
+        yield lambda: None
+        return
+    server = request.getfixturevalue("postgres")
+    yield server.journal
+    server.drop_databases()
+
+
+@pytest.fixture
+def make_home(tmp_path, database_url):
     homes = []
 
     def make(name="home"):
-        homes.append(Home(tmp_path / name))
+        homes.append(Home(tmp_path / name, database_url()))
         return homes[-1]
 
     yield make

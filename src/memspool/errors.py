@@ -6,7 +6,8 @@ MemspoolError
 │   └── EventTooLarge
 └── JournalError
     ├── JournalDamaged
-    └── JournalTooNew
+    ├── JournalTooNew
+    └── JournalUnreachable (private)
 """
 
 import traceback
@@ -38,6 +39,13 @@ class JournalDamaged(JournalError):
 
 class JournalTooNew(JournalError):
     """A later release of Memspool wrote this journal. Memspool leaves it as it is."""
+
+
+class JournalUnreachable(JournalError):
+    """The journal's server cannot be reached, or will not let us in."""
+
+    in_doubt = False
+    """The connection was lost during a commit, which may have taken effect."""
 
 
 def describe(error: BaseException) -> str:

@@ -13,18 +13,22 @@ import yaml
 
 from memspool import Client
 from memspool.client import launcher
+from support import postgres
 from support.waiting import until
 
 
 class Home:
-    def __init__(self, path):
+    def __init__(self, path, database_url=None):
         self.path = path
         self.journal = path / "memspool" / "journal.db"
         self.store = path / "memory_store.db"
         self._config = {"memory": {"memspool": {}}, "plugins": {"hermes-memory-store": {}}}
         self._clients = []
         self._processes = []
+        self.database_url = database_url
         path.mkdir(parents=True, exist_ok=True)
+        if database_url:
+            self.configure(database_url=database_url, autostart=True)
 
     def configure(self, holographic=(), **settings):
         self._config["memory"]["memspool"].update(settings)
@@ -70,6 +74,8 @@ class Home:
         return self._processes[-1]
 
     def sql(self, statement, *parameters, file=None):
+        if self.database_url and not file:
+            return postgres.sql(self.database_url, statement, *parameters)
         with closing(sqlite3.connect(file or self.journal, timeout=10)) as database, database:
             return database.execute(statement, parameters).fetchall()
 
@@ -87,8 +93,9 @@ class Home:
 
     def state_bytes(self):
         """All that Memspool keeps here. Another process reads it, to spare SQLite's locks."""
-        files = sorted(map(str, (self.path / "memspool").iterdir()))
-        return subprocess.run(["/bin/cat", *files], capture_output=True, check=False).stdout
+        files = sorted(map(str, self.path.glob("memspool/*")))
+        kept = subprocess.run(["/bin/cat", *files], input=b"", capture_output=True, check=False)
+        return kept.stdout + (postgres.dump(self.database_url) if self.database_url else b"")
 
     def stack(self):
         return json.loads((self.path / "memspool" / "stack.json").read_text())

@@ -4,7 +4,7 @@ import logging
 
 import typer
 
-from memspool.cli import demo, hermes, jobs, memory, setup, stack
+from memspool.cli import demo, hermes, jobs, memory, pause, setup, stack
 from memspool.cli.common import fail
 from memspool.errors import MemspoolError
 
@@ -23,6 +23,8 @@ for command in (
     stack.down,
     stack.status,
     stack.flush,
+    pause.pause,
+    pause.resume,
     memory.recall,
     memory.tool,
     stack.worker,

@@ -81,6 +81,8 @@ def flush(runtime: Runtime, timeout: float, *, start: bool | None = None) -> boo
             providers.hasten(tx, name)
             if not jobs.any_pending(tx, name):
                 return True
+            if providers.is_paused(tx, name):
+                return False
         runtime.find_worker(start=start)
         wait = min(deadline - time.monotonic(), _HASTEN_SECONDS)
         if runtime.wait_for(lambda tx: not jobs.any_pending(tx, name), wait):

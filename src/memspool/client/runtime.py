@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import TypeVar
 
 from memspool.broker import Ring, route_of
@@ -38,8 +39,11 @@ class Runtime:
         self.settings_problem: str | None = None
         self.outdated = False
         """The settings now name another profile, journal or Redis. That takes a new runtime."""
-        self.route = route_of(self.database.id, profile.name)
         self._started_at = -_RESTART_SECONDS
+
+    @cached_property
+    def route(self) -> str:
+        return route_of(self.database.id, self.profile.name)
 
     def refresh(self) -> None:
         """Take up edited settings. A bad edit must not cost a turn, so it only gets reported."""
@@ -105,7 +109,8 @@ class Runtime:
             with self.database.read() as tx:
                 if workers.alive(tx, self.profile.name):
                     return True
-            may_start = self.profile.settings.autostart if start is None else start
+            wanted = self.profile.settings.autostart if start is None else start
+            may_start = wanted and not self.profile.in_fleet
             if may_start and time.monotonic() - self._started_at >= _RESTART_SECONDS:
                 self._started_at = time.monotonic()
                 launcher.start(self.profile)

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from memspool.config.files import expand_user
-from memspool.config.settings import Settings, load_settings
+from memspool.config.settings import POSTGRES, Settings, load_settings
 from memspool.config.sources import HomeFiles
 from memspool.errors import SettingsError
 from memspool.text.redact import is_credential
@@ -57,9 +57,21 @@ class Profile:
     def name(self) -> str:
         return self.settings.profile or hermes_name(self.home) or "default"
 
+    @property
+    def postgres_url(self) -> str | None:
+        url = self.settings.database_url
+        return url if url and url.startswith(POSTGRES) else None
+
+    @property
+    def in_fleet(self) -> bool:
+        """Its workers are an operator's, so no command starts one unasked."""
+        asked = "autostart" in self.settings.model_fields_set and self.settings.autostart
+        return self.postgres_url is not None and not asked
+
     @cached_property
     def journal_path(self) -> Path:
-        if url := self.settings.database_url:
+        """Where the journal is, or would be if it were not on PostgreSQL."""
+        if (url := self.settings.database_url) and not self.postgres_url:
             path = expand_user(url.removeprefix("sqlite:///"), "the path in database_url")
             return (self.home / path).resolve()
         return state_dir(self.home) / "journal.db"
@@ -67,7 +79,7 @@ class Profile:
     @property
     def identity(self) -> tuple[object, ...]:
         """The settings that a running process cannot change."""
-        return self.name, self.journal_path, self.settings.redis_url
+        return self.name, self.postgres_url or self.journal_path, self.settings.redis_url
 
 
 def secrets_in(*environments: Mapping[str, str], keys: Iterable[str] = ()) -> tuple[str, ...]:

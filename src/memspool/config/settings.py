@@ -1,5 +1,6 @@
 """Memspool's own settings. `docs/settings.md` explains each."""
 
+import re
 from dataclasses import replace
 from importlib.metadata import EntryPoint, entry_points
 from typing import Annotated
@@ -25,6 +26,7 @@ BUILT_IN_PROVIDERS = (
 )
 DEFAULT_PROVIDER = "holographic"
 NO_PROVIDER = "none"
+POSTGRES = "postgresql://"
 _PREFIX = "MEMSPOOL_"
 _REDIS_OPTIONS = ("ssl_cert_reqs", "ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 _YEAR = 365 * 86400
@@ -52,8 +54,14 @@ def _provider_name(value: str) -> str:
 
 
 def _database_url(value: str) -> str:
+    scheme, _, rest = value.partition("://")
+    if scheme.lower().partition("+")[0] in ("postgres", "postgresql"):
+        address, _, name = rest.partition("?")[0].partition("/")
+        if address.count("@") > 1 or "@" in name or re.search(r"%(?![0-9A-Fa-f]{2})", rest):
+            raise ValueError("should have @, / and % in its password written as %40, %2F and %25")
+        return POSTGRES + rest
     if not value.startswith("sqlite:///") or value.removeprefix("sqlite:///") in ("", ":memory:"):
-        raise ValueError("should be sqlite:///PATH; this release supports no other database")
+        raise ValueError("should be postgresql://USER:PASSWORD@HOST/DATABASE or sqlite:///PATH")
     return value
 
 
@@ -84,6 +92,8 @@ class Settings(Model):
     commit_turns: int = Field(100, ge=1)
     session_idle_seconds: float = Field(1800, gt=0, le=_YEAR)
     stack_idle_seconds: float = Field(900, gt=0, le=_YEAR)
+    max_concurrent_writes: int | None = Field(None, ge=1)
+    max_writes_per_minute: float | None = Field(None, ge=0.01, le=1e9)
     max_event_bytes: int = Field(8 * 1024 * 1024, ge=1024, le=512 * 1024 * 1024)
 
     recall_chars: int = Field(3000, ge=0)

@@ -5,6 +5,7 @@ common to SQLite and PostgreSQL; what differs is behind `Database`.
 """
 
 from memspool.config.profile import Profile
+from memspool.errors import SettingsError
 from memspool.journal import identity
 from memspool.journal.database import Database, Transaction
 from memspool.journal.sqlite import SqliteDatabase
@@ -13,7 +14,12 @@ __all__ = ["Database", "Transaction", "open_journal"]
 
 
 def open_journal(profile: Profile, *, patience: float = 1.5) -> Database:
-    """Open, create or migrate a profile's journal. `patience` bounds each wait for a lock."""
+    """Open, create or migrate a profile's journal. `patience` bounds each wait for a lock.
+
+    PostgreSQL is not contacted before the first use, so that an agent can start in an outage.
+    """
+    if profile.postgres_url:
+        return _on_postgres(profile.postgres_url, profile.name, patience)
     database = SqliteDatabase(profile.journal_path, patience)
     try:
         database.prepare()
@@ -22,3 +28,14 @@ def open_journal(profile: Profile, *, patience: float = 1.5) -> Database:
         database.close()
         raise
     return database
+
+
+def _on_postgres(url: str, profile: str, patience: float) -> Database:
+    try:
+        from memspool.journal.postgres import PostgresDatabase
+    except ImportError:
+        raise SettingsError(
+            "database_url names PostgreSQL, and psycopg cannot be imported; "
+            "install Memspool with its `postgres` extra"
+        ) from None
+    return PostgresDatabase(url, profile, patience)

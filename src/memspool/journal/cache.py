@@ -27,5 +27,6 @@ def push(tx: Transaction, profile: str, scope: str, value: str, keep: int, lifet
     )
 
 
-def expire(tx: Transaction) -> None:
-    tx.run("DELETE FROM recall_cache WHERE expires_at <= :now")
+def expire(tx: Transaction, profile: str) -> None:
+    sql = "DELETE FROM recall_cache WHERE profile = :profile AND expires_at <= :now"
+    tx.run(sql, profile=profile)

@@ -42,9 +42,15 @@ class Transaction(ABC):
 class Database(ABC):
     """Safe across threads and fork. Every failure of the database is a `JournalError`."""
 
-    id: str
-    """Tells this journal from every other, copies included."""
-    clock: Callable[[], float]
+    shared = False
+    """It is on a server, which other machines use too and which may be out of reach."""
+    clock: Callable[[], float] | None = None
+    """Stands in for the database's own clock."""
+
+    @property
+    @abstractmethod
+    def id(self) -> str:
+        """Tells this journal from every other, copies included."""
 
     @abstractmethod
     def prepare(self) -> None:
@@ -58,7 +64,10 @@ class Database(ABC):
     def write(
         self, *, durable: bool = True, patience: float | None = None
     ) -> AbstractContextManager[Transaction]:
-        """A transaction that is on disk when the block ends, or if not `durable`, merely atomic."""
+        """A transaction that is on disk when the block ends, or if not `durable`, merely atomic.
+
+        One profile's write transactions run one at a time, in all processes together.
+        """
 
     @abstractmethod
     def revision(self) -> object:
@@ -71,8 +80,10 @@ class Database(ABC):
         """The ids of the best passages that hold any of `words`, within `passages.IN_SCOPE`."""
 
     @abstractmethod
-    def count(self, tx: Transaction, word: str) -> int:
-        """How many passages hold `word`."""
+    def count(
+        self, tx: Transaction, words: list[str], scope: dict[str, object]
+    ) -> tuple[dict[str, int], int]:
+        """How many passages hold each word, and of about how many. They include those in scope."""
 
     @abstractmethod
     def close(self) -> None:

@@ -24,6 +24,7 @@ class Retraction:
 class Appended:
     event_id: int
     delivery_id: int
+    """Zero if the event is not to be sent."""
 
 
 @dataclass
@@ -35,6 +36,12 @@ class Appender:
     provider: str
     style: Style = field(default_factory=Style)
     woken: list[Waiting] = field(default_factory=list)
+    at: float | None = None
+    """When the events happened, if not now."""
+    sends: bool = True
+    """False to keep and index them, and deliver nothing."""
+    background: bool = False
+    """Sessions' events go on streams of their own, which never hold up live ones."""
 
     def append(
         self,
@@ -50,16 +57,13 @@ class Appender:
     ) -> Appended:
         """`subject` names what the event changes, so that a late replay cannot undo a later one."""
         tx = self.tx
-        stream = stream or self.style.name_for(payload.kind, origin)
-        stream_id, position, woken = streams.extend(
-            tx, self.profile, self.provider, stream, payload.kind, self.style.gather_turns
-        )
+        at = tx.now if self.at is None else self.at
         event_id = tx.value(
             """
             INSERT INTO events
                 (uid, profile, user_id, session_id, kind, caller_key, subject, created_at, origin,
                  payload)
-            VALUES (:uid, :profile, :user, :session_id, :kind, :key, :subject, :now, :origin,
+            VALUES (:uid, :profile, :user, :session_id, :kind, :key, :subject, :at, :origin,
                     :payload)
             RETURNING id
             """,
@@ -70,10 +74,34 @@ class Appender:
             kind=payload.kind.value,
             key=key,
             subject=subject,
+            at=at,
             origin=encode(origin),
             payload=encode(payload),
         )
-        delivery_id = tx.value(
+        passages.add(tx, event_id, self.profile, origin.user, session_id, excerpts, at)
+        if not self.sends:
+            return Appended(event_id, 0)
+        return Appended(event_id, self.send(event_id, payload.kind, origin, retracts, stream))
+
+    def send(
+        self,
+        event_id: int,
+        kind: Kind,
+        origin: Origin,
+        retracts: Retraction | None = None,
+        stream: str | None = None,
+    ) -> int:
+        """Queue an event for this provider. Returns the delivery's id."""
+        tx = self.tx
+        stream = stream or self.style.name_for(kind, origin, background=self.background)
+        stream_id, position, woken = streams.extend(
+            tx, self.profile, self.provider, stream, kind, self.style.gather_turns
+        )
+        if retracts:
+            providers.expire_recall(tx, self.profile, self.provider)
+        if woken and not woken.background:  # sweepers ring those, when there is room
+            self.woken.append(woken)
+        delivery_id: int = tx.value(
             "INSERT INTO deliveries (event_id, stream_id, position, retracts) "
             "VALUES (:event_id, :stream_id, :position, :retracts) RETURNING id",
             event_id=event_id,
@@ -81,12 +109,7 @@ class Appender:
             position=position,
             retracts=json.dumps(vars(retracts)) if retracts else None,
         )
-        passages.add(tx, event_id, self.profile, origin.user, session_id, excerpts)
-        if retracts:
-            providers.expire_recall(tx, self.profile, self.provider)
-        if woken:
-            self.woken.append(woken)
-        return Appended(event_id, delivery_id)
+        return delivery_id
 
 
 def pending_retractions(tx: Transaction, profile: str) -> list[Retraction]:

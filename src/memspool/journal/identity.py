@@ -25,6 +25,8 @@ _TABLES_WITH_A_PROFILE = (
     "streams",
     "providers",
     "passages",
+    "notes",
+    "pauses",
 )
 
 
@@ -108,5 +110,6 @@ def _leave_work_to_original(tx: Transaction, original: str) -> None:
     tx.run("UPDATE streams SET due_at = NULL, lease_until = NULL, retries = 0, task_id = NULL")
     tx.run("UPDATE sessions SET close_at = NULL, uncommitted = 0")
     tx.run("DELETE FROM providers")
+    tx.run("DELETE FROM pauses")
     if count:
         log.warning("This journal is a copy: %d unfinished jobs stay with %s", count, original)

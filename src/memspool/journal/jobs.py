@@ -114,6 +114,7 @@ def outcome(tx: Transaction, job_id: int) -> Row:
     return tx.one(
         """
         SELECT d.state, d.result, d.error, COALESCE(
+            (SELECT 'delivery is paused' FROM pauses WHERE profile = s.profile),
             (SELECT error FROM providers WHERE profile = s.profile AND provider = s.provider
                 AND retry_at > :now + CASE breaker WHEN 'held' THEN 0 ELSE 2 END
                 AND NOT EXISTS (SELECT 1 FROM streams probe
@@ -156,13 +157,11 @@ def retry(tx: Transaction, profile: str, job_id: int) -> None:
 
 def discard(tx: Transaction, profile: str, job_id: int) -> None:
     """Give up on a job. Its event stays in the journal's history."""
-    stream_id = _get(tx, profile, job_id, "d.stream_id").stream_id
-    tx.run("UPDATE streams SET retries = retries WHERE id = :id", id=stream_id)  # takes its lock
     row = _get(
         tx,
         profile,
         job_id,
-        "d.state, d.in_flight, d.event_id, e.kind, s.provider, s.lease_until",
+        "d.state, d.in_flight, d.event_id, d.stream_id, e.kind, s.provider, s.lease_until",
     )
     leased = (row.lease_until or 0) > tx.now
     if row.state not in (State.PENDING, State.DEAD):
@@ -176,7 +175,7 @@ def discard(tx: Transaction, profile: str, job_id: int) -> None:
         passages.remove_event(tx, row.event_id)
     # The stream's waits were this job's, unless an earlier job is still ahead of it.
     if row.state == State.PENDING and not leased and not _has_earlier(tx, job_id):
-        streams.release(tx, stream_id, row.provider)
+        streams.release(tx, row.stream_id, row.provider)
 
 
 def _hand_on_steps(tx: Transaction, job_id: int) -> None:

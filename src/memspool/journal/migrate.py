@@ -23,6 +23,11 @@ def is_current(connection: Connection, name: str) -> bool:
     version = None
     if VERSION_TABLE in tables:
         version = connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}"))
+    return is_newest(version, name)
+
+
+def is_newest(version: str | None, name: str) -> bool:
+    """Raises if this release cannot open that format."""
     if version is None:
         raise JournalDamaged(f"{name} is a database, but not a Memspool journal; move it aside")
     if version not in REVISIONS:
@@ -30,7 +35,7 @@ def is_current(connection: Connection, name: str) -> bool:
             f"the journal {name} has format {version!r}, written by a newer version of Memspool "
             f"than this one, which reads up to {REVISIONS[-1]!r}; upgrade Memspool"
         )
-    return bool(version == REVISIONS[-1])
+    return version == REVISIONS[-1]
 
 
 def load_upgrade() -> Callable[[Connection], None]:

@@ -56,16 +56,17 @@ def add(
     user: str,
     session_id: int | None,
     excerpts: Sequence[Passage],
+    at: float,
 ) -> None:
     common = {"event_id": event_id, "profile": profile, "user": user, "session_id": session_id}
     tx.run_each(
         """
         INSERT INTO passages
             (event_id, profile, user_id, session_id, created_at, text, terms, position)
-        VALUES (:event_id, :profile, :user, :session_id, :now, :text, :terms,
+        VALUES (:event_id, :profile, :user, :session_id, :at, :text, :terms,
             (SELECT COALESCE(MAX(position), 0) + 1 FROM passages WHERE session_id = :session_id))
         """,
-        [{**common, **vars(excerpt)} for excerpt in excerpts],
+        [{**common, **vars(excerpt), "at": at} for excerpt in excerpts],
     )
 
 
@@ -113,8 +114,7 @@ class Searcher:
 
     def rarity(self, words: list[str]) -> dict[str, float]:
         """Each word's inverse document frequency, as BM25 has it."""
-        total = self.tx.value("SELECT MAX(id) FROM passages") or 0
-        counts = {word: self.database.count(self.tx, word) for word in words}
+        counts, total = self.database.count(self.tx, words, self._scope())
         return {word: math.log((total + 1) / (count + 0.5)) for word, count in counts.items()}
 
     def _scope(self) -> dict[str, object]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from memspool.events import Kind
-from memspool.journal import streams
+from memspool.journal import notes, streams
 from memspool.journal.database import Transaction
 
 _RECALLS_REMEMBERED = 3
@@ -37,6 +37,8 @@ class Health:
     recall_error: str | None = None
     reads_refused: str | None = None
     """The wrong setting that the last read met."""
+    paused: bool = False
+    """An operator has stopped all of the profile's deliveries."""
 
 
 def health(tx: Transaction, profile: str, provider: str) -> Health:
@@ -46,14 +48,34 @@ def health(tx: Transaction, profile: str, provider: str) -> Health:
         profile=profile,
         provider=provider,
     )
+    paused = is_paused(tx, profile)
     if row is None:
-        return Health()
+        return Health(paused=paused)
     parsed = {
+        "paused": paused,
         "breaker": Breaker(row.breaker),
         "succeeded_at": json.loads(row.succeeded_at or "{}"),
         "recall_seconds": tuple(json.loads(row.recall_seconds or "[]")),
     }
     return Health(**(row._asdict() | parsed))
+
+
+def is_paused(tx: Transaction, profile: str) -> bool:
+    return bool(tx.value("SELECT 1 FROM pauses WHERE profile = :profile", profile=profile))
+
+
+def pause(tx: Transaction, profile: str) -> None:
+    tx.run("INSERT INTO pauses (profile) VALUES (:profile) ON CONFLICT DO NOTHING", profile=profile)
+
+
+def resume(tx: Transaction, profile: str) -> bool:
+    """False if it was not paused."""
+    hasten(tx, profile)
+    return tx.run("DELETE FROM pauses WHERE profile = :profile", profile=profile) > 0
+
+
+def book_write(tx: Transaction, profile: str, provider: str, next_at: float) -> None:
+    _update(tx, profile, provider, "next_write_at = :next_at", next_at=next_at)
 
 
 def take_probe(tx: Transaction, profile: str, provider: str, seconds: float) -> bool:
@@ -142,6 +164,7 @@ def expire_recall(tx: Transaction, profile: str, provider: str) -> None:
     """Void every cached recall, and every one in flight: each bears the epoch it began in."""
     _update(tx, profile, provider, "recall_epoch = recall_epoch + 1")
     tx.run("DELETE FROM recall_cache WHERE profile = :profile", profile=profile)
+    notes.void(tx, profile)
 
 
 def record_recall(

@@ -28,7 +28,7 @@ class Unanswered:
 def ask(
     tx: Transaction, profile: str, provider: str, origin: Origin, payload: Payload, lifetime: float
 ) -> int:
-    expire(tx)
+    expire(tx, profile)
     request_id: int = tx.value(
         "INSERT INTO requests (profile, provider, kind, origin, payload, created_at, expires_at) "
         "VALUES (:profile, :provider, :kind, :origin, :payload, :now, :now + :lifetime) "
@@ -96,5 +96,5 @@ def delete(tx: Transaction, request_id: int) -> None:
     tx.run("DELETE FROM requests WHERE id = :id", id=request_id)
 
 
-def expire(tx: Transaction) -> None:
-    tx.run("DELETE FROM requests WHERE expires_at <= :now")
+def expire(tx: Transaction, profile: str) -> None:
+    tx.run("DELETE FROM requests WHERE profile = :profile AND expires_at <= :now", profile=profile)

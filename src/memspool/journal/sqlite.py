@@ -58,9 +58,10 @@ class _Channel:
 
 
 class SqliteDatabase(Database):
+    id = ""  # until `identity.establish` has looked for an original
+
     def __init__(self, path: Path, patience: float) -> None:
         self.path = path
-        self.clock = time.time
         self._patience = patience
         self._engine = create_engine(
             "sqlite://", creator=self._connect, poolclass=NullPool, hide_parameters=True
@@ -129,9 +130,12 @@ class SqliteDatabase(Database):
     ) -> list[int]:
         return [row.id for row in tx.rows(_MATCH, query=any_of(words), limit=limit, **scope)]
 
-    def count(self, tx: Transaction, word: str) -> int:
+    def count(
+        self, tx: Transaction, words: list[str], scope: dict[str, object]
+    ) -> tuple[dict[str, int], int]:
         sql = "SELECT COUNT(*) FROM passage_index WHERE passage_index MATCH :query"
-        return int(tx.value(sql, query=any_of([word])))
+        counts = {word: tx.value(sql, query=any_of([word])) for word in words}
+        return counts, tx.value("SELECT MAX(id) FROM passages") or 0
 
     def close(self) -> None:
         with self._writer.lock:
@@ -163,7 +167,7 @@ class SqliteDatabase(Database):
     def _transaction(self, channel: _Channel, begin: str) -> Iterator[Transaction]:
         with channel.driver() as driver:  # commits, or rolls back
             driver.execute(begin)
-            yield SqliteTransaction(driver, self.clock())
+            yield SqliteTransaction(driver, (self.clock or time.time)())
 
     @contextmanager
     def _locked(self, patience: float) -> Iterator[None]:

@@ -1,16 +1,15 @@
-"""Streams keep deliveries in order, and a fenced lease gives one worker a stream at a time.
-
-Every operation that changes a stream's deliveries first updates the stream's row. On a database
-with row locks that serialises them, so positions never need a global counter.
-"""
+"""Streams keep deliveries in order, and a fenced lease gives one worker a stream at a time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from memspool.events import Kind, Origin
-from memspool.journal.database import Transaction
+from memspool.journal.database import Row, Transaction
 
 _FREE = "(lease_until IS NULL OR lease_until <= :now)"
+
+_BACKGROUND = "backlog:"
+_RING_SECONDS = 2  # after which another sweeper may ring a stream that nobody has leased
 
 GATHER_SECONDS = 900
 """The longest that a turn waits for others to join it."""
@@ -38,6 +37,7 @@ class Waiting:
     due_at: float = 0
     retries: int = 0
     task_id: str | None = None
+    background: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,23 +47,23 @@ class Style:
     one_stream: bool = False
     gather_turns: int = 1
 
-    def name_for(self, kind: Kind, origin: Origin) -> str:
+    def name_for(self, kind: Kind, origin: Origin, *, background: bool = False) -> str:
         """A session's events stay in order, and so do one user's mirror and tool writes."""
-        if self.one_stream:
-            return "profile"
         if kind in (Kind.MIRROR, Kind.TOOL):
-            return f"user:{origin.user}"
-        return f"session:{origin.session_id}"
+            return "profile" if self.one_stream else f"user:{origin.user}"
+        name = "profile" if self.one_stream else f"session:{origin.session_id}"
+        return _BACKGROUND + name if background else name
 
 
 def extend(
     tx: Transaction, profile: str, provider: str, name: str, kind: Kind, gather_turns: int = 1
 ) -> tuple[int, int, Waiting | None]:
     """Take a stream's next position. Returns its id, the position and, if now due, itself."""
+    background = name.startswith(_BACKGROUND)
     row = tx.one(
         """
-        INSERT INTO streams (profile, provider, name, last_position)
-        VALUES (:profile, :provider, :name, 1)
+        INSERT INTO streams (profile, provider, name, background, last_position)
+        VALUES (:profile, :provider, :name, :background, 1)
         ON CONFLICT (profile, provider, name)
         DO UPDATE SET last_position = streams.last_position + 1
         RETURNING id, last_position, due_at, not_before, head_kind
@@ -71,6 +71,7 @@ def extend(
         profile=profile,
         provider=provider,
         name=name,
+        background=background,
     )
     idle = row.due_at is None
     gathering = not idle and row.due_at > tx.now and row.not_before is None  # so, no back-off
@@ -85,7 +86,8 @@ def extend(
             due_at=tx.now + GATHER_SECONDS * waits,
             kind=head.value,
         )
-    return row.id, row.last_position, None if waits else Waiting(row.id, provider, head)
+    woken = None if waits else Waiting(row.id, provider, head, background=background)
+    return row.id, row.last_position, woken
 
 
 def _pending(tx: Transaction, stream_id: int) -> int:
@@ -95,26 +97,36 @@ def _pending(tx: Transaction, stream_id: int) -> int:
 
 def due(tx: Transaction, profile: str, limit: int) -> list[Waiting]:
     """Streams that a worker could take now. A caller may be waiting for the first ones."""
-    rows = tx.rows(
-        f"""
-        SELECT s.id, s.provider, s.head_kind, s.due_at, s.retries, s.task_id
-        FROM streams s LEFT JOIN providers p ON p.profile = s.profile AND p.provider = s.provider
-        WHERE s.profile = :profile AND s.due_at <= :now AND {_FREE}
-            AND (p.retry_at IS NULL OR p.retry_at <= :now)
-        ORDER BY s.head_kind IN ('mirror_write', 'call_tool') DESC, s.due_at LIMIT :limit
-        """,
-        profile=profile,
-        limit=limit,
-    )
+    writes_first = "s.head_kind IN ('mirror_write', 'call_tool') DESC, s.due_at"
     return [
-        Waiting(r.id, r.provider, Kind(r.head_kind), r.due_at, r.retries, r.task_id) for r in rows
+        Waiting(r.id, r.provider, Kind(r.head_kind), r.due_at, r.retries, r.task_id, background)
+        for background, order in ((False, writes_first), (True, "s.due_at"))
+        for r in tx.rows(
+            f"""
+            SELECT s.id, s.provider, s.head_kind, s.due_at, s.retries, s.task_id FROM streams s
+            LEFT JOIN providers p ON p.profile = s.profile AND p.provider = s.provider
+            WHERE s.profile = :profile AND s.background = {background} AND s.due_at <= :now
+                AND {_FREE} AND (s.rung_until IS NULL OR s.rung_until <= :now)
+                AND (p.retry_at IS NULL OR p.retry_at <= :now)
+                AND NOT EXISTS (SELECT 1 FROM pauses WHERE profile = :profile)
+            ORDER BY {order} LIMIT :limit
+            """,
+            profile=profile,
+            limit=limit,
+        )
     ]
+
+
+def describe(tx: Transaction, stream_id: int) -> Row | None:
+    """Its `provider`, and whether it is a `background` one."""
+    return tx.row("SELECT provider, background FROM streams WHERE id = :id", id=stream_id)
 
 
 def acquire(tx: Transaction, stream_id: int, profile: str, seconds: float) -> Lease | None:
     row = tx.row(
         f"""
-        UPDATE streams SET lease_token = lease_token + 1, lease_until = :now + :seconds
+        UPDATE streams SET lease_token = lease_token + 1, lease_until = :now + :seconds,
+            rung_until = NULL
         WHERE id = :id AND profile = :profile AND due_at <= :now AND {_FREE}
         RETURNING lease_token, provider
         """,
@@ -195,14 +207,13 @@ def hasten(tx: Transaction, profile: str) -> None:
     )
 
 
-def take_task_ids(tx: Transaction, streams: Sequence[Waiting]) -> set[int]:
-    """Of several sweepers, only one may send a retry under its task's id. Returns those won."""
-    return {
-        stream.id
-        for stream in streams
-        if tx.run(
-            "UPDATE streams SET task_id = NULL WHERE id = :id AND task_id = :task_id",
-            id=stream.id,
-            task_id=stream.task_id,
-        )
-    }
+def claim(tx: Transaction, streams: Sequence[Waiting]) -> set[int]:
+    """Of several sweepers, only one may ring a stream and use its task's id. Returns those won."""
+    rows = tx.rows(
+        "UPDATE streams SET task_id = NULL, rung_until = :now + :seconds WHERE id IN :ids "
+        f"AND due_at <= :now AND {_FREE} AND (rung_until IS NULL OR rung_until <= :now) "
+        "RETURNING id",
+        ids=[stream.id for stream in streams],
+        seconds=_RING_SECONDS,
+    )
+    return {row.id for row in rows}

@@ -30,11 +30,13 @@ def beat(tx: Transaction, worker_id: str, profile: str, idle_seconds: float) -> 
         pid=os.getpid(),
         idle=idle_seconds,
     )
-    tx.run("DELETE FROM workers WHERE seen_at < :now - 3600")
+    sql = "DELETE FROM workers WHERE profile = :profile AND seen_at < :now - 3600"
+    tx.run(sql, profile=profile)
 
 
-def leave(tx: Transaction, worker_id: str) -> None:
-    tx.run("DELETE FROM workers WHERE id = :id", id=worker_id)
+def leave(tx: Transaction, worker_id: str, profile: str) -> None:
+    sql = "DELETE FROM workers WHERE id = :id AND profile = :profile"
+    tx.run(sql, id=worker_id, profile=profile)
 
 
 def alive(tx: Transaction, profile: str) -> list[WorkerInfo]:

@@ -39,6 +39,19 @@ class Steps(Protocol):
         """Keep a JSON value. Raises, and so stops the write, if the worker lost its lease."""
 
 
+class Notes(Protocol):
+    """What an adapter keeps between calls. All workers share it, and it outlives them."""
+
+    def count(self, name: str) -> int:
+        """Add one to a counter and return it. One left alone for 30 days starts again."""
+
+    def cached(self, name: str) -> Any:
+        """The last value from `refresh`, or None if a memory was removed or replaced since."""
+
+    def refresh(self, name: str, fetch: Callable[[], Any]) -> Any:
+        """Call `fetch`, and cache and return its JSON value."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Job(Generic[P]):
     key: str
@@ -71,6 +84,9 @@ class Memory:
 
 class Adapter(ABC):
     """A session's turns all reach `sync_turns`, once each, before its compression or its end."""
+
+    notes: Notes
+    """Set by the worker once `connect` has returned."""
 
     @abstractmethod
     def sync_turns(self, jobs: Sequence[Job[Turn]]) -> Receipt:

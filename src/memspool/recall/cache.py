@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from memspool.config.profile import Profile
@@ -35,7 +35,6 @@ class RecallCache:
     def __init__(self, database: Database, profile: Profile) -> None:
         self._database = database
         self._profile = profile
-        self._prefix = f"memspool:recall:{database.id}:{_digest(profile.name)}"
         self._client: tuple[str, Any] | None = None
         self._resting_until = 0.0
 
@@ -74,6 +73,10 @@ class RecallCache:
         if self._client:
             self._client[1].close()
             self._client = None
+
+    @cached_property
+    def _prefix(self) -> str:
+        return f"memspool:recall:{self._database.id}:{_digest(self._profile.name)}"
 
     def _key(self, provider: str, user: str) -> str:
         return f"{self._prefix}:{provider}:{_digest(user)}"

@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 
 from memspool.events import Kind
-from memspool.journal import Transaction, deliveries, providers, streams
+from memspool.journal import Transaction, deliveries, limits, providers, streams
 from memspool.journal.deliveries import Attempt, Delivery
 from memspool.journal.providers import Breaker
 from memspool.journal.streams import Lease, LeaseLost, Waiting
@@ -43,6 +43,12 @@ def deliver(
     site: Site, stream_id: int, kind: Kind, task_id: str, stopping: threading.Event
 ) -> Report:
     with site.database.write() as tx:
+        stream = streams.describe(tx, stream_id)
+        if stream is None or providers.is_paused(tx, site.name):
+            return Report()
+        bounds = site.limits(stream.provider)
+        if not limits.room(tx, site.name, stream.provider, bounds, background=stream.background):
+            return Report()
         lease = streams.acquire(tx, stream_id, site.name, site.profile.settings.lease_seconds)
         if lease is None:
             return Report()
@@ -53,9 +59,16 @@ def deliver(
         while batch:
             batch = run.attempt(batch)
     except LeaseLost:
-        log.warning("Stream %d went to another worker, which will settle it", stream_id)
+        log.warning(
+            "Stream %d went to another worker, which will settle it",
+            stream_id,
+            extra=_about(lease, batch[0]),
+        )
     finally:
         site.leases.discard(lease)
+        site.runs += 1
+    if bounds or stream.background:
+        run.report.more = None  # room is scarce, and sweepers give it to the longest waiting
     return run.report
 
 
@@ -74,7 +87,8 @@ class _Run:
         self._settings = site.profile.settings
         self._key = (lease.profile, lease.provider)
         self._deadline = time.monotonic() + _TURN_SECONDS
-        self._safe_until = 0.0
+        self._safe_until = self._wait = 0.0
+        self._limits = site.limits(lease.provider)
         try:
             provider = site.provider(lease.provider)
             self._batch_limits = provider.batch_turns, provider.batch_chars
@@ -98,6 +112,8 @@ class _Run:
         return []
 
     def attempt(self, batch: list[Delivery]) -> list[Delivery]:
+        if self._wait:
+            time.sleep(self._wait)
         if time.monotonic() > self._safe_until:  # this process stalled since it last held the lease
             with self._site.database.write() as tx:
                 streams.fence(tx, self._lease, self._settings.lease_seconds)
@@ -105,6 +121,9 @@ class _Run:
         with self._site.database.write() as tx:
             streams.fence(tx, self._lease, self._settings.lease_seconds)
             following = self._settle(tx, batch, outcome)
+        if isinstance(outcome, Receipt):
+            for each in batch:
+                log.debug("Job %d is delivered", each.id, extra=_about(self._lease, each))
         if batch[0].retracts:
             self._site.cache.purge()
         return following
@@ -158,7 +177,9 @@ class _Run:
             task_id=self._task_id,
         )
         self.report.error, self.report.retry_in = str(error), max(verdict.delay, verdict.at_least)
-        log.warning("Job %d will be tried again: %s", first.id, error)
+        log.warning(
+            "Job %d will be tried again: %s", first.id, error, extra=_about(self._lease, first)
+        )
 
     def _give_up(self, tx: Transaction, batch: list[Delivery], error: ProviderError) -> None:
         if len(batch) > 1:
@@ -167,7 +188,8 @@ class _Run:
             poison = "" if isinstance(error, Rejected) else ", again and again, while taking others"
             self.report.error = f"{error}{poison}"
             deliveries.bury(tx, batch[0], self.report.error)
-            log.error("Job %d is a dead letter: %s", batch[0].id, self.report.error)
+            about = _about(self._lease, batch[0])
+            log.error("Job %d is a dead letter: %s", batch[0].id, self.report.error, extra=about)
         providers.return_probe(tx, *self._key)
         self._release(tx)
 
@@ -179,7 +201,12 @@ class _Run:
             streams.hasten(tx, self._lease.profile)
 
     def _admitted(self, tx: Transaction) -> bool:
-        closed = providers.health(tx, *self._key).breaker is Breaker.CLOSED
+        health = providers.health(tx, *self._key)
+        wait = None if health.paused else limits.take_turn(tx, *self._key, self._limits)
+        if wait is None:
+            return False
+        self._wait = wait
+        closed = health.breaker is Breaker.CLOSED
         return closed or providers.take_probe(tx, *self._key, self._settings.lease_seconds)
 
     def _out_of_time(self) -> bool:
@@ -187,6 +214,16 @@ class _Run:
 
     def _release(self, tx: Transaction) -> None:
         self.report.more = streams.release(tx, self._lease.stream_id, self._lease.provider)
+
+
+def _about(lease: Lease, delivery: Delivery) -> dict[str, object]:
+    """The fields of a log record."""
+    return {
+        "profile": lease.profile,
+        "provider": lease.provider,
+        "job": delivery.id,
+        "event": delivery.uid,
+    }
 
 
 def _outcome_name(error: ProviderError) -> str:

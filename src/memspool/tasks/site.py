@@ -11,11 +11,13 @@ from memspool.broker import route_of
 from memspool.config.profile import Profile, Watch, state_dir
 from memspool.errors import SettingsError
 from memspool.journal import open_journal, providers
+from memspool.journal.limits import Limits
 from memspool.journal.streams import Lease
 from memspool.providers.contract import Adapter, Provider
 from memspool.providers.outcomes import Misconfigured
 from memspool.providers.registry import load_provider
 from memspool.recall.cache import RecallCache
+from memspool.tasks.notes import JournalNotes
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +33,8 @@ class Site:
         self.cache = RecallCache(self.database, profile)
         self.leases: set[Lease] = set()
         """Those in hand, which the worker keeps renewing."""
+        self.runs = 0
+        """Grows whenever a task lets go of a stream."""
         self.outdated = False
         """The settings now name another profile, journal or Redis. That takes a new worker."""
 
@@ -70,12 +74,23 @@ class Site:
                     raise Misconfigured(str(error)) from None
             return self._providers[name]
 
+    def limits(self, name: str) -> Limits:
+        settings = self.profile.settings
+        try:
+            one_at_a_time = self.provider(name).one_stream
+        except Misconfigured:
+            one_at_a_time = False  # nothing will be sent
+        concurrent = 1 if one_at_a_time else settings.max_concurrent_writes
+        return Limits(concurrent, settings.max_writes_per_minute)
+
     @contextmanager
     def adapter(self, name: str) -> Iterator[Adapter]:
         with self._lock:
             if name not in self._adapters:
                 self._close_retired()  # first, as a store may admit only one opener
-                self._adapters[name] = self.provider(name).connect()
+                self._adapters[name] = made = self.provider(name).connect()
+                if not hasattr(made, "notes"):  # another package's adapter may use the name
+                    made.notes = JournalNotes(self.database, self.name, name)
             adapter = self._adapters[name]
             self._users += 1
         try:

@@ -4,7 +4,7 @@ import time
 
 from memspool.broker import Ring
 from memspool.events import Kind
-from memspool.journal import Transaction, providers, requests, sessions, streams
+from memspool.journal import Transaction, limits, providers, requests, sessions, streams
 from memspool.journal.events import Appender
 from memspool.journal.providers import Breaker
 from memspool.journal.streams import Waiting
@@ -13,6 +13,7 @@ from memspool.workers.bell import WorkerBell
 from memspool.workers.pool import SESSION_SLOTS
 
 _QUIET_SWEEP_SECONDS = 0.2  # due times pass without any commit to announce them
+_QUIET_SHARED_SECONDS = 0.5  # many workers ask one server, each for many profiles
 _MOST_IN_HAND = 4 * SESSION_SLOTS
 _SESSION_KINDS = (Kind.TURN, Kind.PRE_COMPRESS, Kind.END)  # the others have slots of their own
 
@@ -28,9 +29,12 @@ class Sweeper:
 
     def tick(self) -> None:
         # SQLite counts this process's commits too, as they come through another connection.
-        seen = self._site.database.revision(), self._bell.active_at
+        site = self._site
+        in_hand = {ring for ring in self._bell.outstanding() if ring.route == site.route}
+        seen = site.database.revision(), site.runs, in_hand
         if seen != self._seen or time.monotonic() >= self._next_sweep:
-            self._seen, self._next_sweep = seen, time.monotonic() + _QUIET_SWEEP_SECONDS
+            quiet = _QUIET_SHARED_SECONDS if site.database.shared else _QUIET_SWEEP_SECONDS
+            self._seen, self._next_sweep = seen, time.monotonic() + quiet
             self._sweep()
 
     def _sweep(self) -> None:
@@ -58,13 +62,16 @@ class Sweeper:
         self._ring_streams([s for s in due if now - s.due_at >= self._grace], outstanding)
 
     def _admitted(self, tx: Transaction, due: list[Waiting]) -> list[Waiting]:
-        """Behind a breaker, only the stream that has failed least: it makes the fairest probe."""
-        admitted = []
+        """Those within the limits. Behind a breaker, the least failed: the fairest probe."""
+        site, admitted = self._site, []
         for provider in {stream.provider for stream in due}:
             waiting = [stream for stream in due if stream.provider == provider]
-            if providers.health(tx, self._site.name, provider).breaker is not Breaker.CLOSED:
-                waiting = [min(waiting, key=lambda stream: stream.retries)]
-            admitted += waiting
+            if providers.health(tx, site.name, provider).breaker is not Breaker.CLOSED:
+                waiting = [min(waiting, key=lambda stream: (stream.retries, stream.background))]
+            bounds = site.limits(provider)
+            for background in {stream.background for stream in waiting}:
+                room = limits.room(tx, site.name, provider, bounds, background=background)
+                admitted += [s for s in waiting if s.background == background][:room]
         return admitted
 
     def _ring_streams(self, due: list[Waiting], outstanding: set[Ring]) -> None:
@@ -78,12 +85,11 @@ class Sweeper:
             if has_room and stream.provider in served and ring not in outstanding:
                 chosen[ring] = stream
                 in_hand += stream.kind in _SESSION_KINDS
+        contested = [s for s in chosen.values() if s.task_id or site.database.shared]
         won = set()
-        if retries := [stream for stream in chosen.values() if stream.task_id]:
+        if contested:
             with site.database.write(durable=False) as tx:
-                won = streams.take_task_ids(tx, retries)
+                won = streams.claim(tx, contested)
         for ring, stream in chosen.items():
-            if stream.id in won:
-                self._bell.ring(ring, stream.task_id, stream.retries)
-            elif not stream.task_id:
-                self._bell.ring(ring)
+            if stream.id in won or stream not in contested:
+                self._bell.ring(ring, stream.task_id, stream.retries if stream.task_id else 0)

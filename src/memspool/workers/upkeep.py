@@ -2,9 +2,11 @@
 
 import time
 
-from memspool.journal import cache, requests, streams, workers
+from memspool.journal import cache, notes, requests, streams, workers
 from memspool.tasks.site import Site
 from memspool.workers.bell import WorkerBell
+
+_TIDY_SECONDS = 3600
 
 
 class Upkeep:
@@ -12,7 +14,7 @@ class Upkeep:
         self._site = site
         self._worker_id = worker_id
         self._bell = bell
-        self._next_beat = self._next_renewal = 0.0
+        self._next_beat = self._next_renewal = self._next_tidying = 0.0
 
     def tick(self) -> None:
         site, now = self._site, time.monotonic()
@@ -26,9 +28,13 @@ class Upkeep:
             self._next_beat = now + workers.HEARTBEAT_SECONDS
             with site.database.write(durable=False) as tx:
                 workers.beat(tx, self._worker_id, site.name, now - self._bell.active_at)
-                requests.expire(tx)
-                cache.expire(tx)
+                requests.expire(tx, site.name)
+                cache.expire(tx, site.name)
+        if now >= self._next_tidying:
+            self._next_tidying = now + _TIDY_SECONDS
+            with site.database.write(durable=False) as tx:
+                notes.expire(tx, site.name)
 
     def leave(self) -> None:
         with self._site.database.write(durable=False, patience=1) as tx:
-            workers.leave(tx, self._worker_id)
+            workers.leave(tx, self._worker_id, self._site.name)

@@ -5,9 +5,8 @@ import os
 import signal
 import socket
 import threading
-import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from celery import bootsteps, signals
@@ -17,12 +16,13 @@ from celery.worker import state
 from memspool.broker import Ring, queue_of
 from memspool.config.profile import Profile
 from memspool.config.settings import NO_PROVIDER
-from memspool.errors import JournalError, SettingsError, describe
+from memspool.errors import JournalError, SettingsError
 from memspool.events import Kind
 from memspool.providers.outcomes import ProviderError
 from memspool.tasks.app import Tasks
 from memspool.tasks.site import Site
 from memspool.workers.bell import WorkerBell
+from memspool.workers.duty import Duty
 from memspool.workers.pool import SESSION_SLOTS, Lanes, PromptEvents
 from memspool.workers.sweeper import Sweeper
 from memspool.workers.upkeep import Upkeep
@@ -39,28 +39,35 @@ class Worker:
     def __init__(self, profiles: Sequence[Profile], redis_url: str | None) -> None:
         self._id = uuid.uuid4().hex[:12]
         self._redis_url = redis_url
-        self._sites = {site.route: site for site in map(Site, profiles)}
-        if len(self._sites) < len(profiles):
+        self.sites = {site.route: site for site in map(Site, profiles)}
+        if len(self.sites) < len(profiles):
             raise SettingsError(
                 "two of these homes share a journal and a profile name; set `profile` in each"
             )
         self._bell = WorkerBell(redis_url, f"memspool.worker.{self._id}")
-        self._upkeep = [Upkeep(site, self._id, self._bell) for site in self._sites.values()]
+        self._upkeep = [Upkeep(site, self._id, self._bell) for site in self.sites.values()]
         self._stopping = threading.Event()
         self._stopped = threading.Event()
         self._consuming = threading.Event()
+        self._connected = False
+        self._duties: list[Duty] = []
 
     def run(self) -> bool:
         """Work until told to stop. False if changed settings call for a new worker."""
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: self.stop())
-        for site in self._sites.values():
+        for site in self.sites.values():
             _warm_up(site)
         controller = self._controller()
         tick, grace = (0.05, 0.05) if self._redis_url else (0.02, 0.0)
-        for site, upkeep in zip(self._sites.values(), self._upkeep, strict=True):
-            self._repeat(Sweeper(site, self._bell, grace).tick, tick, self._stopping)
-            self._repeat(upkeep.tick, 0.1, self._stopped)
+        for site, upkeep in zip(self.sites.values(), self._upkeep, strict=True):
+            sweep = Sweeper(site, self._bell, grace).tick
+            self._duties += [
+                Duty(f"the sweeper of {site.name}", sweep, tick, self._consuming, self._stopping),
+                Duty(
+                    f"the upkeep of {site.name}", upkeep.tick, 0.1, self._consuming, self._stopped
+                ),
+            ]
         threading.Thread(target=self._watch, daemon=True).start()
         try:
             controller.start()
@@ -69,6 +76,19 @@ class Worker:
             self._leave()
         return not self._outdated()
 
+    def liveness(self) -> list[str]:
+        """What only a restart would mend. An outage of PostgreSQL or Redis is no such thing."""
+        return [f"{duty.name} has stalled" for duty in self._duties if duty.stalled]
+
+    def readiness(self) -> list[str]:
+        """What keeps it from delivering just now."""
+        problems = [*self.liveness(), *(duty.problem for duty in self._duties if duty.problem)]
+        if self._stopping.is_set():
+            problems.append("the worker is stopping")
+        elif not (self._connected and self._bell.works):
+            problems.append("the worker is not connected to its broker")
+        return list(dict.fromkeys(problems))
+
     def stop(self) -> None:
         self._stopping.set()
         state.should_stop = 0  # the exit code with which Celery's loop ends
@@ -76,12 +96,12 @@ class Worker:
     def _controller(self) -> Any:
         for name in [name for name in os.environ if name.startswith("CELERY_")]:
             del os.environ[name]  # they are another application's, and would beat our settings
-        app = Tasks(self._sites, self._bell, self._stopping).build_app(self._redis_url)
+        app = Tasks(self.sites, self._bell, self._stopping).build_app(self._redis_url)
         app.steps["consumer"].add(self._on_connection())
         if self._redis_url:
             app.steps["consumer"].add(PromptEvents)
         signals.task_received.connect(self._on_received, weak=False)
-        shared = {queue_of(route, kind) for route in self._sites for kind in Kind}
+        shared = {queue_of(route, kind) for route in self.sites for kind in Kind}
         hostname = f"memspool-{self._id}@{socket.gethostname()}"
         setup_worker_optimizations(app, hostname)  # which is also how pool threads find the app
         return app.WorkController(
@@ -102,32 +122,19 @@ class Worker:
 
             def start(self, consumer: Any) -> None:
                 worker._bell.reconnected()
+                worker._connected = True
                 worker._consuming.set()
                 transport = "Redis" if worker._redis_url else "the in-process transport"
-                names = ", ".join(site.name for site in worker._sites.values())
+                names = ", ".join(site.name for site in worker.sites.values())
                 log.info("The worker serves %s on %s", names, transport)
+
+            def stop(self, consumer: Any) -> None:
+                worker._connected = False
 
         return Connected
 
     def _on_received(self, request: Any, **_: Any) -> None:
         self._bell.received(Ring(Kind(request.name.removeprefix("memspool.")), **request.kwargs))
-
-    def _repeat(self, duty: Callable[[], None], seconds: float, until: threading.Event) -> None:
-        def loop() -> None:
-            self._consuming.wait()
-            last_problem = None
-            while not until.is_set():
-                try:
-                    duty()
-                    last_problem = None
-                except Exception as error:  # noqa: BLE001 - the next round may well succeed
-                    if describe(error) != last_problem:
-                        last_problem = describe(error)
-                        log.error("The worker cannot keep up its duties: %s", last_problem)
-                    until.wait(1)
-                time.sleep(seconds)
-
-        threading.Thread(target=loop, daemon=True).start()
 
     def _watch(self) -> None:
         while not self._stopping.wait(0.5):
@@ -140,7 +147,7 @@ class Worker:
             os._exit(self._outdated())  # threads that are stuck in a call cannot be ended otherwise
 
     def _outdated(self) -> bool:
-        return any(site.outdated for site in self._sites.values())
+        return any(site.outdated for site in self.sites.values())
 
     def _leave(self) -> None:
         try:

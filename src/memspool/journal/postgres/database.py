@@ -1,0 +1,165 @@
+"""One profile's view of a journal on PostgreSQL.
+
+Each write takes the profile's advisory lock, so its transactions run one at a time, as on SQLite,
+and its ids become visible in order. Profiles do not wait for each other. The server ends a
+transaction whose process has frozen, which frees the lock.
+"""
+
+import hashlib
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+import psycopg
+
+from memspool.errors import JournalUnreachable
+from memspool.journal.database import Database, Transaction
+from memspool.journal.postgres import schema, search
+from memspool.journal.postgres.server import Connection, server_at
+from memspool.journal.postgres.transaction import PostgresTransaction
+
+_IDLE_SECONDS = 5
+_STATEMENT_SECONDS = 60.0
+_ROUND_TRIP_SECONDS = 0.3
+_LEAST_PATIENCE = 1.5
+_TOTALS_KEPT = 1000
+_RECOUNT_SECONDS = 60
+
+_SET_UP = f"SET LOCAL search_path = {schema.NAME}; SET LOCAL jit = off"
+_NOW = "SELECT CAST(extract(epoch FROM clock_timestamp()) AS float8) AS now"
+_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_SET_UP}; {_NOW}"
+_SYNCHRONOUS = {
+    # The server's own choice stands, unless it is to answer before the disk has.
+    True: "SELECT set_config('synchronous_commit', 'on', TRUE) "
+    "WHERE current_setting('synchronous_commit') = 'off'",
+    False: "SET LOCAL synchronous_commit = off",
+}
+
+
+class PostgresDatabase(Database):
+    shared = True
+
+    def __init__(self, url: str, profile: str, patience: float) -> None:
+        self._server = server_at(url)
+        self._patience = patience
+        digest = hashlib.blake2b(f"memspool/{profile}".encode(), digest_size=7).digest()
+        self._key = int.from_bytes(digest)
+        self._id: str | None = None
+        self._writers: dict[int, threading.Lock] = {}
+        self._totals: dict[object, tuple[float, int]] = {}
+
+    @property
+    def id(self) -> str:
+        self.prepare()
+        return str(self._id)
+
+    def prepare(self) -> None:
+        while self._id is None:
+            with self._connection("SELECT 0.0", self._patience) as (connection, _):
+                self._id = schema.current_id(connection, self._server)
+                if self._id is None:
+                    schema.bring_up_to_date(self._server, self._patience)
+
+    def read(self) -> AbstractContextManager[Transaction]:
+        self.prepare()
+        return self._transaction(_READ, self._patience, _STATEMENT_SECONDS)
+
+    @contextmanager
+    def write(
+        self, *, durable: bool = True, patience: float | None = None
+    ) -> Iterator[Transaction]:
+        """A `patience` of the caller's own also bounds the wait for each statement."""
+        self.prepare()
+        each = max(patience, _LEAST_PATIENCE) if patience else _STATEMENT_SECONDS
+        deadline = time.monotonic() + (patience or self._patience)
+        # Threads queue here, where that takes no connection. A forked child has a lock of its own.
+        writers = self._writers.setdefault(os.getpid(), threading.Lock())
+        if not writers.acquire(timeout=patience or self._patience):
+            raise self._server.busy()
+        try:
+            left = max(deadline - time.monotonic(), 0.01)
+            begin = (
+                f"BEGIN ISOLATION LEVEL READ COMMITTED; {_SET_UP}; {_SYNCHRONOUS[durable]}; "
+                f"SET LOCAL lock_timeout = {left * 1000:.0f}; "
+                f"SET LOCAL idle_in_transaction_session_timeout = '{_IDLE_SECONDS}s'; "
+                f"SELECT pg_advisory_xact_lock({self._key}); {_NOW}"
+            )
+            with self._transaction(begin, left + _ROUND_TRIP_SECONDS, each) as tx:
+                yield tx
+        finally:
+            writers.release()
+
+    def revision(self) -> object:
+        return None  # to ask would cost as much as to look
+
+    def match(
+        self, tx: Transaction, words: list[str], scope: dict[str, object], limit: int
+    ) -> list[int]:
+        total = self._total(tx, scope)
+        rows = tx.rows(search.MATCH, words=words, total=total, limit=limit, **scope)
+        return [row.id for row in rows]
+
+    def count(
+        self, tx: Transaction, words: list[str], scope: dict[str, object]
+    ) -> tuple[dict[str, int], int]:
+        counts = dict(tx.rows(search.COUNTS, words=words, **scope))
+        return counts, max(self._total(tx, scope), *counts.values())
+
+    def close(self) -> None:
+        self._server.close()
+
+    def _total(self, tx: Transaction, scope: dict[str, object]) -> int:
+        """The user's passages. A large number changes slowly, and is slow to count."""
+        counted_at, total = self._totals.get(scope["user"], (0.0, 0))
+        if total < 1000 or tx.now - counted_at > _RECOUNT_SECONDS:
+            if len(self._totals) > _TOTALS_KEPT:
+                self._totals.clear()
+            total = tx.value(search.TOTAL, **scope)
+            self._totals[scope["user"]] = tx.now, total
+        return total
+
+    @contextmanager
+    def _transaction(self, begin: str, patience: float, each: float) -> Iterator[Transaction]:
+        with self._connection(begin, patience) as (connection, now):
+            connection.patience = each
+            # On an error the connection is closed, which rolls back without waiting for the server.
+            yield PostgresTransaction(connection, self.clock() if self.clock else now)
+            try:
+                connection.commit()
+            except psycopg.Error as error:
+                explained = self._server.explain(error)
+                if isinstance(explained, JournalUnreachable):
+                    explained.in_doubt = True
+                raise explained from None
+
+    @contextmanager
+    def _connection(self, opening: str, patience: float) -> Iterator[tuple[Connection, float]]:
+        """A connection that has answered `opening`, and the last value of that answer."""
+        deadline = time.monotonic() + patience
+        connection = self._server.take()
+        try:
+            try:
+                answer = _ask(connection, opening, deadline) if connection else None
+            except psycopg.OperationalError:
+                if not (connection and connection.broken):
+                    raise
+                self._server.close()  # the server has restarted, and cut the others off too
+                connection.close()
+                connection = answer = None
+            if connection is None or answer is None:
+                connection = self._server.connect(deadline - time.monotonic())
+                answer = _ask(connection, opening, deadline)
+            yield connection, answer
+        except psycopg.Error as error:
+            raise self._server.explain(error) from None
+        finally:
+            if connection:
+                self._server.give_back(connection)
+
+
+def _ask(connection: Connection, statements: str, deadline: float) -> float:
+    connection.patience = max(deadline - time.monotonic(), _ROUND_TRIP_SECONDS)
+    cursor = connection.execute(statements.encode(), prepare=False)
+    return float(cursor.set_result(-1).fetchall()[0][0])

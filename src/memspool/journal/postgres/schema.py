@@ -1,0 +1,62 @@
+"""Creates and migrates the schema. It is one of its own, so the database may hold others."""
+
+import uuid
+
+from psycopg import Cursor
+from psycopg.rows import tuple_row
+from sqlalchemy import NullPool, create_engine
+from sqlalchemy.exc import DBAPIError
+
+from memspool.errors import SettingsError
+from memspool.journal import migrate
+from memspool.journal.postgres.server import Connection, Server
+
+NAME = "memspool"
+
+_LOCK = 0x6D656D73706F6F6C
+_MIGRATION_SECONDS = 3600
+
+
+def current_id(connection: Connection, server: Server) -> str | None:
+    """The journal's id, or None if the schema has yet to be made or migrated."""
+    table = f"{NAME}.{migrate.VERSION_TABLE}"
+    if not connection.execute("SELECT to_regclass($1)", [table]).fetchall()[0][0]:
+        return None
+    row = connection.execute(f"SELECT version_num FROM {table}".encode()).fetchone()
+    if not migrate.is_newest(row and row[0], server.name):
+        return None
+    row = connection.execute(f"SELECT value FROM {NAME}.meta WHERE name = 'id'".encode()).fetchone()
+    return str(row[0]) if row else None
+
+
+def bring_up_to_date(server: Server, patience: float) -> None:
+    """In one transaction, under a lock at which processes that start together wait."""
+    upgrade = migrate.load_upgrade()
+    driver = server.connect(patience)
+    driver.patience, driver.autocommit = _MIGRATION_SECONDS, False
+    driver.cursor_factory, driver.row_factory = Cursor, tuple_row  # as SQLAlchemy expects them
+    engine = create_engine("postgresql+psycopg://", creator=lambda: driver, poolclass=NullPool)
+    try:
+        if driver.info.parameter_status("server_encoding") != "UTF8":
+            raise SettingsError(f"the database {server.name} must be created with ENCODING 'UTF8'")
+        with engine.begin() as connection:
+            connection.exec_driver_sql(
+                "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
+                f"SET LOCAL search_path = {NAME}; SET LOCAL lock_timeout = '30s'; "
+                "SET LOCAL idle_in_transaction_session_timeout = '30s'; "
+                f"SELECT pg_advisory_xact_lock({_LOCK})"
+            )
+            # IF NOT EXISTS would need the right to create one, even where an operator has done so.
+            found = f"SELECT 1 FROM pg_namespace WHERE nspname = '{NAME}'"
+            if not connection.exec_driver_sql(found).first():
+                connection.exec_driver_sql(f"CREATE SCHEMA {NAME}")
+            if not migrate.is_current(connection, server.name):
+                upgrade(connection)
+            connection.exec_driver_sql(
+                "INSERT INTO meta (name, value) VALUES ('id', %s) ON CONFLICT DO NOTHING",
+                (uuid.uuid4().hex,),
+            )
+    except DBAPIError as error:
+        raise error.orig or error from None
+    finally:
+        driver.close()
