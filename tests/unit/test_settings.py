@@ -136,4 +136,10 @@ def test_the_names_for_other_packages_providers_stay():
         Unfinished Unknown Write
     """
     assert providers.__all__ == released.split()
-    assert testing.__all__ == ["Contract", "ContractWithDeleteTool", "Rig"]
+    assert testing.__all__ == [
+        "Contract",
+        "ContractWithDeleteTool",
+        "HttpContract",
+        "HttpRig",
+        "Rig",
+    ]
