@@ -4,7 +4,7 @@ import logging
 
 import typer
 
-from memspool.cli import demo, hermes, jobs, memory, pause, setup, stack
+from memspool.cli import demo, fleet, hermes, jobs, memory, pause, setup, stack
 from memspool.cli.common import fail
 from memspool.errors import MemspoolError
 
@@ -27,7 +27,7 @@ for command in (
     pause.resume,
     memory.recall,
     memory.tool,
-    stack.worker,
+    fleet.worker,
 ):
     app.command(short_help=(command.__doc__ or "").partition(".")[0] + ".")(command)
 app.add_typer(hermes.app, name="hermes")
