@@ -1,5 +1,6 @@
 """Checks on what callers pass, so that a mistake fails at the call and not in a worker."""
 
+import math
 import uuid
 from collections.abc import Sequence
 from typing import TypeVar
@@ -31,6 +32,12 @@ def choice(value: object, what: str, choices: Sequence[T]) -> T:
         if isinstance(value, str) and value.strip().lower() == option:
             return option
     raise InvalidInput(f"{what} must be one of: {', '.join(choices)}")
+
+
+def seconds(value: object, what: str) -> float:
+    if not isinstance(value, int | float) or math.isnan(value) or value < 0:
+        raise InvalidInput(f"{what} must be a number of seconds, zero or more")
+    return value
 
 
 def content(value: object, what: str) -> object:

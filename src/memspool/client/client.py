@@ -1,19 +1,17 @@
 """The entry point for an agent."""
 
-import math
 import os
 import time
 from typing import Any, Self
 
-from memspool.client import status
+from memspool.client import arguments, status
 from memspool.client.origin import is_background, origin_here
 from memspool.client.runtime import Runtime
 from memspool.client.session import Session
-from memspool.errors import InvalidInput
 from memspool.journal import jobs, providers, sessions
 from memspool.journal.events import Appender
 
-_HASTEN_SECONDS = 5.0
+HASTEN_SECONDS = 5.0
 
 
 class Client:
@@ -69,8 +67,7 @@ class Client:
 
 
 def flush(runtime: Runtime, timeout: float, *, start: bool | None = None) -> bool:
-    if not isinstance(timeout, int | float) or math.isnan(timeout) or timeout < 0:
-        raise InvalidInput("timeout must be a number of seconds, zero or more")
+    arguments.seconds(timeout, "timeout")
     runtime.refresh()
     name = runtime.profile.name
     deadline = time.monotonic() + timeout
@@ -84,7 +81,7 @@ def flush(runtime: Runtime, timeout: float, *, start: bool | None = None) -> boo
             if providers.is_paused(tx, name):
                 return False
         runtime.find_worker(start=start)
-        wait = min(deadline - time.monotonic(), _HASTEN_SECONDS)
+        wait = min(deadline - time.monotonic(), HASTEN_SECONDS)
         if runtime.wait_for(lambda tx: not jobs.any_pending(tx, name), wait):
             return True
         if time.monotonic() >= deadline:

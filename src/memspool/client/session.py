@@ -7,7 +7,7 @@ from memspool.client import arguments
 from memspool.client.capture import Capture
 from memspool.client.prefetch import prefetch
 from memspool.client.runtime import Runtime
-from memspool.client.tool_calls import call_tool
+from memspool.client.tool_calls import Answer, begin_tool
 from memspool.errors import InvalidInput
 from memspool.events import Action, Mirror, Origin, SessionEnd, Target
 from memspool.journal import entries
@@ -106,8 +106,11 @@ class Session:
         self, name: str, arguments: Mapping[str, Any] | str | None = None
     ) -> dict[str, Any]:
         """Run one of `Client.tools`. The result is for the model; a failure is its "error" key."""
+        return self._begin_tool(name, arguments)()
+
+    def _begin_tool(self, name: str, arguments: object) -> Answer:
         self._runtime.refresh()
-        return call_tool(self._runtime, self._origin, str(name), arguments)
+        return begin_tool(self._runtime, self._origin, str(name), arguments)
 
     def _change(self, action: str, target: str, text: str, old_text: str | None) -> Mirror:
         verb: Action = arguments.choice(action, "action", get_args(Action))

@@ -1,7 +1,7 @@
 """Runs a provider's tool through a worker. Whatever the model should hear is in the result."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from memspool.client import uploads
@@ -15,11 +15,15 @@ from memspool.providers.tools import Write
 
 _NO_WORKER = "no worker is running; start one with `memspool up`"
 
+Answer = Callable[[], dict[str, Any]]
+"""Waits for a tool's result."""
 
-def call_tool(runtime: Runtime, origin: Origin, name: str, arguments: object) -> dict[str, Any]:
+
+def begin_tool(runtime: Runtime, origin: Origin, name: str, arguments: object) -> Answer:
+    """A write is on disk when this returns. Nothing has waited for a worker yet."""
     tools = {tool.name: tool for tool in runtime.provider.tools} if runtime.provider else {}
     if name not in tools:
-        return {"error": f"There is no tool {name!r}. The tools are: {', '.join(tools) or 'none'}."}
+        return _error(f"There is no tool {name!r}. The tools are: {', '.join(tools) or 'none'}.")
     try:
         given = _as_object(arguments)
         use = ToolUse(name, runtime.cleaner.value(given))
@@ -33,14 +37,19 @@ def call_tool(runtime: Runtime, origin: Origin, name: str, arguments: object) ->
     except EventTooLarge:
         raise
     except InvalidInput as error:
-        return {"error": str(error)}
+        return _error(str(error))
     settings = runtime.profile.settings
     seconds = settings.tool_wait
     if "tool_wait" not in settings.model_fields_set:
         seconds = max(seconds, tools[name].seconds)
     if write:
-        return _write(runtime, origin, use, write, seconds) | left_out
-    return read(runtime, origin, use, seconds)
+        job = _write(runtime, origin, use, write)
+        return lambda: _wait(runtime, job, seconds) | left_out
+    return lambda: read(runtime, origin, use, seconds)
+
+
+def _error(message: str) -> Answer:
+    return lambda: {"error": message}
 
 
 def _as_object(arguments: object) -> Mapping[str, Any]:
@@ -70,21 +79,22 @@ def read(
     return reply
 
 
-def _write(
-    runtime: Runtime, origin: Origin, use: ToolUse, write: Write, seconds: float
-) -> dict[str, Any]:
+def _write(runtime: Runtime, origin: Origin, use: ToolUse, write: Write) -> int:
     with runtime.appending() as appender:
         tx, profile = appender.tx, appender.profile
         subject = write.ref and entries.subject_of(tx, profile, appender.provider, write.ref)
         if write.retracts and subject:
             passages.remove_subject(tx, profile, subject)
-        job = appender.append(
+        return appender.append(
             origin,
             use,
             subject=subject,
             excerpts=passages.of_note("Note", write.remembers),
             retracts=Retraction(ref=write.ref) if write.retracts else None,
         ).delivery_id
+
+
+def _wait(runtime: Runtime, job: int, seconds: float) -> dict[str, Any]:
     if not runtime.find_worker():
         return _queued(job, _NO_WORKER)
     answer = runtime.wait_for(lambda tx: _answer(tx, job), seconds)
