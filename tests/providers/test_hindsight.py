@@ -11,7 +11,7 @@ from memspool.testing import Contract, HttpContract, HttpRig
 from support.chat import assistant, tool_use, user
 from support.hindsight_fake import FakeHindsight, configure
 from support.openapi import check_traffic
-from support.server import LOSE_REPLY, LOSE_REQUEST, Reply
+from support.server import LOSE_REPLY, Reply
 
 
 @pytest.fixture
@@ -137,12 +137,8 @@ def test_turns_are_gathered_and_the_rest_go_at_the_end(use, fake):
     ("fault", "outcome"),
     [
         (LOSE_REPLY, "unknown"),
-        (LOSE_REQUEST, "unknown"),
-        (Reply(200, b""), "unknown"),
         (Reply(200, {"success": False}), "unknown"),
-        (401, "misconfigured"),
         (Reply(404, {"detail": "Not Found"}), "misconfigured"),
-        (Reply(429, headers={"Retry-After": "5"}), "unavailable"),
     ],
 )
 def test_a_write_is_resent_under_the_same_operation_id(use, fake, fault, outcome):
@@ -246,17 +242,6 @@ def test_an_operation_that_never_ends_is_shown_and_begun_again(use, fake, later,
     assert (len(fake.operations), fake.texts()) == (1 + old, ["Hello"])
 
 
-def test_a_turn_over_a_gateways_limit_arrives_in_ordered_parts(use, fake):
-    text = "The garden needs work. " * 400 + "The gate code changes in May"
-    fake.polls = 1
-    fake.fault = lambda request: 413 if len(request.content) > 3000 else None
-    bench = use()
-    say(bench, text)
-    assert bench.drain()
-    assert "".join(fake.texts()) == text
-    assert len(fake.items()) > 3
-
-
 def test_an_entry_is_changed_in_the_bank_that_holds_it(use, fake):
     bench = use(bank_id_template="h-{platform}")
     bench.client.session("s", platform="cli").mirror("add", "user", "Editor is nano")
@@ -350,12 +335,11 @@ def test_the_three_tools(use, fake):
     assert bench.client.status()["healthy"]
 
 
-@pytest.mark.parametrize("reply", [Reply(500), Reply(200, b""), Reply(200, {"results": 7})])
-def test_a_failed_read_is_an_error_and_the_next_one_works(use, fake, reply):
+def test_a_failed_read_is_an_error_and_the_next_one_works(use, fake):
     fake.plant("Likes figs")
     call = use().serve().client.session("s").call_tool
     for tool in ("hindsight_recall", "hindsight_reflect"):
-        fake.fail(reply, when=lambda request: True)
+        fake.fail(Reply(200, {"results": 7}), when=lambda request: True)
         assert "Hindsight answered" in call(tool, {"query": "figs"})["error"]
         assert "Likes figs" in call(tool, {"query": "figs"})["result"]
 

@@ -8,8 +8,6 @@ from support.mem0_rig import Mem0HttpRig
 from support.openapi import check_traffic
 from support.server import LOSE_REPLY, Reply
 
-LONG_TURN = ("The garden needs work. " * 400)[: 9000 - 28] + "The gate code changes in May"
-
 
 def test_a_turn_is_sent_as_hermes_sends_it(bench, mem0):
     bench.client.session("s", "u7", "telegram").sync_turn("Hello", "Hi")
@@ -74,25 +72,9 @@ def test_each_turn_keeps_its_author(make_bench, home, mem0):
     assert "u2: I fence" in recalled
 
 
-@pytest.mark.parametrize("fault", [None, 503, LOSE_REPLY])
-def test_a_turn_over_the_servers_limit_arrives_in_ordered_parts(bench, mem0, fault):
-    faults = [fault]
-
-    def limited(request):
-        if len(request.text) > 2000:
-            return 413
-        return faults.pop() if request.is_add and len(mem0.adds) == 2 and faults else None
-
-    mem0.fault = limited
-    bench.client.session("s").sync_turn(LONG_TURN, "Noted")
-    assert bench.drain()
-    assert "".join(mem0.said()) == LONG_TURN + "Noted"
-    assert len(mem0.adds) >= 5
-
-
 def test_a_server_that_takes_nothing_makes_a_dead_letter_not_a_loop(bench, mem0):
     mem0.fault = lambda request: 413
-    bench.client.session("s").sync_turn(LONG_TURN, "Noted")
+    bench.client.session("s").sync_turn("The garden needs work. " * 400, "Noted")
     assert bench.drain()
     assert bench.client.status()["dead"] == 1
 
@@ -111,9 +93,6 @@ def test_a_read_back_is_not_fooled_by_a_server_that_ignores_the_filter(bench, me
         (Reply(502, {"code": "provider_auth_failed"}), "misconfigured"),
         (Reply(502, {"code": "provider_rate_limited"}), "unavailable"),
         (Reply(502, {"code": "unknown"}), "unknown"),
-        (Reply(502, b"Bad Gateway"), "unknown"),
-        (Reply(200, b""), "unknown"),
-        (Reply(200, {"results": "none"}), "unknown"),
         (Reply(402), "misconfigured"),
         (Reply(429, headers={"Retry-After": "soon"}), "unavailable"),
     ],
@@ -124,25 +103,6 @@ def test_replies_are_sorted_into_outcomes(bench, mem0, reply, outcome):
     assert bench.drain()
     assert bench.attempts() == [outcome, "delivered"]
     assert mem0.texts() == ["Hello"]
-
-
-def test_a_redirect_does_not_carry_the_key_elsewhere(make_bench, home, mem0, make_mem0):
-    elsewhere = make_mem0()
-    mem0.fault = lambda request: Reply(307, headers={"Location": f"{elsewhere.url}/memories"})
-    bench = make_bench(home.use_mem0(mem0, api_key="the-key"))
-    bench.client.session("s").sync_turn("Hello", "Hi")
-    bench.sweep()
-    assert elsewhere.requests == []
-    assert "307" in bench.client.status()["last_error"]
-
-
-def test_a_key_echoed_in_a_reply_is_not_recorded(make_bench, home, mem0):
-    mem0.fail(Reply(401, {"detail": "no such key: opensesame"}))
-    bench = make_bench(home.use_mem0(mem0, api_key="opensesame"))
-    bench.client.session("s").sync_turn("Hello", "Hi")
-    bench.sweep()
-    assert b"no such key" in home.state_bytes()
-    assert b"opensesame" not in home.state_bytes()
 
 
 def test_a_removal_is_not_taken_as_done_when_the_route_is_wrong(bench, mem0):

@@ -3,9 +3,12 @@
 import email.utils
 import json
 import math
+import os
+import ssl
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 from urllib.parse import quote
 
@@ -85,7 +88,8 @@ class HttpApi:
             raise Misconfigured(f"{name}'s address is not an http(s) URL; check {url_setting}")
         self._place = url.netloc.decode()
         sent = httpx.Headers({**(headers or {}), **key_headers}, encoding="utf-8")
-        self._client = httpx.Client(base_url=url, headers=sent)
+        trusted = _tls(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+        self._client = httpx.Client(base_url=url, headers=sent, verify=trusted)
 
     def read(self, method: str, path: str, *, seconds: float = 0, **request: Any) -> Any:
         """A request that changes nothing, so that no failure leaves a doubt."""
@@ -130,8 +134,8 @@ class HttpApi:
     def _outcome(self, failure: Failure, headers: httpx.Headers) -> ProviderError:
         status, detail = failure.status, failure.detail
         said = f"{self._name} answered {status}"
-        if status < 300:
-            return Unknown(f"{said} without JSON", detail=detail, running=False)
+        if status < 300:  # a server that queues its work may have only just begun
+            return Unknown(f"{said} without JSON", detail=detail)
         if status in (401, 402, 403, 407):
             return Misconfigured(f"{said}; check {self._key_setting}", detail=detail)
         if status < 400 or status in (404, 405, 410, 501):
@@ -146,6 +150,12 @@ class HttpApi:
             return Rejected(said, detail=detail)
         # A 500 is the server's last word. A gateway's error leaves the server behind it running.
         return Unknown(said, detail=detail, running=status != 500)
+
+
+@cache
+def _tls(*_places: str | None) -> ssl.SSLContext:
+    """Reading the certificates costs more than many requests do."""
+    return httpx.create_ssl_context()
 
 
 def _retry_after(value: str) -> float:

@@ -24,6 +24,7 @@ _GARBLES: dict[str, Callable[[bytes], bytes]] = {
     "cut": lambda body: body[: len(body) // 2],
     "hollow": lambda body: b"{}",
     "reshaped": lambda body: b"[7]" if body.startswith(b"{") else b"7",
+    "blank": lambda body: json.dumps(_blank(json.loads(body))).encode(),
 }
 
 
@@ -84,10 +85,10 @@ class HttpContract:
         trial.say("I prefer tabs")
         with trial.meeting(lambda _: Reply(401, {"detail": f"No such key: {key}"})):
             status = trial.stall(pending=2)
+            assert any("held" in problem["cause"] for problem in status["problems"])
             with pytest.raises(Misconfigured):
                 trial.check()
         assert any(request.carries(key) for request in trial.proxy.requests)
-        assert any("held" in problem["cause"] for problem in status["problems"])
         with trial.bench.site.database.read() as tx:
             assert key not in f"{status} {list(map(tuple, tx.rows('SELECT * FROM attempts')))}"
         assert trial.deliver() == ["I prefer tabs"]
@@ -112,7 +113,7 @@ class HttpContract:
     def test_a_page_in_the_servers_place_is_no_answer(self, trial: Trial) -> None:
         trial.every_kind_of_write(lambda _: _PAGE, may_double=False)
 
-    @pytest.mark.parametrize("how", ["hollow", "reshaped"])
+    @pytest.mark.parametrize("how", ["hollow", "reshaped", "blank"])
     def test_a_malformed_reply_loses_and_doubles_nothing(self, trial: Trial, how: str) -> None:
         trial.every_kind_of_write(partial(_garbled, trial, how), may_double=True)
 
@@ -209,6 +210,13 @@ class HttpContract:
 def _garbled(trial: Trial, how: str, request: Request) -> Reply:
     """The server does the work, and its word of success is spoilt on the way back."""
     reply = trial.proxy.forward(request)
-    if reply.status < 300 and reply.body:
+    if reply.status < 300 and reply.body and "json" in reply.headers.get("Content-Type", ""):
         reply.body = _GARBLES[how](reply.body)
     return reply
+
+
+def _blank(value: object) -> object:
+    """The same shape, with null for every value."""
+    if isinstance(value, dict):
+        return {name: _blank(item) for name, item in value.items()}
+    return [_blank(item) for item in value] if isinstance(value, list) else None

@@ -7,7 +7,7 @@ from memspool.journal import jobs
 from memspool.providers.openviking import commits
 from support.chat import assistant, user
 from support.openviking_fake import MEMORIES, MISFILED, error, ok
-from support.server import LOSE_REPLY, LOSE_REQUEST, Reply
+from support.server import LOSE_REPLY, LOSE_REQUEST
 
 
 def using(*calls):
@@ -73,14 +73,6 @@ def test_a_turn_of_over_100_messages_arrives_in_order_once(bench, session, vikin
     assert viking.said("s") == ["Go", *map(str, range(230)), "Ok"]
 
 
-def test_a_turn_over_a_proxys_limit_arrives_in_parts(bench, session, viking):
-    text = "The garden needs work. " * 400 + "The gate code changes in May"
-    viking.fault = lambda request: 413 if len(request.content) > 2000 else None
-    session.sync_turn(text, "Noted")
-    assert bench.drain()
-    assert "".join(viking.said("s")) == text + "Noted"
-
-
 def test_session_ids_that_are_no_file_names_stay_distinct(bench, viking):
     for name in ("20260101_abc", "x" * 139 + "a", "x" * 139 + "b", "a:b/c", "a/b:c", ".."):
         bench.client.session(name).sync_turn("Hello", "Hi")
@@ -93,16 +85,11 @@ def test_session_ids_that_are_no_file_names_stay_distinct(bench, viking):
 @pytest.mark.parametrize(
     ("reply", "outcome"),
     [
-        (error(401, "UNAUTHENTICATED"), "misconfigured"),
         (error(401, "UNAUTHENTICATED", "Upstream model authentication failed"), "unavailable"),
         (error(403, "PERMISSION_DENIED"), "misconfigured"),
         (error(404, "NOT_FOUND", "Not Found"), "misconfigured"),
         (error(409, "CONFLICT", retryable=True), "unavailable"),
-        (Reply(429, headers={"Retry-After": "2"}), "unavailable"),
         (error(500, "INTERNAL"), "unknown"),
-        (Reply(200, b""), "unknown"),
-        (Reply(200, ["ok"]), "unknown"),
-        (Reply(200, {"status": "error"}), "unknown"),
     ],
 )
 def test_replies_are_sorted_into_outcomes(bench, session, viking, reply, outcome):

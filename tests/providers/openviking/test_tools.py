@@ -182,11 +182,6 @@ def test_recall_does_without_the_servers_model(call, session, viking):
     assert "Miso" in session.prefetch("What is the cat called?")
 
 
-def test_a_malformed_search_is_an_error_not_an_empty_answer(call, viking):
-    viking.fail(ok({}), ok({"memories": ["x"]}), when=lambda request: request.method == "POST")
-    assert ["error" in call("search", query="cat") for _ in range(3)] == [True, True, False]
-
-
 def test_requests_and_the_fake_follow_the_servers_openapi(bench, session, viking, tmp_path):
     (tmp_path / "note.md").write_text("A note")
     viking.fail(LOSE_REPLY)

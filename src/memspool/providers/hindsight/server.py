@@ -163,11 +163,9 @@ class Server:
         except _Absent:  # the first write makes the bank
             return []
         results = reply.get("results") if isinstance(reply, dict) else None
-        if not isinstance(results, list) or not all(isinstance(r, dict) for r in results):
+        if not isinstance(results, list) or not all(map(_is_fact, results)):
             raise Unavailable("Hindsight answered a recall with something other than results")
-        return [
-            Fact(str(r.get("id", "")), storable(str(r["text"]))) for r in results if r.get("text")
-        ]
+        return [Fact(str(r.get("id") or ""), storable(r["text"])) for r in results if r["text"]]
 
     def reflect(self, bank: str, query: str, seconds: float) -> str:
         body = {"query": query, "budget": self._settings.effort}
@@ -205,6 +203,10 @@ def _telling_404s_apart(api: HttpApi) -> Iterator[HttpApi]:
         api.read("GET", "/version")  # a wrong address fails again here
         cure = "check api_url and bank_id in hindsight/config.json"
         raise _Absent(f"Hindsight answered 404; {cure}", detail=error.detail) from None
+
+
+def _is_fact(item: object) -> bool:
+    return isinstance(item, dict) and isinstance(item.get("text"), str)
 
 
 def _route(bank: str, path: str) -> str:

@@ -63,7 +63,7 @@ class Backend(ABC):
 
 def results_in(reply: object) -> list[Stored] | None:
     results = reply.get("results") if isinstance(reply, dict) else None
-    if not isinstance(results, list) or not all(isinstance(r, dict) and "id" in r for r in results):
+    if not isinstance(results, list) or not all(map(_has_id, results)):
         return None
     return [
         Stored(
@@ -74,6 +74,10 @@ def results_in(reply: object) -> list[Stored] | None:
         )
         for item in results
     ]
+
+
+def _has_id(item: object) -> bool:
+    return isinstance(item, dict) and isinstance(item.get("id"), str | int)
 
 
 def memories_read(reply: object) -> list[Stored]:

@@ -46,8 +46,10 @@ class Platform(Backend):
         if fields.get("status") == "FAILED":
             raise self._failure(fields)
         finished = "results" in fields and fields.get("status") not in ("PENDING", "RUNNING")
-        if finished or not fields.get("event_id"):
+        if finished:
             return ids_written(reply)
+        if not isinstance(fields.get("event_id"), str):  # it may be in the queue all the same
+            raise Unknown("Mem0 answered a write with neither results nor an event")
         event = {"id": str(fields["event_id"]), "polls": 0}
         steps.record(_step(body["metadata"][MARKER]), event)
         raise Unfinished(1)
@@ -101,7 +103,7 @@ class Platform(Backend):
             reply = self._api.read("GET", f"/v1/event/{segment(event_id)}/")
         except NotFound:
             return None
-        if not isinstance(reply, dict) or "status" not in reply:
+        if not isinstance(reply, dict) or not isinstance(reply.get("status"), str):
             raise Unavailable("Mem0 answered a poll with something other than an event")
         return reply
 

@@ -175,7 +175,9 @@ class Server:
 
 def records(found: object, key: str) -> list[dict[str, Any]]:
     """A list from a reply. A malformed one must not pass for an empty one."""
-    if isinstance(found, list) and all(isinstance(item, dict) and key in item for item in found):
+    if isinstance(found, list) and all(
+        isinstance(item, dict) and isinstance(item.get(key), str) for item in found
+    ):
         return found
     raise Unavailable("OpenViking answered with a list that cannot be read")
 

@@ -1,0 +1,75 @@
+"""Each HTTP case fails for an adapter with the flaw that the case is there to find."""
+
+import inspect
+from functools import partialmethod
+
+import httpx
+import pytest
+
+from memspool.providers import Rejected, Unavailable, Unknown, http
+from memspool.providers.mem0 import adapter, backend, server
+from memspool.testing import HttpContract
+from support.mem0_rig import Mem0HttpRig
+
+
+def sorts(status, outcome):
+    return server, "_classify", lambda failure: outcome if failure.status == status else None
+
+
+def batch_counts_as_sent(self, jobs, send=adapter.Mem0Adapter.sync_turns):
+    try:
+        return send(self, jobs)
+    except Rejected:
+        return adapter.Receipt()
+
+
+def any_200_will_do(self, *request, send=http.HttpApi._send):
+    try:
+        return send(self, *request)
+    except Unknown:
+        return {"results": []}
+
+
+NO_READ_BACK = server.Server, "marked", lambda *_: []
+TRUSTS_ANY_WRITE = server, "ids_written", lambda reply: []
+TRUSTS_ANY_READ = server, "memories_read", lambda reply: backend.results_in(reply) or []
+FOLLOWS = httpx.Client, "__init__", partialmethod(httpx.Client.__init__, follow_redirects=True)
+FLAWS = [
+    ("an_outage", sorts(503, Rejected("refused"))),
+    ("a_429", (http, "_retry_after", lambda value: 0)),
+    ("a_401", sorts(401, Unavailable("down"))),
+    ("a_401", (http, "as_detail", lambda words, keys: words)),
+    ("a_rejected_turn", (adapter.Mem0Adapter, "sync_turns", batch_counts_as_sent)),
+    ("a_lost_reply", NO_READ_BACK),
+    ("a_page_in", (http.HttpApi, "_send", any_200_will_do)),
+    ("a_malformed_reply", TRUSTS_ANY_READ),
+    ("an_empty_reply", TRUSTS_ANY_WRITE),
+    ("a_malformed_read", TRUSTS_ANY_READ),
+    ("text_over", sorts(413, Rejected("too large"))),
+    ("text_over", NO_READ_BACK),
+    ("nothing_is_missed", (server, "last_page", lambda found, number, size: (found[:size], False))),
+    ("a_redirect", FOLLOWS),
+]
+CASES = {name: case for name, case in vars(HttpContract).items() if name.startswith("test_")}
+
+
+class TestCases:
+    unreachable = HttpContract.unreachable
+
+    @pytest.fixture
+    def rig(self, mem0):
+        return Mem0HttpRig(mem0, "opensesame", "host")
+
+    @pytest.mark.parametrize(("name", "flaw"), FLAWS, ids=[name for name, _ in FLAWS])
+    def test_a_flaw_is_found(self, unreachable, monkeypatch, name, flaw):
+        [case] = [case for full, case in CASES.items() if full.startswith(f"test_{name}_")]
+        wanted = inspect.signature(case).parameters
+        if "trial" in wanted:
+            unreachable.proxy.start()
+        monkeypatch.setattr(*flaw)
+        with pytest.raises(AssertionError):
+            case(None, unreachable, *["hollow"] * ("how" in wanted))
+
+
+def test_every_case_has_a_flaw_to_find():
+    assert all(any(case.startswith(f"test_{name}_") for name, _ in FLAWS) for case in CASES)
