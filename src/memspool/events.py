@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, ClassVar, Literal
@@ -135,6 +136,40 @@ class ToolUse:
 
 CHECK = ToolUse("memspool.check", {})
 """Asks a worker whether it can use the provider. No provider's tool can have this name."""
+
+
+FORGET = "memspool.forget"
+"""The name under which a `Forget` is journaled as a tool's write. No provider's tool has it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sent:
+    """One earlier call of an adapter, known by its ids alone."""
+
+    call: Literal["sync_turns", "pre_compress", "session_end", "mirror", "write_tool"]
+    key: str
+    """Its `Job.key` or, for turns, their `Job.batch_key`."""
+    keys: Sequence[str] = ()
+    """For turns: the `Job.key` of each."""
+    ref: str | None = None
+    """Its receipt's `ref` or, failing that, the memory that a tool rewrote or removed."""
+    subject: str | None = None
+    tool: str | None = None
+    chars: int = 0
+    """Its text was no longer than this, which bounds the number of its parts."""
+    in_doubt: bool = False
+    """It was cancelled without a receipt, so all, some or none of it may have arrived."""
+    steps: dict[str, Any] = field(default_factory=dict)
+    """What it had recorded when it was cancelled, such as an operation that may still run."""
+
+
+@dataclass(frozen=True)
+class Forget:
+    """Writes to take back, all of the job's session and user."""
+
+    writes: tuple[Sent, ...]
+    whole_session: bool = False
+    """All of the session is forgotten, whoever stored it. `writes` may then be empty."""
 
 
 @dataclass(frozen=True)

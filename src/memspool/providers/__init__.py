@@ -4,7 +4,17 @@ The names in `__all__` are public, for packages that add a provider. Every submo
 """
 
 from memspool.config.profile import Profile
-from memspool.events import Message, Mirror, Origin, PreCompress, SessionEnd, ToolUse, Turn
+from memspool.events import (
+    Forget,
+    Message,
+    Mirror,
+    Origin,
+    PreCompress,
+    Sent,
+    SessionEnd,
+    ToolUse,
+    Turn,
+)
 from memspool.providers.contract import Adapter, Guarantee, Job, Memory, Provider
 from memspool.providers.outcomes import (
     Misconfigured,
@@ -21,6 +31,7 @@ __all__ = [
     "About",
     "Adapter",
     "Arguments",
+    "Forget",
     "Guarantee",
     "Job",
     "Memory",
@@ -34,6 +45,7 @@ __all__ = [
     "Question",
     "Receipt",
     "Rejected",
+    "Sent",
     "SessionEnd",
     "Tool",
     "ToolUse",

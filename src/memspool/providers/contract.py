@@ -6,19 +6,21 @@ several threads at once, and end each call with one of `outcomes`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
 from memspool.config.profile import Profile
-from memspool.events import Mirror, Origin, PreCompress, SessionEnd, ToolUse, Turn
+from memspool.events import Forget, Mirror, Origin, PreCompress, SessionEnd, ToolUse, Turn
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt
 from memspool.providers.setup import About, Answers, Question
 from memspool.providers.tools import Tool
 
 P = TypeVar("P", covariant=True)
+
+_NO_WAY = "its adapter has no way to delete"
 
 
 class Guarantee(StrEnum):
@@ -112,6 +114,19 @@ class Adapter(ABC):
     def recall(self, query: str, origin: Origin) -> list[Memory]:
         """The memories that bear on `query`, best first."""
 
+    def forget(self, job: Job[Forget]) -> Mapping[str, str]:
+        """Delete what earlier writes stored. Called only if `Provider.cannot_forget` is None.
+
+        Returns why, by `Sent.key`, for each write of which something stays. The key "" is for
+        what belongs to no one write. A reason is a fixed clause, and holds none of the user's text.
+        What is not there counts as deleted, as the call may be repeated. It raises as a write does.
+
+        Delete a write whole or not at all. If it also held turns that are not forgotten, those are
+        sent again under a new `batch_key`, and an end or a compression is repeated.
+        `job.origin` has no title, author, `user_name` or `chat_name`.
+        """
+        return dict.fromkeys((write.key for write in job.payload.writes), _NO_WAY)
+
     def check(self, origin: Origin) -> None:
         """Raise unless the provider can be used with these settings. It must store nothing."""
         self.recall("connection check", origin)
@@ -142,6 +157,11 @@ class Provider(ABC):
     """False if the user has opted out: no turn or mirror write is journaled. Tools still work."""
     recalls = True
     """False if the user has opted out: `prefetch` returns nothing. Tools still work."""
+    cannot_forget: str | None = _NO_WAY
+    """Why `memspool forget` can delete nothing there. None if the adapter has `forget`, in which
+    case its refs and steps must hold no conversation text."""
+    rereads_turns = True
+    """False if its adapter never calls `Job.history` or `Job.recent`."""
     secrets: Sequence[str] = ()
     """Its keys, to be kept out of what is stored."""
 
