@@ -3,6 +3,7 @@
 The names in `__all__` are the whole Python API. Every submodule is private.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from memspool.errors import (
@@ -16,9 +17,13 @@ from memspool.errors import (
 )
 
 if TYPE_CHECKING:
-    from memspool.client import Client, Session
+    from memspool.api.async_client import AsyncClient, AsyncSession
+    from memspool.api.client import Client
+    from memspool.client import Session
 
 __all__ = [
+    "AsyncClient",
+    "AsyncSession",
     "Client",
     "EventTooLarge",
     "InvalidInput",
@@ -30,11 +35,16 @@ __all__ = [
     "SettingsError",
 ]
 
+# The clients need SQLAlchemy and pydantic, which a bare `import memspool` should not pay for.
+_LOADED_ON_USE = {
+    "AsyncClient": "memspool.api.async_client",
+    "AsyncSession": "memspool.api.async_client",
+    "Client": "memspool.api.client",
+    "Session": "memspool.client",
+}
+
 
 def __getattr__(name: str) -> Any:
-    # The client needs SQLAlchemy and pydantic, which a bare `import memspool` should not pay for.
-    if name in ("Client", "Session"):
-        import memspool.client
-
-        return getattr(memspool.client, name)
+    if name in _LOADED_ON_USE:
+        return getattr(import_module(_LOADED_ON_USE[name]), name)
     raise AttributeError(f"module 'memspool' has no attribute {name!r}")
