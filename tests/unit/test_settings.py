@@ -135,7 +135,7 @@ def test_the_names_for_other_packages_providers_stay():
         Profile Provider Question Receipt Rejected SessionEnd Tool ToolUse Turn Unavailable
         Unfinished Unknown Write
     """
-    assert providers.__all__ == released.split()
+    assert set(providers.__all__) == {*released.split(), "Forget", "Sent"}
     assert testing.__all__ == [
         "Contract",
         "ContractWithDeleteTool",

@@ -27,6 +27,8 @@ _TABLES_WITH_A_PROFILE = (
     "passages",
     "notes",
     "pauses",
+    "forgotten",
+    "receipts",
 )
 
 
