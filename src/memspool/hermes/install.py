@@ -123,6 +123,21 @@ def uninstall(home: Path, timeout: float, *, force: bool) -> list[str]:
     return [*lines, f"Restart Hermes if it is running. The journal stays in {state_dir(home)}."]
 
 
+def is_chosen(home: Path) -> bool:
+    return _name(_settings(home)[_ACTIVE]) == _NAME
+
+
+def plugin_fault(home: Path) -> str | None:
+    """What `install` would mend in a home that has chosen Memspool."""
+    if not (_shim(home) / "__init__.py").exists():
+        return "it lacks the plugin, as a clone does, so Hermes runs without a memory provider"
+    if not _exactly_active(home):
+        return f"Hermes finds it only as `{_ACTIVE}: {_NAME}`, in lower case"
+    if any(read_text(_shim(home) / name) != read_text(_SHIM / name) for name in _SHIM_FILES):
+        return "its plugin is not that of this release"
+    return None
+
+
 def _exactly_active(home: Path) -> bool:
     """To Hermes, letter case matters."""
     match yaml.safe_load(read_text(home / "config.yaml")):

@@ -19,23 +19,32 @@ _MOST_WRAPPERS = 5
 _PYTHON = re.compile(r"(python|pypy)[\d.]*")
 
 
-def check(hermes: Path | None) -> str | None:
-    """Raises, with the cure, if it cannot. Returns a note if there is no telling."""
+class CannotImport(MemspoolError):
+    def __init__(self, cause: str, command: str) -> None:
+        super().__init__(
+            f"{cause}. Nothing was changed. Run this, and install again:\n\n  {command}"
+        )
+        self.cause, self.command = cause, command
+
+
+def find(hermes: Path | None) -> Path | str | None:
     if hermes and not hermes.is_file():
         raise SettingsError(f"there is no program {hermes}")
-    found = (
+    return (
         hermes or shutil.which("hermes") or shutil.which("hermes", path=Path(sys.executable).parent)
     )
-    if not found:
+
+
+def check(hermes: Path | None) -> str | None:
+    """Raises, with the cure, if it cannot. Returns a note if there is no telling."""
+    if not (found := find(hermes)):
         return "No `hermes` is on PATH. Pass --hermes to check that it can import Memspool."
     environment = dict(os.environ)
     if (python := _python_of(Path(found), environment)) is None:
         return f"It is unknown which Python runs {found}. Check with `hermes memory status`."
     if problem := _failure(python, _PROBE, environment):
-        raise MemspoolError(
-            f"Hermes runs on {python}, which cannot import Memspool ({problem}). Nothing was "
-            f"changed. Run this, and install again:\n\n  {_cure(python, environment)}"
-        )
+        cause = f"Hermes runs on {python}, which cannot import Memspool ({problem})"
+        raise CannotImport(cause, _cure(python, environment))
     return None
 
 
