@@ -1,0 +1,64 @@
+"""RetainDB: its cloud, or a server of your own."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from memspool.config.editing import update_env
+from memspool.config.profile import Profile
+from memspool.providers.contract import Adapter, Guarantee, Provider
+from memspool.providers.retaindb.settings import PREFIX, load_settings
+from memspool.providers.retaindb.tools import TOOLS
+from memspool.providers.setup import About, Answers, Question
+
+
+class RetainDB(Provider):
+    name = "retaindb"
+    about = About(
+        storage="RetainDB's cloud, or your server",
+        cost="A RetainDB plan, or your model's calls",
+        needs="A key",
+    )
+    # The server saves a key only once the write is over, so a resend has to wait for that.
+    guarantee = Guarantee.READ_BACK
+    tools = TOOLS
+    system_prompt = (
+        "Long-term memory is kept in RetainDB, which draws facts from each turn by itself. "
+        "Before saying that you do not know something, try retaindb_search, or retaindb_profile "
+        "for what is known of the user. Keep a fact on purpose with retaindb_remember, and drop a "
+        "wrong one with retaindb_forget. Its file tools reach a store that other agents share."
+    )
+
+    def __init__(self, profile: Profile) -> None:
+        self.settings = load_settings(profile.files)
+        self.secrets = [self.settings.api_key] if self.settings.api_key else []
+        self._profile = profile
+
+    @classmethod
+    def questions(cls, profile: Profile) -> Sequence[Question]:
+        now = load_settings(profile.files)
+        return [
+            Question(
+                key="api_key", prompt="API key", default=now.api_key, secret=True, required=True
+            ),
+            Question(key="base_url", prompt="The API's URL", default=now.base_url),
+            Question(key="project", prompt="Project", default=now.project),
+        ]
+
+    @classmethod
+    def save(cls, profile: Profile, answers: Answers) -> Sequence[Path]:
+        """A project that is not new is left unsaid, so that a clone of the profile gets its own."""
+        changes = dict(answers)
+        now = load_settings(profile.files)
+        if not now.names_project and changes.get("project") == now.project:
+            del changes["project"]
+        path = profile.home / ".env"
+        variables = {PREFIX + key.upper(): value for key, value in changes.items()}
+        return [path] if update_env(path, variables) else []
+
+    def connect(self) -> Adapter:
+        from memspool.providers.retaindb.adapter import RetainDBAdapter
+
+        return RetainDBAdapter(self.settings, self._profile)
+
+
+load = RetainDB

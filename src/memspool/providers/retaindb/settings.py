@@ -1,0 +1,62 @@
+"""RetainDB's settings, where Hermes has them: `.env` over the environment."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from memspool.config.sources import HomeFiles, Model, Source, environment, parse
+
+PREFIX = "RETAINDB_"
+CLOUD = "https://api.retaindb.com"
+ANONYMOUS = "default"
+AGENT = "hermes"
+
+
+def _bare_key(key: str) -> str:
+    scheme, _, rest = key.partition(" ")
+    return rest.strip() if scheme.lower() == "bearer" else key
+
+
+class _Place(Model):
+    base_url: Annotated[str, AfterValidator(lambda url: url.rstrip("/"))] = CLOUD
+    project: str = ""
+
+
+class _Variables(_Place):
+    api_key: Annotated[str, AfterValidator(_bare_key)] | None = Field(None, repr=False)
+
+
+class RetainDBSettings(_Variables):
+    names_project: bool
+    """False if the project is named after the home."""
+    unused_project: str
+    """An answer to Hermes's set-up that neither Hermes nor Memspool goes by."""
+
+
+def load_settings(files: HomeFiles) -> RetainDBSettings:
+    """Hermes's set-up puts a URL and a project in `config.yaml`, and Hermes never reads them.
+
+    They count here only if they name a server that Hermes so never reached. Anywhere else, the
+    memories are in the project that Hermes did use.
+    """
+    section = files.section("memory", "retaindb")
+    answered = parse(_Place, section)
+    variables = environment(PREFIX), files.dotenv(PREFIX)
+    settings = parse(_Variables, *variables)
+    if answered.base_url != CLOUD and "base_url" not in settings.model_fields_set:
+        settings = parse(_Variables, Source(vars(answered), section.place), *variables)
+    project = settings.project or _project_of(files.home)
+    return RetainDBSettings(
+        **vars(settings) | {"project": project},
+        names_project=bool(settings.project),
+        unused_project="" if settings.project or answered.project == project else answered.project,
+    )
+
+
+def _project_of(home: Path) -> str:
+    """Hermes goes by the path as it is spelled, and `home` has had its links resolved."""
+    usual = Path("~/.hermes").expanduser()
+    spellings = (usual, *sorted(usual.glob("profiles/*")))
+    name = next((path for path in spellings if path.resolve() == home), home).name
+    return "default" if name in ("", ".hermes") else f"hermes-{name}"
