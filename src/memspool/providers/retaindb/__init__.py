@@ -20,6 +20,8 @@ class RetainDB(Provider):
     )
     # The server saves a key only once the write is over, so a resend has to wait for that.
     guarantee = Guarantee.READ_BACK
+    cannot_forget = None
+    rereads_turns = False
     tools = TOOLS
     system_prompt = (
         "Long-term memory is kept in RetainDB, which draws facts from each turn by itself. "

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from memspool.config.profile import Profile
-from memspool.events import Mirror, Origin, ToolUse, Turn
+from memspool.events import Forget, Mirror, Origin, ToolUse, Turn
 from memspool.providers.contract import Adapter, Job, Memory
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt
 from memspool.providers.retaindb import tools
 from memspool.providers.retaindb.api import Api
 from memspool.providers.retaindb.context import Context
+from memspool.providers.retaindb.erasing import erase
 from memspool.providers.retaindb.files import Files
 from memspool.providers.retaindb.memories import PENDING, Memories
 from memspool.providers.retaindb.settings import RetainDBSettings
@@ -40,7 +41,7 @@ class RetainDBAdapter(Adapter):
 
     def write_tool(self, job: Job[ToolUse]) -> Receipt:
         if job.payload.name in _FILE_TOOLS:
-            return Receipt(result=self._files.write_tool(job))
+            return self._files.write_tool(job)
         if job.payload.name == tools.REMEMBER.name:
             return self._remember(job)
         memory_id = tools.FORGET.parse(job.payload.arguments).memory_id
@@ -63,6 +64,9 @@ class RetainDBAdapter(Adapter):
 
     def recall(self, query: str, origin: Origin) -> list[Memory]:
         return self._context.recall(query, origin)
+
+    def forget(self, job: Job[Forget]) -> dict[str, str]:
+        return erase(self._api, job)
 
     def check(self, origin: Origin) -> None:
         self._api.profile(origin)

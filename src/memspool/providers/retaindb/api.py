@@ -58,6 +58,17 @@ class Api(HttpApi):
         sent = hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()[:12]
         return self.write("POST", path, json=body, headers={"Idempotency-Key": f"{key}.{sent}"})
 
+    def delete(self, path: str, origin: Origin) -> bool:
+        """False if there is no such thing."""
+        try:
+            reply = self.write("DELETE", path)
+        except NotFound:
+            self.profile(origin)  # a wrong URL is 404 too, and fails again here
+            return False
+        if not (reply is None or (isinstance(reply, dict) and any(reply.values()))):
+            raise unclear()
+        return True
+
     def profile(self, origin: Origin) -> dict[str, Any]:
         query = {"project": self.settings.project, "include_pending": "true"}
         reply = self.read("GET", f"/v1/memory/profile/{segment(user_of(origin))}", params=query)

@@ -8,11 +8,14 @@ from memspool.config.files import encoding_of
 from memspool.events import Origin, ToolUse
 from memspool.providers.contract import Job
 from memspool.providers.http import NotFound, segment
-from memspool.providers.outcomes import Rejected, Unavailable
+from memspool.providers.outcomes import Receipt, Rejected, Unavailable
 from memspool.providers.retaindb import tools
 from memspool.providers.retaindb.api import Api, Forbidden, holding, unclear, user_of
 from memspool.providers.retaindb.download import download
 from memspool.providers.retaindb.settings import AGENT
+
+FILE_REF = "file:"
+"""Starts the ref of an upload. If the file was also ingested, that tool's name follows."""
 
 _TEXT_ENDINGS = (".txt", ".md", ".json", ".csv", ".yaml", ".yml", ".xml", ".html")
 _TEXT_TYPES = ("json", "xml", "yaml", "toml", "javascript", "x-sh")
@@ -32,19 +35,21 @@ class Files:
         except (NotFound, Forbidden) as error:
             return self._refusal(error, use, origin)
 
-    def write_tool(self, job: Job[ToolUse]) -> dict[str, Any]:
+    def write_tool(self, job: Job[ToolUse]) -> Receipt:
         use = job.payload
         try:
             if use.name == tools.UPLOAD_FILE.name:
                 return self._upload(job)
             file_id = tools.DELETE_FILE.parse(use.arguments).file_id
             if use.name == tools.INGEST_FILE.name:
-                return self._ingest(file_id, job.origin)
-            return _result(self.api.write("DELETE", _path(file_id)))
+                return Receipt(result=self._ingest(file_id, job.origin))
+            gone = self.delete(file_id, job.origin) or job.in_doubt
+            return Receipt(result={"success": True} if gone else _no_file(file_id))
         except (NotFound, Forbidden) as error:
-            refusal = self._refusal(error, use, job.origin)
-            gone = job.in_doubt and use.name == tools.DELETE_FILE.name and type(error) is NotFound
-            return {"success": True} if gone else refusal
+            return Receipt(result=self._refusal(error, use, job.origin))
+
+    def delete(self, file_id: str, origin: Origin) -> bool:
+        return self.api.delete(_path(file_id), origin)
 
     def _refusal(self, error: Exception, use: ToolUse, origin: Origin) -> dict[str, Any]:
         """A missing file, or a server without a file store, must not hold up the memories."""
@@ -52,17 +57,21 @@ class Files:
         if isinstance(error, Forbidden):
             return {"error": "RetainDB does not allow that with this key."}
         if "file_id" in use.arguments:
-            return {"error": f"No file has the id {use.arguments['file_id']}."}
+            return _no_file(use.arguments["file_id"])
         return {"error": "This RetainDB server has no file store."}
 
     def _list(self, prefix: str | None, limit: int) -> dict[str, Any]:
         query = {"limit": limit} | ({"prefix": prefix} if prefix else {})
         return holding(self.api.read("GET", "/v1/files", params=query), "files")
 
+    def _about(self, file_id: str) -> dict[str, Any]:
+        match self.api.read("GET", _path(file_id)):
+            case {"file": {"name": str()} as file}:
+                return dict(file)
+        raise Unavailable("RetainDB answered a read with something other than a file")
+
     def _read(self, file_id: str) -> dict[str, Any]:
-        reply = self.api.read("GET", _path(file_id))
-        if not (isinstance(reply, dict) and isinstance(file := reply.get("file"), dict)):
-            raise Unavailable("RetainDB answered a read with something other than a file")
+        file = self._about(file_id)
         about = {"file_id": file_id, "rdb_uri": file.get("rdb_uri"), "name": file.get("name")}
         if not _is_text(file):
             note = "This is no text. retaindb_ingest_file can read it into memory."
@@ -72,18 +81,20 @@ class Files:
         longest = tools.LONGEST_TEXT
         return about | {"content": text[:longest], "truncated": len(text) > longest}
 
-    def _upload(self, job: Job[ToolUse]) -> dict[str, Any]:
+    def _upload(self, job: Job[ToolUse]) -> Receipt:
         call = tools.UPLOAD_FILE.parse(job.payload.arguments)
-        if (stored := job.steps.get("stored")) is None:
-            stored = self._store(job, call)
-            job.steps.record("stored", stored)
+        if file_id := job.steps.get("stored"):
+            result: dict[str, Any] = {"file": self._about(file_id)}
+        else:
+            result = self._store(job, call)
+            job.steps.record("stored", file_id := result["file"]["id"])
         if not call.ingest:
-            return dict(stored)
+            return Receipt(ref=FILE_REF + file_id, result=result)
         try:
-            ingested = self._ingest(stored["file"]["id"], job.origin)
+            result["ingest"] = self._ingest(file_id, job.origin)
         except (NotFound, Forbidden, Rejected) as error:
-            ingested = {"error": f"The file is stored, but was not read into memory: {error}."}
-        return {**stored, "ingest": ingested}
+            result["ingest"] = {"error": f"The file is stored, but not read into memory: {error}."}
+        return Receipt(ref=f"{FILE_REF}{file_id} {tools.INGEST_FILE.name}", result=result)
 
     def _store(self, job: Job[ToolUse], call: tools.Upload) -> dict[str, Any]:
         """The route takes no key. After a lost reply, a file that is new at the path is ours."""
@@ -106,19 +117,18 @@ class Files:
 
     def _ingest(self, file_id: str, origin: Origin) -> dict[str, Any]:
         body = {"user_id": user_of(origin), "agent_id": AGENT}
-        return _result(self.api.write("POST", f"{_path(file_id)}/ingest", json=body))
+        reply = self.api.write("POST", f"{_path(file_id)}/ingest", json=body)
+        if not (isinstance(reply, dict) and reply):
+            raise unclear()
+        return reply
 
 
 def _path(file_id: str) -> str:
     return f"/v1/files/{segment(file_id)}"
 
 
-def _result(reply: object) -> dict[str, Any]:
-    if reply is None:
-        return {"success": True}
-    if not isinstance(reply, dict):
-        raise unclear()
-    return reply
+def _no_file(file_id: str) -> dict[str, Any]:
+    return {"error": f"No file has the id {file_id}."}
 
 
 def _is_text(file: dict[str, Any]) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from memspool.events import Mirror, Origin
 from memspool.providers.contract import Job
-from memspool.providers.http import NotFound, segment
+from memspool.providers.http import segment
 from memspool.providers.outcomes import Rejected
 from memspool.providers.parts import Said, send_in_parts
 from memspool.providers.retaindb.api import Api, chars_within, holding, timestamp, unclear
@@ -65,15 +65,7 @@ class Memories:
         return self.store(job, change.text, kind, USUAL_IMPORTANCE, replaced)
 
     def delete(self, memory_id: str, origin: Origin) -> bool:
-        """False if there is no such memory."""
-        try:
-            reply = self.api.write("DELETE", f"/v1/memory/{segment(memory_id)}")
-        except NotFound:
-            self.api.profile(origin)  # a wrong URL is 404 too, and fails again here
-            return False
-        if not (reply is None or (isinstance(reply, dict) and reply)):
-            raise unclear()
-        return True
+        return self.api.delete(f"/v1/memory/{segment(memory_id)}", origin)
 
     def _store_part(
         self, job: Job[Any], key: str, body: dict[str, Any], text: str, replaces: Sequence[str]
