@@ -8,6 +8,7 @@ from memspool.client import arguments, status
 from memspool.client.origin import is_background, origin_here
 from memspool.client.runtime import Runtime
 from memspool.client.session import Session
+from memspool.errors import JournalUnreachable
 from memspool.journal import jobs, providers, sessions
 from memspool.journal.events import Appender
 
@@ -69,20 +70,30 @@ class Client:
 def flush(runtime: Runtime, timeout: float, *, start: bool | None = None) -> bool:
     arguments.seconds(timeout, "timeout")
     runtime.refresh()
-    name = runtime.profile.name
     deadline = time.monotonic() + timeout
     while True:
-        with runtime.database.write() as tx:
-            appender = Appender(tx, name, runtime.profile.settings.provider)
-            sessions.close_idle(appender, reopened_too=True)
-            providers.hasten(tx, name)
-            if not jobs.any_pending(tx, name):
-                return True
-            if providers.is_paused(tx, name):
-                return False
-        runtime.find_worker(start=start)
-        wait = min(deadline - time.monotonic(), HASTEN_SECONDS)
-        if runtime.wait_for(lambda tx: not jobs.any_pending(tx, name), wait):
+        try:
+            outcome = _flush_once(runtime, deadline, start)
+        except JournalUnreachable:  # `status` says so
+            outcome = None
+        if outcome is not None or time.monotonic() >= deadline:
+            return bool(outcome)
+        time.sleep(max(0, min(deadline - time.monotonic(), 0.2)))
+
+
+def _flush_once(runtime: Runtime, deadline: float, start: bool | None) -> bool | None:
+    """None if it is worth waiting longer."""
+    name = runtime.profile.name
+    if not runtime.outbox.forward(deadline - time.monotonic()):
+        return None
+    with runtime.database.write() as tx:
+        appender = Appender(tx, name, runtime.profile.settings.provider)
+        sessions.close_idle(appender, reopened_too=True)
+        providers.hasten(tx, name)
+        if not jobs.any_pending(tx, name):
             return True
-        if time.monotonic() >= deadline:
+        if providers.is_paused(tx, name):
             return False
+    runtime.find_worker(start=start)
+    wait = min(deadline - time.monotonic(), HASTEN_SECONDS)
+    return runtime.wait_for(lambda tx: not jobs.any_pending(tx, name), wait) or None

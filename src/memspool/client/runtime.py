@@ -11,6 +11,8 @@ from typing import TypeVar
 from memspool.broker import Ring, route_of
 from memspool.client import launcher, ringer
 from memspool.client.cleaning import Cleaner
+from memspool.client.outbox import Outbox
+from memspool.client.writes import Write
 from memspool.config.profile import Home, Profile, Watch, resolve_home, secrets_in
 from memspool.config.stack import StackFiles, redis_url
 from memspool.errors import MemspoolError, SettingsError
@@ -40,6 +42,9 @@ class Runtime:
         self.outdated = False
         """The settings now name another profile, journal or Redis. That takes a new runtime."""
         self._started_at = -_RESTART_SECONDS
+        self.outbox = Outbox(self.database, lambda: self.profile, self._tell_worker)
+        self.spool = self.outbox.spool
+        self.outbox.start()
 
     @cached_property
     def route(self) -> str:
@@ -67,9 +72,11 @@ class Runtime:
         with self.database.write() as tx:
             appender = Appender(tx, self.profile.name, self.profile.settings.provider, self._style)
             yield appender
-        self.find_worker()
-        for waiting in appender.woken:
-            self._ring(Ring.for_stream(self.route, self.profile.name, waiting))
+        self._tell_worker(appender)
+
+    def write(self, write: Write) -> int | None:
+        """Keep an agent's write, whether or not the journal is in reach. Returns a tool's job."""
+        return self.outbox.put(write, self._style)
 
     def ask(
         self,
@@ -120,6 +127,7 @@ class Runtime:
         return False
 
     def close(self) -> None:
+        self.outbox.stop()
         self.cache.close()
         self.database.close()
 
@@ -130,6 +138,12 @@ class Runtime:
         secrets = secrets_in(os.environ, profile.files.env, keys=keys)
         self.cleaner = Cleaner(profile.settings.max_event_bytes, secrets)
         self.profile = profile
+
+    def _tell_worker(self, appender: Appender) -> None:
+        if not self.profile.in_fleet:
+            self.find_worker()
+        for waiting in appender.woken:
+            self._ring(Ring.for_stream(self.route, self.profile.name, waiting))
 
     def _ring(self, ring: Ring) -> None:
         if url := redis_url(self.profile):

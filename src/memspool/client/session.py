@@ -1,5 +1,6 @@
 """One conversation's view of memory."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
@@ -8,11 +9,12 @@ from memspool.client.capture import Capture
 from memspool.client.prefetch import prefetch
 from memspool.client.runtime import Runtime
 from memspool.client.tool_calls import Answer, begin_tool
-from memspool.errors import InvalidInput
-from memspool.events import Action, Mirror, Origin, SessionEnd, Target
-from memspool.journal import entries
-from memspool.journal.sessions import SessionWriter
+from memspool.client.writes import EntryChange
+from memspool.errors import InvalidInput, JournalUnreachable
+from memspool.events import Action, Mirror, Origin, Target
 from memspool.providers.contract import Provider
+
+log = logging.getLogger(__name__)
 
 Messages = Sequence[Mapping[str, Any]]
 Content = str | Sequence[Mapping[str, Any]]
@@ -32,7 +34,7 @@ class Session:
         self._runtime = runtime
         self._origin = origin
         self._captures = capture
-        self._capture = Capture(runtime, origin, parents)
+        self._capture = Capture(runtime, origin, list(parents))
         self._has_recalled = False
 
     def system_prompt(self) -> str:
@@ -47,7 +49,13 @@ class Session:
         if not (provider and provider.recalls and self._runtime.profile.settings.recall_chars):
             return ""
         asked_before, self._has_recalled = self._has_recalled, True
-        return prefetch(self._runtime, self._origin, message, asked_before=asked_before)
+        if self._runtime.outbox.problem:
+            return ""
+        try:
+            return prefetch(self._runtime, self._origin, message, asked_before=asked_before)
+        except JournalUnreachable as error:
+            log.warning("Nothing can be recalled: %s", error)
+            return ""
 
     def sync_turn(
         self,
@@ -80,27 +88,19 @@ class Session:
         """
         change = self._change(action, target, text, old_text)
         if self._may_write():
-            with self._runtime.appending() as appender:
-                entries.mirror(
-                    appender,
-                    self._origin,
-                    change.action,
-                    change.target,
-                    change.text,
-                    change.previous,
-                )
+            self._runtime.write(EntryChange(self._origin, change))
 
     def pre_compress(self, messages: Messages) -> None:
         """Save whatever is new in `messages` before the agent drops them from its context."""
         transcript = arguments.transcript(messages)
         if self._may_write():
-            self._capture.transcript(transcript, SessionWriter.add_checkpoint)
+            self._capture.transcript(transcript, "checkpoint")
 
     def end(self, messages: Messages | None = None) -> None:
         """Save whatever is new in `messages`, and have the provider commit the session."""
         transcript = arguments.transcript(messages)
         if self._may_write():
-            self._capture.transcript(transcript, lambda session: session.end(SessionEnd()))
+            self._capture.transcript(transcript, "ended")
 
     def call_tool(
         self, name: str, arguments: Mapping[str, Any] | str | None = None

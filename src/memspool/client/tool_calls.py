@@ -6,14 +6,11 @@ from typing import Any
 
 from memspool.client import uploads
 from memspool.client.runtime import Runtime
-from memspool.errors import EventTooLarge, InvalidInput
+from memspool.client.writes import ToolWrite
+from memspool.errors import EventTooLarge, InvalidInput, JournalError
 from memspool.events import Origin, ToolUse
-from memspool.journal import Transaction, entries, jobs, passages, requests
+from memspool.journal import Transaction, jobs, requests
 from memspool.journal.deliveries import State
-from memspool.journal.events import Retraction
-from memspool.providers.tools import Write
-
-_NO_WORKER = "no worker is running; start one with `memspool up`"
 
 Answer = Callable[[], dict[str, Any]]
 """Waits for a tool's result."""
@@ -43,7 +40,7 @@ def begin_tool(runtime: Runtime, origin: Origin, name: str, arguments: object) -
     if "tool_wait" not in settings.model_fields_set:
         seconds = max(seconds, tools[name].seconds)
     if write:
-        job = _write(runtime, origin, use, write)
+        job = runtime.write(ToolWrite(origin, use, write.remembers, write.ref, write.retracts))
         return lambda: _wait(runtime, job, seconds) | left_out
     return lambda: read(runtime, origin, use, seconds)
 
@@ -68,8 +65,8 @@ def _as_object(arguments: object) -> Mapping[str, Any]:
 def read(
     runtime: Runtime, origin: Origin, use: ToolUse, seconds: float, provider: str | None = None
 ) -> dict[str, Any]:
-    if not runtime.find_worker():
-        return {"error": f"{use.name} cannot be answered: {_NO_WORKER}."}
+    if runtime.outbox.problem or not runtime.find_worker():
+        return {"error": f"{use.name} cannot be answered: {_no_worker(runtime)}."}
     request = runtime.ask(origin, use, seconds + 5, patience=1.5, provider=provider)
     reply = runtime.wait_for(lambda tx: requests.reply_to(tx, request), seconds)
     with runtime.database.write(durable=False) as tx:
@@ -79,26 +76,22 @@ def read(
     return reply
 
 
-def _write(runtime: Runtime, origin: Origin, use: ToolUse, write: Write) -> int:
-    with runtime.appending() as appender:
-        tx, profile = appender.tx, appender.profile
-        subject = write.ref and entries.subject_of(tx, profile, appender.provider, write.ref)
-        if write.retracts and subject:
-            passages.remove_subject(tx, profile, subject)
-        return appender.append(
-            origin,
-            use,
-            subject=subject,
-            excerpts=passages.of_note("Note", write.remembers),
-            retracts=Retraction(ref=write.ref) if write.retracts else None,
-        ).delivery_id
-
-
-def _wait(runtime: Runtime, job: int, seconds: float) -> dict[str, Any]:
+def _wait(runtime: Runtime, job: int | None, seconds: float) -> dict[str, Any]:
+    if job is None:
+        return _queued(None, "it waits on this machine for the journal")
     if not runtime.find_worker():
-        return _queued(job, _NO_WORKER)
-    answer = runtime.wait_for(lambda tx: _answer(tx, job), seconds)
+        return _queued(job, _no_worker(runtime))
+    try:
+        answer = runtime.wait_for(lambda tx: _answer(tx, job), seconds)
+    except JournalError:  # the model must not take this for a write that failed
+        return _queued(job, "the journal is out of reach")
     return answer or _queued(job, "the provider has not answered yet")
+
+
+def _no_worker(runtime: Runtime) -> str:
+    if runtime.profile.in_fleet:
+        return "no worker is in reach; see `memspool status`"
+    return "no worker is running; start one with `memspool up`"
 
 
 def _answer(tx: Transaction, job: int) -> dict[str, Any] | None:
@@ -110,6 +103,6 @@ def _answer(tx: Transaction, job: int) -> dict[str, Any] | None:
     return _queued(job, outcome.obstacle) if outcome.obstacle else None
 
 
-def _queued(job: int, reason: str) -> dict[str, Any]:
+def _queued(job: int | None, reason: str) -> dict[str, Any]:
     note = f"The write is saved and will be delivered, so do not repeat it. For now, {reason}."
     return {"status": "queued", "job": job, "result": note}

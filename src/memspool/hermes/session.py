@@ -1,16 +1,20 @@
 """A session, with what Hermes needs beyond the client API."""
 
 import uuid
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from memspool.client.session import Messages, Session
 from memspool.client.transcript import digest
-from memspool.events import Message, SessionEnd, Target, Turn
+from memspool.client.writes import Aside, Asked, FileChange, Resumption, Undo
+from memspool.errors import JournalUnreachable
+from memspool.events import Message, Target, Turn
 from memspool.hermes.memory_files import TARGETS, entries_in, path_of
 from memspool.hermes.messages import users_words
 from memspool.hermes.state import Undone
-from memspool.journal import memory_files, passages, sessions, undo
+from memspool.journal import Transaction, memory_files, sessions, undo
+
+T = TypeVar("T")
 
 
 class HermesSession(Session):
@@ -20,18 +24,17 @@ class HermesSession(Session):
         if not (isinstance(user, str) and isinstance(last, str) and last.endswith(f"\n\n{user}")):
             return user
         earlier = Message("user", self._runtime.cleaner.content(last.removesuffix(user)))
-        with self._runtime.database.read() as tx:
-            seen = sessions.seen(tx, self._runtime.profile.name, self._origin.session_id)
+        profile, chat = self._runtime.profile.name, self._origin.session_id
+        seen = self._if_in_reach(lambda tx: sessions.seen(tx, profile, chat)) or []
         return user if digest(earlier) in seen[-1:] else last
 
     def commit(self, messages: Messages) -> None:
         """Like `end`, for a session that goes on."""
         if self._may_write():
-            self._capture.transcript(messages, lambda session: session.end(SessionEnd("interval")))
+            self._capture.transcript(messages, "interval")
 
     def resume(self) -> None:
-        with self._runtime.database.write(durable=False) as tx:
-            sessions.resume(tx, self._runtime.profile.name, self._origin.session_id)
+        self._runtime.write(Resumption(self._origin))
 
     def delegation(self, task: str, result: str, child_session_id: str) -> None:
         """Both sides are the assistant's words, so no provider takes the task for the user's."""
@@ -42,45 +45,38 @@ class HermesSession(Session):
         turn = Turn((Message("assistant", text),))
         cleaner.check(turn)
         key = f"{undo.DELEGATION}{child_session_id or uuid.uuid4()}"
-        with self._capture.session() as session:
-            if not session.has_key(key):
-                session.add_turn(turn, passages.of_turn(turn, None), None, key)
+        self._runtime.write(Aside(self._origin, self._capture.parents, turn, key))
 
     def undo_last(self) -> None:
-        with self._runtime.appending() as appender:
-            exchanges = undo.latest(appender.tx, appender.profile, self._lineage)
-            if last := next((exchange for exchange in exchanges if not exchange.undone), None):
-                undo.take_back(appender.tx, appender.profile, last, "last")
+        self._runtime.write(Undo(self._origin, self._capture.parents, None))
 
     def undo(self, undone: Sequence[Undone]) -> None:
         """Each takes back one turn, however often it is given."""
-        profile = self._runtime.profile.name
-        with self._runtime.database.read() as tx:
-            if {each.name for each in undone} <= undo.names(tx, profile, self._lineage):
-                return
-        with self._runtime.database.write() as tx:
-            done = undo.names(tx, profile, self._lineage)
-            exchanges = undo.latest(tx, profile, self._lineage)
-            for each in (each for each in undone if each.name not in done):
-                words = self._runtime.cleaner.content(users_words(each.content)).strip()
-                for exchange in exchanges:
-                    in_time = exchange.created_at < each.before
-                    if in_time and not exchange.undone and _says(exchange.asked, words):
-                        undo.take_back(tx, profile, exchange, each.name)
-                        break
+        runtime, parents = self._runtime, self._capture.parents
+        chats = [self._origin.session_id, *parents]
+        done = self._if_in_reach(lambda tx: undo.names(tx, runtime.profile.name, chats)) or set()
+        asked = [
+            Asked(e.name, runtime.cleaner.content(users_words(e.content)).strip(), e.before)
+            for e in undone
+            if e.name not in done
+        ]
+        if asked:
+            runtime.write(Undo(self._origin, parents, asked))
 
     def memory_written(self, action: str, target: str, text: str, old_text: str | None) -> None:
         change = self._change(action, target, text, old_text)
+
+        def file_entries() -> list[str] | None:
+            exists = path_of(self._runtime, change.target).exists()
+            return entries_in(self._runtime, change.target) if exists else None
+
         if self._may_write():
-            with self._runtime.appending() as appender:
-                exists = path_of(self._runtime, change.target).exists()
-                now = entries_in(self._runtime, change.target) if exists else None
-                memory_files.report(appender, self._origin, change, now)
+            self._runtime.write(FileChange(self._origin, change, file_entries))
 
     def compare_memory_files(self, turn_began: float) -> None:
         """A change from before this turn is put down to whoever had spoken last."""
         runtime = self._runtime
-        if not self._captures:
+        if not self._captures or runtime.spool.count():  # a later comparison will see it all
             return
         for target in TARGETS:
             with runtime.database.read() as tx:
@@ -102,11 +98,12 @@ class HermesSession(Session):
                 appender, origin or self._origin, target, entries_in(self._runtime, target)
             )
 
-    @property
-    def _lineage(self) -> list[str]:
-        return [self._origin.session_id, *self._capture.parents]
-
-
-def _says(asked: str, words: str) -> bool:
-    """An interrupted message may stand before them."""
-    return asked.split() == words.split() or asked.endswith(f"\n\n{words}")
+    def _if_in_reach(self, look: Callable[[Transaction], T]) -> T | None:
+        """For what only refines a write, which must not be lost for want of it."""
+        if self._runtime.outbox.problem:
+            return None
+        try:
+            with self._runtime.database.read() as tx:
+                return look(tx)
+        except JournalUnreachable:  # the write that follows will say so
+            return None

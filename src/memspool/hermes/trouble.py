@@ -28,6 +28,8 @@ class Trouble:
 
 
 def current(runtime: Runtime) -> list[Trouble]:
+    if problem := runtime.outbox.problem:
+        return [Trouble("memory is out of reach, and writes are kept on this machine", problem)]
     with runtime.database.read() as tx:
         found = jobs.trouble(tx, runtime.profile.name, runtime.profile.settings.provider)
     troubles = []

@@ -2,7 +2,7 @@
 
 import time
 
-from memspool.journal import cache, notes, requests, streams, workers
+from memspool.journal import applied_writes, cache, notes, requests, streams, workers
 from memspool.tasks.site import Site
 from memspool.workers.bell import WorkerBell
 
@@ -34,6 +34,7 @@ class Upkeep:
             self._next_tidying = now + _TIDY_SECONDS
             with site.database.write(durable=False) as tx:
                 notes.expire(tx, site.name)
+                applied_writes.expire(tx, site.name)
 
     def leave(self) -> None:
         with self._site.database.write(durable=False, patience=1) as tx:

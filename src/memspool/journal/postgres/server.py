@@ -12,7 +12,14 @@ from psycopg.adapt import Buffer, Loader
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import namedtuple_row
 
-from memspool.errors import JournalDamaged, JournalError, JournalUnreachable, SettingsError
+from memspool.errors import (
+    InvalidInput,
+    JournalDamaged,
+    JournalError,
+    JournalUnreachable,
+    MemspoolError,
+    SettingsError,
+)
 
 _MOST_IDLE = 4
 _DEFAULTS = {"application_name": "memspool", "connect_timeout": "10", "keepalives_idle": "30"}
@@ -107,7 +114,7 @@ class Server:
         connection.adapters.register_loader("numeric", _Number)
         return connection
 
-    def explain(self, error: psycopg.Error) -> JournalError:
+    def explain(self, error: psycopg.Error) -> MemspoolError:
         """Only the error's first line is used, as its details may quote a row."""
         journal, state = f"the journal at {self.name}", error.sqlstate or ""
         line = error.diag.message_primary or str(error).partition("\n")[0]
@@ -125,8 +132,11 @@ class Server:
             return JournalUnreachable(
                 f"{journal} is out of reach ({reason}); start PostgreSQL, or mend database_url"
             )
-        hidden = state.startswith("22") or isinstance(error, psycopg.DataError)  # quotes a value
-        return JournalError(f"{journal} failed: {type(error).__name__ if hidden else reason}")
+        if state == "54000":
+            return InvalidInput("an id or a key is too long for PostgreSQL to index")
+        if isinstance(error, psycopg.DataError):  # its message would quote the value
+            return InvalidInput(f"{journal} cannot hold a value ({type(error).__name__})")
+        return JournalError(f"{journal} failed: {reason}")
 
     def busy(self) -> JournalError:
         return JournalError(

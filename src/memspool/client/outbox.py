@@ -1,0 +1,174 @@
+"""Gets each write into the journal: at once if it can, else through the spool, in order and once.
+
+A journal on a server records each write's id in the transaction that applies it. So neither a
+commit whose answer was lost, nor two processes that forward one spool, can apply a write twice.
+"""
+
+import logging
+import math
+import os
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import closing, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from threading import Event, Lock, Thread
+
+from memspool.client.spool import Envelope, Spool
+from memspool.client.writes import Write
+from memspool.config.profile import Profile
+from memspool.errors import InvalidInput, JournalError, describe
+from memspool.journal import Database, applied_writes, open_journal
+from memspool.journal.events import Appender
+from memspool.journal.streams import Style
+
+log = logging.getLogger(__name__)
+
+_PATIENCE_SECONDS = 1.0
+_CATCH_UP_SECONDS = 0.3
+_RETRY_SECONDS = 1.0
+
+
+class Outbox:
+    def __init__(
+        self,
+        database: Database,
+        profile: Callable[[], Profile],
+        committed: Callable[[Appender], None],
+    ) -> None:
+        self.spool = Spool(profile().home)
+        self.problem: str | None = None
+        """Why the journal did not take the last write. While it is set, nothing waits for it."""
+        self._database = database
+        self._profile = profile
+        self._committed = committed
+        self._forwarders: dict[int, _Forwarder] = {}
+
+    def put(self, write: Write, style: Style) -> int | None:
+        """The write is on disk when this returns. A tool's job, unless it had to be spooled."""
+        profile, database = self._profile(), self._database
+        provider = profile.settings.provider
+        envelope = Envelope(uuid.uuid4().hex, profile.name, provider, style, time.time())
+        if not self.spool.exists() or (not self.problem and self.forward(_CATCH_UP_SECONDS)):
+            try:
+                job = self._apply(database, envelope, write, spooled=False)
+            except JournalError as error:
+                if not database.shared:
+                    raise
+                self._note(error)
+            else:
+                self.problem = None
+                return job
+        self.spool.add(envelope, write)
+        self.start()
+        return None
+
+    def forward(self, seconds: float = math.inf) -> bool:
+        """Move what the spool has to the journal. True once it is empty."""
+        deadline = time.monotonic() + seconds
+        try:
+            while self.spool.exists():
+                for path in self.spool.files():
+                    self._forward(path)
+                    self.problem = None
+                    if time.monotonic() > deadline:
+                        return self.spool.remove_if_empty()
+                    time.sleep(0.001)  # let live writers have the journal
+                if self.spool.remove_if_empty():
+                    break
+        except (JournalError, OSError) as error:
+            self._note(error)
+            return False
+        self.problem = None
+        return True
+
+    def start(self) -> None:
+        """Forward in the background, for as long as the spool has anything."""
+        if self.spool.exists():
+            # A forked child has a thread and a lock of its own.
+            self._forwarders.setdefault(os.getpid(), _Forwarder()).wake(self.forward)
+
+    def stop(self) -> None:
+        self.problem = None
+        if forwarder := self._forwarders.pop(os.getpid(), None):
+            forwarder.stop()
+
+    def _forward(self, path: Path) -> None:
+        try:
+            if found := self.spool.read(path):
+                with self._journal_of(found[0].profile) as database:
+                    self._apply(database, *found, spooled=True)
+        except InvalidInput as error:
+            self.spool.set_aside(path)
+            log.error("A spooled write was refused, and is in %s: %s", self.spool.refused, error)
+        path.unlink(missing_ok=True)
+
+    def _journal_of(self, name: str) -> "closing[Database] | nullcontext[Database]":
+        """A home that was cloned or renamed has brought the spool of another profile along."""
+        profile = self._profile()
+        if name == profile.name or not self._database.shared:
+            return nullcontext(self._database)
+        settings = profile.settings.model_copy(update={"profile": name})
+        return closing(open_journal(replace(profile, settings=settings)))
+
+    def _apply(
+        self, database: Database, envelope: Envelope, write: Write, *, spooled: bool
+    ) -> int | None:
+        at, profile = (envelope.at if spooled else None), envelope.profile
+        while True:
+            with database.write(patience=_PATIENCE_SECONDS if database.shared else None) as tx:
+                if spooled and applied_writes.has(tx, envelope.id):
+                    return None
+                appender = Appender(tx, profile, envelope.provider, envelope.style, at=at)
+                applied = write.apply(appender, self._profile().settings)
+                if applied.whole and (spooled or database.shared):
+                    applied_writes.add(tx, profile, envelope.id)
+            if database is self._database:
+                self._committed(appender)
+            if applied.whole:
+                return applied.job
+            time.sleep(0.005)  # the write lock has no queue; let others have it
+
+    def _note(self, error: Exception) -> None:
+        if self.problem is None:
+            log.warning("Writes wait in %s: %s", self.spool.directory, describe(error))
+        self.problem = describe(error)
+
+
+class _Forwarder:
+    """A thread that lives until `forward` has succeeded after the last `wake`."""
+
+    def __init__(self) -> None:
+        self._lock = Lock()
+        self._stopped = Event()
+        self._running = self._woken = False
+
+    def wake(self, forward: Callable[[float], bool]) -> None:
+        with self._lock:
+            self._woken = True
+            if not self._running:
+                name = "memspool-forwarder"
+                try:
+                    Thread(target=self._run, args=[forward], name=name, daemon=True).start()
+                except RuntimeError as error:  # the interpreter is exiting, or out of threads
+                    log.warning("Leaving the spool to the next start: %s", error)
+                else:
+                    self._running = True
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _run(self, forward: Callable[[float], bool]) -> None:
+        while not self._stopped.is_set():
+            self._woken, began = False, time.monotonic()
+            try:
+                done = forward(_RETRY_SECONDS)
+            except Exception as error:  # noqa: BLE001 - this thread's outer edge
+                log.error("The spool cannot be forwarded: %s", describe(error))
+                done, began = False, began + 60
+            with self._lock:
+                if done and not self._woken:
+                    self._running = False
+                    return
+            self._stopped.wait(0 if done else began + _RETRY_SECONDS - time.monotonic())
