@@ -22,6 +22,13 @@ class Failed(Exception):
     """Why a task ends in RETRY or FAILURE."""
 
 
+class Again(Retry):  # type: ignore[misc]
+    """It publishes nothing. The journal has the due time, and a sweeper sends the task again."""
+
+    def __repr__(self) -> str:
+        return str(self.exc)  # what Flower shows as the cause
+
+
 class Bell(Protocol):
     def ring(self, ring: Ring) -> None: ...
 
@@ -59,15 +66,14 @@ class Tasks:
             report = self._work(ring, task_id)
         except Exception as error:  # noqa: BLE001 - the outer edge; the sweeper rings it again
             report = Report(error=describe(error))
-            log.error("%s failed: %s", ring.kind.task, report.error)
+            fields = {"profile": ring.profile, "provider": ring.provider}
+            log.error("%s failed: %s", ring.kind.task, report.error, extra=fields)
         finally:
             self.bell.finished(ring)
         if report.more:
             self.bell.ring(Ring.for_stream(ring.route, ring.profile, report.more))
         if report.retry_in is not None:
-            # This publishes nothing. The journal has the due time, and the sweeper sends the task
-            # again under the same id.
-            raise Retry(exc=Failed(report.error), when=round(report.retry_in, 1))
+            raise Again(exc=Failed(report.error), when=round(report.retry_in, 1))
         if report.error:
             raise Failed(report.error)
         return {"delivered": report.delivered}
