@@ -27,6 +27,10 @@ class Ring:
     def arguments(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "kind" and value}
 
+    def label(self) -> str:
+        """The arguments as a monitor shows them."""
+        return repr({name: value for name, value in self.arguments().items() if name != "route"})
+
 
 def route_of(journal_id: str, profile: str) -> str:
     """Names one profile of one journal, so that many can share a Redis."""
@@ -45,9 +49,8 @@ def make_app(redis_url: str | None, **transport_options: float) -> Any:
     app = Celery("memspool", set_as_current=False, fixups=[], loader="app")
     app.backend_cls = "disabled"
     app.conf.update(
+        # Not broker_read_url or broker_write_url: a worker hands those to Flower, password and all.
         broker_url=url,
-        broker_read_url=url,
-        broker_write_url=url,
         broker_transport_options={"polling_interval": 0.01}
         if redis_url is None
         else transport_options,
@@ -92,6 +95,7 @@ class Publisher:
                 self._app.send_task(
                     ring.kind.task,
                     kwargs=ring.arguments(),
+                    kwargsrepr=ring.label(),
                     queue=queue or queue_of(ring.route, ring.kind),
                     headers={"is_request": ring.request is not None},
                     task_id=task_id,

@@ -1,28 +1,133 @@
-"""Commands that a service manager runs."""
+"""Commands that a service manager runs: a worker, Flower and the metrics."""
 
+import logging
+import signal
+import sys
+import threading
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from memspool.cli.common import fail
-from memspool.config.profile import Profile, resolve_home
-from memspool.workers import logs
+from memspool.cli.common import HomeOption, fail
+from memspool.cli.homes import Homes
+from memspool.config.profile import Profile
+from memspool.config.stack import StackFiles
+from memspool.journal import open_journal
+from memspool.workers import logs, private_redis
+
+_LOOPBACK = "127.0.0.1"
+
+
+def _port(meaning: str) -> object:
+    return typer.Option(min=0, max=65535, metavar="N", help=meaning)
 
 
 def worker(
     homes: Annotated[
-        list[Path] | None, typer.Option("--home", help="A Hermes home to serve. May be repeated.")
+        list[Path] | None,
+        typer.Option("--home", metavar="DIR", help="A Hermes home to serve. May be repeated."),
     ] = None,
+    all_profiles: Annotated[
+        bool, typer.Option("--all-profiles", help="Serve every profile of each home's Hermes.")
+    ] = False,
+    metrics_port: Annotated[int | None, _port("Serve /metrics, /livez and /readyz here.")] = None,
+    metrics_address: Annotated[
+        str, typer.Option(metavar="IP", help="The address of that port.")
+    ] = _LOOPBACK,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Log each delivery too.")] = False,
 ) -> None:
     """Run one worker in the foreground, for a service manager to supervise."""
     from memspool.workers.worker import Worker
 
-    logs.configure()
-    distinct = dict.fromkeys(map(resolve_home, homes or [resolve_home()]))
-    profiles = [Profile.load(home) for home in distinct]
-    urls = {profile.settings.redis_url for profile in profiles}
+    if metrics_port is None and metrics_address != _LOOPBACK:
+        fail("--metrics-address needs --metrics-port")
+    logs.configure(logging.DEBUG if verbose else logging.INFO)
+    served = Homes(homes or [], all_profiles=all_profiles)
+    urls = {profile.settings.redis_url for profile in served.profiles}
     if len(urls) > 1:
         fail("the homes of one worker must have the same redis_url")
-    if not Worker(profiles, urls.pop()).run():
+    running = Worker(served.profiles, urls.pop())
+    if metrics_port is not None:
+        from memspool.workers.endpoint import Endpoint, listen
+        from memspool.workers.metrics import JournalMetrics
+
+        endpoint = Endpoint(
+            listen(metrics_address, metrics_port),
+            JournalMetrics([(site.database, site.profile) for site in running.sites.values()]),
+            {"/livez": running.liveness, "/readyz": running.readiness},
+        )
+        threading.Thread(target=endpoint.serve_forever, daemon=True).start()
+    if all_profiles:
+        threading.Thread(target=served.watch, args=[running.stop], daemon=True).start()
+    if not running.run():
         fail("profile, database_url or redis_url has changed; start the worker again")
+    if served.outdated:
+        fail("a profile was added or removed; start the worker again")
+
+
+def flower(
+    home: HomeOption = None,
+    port: Annotated[int, _port("The port to listen on.")] = 5555,
+    address: Annotated[
+        str, typer.Option(metavar="IP", help="Any but loopback needs MEMSPOOL_FLOWER_PASSWORD.")
+    ] = _LOOPBACK,
+) -> None:
+    """Watch the tasks in a browser, read-only."""
+    from memspool.workers.endpoint import listen
+    from memspool.workers.flower.access import Access
+
+    profile = Profile.load(home)
+    access = Access.load(profile, address)
+    _need_redis(profile)
+    with listen(address, port) as listener:
+        database = open_journal(profile)
+        logs.configure()
+        from memspool.workers.flower import server
+
+        server.serve(profile, database, access, listener)
+
+
+def metrics(
+    home: HomeOption = None,
+    port: Annotated[int | None, _port("Serve them at /metrics on this port.")] = None,
+    address: Annotated[str, typer.Option(metavar="IP", help="The address of that port.")] = (
+        _LOOPBACK
+    ),
+) -> None:
+    """Print the journal's metrics for Prometheus, or serve them. It needs no worker."""
+    from prometheus_client import generate_latest
+
+    from memspool.workers.endpoint import Endpoint, listen
+    from memspool.workers.metrics import JournalMetrics
+
+    if port is None and address != _LOOPBACK:
+        fail("--address needs --port")
+    profile = Profile.load(home)
+    with closing(open_journal(profile)) as database:
+        collector = JournalMetrics([(database, profile)])
+        if port is None:
+            sys.stdout.buffer.write(generate_latest(collector))
+            return
+        logs.configure()
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with suppress(KeyboardInterrupt), Endpoint(listen(address, port), collector, {}) as server:
+            server.serve_forever()
+
+
+def _need_redis(profile: Profile) -> None:
+    info = StackFiles(profile.home).info()
+    if profile.settings.redis_url or (info and info.redis_socket):
+        return
+    if not private_redis.find_program():
+        fail(
+            "Flower needs Redis, and neither redis-server nor valkey-server is on PATH; install "
+            "one (`apt install redis-server`, `brew install redis`) and run `memspool down`, or "
+            "set redis_url. `memspool status` and `memspool metrics` work without it"
+        )
+    if info:
+        fail(
+            "Flower needs Redis, and the stack was started without one; "
+            "run `memspool down`, then `memspool up --detach`"
+        )

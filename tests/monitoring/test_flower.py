@@ -1,0 +1,100 @@
+"""Flower's gate and its rows for waiting jobs. tests/fleet/ has the running program."""
+
+import base64
+import time
+
+import pytest
+from flower.events import EventsState
+
+from memspool.broker import Ring, make_app
+from memspool.config.profile import Profile
+from memspool.errors import SettingsError
+from memspool.journal import providers
+from memspool.workers.flower import waiting
+from memspool.workers.flower.access import Access
+
+
+def login(text):
+    return {"Authorization": f"Basic {base64.b64encode(text.encode()).decode()}"}
+
+
+@pytest.mark.parametrize("address", ["0.0.0.0", "::", "", "192.0.2.1", "example.org"])
+def test_only_loopback_does_without_a_password(home, monkeypatch, address):
+    monkeypatch.setenv("FLOWER_BASIC_AUTH", "a:b")
+    monkeypatch.setenv("MEMSPOOL_FLOWER_PASSWORD", " ")
+    with pytest.raises(SettingsError, match="MEMSPOOL_FLOWER_PASSWORD"):
+        Access.load(Profile.load(home.path), address)
+
+
+def test_without_a_password_it_answers_to_loopback_names_only(home):
+    access = Access.load(Profile.load(home.path), "127.0.0.1")
+    for host in ("127.0.0.1:5555", "LocalHost:80", "[::1]:5555"):
+        assert access.refusal({"Host": host}) is None
+    for host in ("example.org:5555", "127.0.0.1.example.org", "[", ""):
+        assert access.refusal({"Host": host})[0] == 403
+
+
+def test_the_password_comes_from_dotenv_or_the_environment(home, monkeypatch):
+    home.write(".env", '\ufeffMEMSPOOL_FLOWER_PASSWORD="pä:ss, word"\r\n')
+    access = Access.load(Profile.load(home.path), "0.0.0.0")
+    assert access.refusal(login("memspool:pä:ss, word")) is None
+    for headers in ({}, login("memspool:"), login("x:pä:ss, word"), {"Authorization": "Basic é"}):
+        assert access.refusal({"Host": "localhost", **headers})[0] == 401
+    monkeypatch.setenv("MEMSPOOL_FLOWER_PASSWORD", "other")
+    assert Access.load(Profile.load(home.path), "::").refusal(login("memspool:other")) is None
+
+
+@pytest.mark.parametrize("url", ["redis://:4f9a1c7e@host:1/0", "unix://:4f9a1c7e@/redis.sock"])
+def test_what_a_worker_tells_a_monitor_of_itself_has_no_redis_password(url):
+    app = make_app(url)
+    connection = app.connection_for_read()
+    assert connection.password == "4f9a1c7e"
+    assert "4f9a1c7e" not in str([app.conf.table(), connection.as_uri()])
+
+
+def rows(bench, state):
+    with bench.site.database.read() as tx:
+        waiting.show(state, waiting.read(tx))
+    assert state.search_engine.documents.keys() == set(state.tasks)
+    return sorted(
+        (t.name.removeprefix("memspool."), t.state, t.exception) for t in state.tasks.values()
+    )
+
+
+def test_jobs_in_the_journal_have_rows_with_their_cause_for_as_long_as_they_wait(bench, mem0):
+    state, session = EventsState(), bench.client.session("private-session")
+    session.sync_turn("private question", "private answer")
+    session.end()
+    assert rows(bench, state) == [
+        ("session_end", "PENDING", "no worker is running"),
+        ("sync_turn", "PENDING", "no worker is running"),
+    ]
+    assert "private" not in str([task.as_dict() for task in state.tasks.values()])
+
+    bench.serve(deliveries=False)
+    mem0.fail(503)
+    bench.sweep()
+    _, (kind, status, cause) = rows(bench, state)
+    assert (kind, status, "503" in cause) == ("sync_turn", "RETRY", True)
+    assert state.tasks["task"].retries == 1  # the id under which the retry will come
+
+    with bench.site.database.write() as tx:
+        providers.pause(tx, "default")
+    assert {cause for *_, cause in rows(bench, state)} == {"delivery is paused"}
+    with bench.site.database.write() as tx:
+        providers.resume(tx, "default")
+    assert bench.drain()
+    assert rows(bench, state) == []
+
+
+def test_a_job_that_a_worker_has_in_hand_has_one_row(bench):
+    state = EventsState()
+    bench.client.session("s").sync_turn("question", "answer")
+    rows(bench, state)
+    ring = Ring.for_stream("route", "default", bench.due()[0])
+    event = {"hostname": "w", "timestamp": time.time(), "local_received": time.time(), "clock": 1}
+    state.event(
+        event
+        | {"type": "task-received", "uuid": "u", "name": ring.kind.task, "kwargs": ring.label()}
+    )
+    assert rows(bench, state) == [("sync_turn", "RECEIVED", None)]
