@@ -12,6 +12,7 @@ from memspool.errors import SettingsError
 from memspool.journal import providers
 from memspool.workers.flower import waiting
 from memspool.workers.flower.access import Access
+from memspool.workers.flower.feed import DiscreetInspector
 
 
 def login(text):
@@ -45,11 +46,14 @@ def test_the_password_comes_from_dotenv_or_the_environment(home, monkeypatch):
 
 
 @pytest.mark.parametrize("url", ["redis://:4f9a1c7e@host:1/0", "unix://:4f9a1c7e@/redis.sock"])
-def test_what_a_worker_tells_a_monitor_of_itself_has_no_redis_password(url):
+def test_what_a_worker_says_of_itself_shows_no_redis_password(url):
     app = make_app(url)
-    connection = app.connection_for_read()
-    assert connection.password == "4f9a1c7e"
-    assert "4f9a1c7e" not in str([app.conf.table(), connection.as_uri()])
+    assert "4f9a1c7e" not in str(app.conf.table())
+    broker = app.connection_for_read().info() | {"password": None}  # as Celery's `stats` has it
+    inspector = DiscreetInspector(None, app, 1)
+    inspector._on_update("worker", "stats", {"broker": broker, "urls": [url]})
+    assert "://**@" in str(inspector.workers)
+    assert "4f9a1c7e" not in str(inspector.workers)
 
 
 def rows(bench, state):

@@ -1,12 +1,14 @@
-"""What feeds Flower: the events of whichever Redis the profile uses now, and the journal."""
+"""What feeds Flower: the events of the profile's current Redis, the journal, and the workers."""
 
 import logging
+import re
 import threading
 import time
 from functools import partial
 from typing import Any
 
 from flower.events import Events
+from flower.inspector import Inspector
 
 from memspool.broker import make_app
 from memspool.config.profile import Profile
@@ -87,3 +89,18 @@ class Feed(Events):  # type: ignore[misc]
                 log.warning("%s", trouble)
             else:
                 log.info("Flower is reading the %s", subject)
+
+
+class DiscreetInspector(Inspector):  # type: ignore[misc]
+    """Celery masks only some of the URLs in what a worker says of itself."""
+
+    def _on_update(self, workername: str, method: str, response: object) -> None:
+        super()._on_update(workername, method, _masked(response))
+
+
+def _masked(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _masked(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_masked(each) for each in value]
+    return re.sub("://[^/]*@", "://**@", value) if isinstance(value, str) else value

@@ -23,7 +23,7 @@ from memspool.config.stack import redis_url
 from memspool.journal import Database
 from memspool.workers.endpoint import url_of
 from memspool.workers.flower.access import Access, Refusal
-from memspool.workers.flower.feed import NO_STACK, Feed
+from memspool.workers.flower.feed import NO_STACK, DiscreetInspector, Feed
 from memspool.workers.metrics import JournalMetrics
 
 log = logging.getLogger(__name__)
@@ -57,8 +57,7 @@ class _Site(Flower):  # type: ignore[misc]
         options.tasks_columns, options.purge_offline_workers = _COLUMNS, _FORGET_WORKER_SECONDS
         super().__init__(options, make_app(None), **settings)
         self.events = Feed(self, profile, database)
-        # A worker of an earlier release has the Redis password in its `conf`.
-        self.inspector.inspect_methods = [m for m in self.inspector.inspect_methods if m != "conf"]
+        self.inspector = DiscreetInspector(self.io_loop, self.capp, self.inspector.timeout)
         self._authorization = f"Basic {base64.b64encode(login.encode()).decode()}"
         self._profile = profile
         self._access = access
