@@ -53,6 +53,10 @@ class Database(ABC):
         """Tells this journal from every other, copies included."""
 
     @abstractmethod
+    def is_prepared(self) -> bool:
+        """Whether the schema is there and up to date. This changes nothing."""
+
+    @abstractmethod
     def prepare(self) -> None:
         """Create the schema or bring it up to date. Safe when processes start together."""
 

@@ -52,6 +52,11 @@ def establish(database: Database, profile: Profile) -> str:
     return meta["id"]
 
 
+def is_from_elsewhere(tx: Transaction, profile: Profile) -> bool:
+    """Whether `establish` would take it for a copy, or for a journal that has moved."""
+    return bool(meta := _read(tx)) and _has_travelled(meta, profile)
+
+
 def touch(tx: Transaction) -> None:
     """Write something, to learn whether the journal takes writes."""
     _write(tx, {"checked_at": str(tx.now)})

@@ -74,6 +74,21 @@ class SqliteDatabase(Database):
         with _REGISTRY_LOCK:
             _OPEN.add(self)
 
+    def is_prepared(self) -> bool:
+        with self._explained():
+            if not self.path.exists():
+                return False
+            self._inode = self.path.stat().st_ino
+            # A file cut to nothing is a valid empty database, so its creation is noted beside it.
+            if (
+                self._lock_path.exists()
+                and self._lock_path.stat().st_size
+                and not self.path.stat().st_size
+            ):
+                raise damaged(self.path, "it has been emptied")
+        with self._explained(), self._reader.lock, _for_schema(self._reader, "BEGIN") as reader:
+            return migrate.is_current(reader, str(self.path))
+
     def prepare(self) -> None:
         with self._explained():
             self.path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -85,17 +100,8 @@ class SqliteDatabase(Database):
                     if not self.path.exists():
                         self._lock_path.write_text("")
                         self.path.touch(mode=0o600)
-            self._inode = self.path.stat().st_ino
-            # A file cut to nothing is a valid empty database, so its creation is noted beside it.
-            if (
-                self._lock_path.exists()
-                and self._lock_path.stat().st_size
-                and not self.path.stat().st_size
-            ):
-                raise damaged(self.path, "it has been emptied")
-        with self._explained(), self._reader.lock, _for_schema(self._reader, "BEGIN") as reader:
-            if migrate.is_current(reader, str(self.path)):
-                return
+        if self.is_prepared():
+            return
         upgrade = migrate.load_upgrade()  # slow, so done before the lock is taken
         with self._explained(), self._locked(max(self._patience, 10)):
             self._writer.driver().execute("PRAGMA journal_mode=WAL")

@@ -173,6 +173,13 @@ class Provider(ABC):
     def connect(self) -> Adapter:
         """Must not wait on anything. Raises `Misconfigured` if the settings do not suffice."""
 
+    def store(self) -> tuple[str | Path, str] | None:
+        """Where the memories are, without any key, and the setting that would choose another place.
+
+        `memspool doctor` takes two profiles with equal places to share their memories.
+        """
+        return None
+
     @classmethod
     def settings_files(cls, profile: Profile) -> Sequence[Path]:
         """Its own files, present or not. They are watched beside `config.yaml` and `.env`."""

@@ -55,6 +55,10 @@ class PostgresDatabase(Database):
         self.prepare()
         return str(self._id)
 
+    def is_prepared(self) -> bool:
+        with self._connection("SELECT 0.0", self._patience) as (connection, _):
+            return schema.current_id(connection, self._server) is not None
+
     def prepare(self) -> None:
         while self._id is None:
             with self._connection("SELECT 0.0", self._patience) as (connection, _):
