@@ -115,6 +115,8 @@ def test_every_setting_is_documented():
 
 def test_the_public_names():
     assert {name for name in memspool.__all__ if getattr(memspool, name)} == {
+        "AsyncClient",
+        "AsyncSession",
         "Client",
         "Session",
         "MemspoolError",
