@@ -35,6 +35,9 @@ class ByteRover(Provider):
         if "batch_turns" in profile.settings.model_fields_set:
             self.batch_turns = profile.settings.batch_turns
 
+    def store(self) -> tuple[Path, str]:
+        return self._files.home / "byterover", "byterover directory, which is no link to this one"
+
     def connect(self) -> Adapter:
         from memspool.providers.byterover.adapter import ByteRoverAdapter
         from memspool.providers.byterover.brv import Brv

@@ -56,6 +56,13 @@ class Hindsight(Provider):
     def save(cls, profile: Profile, answers: Answers) -> Sequence[Path]:
         return setup.save(profile.files, answers)
 
+    def store(self) -> tuple[str, str]:
+        settings = self.settings
+        bank = settings.bank_id_template.replace("{profile}", self._profile.name) or settings.bank
+        where = f"the daemon {settings.profile}" if settings.embedded else settings.url.rstrip("/")
+        setting = "bank_id_template" if settings.bank_id_template else "bank_id"
+        return f"the bank {bank} at {where}", f"{setting} in hindsight/config.json"
+
     def connect(self) -> Adapter:
         from memspool.providers.hindsight.adapter import HindsightAdapter
         from memspool.providers.hindsight.embedded import Embedded

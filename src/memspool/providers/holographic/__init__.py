@@ -28,6 +28,9 @@ class Holographic(Provider):
         self.settings = load_settings(profile.files)
         self._path = self.settings.path(profile.home)
 
+    def store(self) -> tuple[Path, str]:
+        return self._path, "plugins.hermes-memory-store.db_path in config.yaml"
+
     def connect(self) -> Adapter:
         from memspool.providers.holographic.adapter import HolographicAdapter
 

@@ -53,6 +53,11 @@ class Mem0(Provider):
     def save(cls, profile: Profile, answers: Answers) -> Sequence[Path]:
         return setup.save(profile.files, answers)
 
+    def store(self) -> tuple[str, str]:
+        settings = self.settings
+        where = self._library.place if self._library else settings.host or settings.platform_url
+        return f"the user {settings.user_id} at {where.rstrip('/')}", f"user_id in {FILE}"
+
     def connect(self) -> Adapter:
         from memspool.providers.mem0.adapter import Mem0Adapter
 

@@ -6,7 +6,12 @@ from pathlib import Path
 from memspool.config.profile import Profile
 from memspool.providers.contract import Adapter, Guarantee, Provider
 from memspool.providers.openviking import setup
-from memspool.providers.openviking.settings import linked_file, load_connection, load_recall
+from memspool.providers.openviking.settings import (
+    DEFAULT_ENDPOINT,
+    linked_file,
+    load_connection,
+    load_recall,
+)
 from memspool.providers.openviking.tools import TOOLS
 from memspool.providers.setup import About, Answers, Question
 
@@ -34,6 +39,11 @@ class OpenViking(Provider):
         self.connection = load_connection(profile.files)
         self.recall = load_recall(profile.files)
         self.secrets = [self.connection.api_key] if self.connection.api_key else []
+
+    def store(self) -> tuple[str, str]:
+        link = self.connection
+        place = f"the user {link.account}/{link.user} at {link.endpoint or DEFAULT_ENDPOINT}"
+        return place, "OPENVIKING_USER, or another user's key, in .env"
 
     def connect(self) -> Adapter:
         from memspool.providers.openviking.adapter import OpenVikingAdapter

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +20,7 @@ _FRACTIONS = ("temperature", "top_p")
 _FLAGS = ("enable_vision", "is_reasoning_model", "store")
 _SECRET_ENDINGS = ("key", "password", "token", "secret", "connection_string")
 _QDRANT_SERVER = ("url", "host", "api_key")
+_ADDRESS = ("path", "url", "host", "port", "dbname", "collection_name")
 _LIBRARYS_QDRANT_PATH = "/tmp/qdrant"
 
 
@@ -47,6 +49,15 @@ class LibrarySettings:
         store = self.blocks.get("vector_store")
         in_files = store and store.provider in ("chroma", "faiss") and "host" not in store.config
         return bool(in_files or self.qdrant_path)
+
+    @property
+    def place(self) -> str:
+        """Names the vector store and its collection, without a key."""
+        store = self.blocks.get("vector_store") or Block("qdrant", {})
+        address = (str(store.config[key]) for key in _ADDRESS if key in store.config)
+        return " ".join(
+            [store.provider, *(re.sub(r"(?<=://).*@|\?.*", "", part) for part in address)]
+        )
 
     @property
     def secrets(self) -> list[str]:
