@@ -23,6 +23,7 @@ BUILT_IN_PROVIDERS = (
     "holographic",
     "mem0",
     "openviking",
+    "retaindb",
 )
 DEFAULT_PROVIDER = "holographic"
 NO_PROVIDER = "none"
