@@ -1,0 +1,77 @@
+"""Words a job as a document. A job gives the same text on every attempt."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from memspool.providers.contract import Job
+from memspool.providers.parts import Said
+
+MARKER = "memspool_id"
+"""The metadata field that holds the id which Memspool gave the document."""
+ENTRY = "explicit_memory"
+
+_SOURCE = {"sm_source": "hermes"}  # Supermemory's app sorts documents into spaces by this
+_CONVERSATION = "full_session"
+_ADDRESS = re.compile(r"\S*(://|\w\.\w)\S*")
+_TYPES = {
+    "preference": re.compile(r"\b(prefer\w*|(dis)?likes?|loves?|hates?|wants?|favou?rite)\b", re.I),
+    "decision": re.compile(r"\b(decid\w+|decision|chose|agreed|will use|going with)\b", re.I),
+    "fact": re.compile(r"\b(am|is|are|was|were|has|have)\b", re.I),
+}
+
+
+def id_for(key: str) -> str:
+    return f"memspool-{key.replace('.', '_')}"
+
+
+def is_note(metadata: Mapping[str, Any]) -> bool:
+    """Written by the store tool or the mirror, Memspool's or Hermes's own."""
+    return _SOURCE.items() <= metadata.items() and metadata.get("type") != _CONVERSATION
+
+
+def conversation(job: Job[Any], key: str, said: Sequence[Said]) -> dict[str, Any]:
+    author = job.origin.author
+    names = {"user": f"user ({author})"} if author else {}
+    content = "\n\n".join(f"{names.get(each.role, each.role)}: {each.text}" for each in said)
+    metadata = {
+        "type": _CONVERSATION,
+        "partial": True,
+        "session_id": job.origin.session_id,
+        "message_count": len(said),
+        "author": author,
+    }
+    return _document(job, key, content, metadata)
+
+
+def note(job: Job[Any], key: str, text: str, metadata: Mapping[str, Any]) -> dict[str, Any]:
+    if len(text.split(maxsplit=1)) == 1 and _ADDRESS.match(text.strip()[:2000]):
+        text = f"Note: {text}"  # the service would fetch a bare address, and store the page
+    return _document(job, key, text, metadata)
+
+
+def type_of(text: str) -> str:
+    return next((name for name, words in _TYPES.items() if words.search(text)), "other")
+
+
+def _document(job: Job[Any], key: str, content: str, metadata: Mapping[str, Any]) -> dict[str, Any]:
+    given = {name: _flat(value) for name, value in metadata.items() if value is not None}
+    return {
+        "id": id_for(key),
+        "content": content,
+        "date": datetime.fromtimestamp(job.created_at, UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        "metadata": {**given, **_SOURCE, MARKER: id_for(key)},
+    }
+
+
+def _flat(value: object) -> object:
+    """Metadata takes scalars, and lists of strings."""
+    if isinstance(value, list):
+        return [item if isinstance(item, str) else _as_json(item) for item in value]
+    return _as_json(value) if isinstance(value, dict) else value
+
+
+def _as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
