@@ -1,0 +1,55 @@
+"""Memori's cloud."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from memspool.config.profile import Profile
+from memspool.providers.contract import Adapter, Guarantee, Provider
+from memspool.providers.memori import setup
+from memspool.providers.memori.settings import FILE, load_settings
+from memspool.providers.memori.tools import TOOLS
+from memspool.providers.setup import About, Answers, Question
+
+
+class Memori(Provider):
+    name = "memori"
+    about = About(
+        storage="Memori's cloud",
+        cost="A monthly quota of memories",
+        needs="An API key, and memspool[memori]",
+    )
+    guarantee = Guarantee.AT_LEAST_ONCE
+    tools = TOOLS
+    system_prompt = (
+        "Long-term memory is kept in Memori, which learns from each turn and its tool calls by "
+        "itself. Ask memori_recall for a particular fact or decision, memori_recall_summary for an "
+        "overview, and memori_compaction to pick up work whose details have left your context. "
+        "What they return may be out of date, and the user's present word outranks it. Call "
+        "memori_signup and memori_feedback only with the user's consent; memori_quota shows usage."
+    )
+
+    def __init__(self, profile: Profile) -> None:
+        self._profile = profile.name
+        self.settings = load_settings(profile.files)
+        self.secrets = [self.settings.api_key] if self.settings.api_key else []
+        self.recalls = self.settings.auto_recall
+
+    def connect(self) -> Adapter:
+        from memspool.providers.memori.adapter import MemoriAdapter
+
+        return MemoriAdapter(self.settings, self._profile)
+
+    @classmethod
+    def settings_files(cls, profile: Profile) -> list[Path]:
+        return [profile.home / FILE]
+
+    @classmethod
+    def questions(cls, profile: Profile) -> Sequence[Question]:
+        return setup.questions(profile.files)
+
+    @classmethod
+    def save(cls, profile: Profile, answers: Answers) -> Sequence[Path]:
+        return setup.save(profile.files, answers)
+
+
+load = Memori

@@ -1,0 +1,95 @@
+"""Reaches Memori's two hosts, by way of the vendor's SDK.
+
+Beside the user's key, each request carries one of the vendor's own, which only its SDK has. So the
+SDK gives each host's address and headers. Its transport is left out: that repeats a POST after a
+5xx, follows redirects, and cannot say whether a request was ever sent.
+"""
+
+import importlib
+import importlib.util
+import sys
+import threading
+from dataclasses import dataclass
+
+from memspool.errors import describe
+from memspool.providers.http import Failure, HttpApi
+from memspool.providers.memori.settings import MemoriSettings, where
+from memspool.providers.outcomes import Misconfigured, ProviderError, Unavailable
+
+_CURE = f"install 'memspool[memori]' for {sys.executable}"
+
+
+class Conflict(Unavailable):
+    pass
+
+
+@dataclass(frozen=True)
+class Hosts:
+    api: HttpApi
+    collector: HttpApi
+    sdk_version: str
+
+
+class Cloud:
+    """The SDK takes seconds to import, so that waits for the first call."""
+
+    def __init__(self, settings: MemoriSettings) -> None:
+        for field, what in (("api_key", "a key"), ("entity_id", "an entity id")):
+            if not getattr(settings, field):
+                raise Misconfigured(
+                    f"Memori needs {what}; set {where(field)}, or run `memspool setup memori`"
+                )
+        importlib.invalidate_caches()  # it may have been installed since the last look
+        if importlib.util.find_spec("memori") is None:
+            raise Misconfigured(f"Memori needs the vendor's SDK; {_CURE}")
+        self._settings = settings
+        self._lock = threading.Lock()
+        self._hosts: Hosts | None = None
+
+    @property
+    def hosts(self) -> Hosts:
+        with self._lock:
+            self._hosts = self._hosts or _hosts(self._settings)
+            return self._hosts
+
+    def close(self) -> None:
+        if self._hosts:
+            self._hosts.api.close()
+            self._hosts.collector.close()
+
+
+def _hosts(settings: MemoriSettings) -> Hosts:
+    try:
+        sdk = importlib.import_module("memori.agent")
+        config = sdk.Config()
+        config.api_key = settings.api_key
+        config.api_url_base = settings.api_url_base and settings.api_url_base.rstrip("/")
+        agent = sdk.Agent(config)
+        places = [
+            (host.url(""), host.headers()) for host in (agent.default_api, agent.collector_api)
+        ]
+        version = config.version
+    except Exception as error:  # noqa: BLE001 - another package's code
+        reason = str(error) if isinstance(error, ImportError) else describe(error)
+        raise Misconfigured(f"Memori's SDK cannot be used ({reason}); {_CURE}") from None
+    api, collector = (
+        HttpApi(
+            name,
+            url,
+            headers,
+            url_setting=where("api_url_base"),
+            key_setting=where("api_key"),
+            classify=_classify,
+        )
+        for name, (url, headers) in zip(("Memori", "Memori's collector"), places, strict=True)
+    )
+    return Hosts(api, collector, version)
+
+
+def _classify(failure: Failure) -> ProviderError | None:
+    if failure.status == 409:
+        return Conflict("Memori answered 409", detail=failure.detail)
+    if failure.status == 433:  # the vendor's own, and not as a rule the payload's fault
+        cause = "a proxy that inspects TLS may be in the way"
+        return Unavailable(f"Memori answered 433; {cause}", detail=failure.detail)
+    return None
