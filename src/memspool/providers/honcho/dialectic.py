@@ -1,0 +1,82 @@
+"""Has Honcho's own model reason about a peer: on one question, or in passes for recall."""
+
+import re
+from typing import get_args
+
+from memspool.providers.honcho.replies import Answer
+from memspool.providers.honcho.server import Server, sendable
+from memspool.providers.honcho.sessions import Joined
+from memspool.providers.honcho.settings import Level, Options
+from memspool.providers.honcho.tools import REASONING_SECONDS
+from memspool.text.split import split
+
+_LEVELS: tuple[Level, ...] = get_args(get_args(Level)[0])
+_LONG_MESSAGES = (120, 400)
+_LIST_ITEM = re.compile(r"\n\s*(?:[-*•]|#+|\d+\.) ")
+
+_COLD = (
+    "An assistant is about to talk with this user and has no notes on them. Brief it: name, work, "
+    "aims, tastes, and how they like to be helped. State only what you have evidence for."
+)
+_WARM = (
+    "An assistant has the basic facts on this user and is in conversation with them. What else do "
+    "you know that bears on their latest message? Put recent decisions and open matters first."
+)
+_PROBE = (
+    "Below is a draft briefing on this user. Test it against what you have on record, drop what "
+    "has no support, add what is missing for their latest message, and write it out anew."
+)
+_SETTLE = (
+    "Below are two briefings on this user. Merge them into one short one for their latest "
+    "message. Where they disagree, go by the newer evidence."
+)
+
+
+class Dialectic:
+    def __init__(self, server: Server, options: Options) -> None:
+        self._server = server
+        self._options = options
+
+    def ask(self, joined: Joined, peer: str, question: str, level: Level) -> str:
+        observer = joined.observer_of(peer)
+        query = split(sendable(question), self._options.dialectic_max_input_chars)[0]
+        body = {"query": query, "stream": False, "reasoning_level": level}
+        if observer != peer:
+            body["target"] = peer
+        answer = self._server.read(
+            Answer, "POST", f"peers/{observer}/chat", REASONING_SECONDS, json=body
+        )
+        return (answer.content or "").strip()
+
+    def briefing(self, joined: Joined, message: str, *, warm: bool) -> str:
+        """Each pass builds on the drafts before it. One that is full enough ends the run."""
+        drafts: list[str] = []
+        for level in self._levels(message):
+            task = (_WARM if warm else _COLD, _PROBE, _SETTLE)[len(drafts)]
+            parts = [("Their latest message", message), *(("Briefing", each) for each in drafts)]
+            room = (self._options.dialectic_max_input_chars - len(task)) // len(parts)
+            quoted = (shortened(f"\n\n{name}:\n{text}", room) for name, text in parts)
+            if draft := self.ask(joined, joined.user, task + "".join(quoted), level):
+                drafts.append(draft)
+            if len(draft) > 300 or (len(draft) >= 100 and _LIST_ITEM.search(draft)):
+                break
+        longest = self._options.dialectic_max_chars
+        return shortened(drafts[-1], longest or len(drafts[-1])) if drafts else ""
+
+    def _levels(self, message: str) -> list[Level]:
+        options, depth = self._options, self._options.dialectic_depth
+        low: Level = "low"
+        if options.dialectic_depth_levels is not None:
+            return [*options.dialectic_depth_levels, low, low, low][:depth]
+        main = options.dialectic_reasoning_level
+        if options.dialectic_dynamic and options.reasoning_heuristic:
+            raised = _LEVELS.index(main) + sum(len(message) >= chars for chars in _LONG_MESSAGES)
+            main = _LEVELS[min(raised, _LEVELS.index(options.reasoning_level_cap))]
+        passes: list[Level] = ["minimal", main, low]
+        return [main] if depth == 1 else passes[:depth]
+
+
+def shortened(text: str, longest: int) -> str:
+    if len(text) <= longest:
+        return text
+    return split(text[:longest], longest - 1)[0].rstrip() + "…" if longest > 2 else ""

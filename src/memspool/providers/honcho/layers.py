@@ -1,0 +1,150 @@
+"""Recall, in two layers that are each fetched anew at a cadence of their own.
+
+The count of a conversation's turns and both layers are kept in the journal, so they are the same
+for every worker.
+"""
+
+import re
+import threading
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from memspool.events import Origin
+from memspool.providers.contract import Memory, Notes
+from memspool.providers.honcho.dialectic import Dialectic, shortened
+from memspool.providers.honcho.names import names_for
+from memspool.providers.honcho.replies import PeerContext, SessionContext
+from memspool.providers.honcho.server import Server, sendable
+from memspool.providers.honcho.sessions import Joined, Sessions
+from memspool.providers.honcho.settings import Options
+from memspool.providers.outcomes import ProviderError
+from memspool.text.split import split
+from memspool.text.terms import fold, query_terms, terms
+
+CHARS_A_TOKEN = 4
+
+_DIALECTICS_AT_ONCE = 2  # or they would fill the worker's slots for recall
+_QUERY_BYTES = 1500  # it travels in the URL
+_SUMMARY_PART = 500
+_FACTS_BEFORE_SUMMARY = 8
+_MOST_FACTS = 30
+_MOST_OWN_FACTS = 5
+_NODS = re.compile(
+    r"/[\w-]+( .*)?|y(es|ep|eah)?|n(o|ope|ah)?|(o?k|okay)|sure|thank(s| you)|got it|cool|nice|great"
+    r"|done|next|continue|proceed|go ahead|do it|lgtm",
+    re.DOTALL,
+)
+_NO_FACT = re.compile(r"^(?:## |   ).*\n?", re.MULTILINE)  # headings, and a fact's grounds
+_FACT_START = re.compile(r"\n\s*\n|^\[\d{4}-[\d :T-]+\] |^ ?(?=\*\*)", re.MULTILINE)
+
+
+class Layers:
+    def __init__(self, server: Server, sessions: Sessions, options: Options) -> None:
+        self._server = server
+        self._sessions = sessions
+        self._options = options
+        self._dialectic = Dialectic(server, options)
+        self._reasoners = threading.Semaphore(_DIALECTICS_AT_ONCE)
+
+    def recall(
+        self, notes: Notes, message: str, origin: Origin, so_far: Callable[[list[Memory]], None]
+    ) -> list[Memory]:
+        options, within = self._options, partial(self._sessions.within, origin)
+        chat = f"{options.url} {options.workspace} {names_for(options, origin)} {origin.session_id}"
+        base_note, briefing_note, owed_note = (f"{n} {chat}" for n in ("base", "briefing", "owed"))
+        every_turn = options.injection_frequency == "every-turn"
+        base, briefing = notes.cached(base_note), notes.cached(briefing_note)
+        if _NODS.fullmatch(fold(message).strip(" .!")):
+            return self._memories(base if every_turn else None, briefing, message)
+
+        turn = notes.count(f"turns {chat}")
+        stale = base is None or (every_turn and turn - base["turn"] >= options.context_cadence)
+        if stale:
+            base = notes.refresh(base_note, partial(within, partial(self._base, message, turn)))
+        warm = any(base[part] for part in ("summary", "card", "facts"))
+        memories = partial(self._memories, base if every_turn or stale else None, message=message)
+        if notes.cached(owed_note):
+            notes.refresh(owed_note, lambda: False)
+        elif (turn - 1) % options.dialectic_cadence:
+            return memories(briefing)
+
+        so_far(memories(briefing))
+        brief = partial(self._dialectic.briefing, message=message, warm=warm)
+        if not self._reasoners.acquire(blocking=False):
+            notes.refresh(owed_note, lambda: True)
+            return memories(briefing)
+        try:
+            return memories(notes.refresh(briefing_note, partial(within, brief)))
+        except ProviderError:
+            notes.refresh(owed_note, lambda: True)
+            raise
+        finally:
+            self._reasoners.release()
+
+    def _base(self, message: str, turn: int, joined: Joined) -> dict[str, Any]:
+        read, about_user = self._server.read, {"target": joined.user}
+        observer = f"peers/{joined.observer_of(joined.user)}"
+        query = sendable(message).encode()[:_QUERY_BYTES].decode(errors="ignore")
+        path = f"sessions/{joined.session}/context"
+        summary = read(SessionContext, "GET", path, params={"summary": True}).summary
+        params = {**about_user, "search_query": query}
+        user = read(PeerContext, "GET", f"{observer}/context", params=params)
+        picture = user.representation
+        if not picture:
+            path = f"{observer}/representation"
+            picture = read(PeerContext, "POST", path, json=about_user).representation
+        ai = read(PeerContext, "GET", f"peers/{joined.ai}/context", params={"target": joined.ai})
+        return {
+            "turn": turn,
+            "summary": summary and summary.content,
+            "card": user.peer_card,
+            "facts": _facts(picture),
+            "own card": ai.peer_card,
+            "own facts": _facts(ai.representation),
+        }
+
+    def _memories(self, base: Any, briefing: str | None, message: str) -> list[Memory]:
+        """Small pieces, best first, as only so much of them reaches the model."""
+        base = base or {}
+        standing = self._options.injection_frequency == "every-turn"
+        facts = list(map(Memory, _best(base.get("facts", []), message)[:_MOST_FACTS]))
+        own = _best(base.get("own facts", []), message)[:_MOST_OWN_FACTS]
+        summary = split(base.get("summary") or "", _SUMMARY_PART)
+        ranked = [
+            *_labelled("About the user", "; ".join(base.get("card") or ()), "card:user", standing),
+            *_labelled("Honcho's reading of the user", briefing, "briefing"),
+            *facts[:_FACTS_BEFORE_SUMMARY],
+            *(m for part in summary for m in _labelled("Earlier in this session", part)),
+            *_labelled("About you", "; ".join(base.get("own card") or ()), "card:ai"),
+            *facts[_FACTS_BEFORE_SUMMARY:],
+            *(m for fact in own for m in _labelled("About you", fact)),
+        ]
+        return list(_within(ranked, self._options.context_tokens * CHARS_A_TOKEN))
+
+
+def _facts(representation: str | None) -> list[str]:
+    """Newest first. They lose their dates, so that one that is being removed is recognised."""
+    found = _FACT_START.split(_NO_FACT.sub("", representation or ""))
+    return list(dict.fromkeys(filter(None, map(str.strip, reversed(found)))))
+
+
+def _best(facts: list[str], message: str) -> list[str]:
+    words = set(query_terms(message))
+    return sorted(facts, key=lambda fact: -len(words.intersection(terms(fact))))
+
+
+def _labelled(
+    label: str, text: str | None, ref: str | None = None, standing: bool = False
+) -> list[Memory]:
+    return [Memory(f"{label}: {text.strip()}", ref, standing)] if text and text.strip() else []
+
+
+def _within(memories: list[Memory], chars: int) -> Iterator[Memory]:
+    """0 is no limit."""
+    for memory in memories:
+        if chars and len(memory.text) >= chars:
+            yield Memory(shortened(memory.text, chars), memory.ref, memory.standing)
+            return
+        chars -= len(memory.text) if chars else 0
+        yield memory

@@ -1,0 +1,67 @@
+"""The parts of Honcho's replies that are used. A reply of another shape is a failure."""
+
+from typing import Annotated, Any, Generic, Self, TypeVar
+
+from pydantic import AfterValidator, BaseModel, Field, RootModel, model_validator
+
+from memspool.text.safe import storable
+
+T = TypeVar("T")
+_Text = Annotated[str, AfterValidator(storable)]
+
+
+class Named(BaseModel):
+    id: str
+
+
+class Conclusion(Named):
+    content: _Text
+
+
+class Message(Conclusion):
+    peer_id: str
+    session_id: str
+    created_at: str = ""
+    metadata: dict[str, Any] | None = None
+
+
+class Some(RootModel[list[T]], Generic[T]):
+    pass
+
+
+class Created(RootModel[list[Named]]):
+    root: list[Named] = Field(min_length=1)
+
+
+class Page(BaseModel, Generic[T]):
+    items: list[T]
+    pages: int | None = None
+
+
+class Flags(BaseModel):
+    observe_others: bool | None = None
+
+
+class Answer(BaseModel):
+    content: _Text | None
+
+
+class SessionContext(BaseModel):
+    messages: list[Message]
+    summary: Answer | None = None
+    peer_representation: _Text | None = None
+    peer_card: list[_Text] | None = None
+
+
+class PeerContext(BaseModel):
+    """Also what the routes for a card or a representation alone return."""
+
+    peer_id: str | None = None
+    representation: _Text | None = None
+    peer_card: list[_Text] | None = None
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not self.model_fields_set:
+            raise ValueError("no known field")
+        return self

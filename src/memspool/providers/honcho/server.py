@@ -1,0 +1,174 @@
+"""Requests to one Honcho workspace, with a current token and a reply of a known shape."""
+
+import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from memspool.providers.honcho.names import is_id
+from memspool.providers.honcho.oauth import SignIn, grant_in
+from memspool.providers.honcho.replies import Named, Page
+from memspool.providers.honcho.settings import CLOUD_URL, Settings, is_private
+from memspool.providers.http import WRITE_SECONDS, Failure, HttpApi, NotFound
+from memspool.providers.outcomes import (
+    Misconfigured,
+    ProviderError,
+    TooLarge,
+    Unavailable,
+    Unknown,
+)
+
+R = TypeVar("R", bound=BaseModel)
+T = TypeVar("T")
+
+_READ_SECONDS = 30
+_PAGE_SIZE = 100
+_MOST_PAGES = 1000
+_ODD_REPLY = "Honcho's reply is not of the shape that its API gives"
+_TOO_LONG = re.compile(r"too.long|at most \d+|token limit|exceeds maximum", re.IGNORECASE)
+_TOKENIZER_MARK = re.compile(r"<\|(endoftext|endofprompt|fim_(?:prefix|middle|suffix))\|>")
+
+
+class _KeyRefused(Misconfigured):
+    pass
+
+
+def sendable(text: str) -> str:
+    """Honcho refuses text that spells one of its tokenizer's own marks."""
+    return _TOKENIZER_MARK.sub(r"<| \1 |>", text)
+
+
+class Server:
+    """A path that does not start with `/` is below the workspace."""
+
+    def __init__(self, settings: Settings, may_renew_early: Callable[[], bool]) -> None:
+        options, file = settings.options, settings.file
+        place = file.path or "honcho.json"
+        self.workspace = options.workspace
+        self.timeout = options.timeout
+        self._url, self._key = options.url, settings.key
+        self._url_setting = f"baseUrl in {place} or HONCHO_BASE_URL"
+        self._key_setting = f"workspace and hosts.{file.block_name}.apiKey in {place}" + (
+            " (a private address is sent no other key)"
+            if is_private(options.base_url)
+            else ", or HONCHO_API_KEY"
+        )
+        if not options.enabled:
+            raise Misconfigured(f"Honcho is turned off; set enabled to true in {place}")
+        if not self._key and self._url == CLOUD_URL:
+            raise Misconfigured(
+                "Honcho needs HONCHO_API_KEY in .env, or the baseUrl of a server of your own; "
+                "run `memspool setup honcho`"
+            )
+        if not is_id(self.workspace):
+            raise Misconfigured(f"workspace in {place} may hold only a-z, A-Z, 0-9, _ and -")
+        grant = grant_in(file)
+        self._sign_in = SignIn(file.path, file.host, grant) if file.path and grant else None
+        self._may_renew_early = may_renew_early
+        self._lock = threading.Lock()
+        self._apis: dict[str | None, HttpApi] = {}
+        self._api(self._key)
+
+    def read(self, shape: type[R], method: str, path: str, seconds: float = 0, **more: Any) -> R:
+        """Also for a write that may be repeated."""
+        seconds = self.timeout or seconds or _READ_SECONDS
+        reply = self._call(lambda api: api.read(method, self._path(path), seconds=seconds, **more))
+        return _shaped(shape, reply, Unavailable(_ODD_REPLY))
+
+    def write(self, shape: type[R], method: str, path: str, **more: Any) -> R:
+        reply = self._write(method, path, **more)
+        return _shaped(shape, reply, Unknown(_ODD_REPLY, running=False))
+
+    def delete(self, path: str) -> bool:
+        """False if there is no such thing."""
+        try:
+            self._write("DELETE", path)
+        except NotFound:
+            self.create_workspace()  # a wrong URL is 404 too, and fails again here
+            return False
+        return True
+
+    def listed(self, shape: type[Page[T]], path: str, filters: dict[str, Any]) -> Iterator[T]:
+        for number in range(1, _MOST_PAGES):
+            query = {"page": number, "size": _PAGE_SIZE}
+            page = self.read(shape, "POST", path, params=query, json={"filters": filters})
+            yield from page.items
+            if not page.items or number >= (page.pages or 0):
+                return
+
+    def create_workspace(self) -> None:
+        self.read(Named, "POST", "/v3/workspaces", json={"id": self.workspace})
+
+    def check(self) -> None:
+        """It spends no refresh token, which a failed set-up would put back in the file."""
+        grant = self._sign_in.grant if self._sign_in else None
+        api = self._api(grant.access if grant else self._key)
+        path = self._path("sessions/memspool-check/messages/list")
+        expected = (_KeyRefused,) if grant and grant.seconds_left <= 0 else ()
+        with suppress(*expected):
+            reply = api.read("POST", path, seconds=self.timeout, params={"size": 1}, json={})
+            _shaped(Page[Named], reply, Misconfigured(f"{_ODD_REPLY}; check {self._url_setting}"))
+
+    def close(self) -> None:
+        for api in self._apis.values():
+            api.close()
+
+    def _write(self, method: str, path: str, **more: Any) -> Any:
+        seconds = max(self.timeout, WRITE_SECONDS)  # giving up early would leave it in doubt
+        return self._call(lambda api: api.write(method, self._path(path), seconds=seconds, **more))
+
+    def _call(self, request: Callable[[HttpApi], Any]) -> Any:
+        if self._sign_in is None:
+            return request(self._api(self._key))
+        token = self._sign_in.token()
+        try:
+            return request(self._api(token))
+        except _KeyRefused:
+            self._sign_in.renew()  # another process may have a newer one
+            if self._sign_in.grant.access == token:
+                if not self._may_renew_early():
+                    raise
+                self._sign_in.renew(refused=token)
+        return request(self._api(self._sign_in.grant.access))
+
+    def _api(self, key: str | None) -> HttpApi:
+        with self._lock:
+            if key not in self._apis:
+                self._apis[key] = HttpApi(
+                    "Honcho",
+                    self._url,
+                    {"Authorization": f"Bearer {key}"} if key else {},
+                    url_setting=self._url_setting,
+                    key_setting=self._key_setting,
+                    classify=self._classify,
+                )
+            return self._apis[key]
+
+    def _path(self, path: str) -> str:
+        return path if path.startswith("/") else f"/v3/workspaces/{self.workspace}/{path}"
+
+    def _classify(self, failure: Failure) -> ProviderError | None:
+        if failure.status == 401:
+            said = f"Honcho answered 401; check {self._key_setting}"
+            return _KeyRefused(said, detail=failure.detail)
+        if failure.status == 422 and _TOO_LONG.search(_complaints(failure.body)):
+            return TooLarge("Honcho answered 422: too long", detail=failure.detail)
+        return None
+
+
+def _shaped(shape: type[R], reply: object, otherwise: ProviderError) -> R:
+    try:
+        return shape.model_validate(reply)
+    except ValidationError:
+        raise otherwise from None
+
+
+def _complaints(body: object) -> str:
+    """Without the input that a list of them quotes."""
+    detail = body.get("detail") if isinstance(body, dict) else None
+    if isinstance(detail, list):
+        return " ".join(str(each.get("msg")) for each in detail if isinstance(each, dict))
+    return str(detail)

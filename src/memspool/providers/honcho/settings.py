@@ -1,0 +1,203 @@
+"""Honcho's settings, where Hermes has them.
+
+A host block beats the top of `honcho.json`, then come `.env`, the environment and `config.yaml`.
+"""
+
+import ipaddress
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic.alias_generators import to_camel
+
+from memspool.config.files import as_mapping
+from memspool.config.sources import HomeFiles, Model, Source, environment, parse
+from memspool.providers.honcho.config_file import DEFAULT_HOST, ConfigFile
+from memspool.providers.tools import AnyCase
+
+CLOUD_URL = "https://api.honcho.dev"
+_LOCAL_URL = "http://localhost:8000"
+_LONGEST_MESSAGE = 25_000
+_VPN = ipaddress.ip_network("100.64.0.0/10")
+
+_OTHER_KEYS = {"base_url": "base_url", "timeout": "requestTimeout", "pin_user_peer": "pinPeerName"}
+_OTHER_WORDS = {
+    "auto": "hybrid",
+    "shared": "unified",
+    "separate": "directional",
+    "cross": "directional",
+}
+
+
+def _word(value: object) -> object:
+    return _OTHER_WORDS.get(value.lower(), value.lower()) if isinstance(value, str) else value
+
+
+def _listed(value: object) -> object:
+    return value.split(",") if isinstance(value, str) else value
+
+
+def _names(value: object) -> object:
+    if not isinstance(value, dict):
+        return value
+    return {key.strip(): str(name).strip() for key, name in value.items() if name not in (None, "")}
+
+
+def _frequency(value: str) -> str:
+    if not re.fullmatch(r"async|turn|session|[0-9]{1,9}", value):
+        raise ValueError("should be async, turn, session or a number of turns")
+    return value
+
+
+Level = Annotated[Literal["minimal", "low", "medium", "high", "max"], AnyCase]
+_Word = BeforeValidator(_word)
+_Cadence = Annotated[int, AfterValidator(lambda turns: max(turns, 1))]
+_Names = Annotated[dict[str, str], BeforeValidator(_names)]
+
+
+class Options(Model):
+    """Each is the key of the same name in camel case."""
+
+    enabled: bool = True
+    api_key: str | None = Field(None, repr=False)
+    base_url: str | None = None
+    environment: Annotated[Literal["production", "local"], _Word] = "production"
+    timeout: Annotated[float, AfterValidator(lambda seconds: max(seconds, 0))] = 0
+
+    workspace: str = DEFAULT_HOST
+    ai_peer: str = DEFAULT_HOST
+    peer_name: str | None = None
+    pin_user_peer: bool = False
+    user_peer_aliases: _Names = Field(default_factory=dict)
+    runtime_peer_prefix: str = ""
+    session_strategy: Annotated[str, AnyCase] = "per-directory"
+    session_peer_prefix: bool = False
+    sessions: _Names = Field(default_factory=dict)
+    observation_mode: Annotated[Literal["unified", "directional"], _Word] = "directional"
+
+    save_messages: bool = True
+    write_frequency: Annotated[str, AnyCase, AfterValidator(_frequency)] = "async"
+    message_max_chars: int = Field(_LONGEST_MESSAGE, ge=100)
+
+    recall_mode: Annotated[Literal["hybrid", "context", "tools"], _Word] = "hybrid"
+    injection_frequency: Annotated[Literal["every-turn", "first-turn"], _Word] = "every-turn"
+    context_tokens: int = Field(0, ge=0)
+    context_cadence: _Cadence = 1
+    dialectic_cadence: _Cadence = 1
+    dialectic_depth: Annotated[int, AfterValidator(lambda passes: min(max(passes, 1), 3))] = 1
+    dialectic_depth_levels: Annotated[list[Level] | None, BeforeValidator(_listed)] = None
+    dialectic_reasoning_level: Level = "low"
+    dialectic_dynamic: bool = True
+    reasoning_heuristic: bool = True
+    reasoning_level_cap: Level = "high"
+    dialectic_max_chars: int = Field(600, ge=0)
+    dialectic_max_input_chars: int = Field(10_000, ge=100)
+
+    @property
+    def url(self) -> str:
+        usual = _LOCAL_URL if self.environment == "local" else CLOUD_URL
+        return bare(self.base_url or usual)
+
+
+class Watching(Model):
+    """A peer's flags in a session, under the names that the server gives them."""
+
+    observe_me: bool
+    observe_others: bool
+
+
+@dataclass(frozen=True)
+class Settings:
+    file: ConfigFile
+    options: Options
+    user: Watching
+    ai: Watching
+
+    @property
+    def key(self) -> str | None:
+        """A key from outside the host block is taken to be the cloud's, and kept off a LAN."""
+        own = self.file.block.get("apikey")
+        return self.options.api_key if own or not is_private(self.options.base_url) else "local"
+
+
+def load_settings(files: HomeFiles) -> Settings:
+    file = ConfigFile.of(files)
+    block, place = file.block, str(file.path)
+    prefix = f"hosts.{file.block_name}."
+    emptied = {"runtimepeerprefix", "userpeeraliases"} & set(block)
+    top = {key: value for key, value in file.top.items() if key not in emptied}
+    configured = block or str(top.get("enabled")).lower() == "true"
+    defaults = {
+        "workspace": file.host if file.path else DEFAULT_HOST,
+        "ai_peer": file.host,
+        "observation_mode": "unified" if configured else "directional",
+    }
+    variables = ["api_key", "base_url", "timeout", *([] if file.path else ["environment"])]
+    in_yaml = files.section("honcho")
+    options = parse(
+        Options,
+        Source(defaults, "the defaults"),
+        _keys(block, place, prefix, ["base_url"]),  # Hermes ignores this one, so it comes last
+        _Renamed.of(in_yaml, {"timeout": ["timeout", "request_timeout"], "base_url": ["base_url"]}),
+        *(
+            _Renamed.of(source, {name: [name] for name in variables})
+            for source in (environment("HONCHO_"), files.dotenv("HONCHO_"))
+        ),
+        _keys(top, place, "", Options.model_fields),
+        _keys(block, place, prefix, set(Options.model_fields) - {"base_url", "sessions"}),
+    )
+    both_ways = options.observation_mode == "directional"
+    where = f"{prefix}observation" if block.get("observation") else "observation"
+    flags = as_mapping(block.get("observation") or top.get("observation"), f"{place}: {where}")
+
+    def watching(peer: str, **usual: bool) -> Watching:
+        given = as_mapping(flags.get(peer), f"{place}: {where}.{peer}")
+        return parse(Watching, Source(usual, ""), _keys(given, place, f"{where}.{peer}.", usual))
+
+    return Settings(
+        file,
+        options,
+        user=watching("user", observe_me=True, observe_others=both_ways),
+        ai=watching("ai", observe_me=both_ways, observe_others=True),
+    )
+
+
+def bare(url: str) -> str:
+    """Without the API's version, which each path has."""
+    return re.sub(r"/v\d+$", "", url.rstrip("/"))
+
+
+def is_private(url: str | None) -> bool:
+    try:
+        host = urlsplit(url or "").hostname or ""
+        address = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host)
+    except ValueError:
+        return False
+    return address.is_private or address in _VPN
+
+
+@dataclass(frozen=True)
+class _Renamed(Source):
+    """Values by the name of their field. An error names the key that the user wrote."""
+
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, source: Source, keys: Mapping[str, Iterable[str]]) -> Source:
+        values, labels = {}, {}
+        for name, spellings in keys.items():
+            for key in spellings:
+                if name not in values and source.values.get(key.lower()) not in (None, ""):
+                    values[name], labels[name] = source.values[key.lower()], source.label(key)
+        return cls(values, source.place, labels=labels)
+
+    def label(self, key: str) -> str:
+        return self.labels[key]
+
+
+def _keys(values: Mapping[str, Any], place: str, prefix: str, names: Iterable[str]) -> Source:
+    keys = {name: [to_camel(name), _OTHER_KEYS.get(name, to_camel(name))] for name in names}
+    return _Renamed.of(Source(values, place, prefix), keys)

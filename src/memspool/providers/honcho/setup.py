@@ -1,0 +1,167 @@
+"""`memspool setup honcho`. It writes what Hermes's own adapter reads."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from pydantic.alias_generators import to_camel
+
+from memspool.config.editing import update_env, update_json, update_yaml, write_atomically
+from memspool.config.files import read_text
+from memspool.config.sources import HomeFiles
+from memspool.errors import SettingsError
+from memspool.providers.honcho import profiles
+from memspool.providers.honcho.config_file import FILE, ConfigFile, candidates, locked
+from memspool.providers.honcho.settings import CLOUD_URL, bare, is_private, load_settings
+from memspool.providers.setup import Answers, Question
+
+_STRATEGIES = ("per-directory", "per-repo", "per-session", "global")
+_IN_BLOCK = ("workspace", "peer_name", "ai_peer", "session_strategy", "recall_mode")
+
+
+def questions(files: HomeFiles) -> list[Question]:
+    settings = load_settings(files)
+    now, first = settings.options, {} if settings.file.block else profiles.first_block(files)
+    fresh = not (settings.file.path or profiles.has_past(files))
+
+    def present(name: str) -> str | None:
+        inherited = (value for key, value in first.items() if key.lower() == name.replace("_", ""))
+        value = next(inherited, None) or getattr(now, name)
+        return None if value is None else str(value)
+
+    return [
+        Question(key="base_url", prompt="Honcho's cloud, or your server's URL", default=now.url),
+        Question(
+            key="api_key",
+            prompt="API key (a server of your own may need none)",
+            default=now.api_key,
+            secret=True,
+        ),
+        Question(key="workspace", prompt="Workspace", default=present("workspace")),
+        Question(
+            key="peer_name",
+            prompt="Your name as a peer",
+            default=present("peer_name") or (os.environ.get("USER") or "user" if fresh else None),
+        ),
+        Question(key="ai_peer", prompt="This profile's name as a peer", default=present("ai_peer")),
+        Question(
+            key="session_strategy",
+            prompt="What one Honcho session covers",
+            default=present("session_strategy"),
+            choices=_STRATEGIES,
+        ),
+        Question(
+            key="recall_mode",
+            prompt="Recalled context, tools, or both",
+            default=present("recall_mode"),
+            choices=("hybrid", "context", "tools"),
+        ),
+    ]
+
+
+def save(files: HomeFiles, answers: Answers) -> list[Path]:
+    settings, others = load_settings(files), profiles.others(files.home)
+    file, now = settings.file, settings.options
+    url = bare(answers.get("base_url") or now.url)
+    moves = url != now.url
+    # Before any file changes, which may change what these profiles read.
+    kept = {o.home: profiles.first_block(o) for o in others if profiles.has_past(o)}
+    block = {} if file.block else profiles.first_block(files)
+    block |= {to_camel(key): answers[key] for key in _IN_BLOCK if key in answers}
+    if not now.enabled:
+        block["enabled"] = True
+
+    top: dict[str, Any] = {}
+    variables: dict[str, str | None] = {}
+    changed = []
+    if url != CLOUD_URL and (moves or not now.base_url):
+        top = {"baseUrl": url, "base_url": None}
+    elif moves:
+        if os.environ.get("HONCHO_BASE_URL", "") not in ("", files.env.get("HONCHO_BASE_URL")):
+            raise SettingsError("HONCHO_BASE_URL in the environment names a server; unset it first")
+        top = dict.fromkeys(("baseUrl", "base_url", "environment"))
+        block |= top
+        variables["HONCHO_BASE_URL"] = None
+        if "base_url" in files.section("honcho").values:
+            update_yaml(files.home / "config.yaml", {"honcho.base_url": None})
+            changed.append(files.home / "config.yaml")
+
+    path = _file_to_write(files.home, file, moves=moves)
+    if "api_key" in answers:
+        key = answers["api_key"] or None
+        in_block = is_private(url) or file.top.get("apikey")  # or it would not be the one sent
+        block |= {"apiKey": key if in_block else None, "oauth": None}
+        if not (key and in_block):
+            variables["HONCHO_API_KEY"] = key
+        if not key and path.parent == files.home:
+            top["apiKey"] = None
+    elif moves and file.block.get("oauth"):
+        block |= {"apiKey": None, "oauth": None}
+
+    with locked(path):
+        if file.path and path != file.path:
+            write_atomically(path, _copy_of(file))
+            changed.append(path)
+        changed += _write(path, top, file.block_name, block)
+    changed += [files.home / ".env"] * update_env(files.home / ".env", variables)
+    for other in others:
+        changed += _add_block(other, kept.get(other.home), path)
+    return changed
+
+
+def _file_to_write(home: Path, file: ConfigFile, *, moves: bool) -> Path:
+    """The address holds for a whole file, so a new one is never written to a shared file.
+
+    Other programs read the global file too. It is left alone unless it has a sign-in of Hermes's,
+    of which there must be no second copy.
+    """
+    if file.path is None or moves:
+        return home / FILE
+    signed_in = any(_signed_in(block) for block in _hermes_blocks(file).values())
+    return file.path if signed_in or file.path != candidates(home)[-1] else home / FILE
+
+
+def _copy_of(file: ConfigFile) -> str:
+    content = json.loads(read_text(file.path).strip() or "{}") if file.path else {}
+    top = {key: value for key, value in (content or {}).items() if key.strip().lower() != "hosts"}
+    hosts = {
+        name: {
+            key: value
+            for key, value in block.items()
+            if not (_signed_in(block) and key.lower() in ("apikey", "oauth"))
+        }
+        for name, block in _hermes_blocks(file).items()
+    }
+    return json.dumps(top | {"hosts": hosts}, indent=2, ensure_ascii=False) + "\n"
+
+
+def _hermes_blocks(file: ConfigFile) -> dict[str, dict[str, Any]]:
+    ours = (file.block_name, file.default.block_name)
+    return {
+        name: block
+        for name, block in file.hosts.items()
+        if isinstance(block, dict) and (name in ours or name.lower().startswith("hermes"))
+    }
+
+
+def _signed_in(block: dict[str, Any]) -> bool:
+    return any(key.lower() == "oauth" and value for key, value in block.items())
+
+
+def _add_block(files: HomeFiles, kept: dict[str, Any] | None, ours: Path) -> list[Path]:
+    """In the file that the profile reads: this one, or the copy that came with a clone."""
+    file = ConfigFile.of(files)
+    cloned = file.path == files.home / FILE and file.default.block
+    if file.path is None or file.block or not (file.path == ours or cloned):
+        return []
+    with locked(file.path):
+        return _write(file.path, {}, file.host, kept or profiles.first_block(files))
+
+
+def _write(path: Path, top: dict[str, Any], host: str, block: dict[str, Any]) -> list[Path]:
+    if not update_json(path, top | {"hosts": {host: block}}):
+        return []
+    if block.get("apiKey"):
+        path.chmod(0o600)
+    return [path]

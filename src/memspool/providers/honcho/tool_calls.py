@@ -1,0 +1,136 @@
+"""Carries out the five tools. Their answers have the keys that Hermes's have."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+from memspool.events import Origin, ToolUse
+from memspool.providers.contract import Job
+from memspool.providers.honcho import conclusions, tools
+from memspool.providers.honcho.conclusions import Conclusions
+from memspool.providers.honcho.dialectic import Dialectic, shortened
+from memspool.providers.honcho.layers import CHARS_A_TOKEN
+from memspool.providers.honcho.replies import Message, PeerContext, SessionContext
+from memspool.providers.honcho.search import search
+from memspool.providers.honcho.server import Server, sendable
+from memspool.providers.honcho.sessions import Joined, Sessions
+from memspool.providers.honcho.settings import Options
+from memspool.providers.http import NotFound
+from memspool.providers.outcomes import Receipt
+
+C = TypeVar("C", bound=tools.OfPeer)
+Result = dict[str, Any]
+
+_QUERY_CHARS = 2000
+_EXCERPT_CHARS = 1200
+_RECENT_MESSAGES = 5
+_RECENT_CHARS = 200
+
+
+class ToolCalls:
+    def __init__(self, server: Server, sessions: Sessions, options: Options) -> None:
+        self._server = server
+        self._sessions = sessions
+        self._options = options
+
+    def read(self, use: ToolUse, origin: Origin) -> Result:
+        answers: dict[str, Callable[[Any, Joined, str], Result]] = {
+            tools.PROFILE.name: self._card,
+            tools.SEARCH.name: self._search,
+            tools.REASONING.name: self._reason,
+            tools.CONTEXT.name: self._context,
+            tools.CONCLUDE.name: self._list,
+        }
+        tool = next(tool for tool in tools.TOOLS if tool.name == use.name)
+        return self._about_peer(origin, tool.parse(use.arguments), answers[use.name])
+
+    def write(self, job: Job[ToolUse]) -> Receipt:
+        use = job.payload
+        if use.name == tools.PROFILE.name:
+            card = tools.PROFILE.parse(use.arguments)
+            return Receipt(result=self._about_peer(job.origin, card, self._set_card))
+        call = tools.CONCLUDE.parse(use.arguments)
+        if not call.delete_id:
+            result = self._about_peer(job.origin, call, partial(self._conclude, job))
+            return Receipt(ref=" ".join(result.get("ids", ())) or None, result=result)
+        if conclusions.delete(self._server, call.delete_id) or job.in_doubt:
+            return Receipt(result={"result": "Deleted."})
+        return Receipt(result={"error": f"No conclusion has the id {call.delete_id}."})
+
+    def _about_peer(
+        self, origin: Origin, call: C, answer: Callable[[C, Joined, str], Result]
+    ) -> Result:
+        def attempt(joined: Joined) -> Result:
+            peer = joined.peer(call.peer)
+            try:
+                return answer(call, joined, peer)
+            except NotFound:
+                if peer in (joined.user, joined.ai):
+                    raise
+            self._server.create_workspace()  # a wrong URL is 404 too, and fails again here
+            return {"error": f"There is no peer {peer}. Try user or ai."}
+
+        return self._sessions.within(origin, attempt)
+
+    def _card(self, call: tools.Card, joined: Joined, peer: str) -> Result:
+        read, observer = partial(self._server.read, PeerContext, "GET"), joined.observer_of(peer)
+        card = read(f"peers/{observer}/card", params=joined.target(peer)).peer_card
+        if not card and observer != peer:
+            card = read(f"peers/{peer}/card").peer_card
+        if card:
+            return {"result": card}
+        hint = "Honcho writes it over time, for peers that it observes. honcho_search works now."
+        return {"result": "The card is still empty.", "hint": hint}
+
+    def _set_card(self, call: tools.Card, joined: Joined, peer: str) -> Result:
+        path, body = f"peers/{joined.observer_of(peer)}/card", {"peer_card": call.facts}
+        reply = self._server.read(PeerContext, "PUT", path, params=joined.target(peer), json=body)
+        return {"result": "The card is replaced.", "card": reply.peer_card}
+
+    def _search(self, call: tools.Search, joined: Joined, peer: str) -> Result:
+        room = min(max(call.max_tokens, 50), tools.MOST_TOKENS) * CHARS_A_TOKEN
+        excerpts = []
+        for message in search(self._server, self._sessions, joined, peer, _query(call.query)):
+            line = _quoted(message, joined, message.session_id, message.created_at[:10])
+            excerpts.append(shortened(line, min(room, _EXCERPT_CHARS)))
+            if (room := room - len(excerpts[-1]) - 2) < 100:
+                break
+        return {"result": "\n\n".join(excerpts) or "No message matches."}
+
+    def _reason(self, call: tools.Reasoning, joined: Joined, peer: str) -> Result:
+        chosen = call.reasoning_level if self._options.dialectic_dynamic else None
+        level = chosen or self._options.dialectic_reasoning_level
+        answer = Dialectic(self._server, self._options).ask(joined, peer, call.query, level)
+        return {"result": answer or "Honcho has no answer to that."}
+
+    def _context(self, call: tools.OfPeer, joined: Joined, peer: str) -> Result:
+        path = f"sessions/{joined.session}/context"
+        view = {"summary": True, "peer_target": peer, "peer_perspective": joined.observer_of(peer)}
+        found = self._server.read(SessionContext, "GET", path, params=view)
+        recent = (_quoted(message, joined) for message in found.messages[-_RECENT_MESSAGES:])
+        sections = {
+            "Summary": found.summary and found.summary.content,
+            "Representation": found.peer_representation,
+            "Card": "\n".join(found.peer_card or ()),
+            "Recent messages": "\n".join(shortened(line, _RECENT_CHARS) for line in recent),
+        }
+        text = "\n\n".join(f"## {title}\n{body}" for title, body in sections.items() if body)
+        return {"result": text or "Honcho has nothing on this session yet."}
+
+    def _list(self, call: tools.Conclude, joined: Joined, peer: str) -> Result:
+        about = Conclusions(self._server, joined, peer)
+        found = about.nearest(_query(call.query)) if call.query else about.newest()
+        return {"conclusions": [each.model_dump() for each in found]}
+
+    def _conclude(self, job: Job[Any], call: tools.Conclude, joined: Joined, peer: str) -> Result:
+        ids = Conclusions(self._server, joined, peer).add(job, call.conclusion or "")
+        return {"result": "Stored.", "ids": ids}
+
+
+def _query(text: str) -> str:
+    return sendable(text[:_QUERY_CHARS])
+
+
+def _quoted(message: Message, joined: Joined, *more: str) -> str:
+    who = "assistant" if message.peer_id == joined.ai else message.peer_id
+    return f"[{', '.join(filter(None, (who, *more)))}] {message.content.strip()}"
