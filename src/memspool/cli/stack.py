@@ -1,15 +1,15 @@
-"""Commands that run and watch the delivery."""
+"""Commands that run the local stack, and hasten the delivery."""
 
 import time
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from rich.table import Table
 
-from memspool.cli.common import HomeOption, JsonOption, console, fail, plain, say, say_json
-from memspool.cli.fleet import worker as worker
+from memspool.cli.common import HomeOption, JsonOption, fail, say
+from memspool.cli.status import show
+from memspool.cli.status import status as status
 from memspool.client import client, launcher
 from memspool.client import status as health
 from memspool.client.runtime import Runtime
@@ -52,19 +52,6 @@ def down(home: HomeOption = None) -> None:
     say("The stack has stopped." if was_running else "No stack is running.")
 
 
-def status(home: HomeOption = None, as_json: JsonOption = False) -> None:
-    """Show the queue and its problems. Exits with 1 if there are any."""
-    try:
-        with closing(Runtime(home)) as runtime:
-            report = health.report(runtime)
-    except MemspoolError as error:
-        if as_json:
-            say_json({"healthy": False, "last_error": str(error)})
-        raise
-    _show(report, as_json)
-    raise typer.Exit(0 if report["healthy"] else 1)
-
-
 def flush(
     home: HomeOption = None,
     timeout: Annotated[float, typer.Option(min=0, metavar="S", help="Seconds to wait.")] = 30,
@@ -74,9 +61,13 @@ def flush(
     with closing(Runtime(home)) as runtime:
         done = client.flush(runtime, timeout, start=True)
         report = health.report(runtime)
-    _show(report, as_json)
+    show(report, as_json)
     if not done:
-        fail(f"still pending after {timeout:g} s: {report['pending']}; nothing is lost")
+        why = "while paused" if report["paused"] else f"after {timeout:g} s"
+        left = (report["pending"] or 0) + report["spooled"]
+        if report["pending"] is None and not left:
+            fail("the journal is out of reach, so it is unknown what is pending")
+        fail(f"still pending {why}: {left}; nothing is lost")
 
 
 def wait_for_worker(runtime: Runtime) -> list[int]:
@@ -95,32 +86,3 @@ def transport(runtime: Runtime) -> str:
     if redis_url(runtime.profile):
         return "a private Redis"
     return "the in-process transport (no usable redis-server or valkey-server is on PATH)"
-
-
-def _show(report: dict[str, Any], as_json: bool) -> None:
-    if as_json:
-        say_json(report)
-        return
-    pending = str(report["pending"])
-    if report["pending"]:
-        pending += f", the oldest for {report['oldest_pending_seconds']:.0f} s"
-    rows = {
-        "Profile": report["profile"],
-        "Provider": report["provider"],
-        "Pending": pending,
-        "Delivered": report["delivered"],
-        "Dead": report["dead"],
-        "Workers": ", ".join(f"{w['pid']} on {w['host']}" for w in report["workers"]) or "none",
-        "Transport": report["transport"],
-        "Last error": None if report["problems"] else report["last_error"],
-    }
-    table = Table.grid(padding=(0, 2))
-    for label, value in rows.items():
-        if value is not None:
-            table.add_row(plain(label, "bold"), plain(value))
-    console.print(table, soft_wrap=False)
-    for problem in report["problems"]:
-        say(f"\n{problem['cause']}", "red")
-        say(problem["cure"])
-    if report["healthy"]:
-        say("Healthy.", "green")

@@ -4,12 +4,17 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from memspool.broker import route_of
 from memspool.client.runtime import Runtime
-from memspool.errors import JournalError
+from memspool.client.spool import Spool
+from memspool.config.profile import Profile
+from memspool.config.stack import StackFiles
+from memspool.errors import JournalError, JournalUnreachable
 from memspool.journal import Transaction, identity, jobs, providers, workers
 from memspool.journal.deliveries import State
 from memspool.journal.providers import Breaker
 from memspool.journal.streams import GATHER_SECONDS
+from memspool.providers.contract import Provider
 
 _OLD_SECONDS = 300
 _START_SECONDS = 15
@@ -20,40 +25,31 @@ NO_REDIS = (
     "The Redis at redis_url does not answer, so nothing is delivered.",
     "Start it, or mend the address and password in that setting.",
 )
+_PAUSED = ("Delivery is paused. Writes are accepted, and wait.", "Run `memspool resume`.")
+_UNKNOWN = ("pending", "delivered", "dead", "oldest_pending_seconds", "paused")
 
 
 def report(runtime: Runtime) -> dict[str, Any]:
-    name, settings = runtime.profile.name, runtime.profile.settings
-    info = runtime.stack.info()
-    with runtime.database.read() as tx:
-        counts = jobs.counts(tx, name)
-        oldest = jobs.oldest_pending(tx, name)
-        age = max(tx.now - oldest.created_at, 0) if oldest else 0.0
-        alive = workers.alive(tx, name)
-        failed = jobs.last_failed(tx, name, State.PENDING) or jobs.last_failed(tx, name, State.DEAD)
-        recall_error = providers.health(tx, name, settings.provider).recall_error
-        problems = list(_problems(tx, runtime, counts, age, staffed=bool(alive)))
+    settings, info = runtime.profile.settings, runtime.stack.info()
+    problems = []
     if settings.redis_url and not runtime.cache.redis_answers():
-        problems.insert(0, NO_REDIS)
-    last_error = failed.error if failed else recall_error
-    try:
-        with runtime.database.write(durable=False) as tx:
-            identity.touch(tx)
-    except JournalError as error:  # a full disk still answers every read
-        last_error = str(error)
-        problems.insert(
-            0, (f"Nothing can be stored: {error}.", "What was accepted earlier is safe.")
+        problems.append(NO_REDIS)
+    if runtime.settings_problem:
+        problems.append(
+            (runtime.settings_problem, "Until then, this program uses its former settings.")
         )
+    try:
+        figures, in_journal = _from_journal(runtime)
+    except JournalUnreachable as error:
+        figures = {**dict.fromkeys(_UNKNOWN), "last_error": str(error), "workers": []}
+        in_journal = [cause_and_cure(error)]
+    problems += [*in_journal, *spool_problems(runtime.spool)]
     return {
         "healthy": not problems,
-        "profile": name,
+        "profile": runtime.profile.name,
         "provider": settings.provider,
-        "pending": counts[State.PENDING],
-        "delivered": counts[State.DELIVERED],
-        "dead": counts[State.DEAD],
-        "oldest_pending_seconds": round(age, 3),
-        "last_error": last_error,
-        "workers": [{"pid": worker.pid, "host": worker.host} for worker in alive],
+        **figures,
+        "spooled": runtime.spool.count(),
         "transport": "redis" if settings.redis_url else info.transport if info else None,
         "problems": [{"cause": cause, "cure": cure} for cause, cure in problems],
     }
@@ -61,30 +57,76 @@ def report(runtime: Runtime) -> dict[str, Any]:
 
 def old_after(runtime: Runtime) -> float:
     """The age at which a waiting job becomes a problem."""
-    gathers = runtime.provider is not None and runtime.provider.gather_turns > 1
-    return _OLD_SECONDS + GATHER_SECONDS * gathers
+    return _old_after(runtime.provider)
 
 
-def _problems(
-    tx: Transaction, runtime: Runtime, counts: dict[State, int], age: float, *, staffed: bool
+def cause_and_cure(error: Exception, usual_cure: str = "Mend that, and try again.") -> Problem:
+    """A journal's errors end with their cure, after a semicolon."""
+    cause, cure = str(error), usual_cure
+    if isinstance(error, JournalError) and "; " in cause:
+        cause, _, cure = cause.rpartition("; ")
+        cause, cure = cause[0].upper() + cause[1:], f"{cure[0].upper()}{cure[1:]}."
+    return f"{cause}.", cure
+
+
+def how_to_start(profile: Profile) -> str:
+    if profile.in_fleet:
+        return "Start `memspool worker` with this profile's home, on a machine that has its keys."
+    return "Run `memspool up --detach` or `memspool flush`."
+
+
+def spool_problems(spool: Spool) -> Iterator[Problem]:
+    if waiting := spool.count():
+        yield (
+            f"Writes that wait for the journal in {spool.directory}: {waiting}. They are safe.",
+            "Once the journal is in reach, a running agent forwards them, "
+            "and so does `memspool flush` on this machine.",
+        )
+    if refused := len(list(spool.refused.glob("*.json"))):
+        yield (
+            f"Spooled writes that were damaged, or that the journal refused: {refused}.",
+            f"Read them in {spool.refused}, write again what matters, and delete that directory.",
+        )
+
+
+def worker_problems(tx: Transaction, profile: Profile, journal_id: str) -> Iterator[Problem]:
+    if workers.alive(tx, profile.name):
+        return
+    stack = StackFiles(profile.home)
+    info, pending = stack.info(), jobs.any_pending(tx, profile.name)
+    if info and info.route != route_of(journal_id, profile.name):
+        yield (
+            "This home's stack was started with another profile or database_url.",
+            "Run `memspool worker` with these settings, or `memspool down` first.",
+        )
+    elif info and (pending or time.time() - info.started_at > _START_SECONDS):
+        yield "The stack has no worker yet.", f"If none starts, see {stack.log}."
+    elif pending:
+        yield "Work is waiting, and no worker is running.", how_to_start(profile)
+
+
+def queue_problems(
+    tx: Transaction, profile: Profile, provider: Provider | None, dead_letters: int
 ) -> Iterator[Problem]:
-    name = runtime.profile.name
-    if runtime.settings_problem:
-        yield runtime.settings_problem, "Until then, this program uses its former settings."
-    if not staffed:
-        yield from _no_worker(runtime, pending=counts[State.PENDING])
-    if refusal := providers.health(tx, name, runtime.profile.settings.provider).reads_refused:
-        yield f"Recall and tools fail: {refusal}.", "Mend the setting."
+    name, stack = profile.name, StackFiles(profile.home)
+    health = providers.health(tx, name, profile.settings.provider)
+    served = workers.alive(tx, name) and not health.paused
+    if health.paused:
+        yield _PAUSED
+    if health.reads_refused:
+        yield f"Recall and tools fail: {health.reads_refused}.", _mend(profile)
     if failing := jobs.last_failed(tx, name, State.PENDING):
-        yield _failing(tx, name, failing)
-    elif staffed and age > old_after(runtime):
-        yield f"The oldest job has waited {age / 60:.0f} minutes.", f"See {runtime.stack.log}."
+        yield _failing(tx, profile, failing)
+    elif served and (age := _age(tx, name)) > _old_after(provider):
+        log = stack.log if stack.running() else "the workers' logs"
+        yield f"The oldest job has waited {age / 60:.0f} minutes.", f"See {log}."
     if dead := jobs.last_failed(tx, name, State.DEAD):
         yield (
-            f"Dead letters: {counts[State.DEAD]}. The latest is job {dead.id}: {dead.error}.",
-            f"See `memspool jobs show {dead.id}`, then `jobs retry` or `jobs discard` it.",
+            f"Dead letters: {dead_letters}. The latest is job {dead.id}: {dead.error}.",
+            f"See `memspool jobs show {dead.id}`, then `jobs retry` or `jobs discard` it"
+            + (", or take them all with --all." if dead_letters > 1 else "."),
         )
-    if not runtime.profile.settings.database_url:
+    if not profile.settings.database_url:
         for other in set(jobs.profiles_with_work(tx)) - {name}:
             yield (
                 f"This home's journal has work for the profile {other!r}.",
@@ -92,24 +134,53 @@ def _problems(
             )
 
 
-def _no_worker(runtime: Runtime, pending: int) -> Iterator[Problem]:
-    info = runtime.stack.info()
-    if info and info.route != runtime.route:
-        yield (
-            "This home's stack was started with another profile or database_url.",
-            "Run `memspool worker` with these settings, or `memspool down` first.",
+def _from_journal(runtime: Runtime) -> tuple[dict[str, Any], list[Problem]]:
+    name = runtime.profile.name
+    with runtime.database.read() as tx:
+        counts = jobs.counts(tx, name)
+        failed = jobs.last_failed(tx, name, State.PENDING) or jobs.last_failed(tx, name, State.DEAD)
+        health = providers.health(tx, name, runtime.profile.settings.provider)
+        figures = {
+            "pending": counts[State.PENDING],
+            "delivered": counts[State.DELIVERED],
+            "dead": counts[State.DEAD],
+            "oldest_pending_seconds": round(_age(tx, name), 3),
+            "paused": health.paused,
+            "last_error": failed.error if failed else health.recall_error,
+            "workers": [{"pid": each.pid, "host": each.host} for each in workers.alive(tx, name)],
+        }
+        problems = [
+            *worker_problems(tx, runtime.profile, runtime.database.id),
+            *queue_problems(tx, runtime.profile, runtime.provider, counts[State.DEAD]),
+        ]
+    try:
+        with runtime.database.write(durable=False) as tx:
+            identity.touch(tx)
+    except JournalError as error:  # a full disk still answers every read
+        figures["last_error"] = str(error)
+        problems.insert(
+            0, (f"Nothing can be stored: {error}.", "What was accepted earlier is safe.")
         )
-    elif info and (pending or time.time() - info.started_at > _START_SECONDS):
-        yield "The stack has no worker yet.", f"If none starts, see {runtime.stack.log}."
-    elif pending:
-        cure = "Run `memspool up --detach` or `memspool flush`."
-        yield "Work is waiting, and no worker is running.", cure
+    return figures, problems
 
 
-def _failing(tx: Transaction, profile: str, job: jobs.Job) -> Problem:
-    health = providers.health(tx, profile, job.provider)
+def _old_after(provider: Provider | None) -> float:
+    return _OLD_SECONDS + GATHER_SECONDS * (provider is not None and provider.gather_turns > 1)
+
+
+def _age(tx: Transaction, profile: str) -> float:
+    oldest = jobs.oldest_pending(tx, profile)
+    return max(tx.now - oldest.created_at, 0) if oldest else 0.0
+
+
+def _mend(profile: Profile) -> str:
+    return f"Mend the setting{' in the home that the workers serve' * profile.in_fleet}."
+
+
+def _failing(tx: Transaction, profile: Profile, job: jobs.Job) -> Problem:
+    health = providers.health(tx, profile.name, job.provider)
     if health.breaker is Breaker.HELD:
-        return f"Work is held: {health.error}.", "Mend the setting. Delivery resumes by itself."
+        return f"Work is held: {health.error}.", f"{_mend(profile)} Delivery resumes by itself."
     cause = f"Job {job.id} ({job.kind}) is waiting after {job.attempts} attempts: {job.error}."
     cure = "It is retried until it is delivered; `memspool flush` tries now."
     if health.breaker is Breaker.CLOSED:

@@ -1,0 +1,90 @@
+"""`memspool doctor`: every check runs, whatever became of the others, and none changes anything."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from memspool.cli.common import HomeOption, JsonOption, say, say_json
+from memspool.cli.doctor import access, delivery, modes, plugin, profiles
+from memspool.cli.doctor.findings import Finding, problem
+from memspool.cli.doctor.patient import Patient
+from memspool.client.status import cause_and_cure
+from memspool.config.profile import resolve_home
+from memspool.errors import MemspoolError, describe
+from memspool.text.redact import REDACTED
+
+Check = Callable[[Patient], Iterator[Finding]]
+
+# The provider comes before the queue, as a check that succeeds clears a worker's last refusal.
+_CHECKS: dict[str, Check] = {
+    "settings": delivery.settings,
+    "journal": delivery.journal,
+    "broker": delivery.broker,
+    "workers": delivery.workers,
+    "provider": access.check,
+    "queue": delivery.queue,
+    "files": modes.check,
+    "profiles": profiles.check,
+    "hermes": plugin.check,
+}
+_STYLES = {"ok": "green", "skipped": "dim", "warning": "yellow", "problem": "red"}
+_LOGIN = re.compile(r"(?<=://)[^\s/]*@")
+
+
+def doctor(
+    home: HomeOption = None,
+    hermes: Annotated[
+        Path | None, typer.Option(metavar="PROGRAM", help="The hermes program, if not on PATH.")
+    ] = None,
+    timeout: Annotated[
+        float, typer.Option(min=1, max=86400, metavar="S", help="Seconds to wait for the provider.")
+    ] = 30,
+    as_json: JsonOption = False,
+) -> None:
+    """Check the whole installation, and name each cure. Exits with 1 if there is a problem."""
+    findings = []
+    with closing(Patient(resolve_home(home), hermes, timeout)) as patient:
+        for name, check in _CHECKS.items():
+            for finding in _run(check, patient):
+                shown = {key: _hidden(patient, text) for key, text in vars(finding).items()}
+                findings.append({"check": name, **shown})
+                if not as_json:
+                    _show(findings[-1])
+    levels = Counter(finding["level"] for finding in findings)
+    if as_json:
+        say_json({"healthy": not levels["problem"], "findings": findings})
+    else:
+        say(f"\nProblems: {levels['problem']}. Warnings: {levels['warning']}.", "bold")
+    raise typer.Exit(1 if levels["problem"] else 0)
+
+
+def _run(check: Check, patient: Patient) -> Iterator[Finding]:
+    try:
+        yield from check(patient)
+    except MemspoolError as error:
+        yield problem(*cause_and_cure(error))
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else describe(error)
+        yield problem(f"{cause}.", "Check the owner and mode of that file and its directory.")
+    except Exception as error:  # noqa: BLE001 - one failed check must not hide the others
+        yield problem(f"This check failed: {describe(error)}.", "Report that as a bug.")
+
+
+def _hidden(patient: Patient, text: str | None) -> str | None:
+    if text is None:
+        return None
+    for secret in patient.secrets:
+        text = text.replace(secret, REDACTED)
+    return _LOGIN.sub("", text)
+
+
+def _show(finding: dict[str, Any]) -> None:
+    level = finding["level"]
+    say(f"{level:<8} {finding['check']:<9} {finding['message']}", _STYLES[level])
+    if finding["cure"]:
+        say(f"{'':<18} {finding['cure']}")

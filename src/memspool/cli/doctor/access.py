@@ -1,0 +1,102 @@
+"""Whether the provider answers, with the keys that deliveries would use."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from memspool.cli.doctor.delivery import obstacle_to
+from memspool.cli.doctor.findings import Finding, ok, problem, skipped
+from memspool.cli.doctor.patient import Patient
+from memspool.client.runtime import Runtime
+from memspool.client.tool_calls import read
+from memspool.config.settings import DEFAULT_PROVIDER
+from memspool.config.stack import StackFiles
+from memspool.errors import describe
+from memspool.events import CHECK, Origin
+from memspool.journal.condition import Condition
+from memspool.providers.contract import Provider
+from memspool.providers.outcomes import Starting
+
+_ORIGIN = Origin(session_id="memspool-doctor")
+
+_Ask = Callable[[float], dict[str, Any]]
+
+
+def check(patient: Patient) -> Iterator[Finding]:
+    provider = patient.provider
+    if provider is None:
+        wrong = patient.settings_are_wrong
+        yield skipped("the settings are wrong") if wrong else ok("Memory is turned off.")
+        return
+    if patient.database:
+        with closing(Runtime(patient.home, forwards=False)) as runtime:
+            if runtime.find_worker(start=False):
+                yield _through_a_worker(patient, provider, runtime)
+                return
+    yield _without_a_worker(patient, provider)
+
+
+def _through_a_worker(patient: Patient, provider: Provider, runtime: Runtime) -> Finding:
+    if patient.broker_is_down:
+        return skipped("no worker can be asked without the broker")
+    return _verdict(patient, provider, partial(read, runtime, _ORIGIN, CHECK), "a worker")
+
+
+def _without_a_worker(patient: Patient, provider: Provider) -> Finding:
+    """One that was started for this would deliver, too. So the command makes the check itself."""
+    if patient.in_a_fleet:
+        return skipped("no worker can be asked, and only workers need the keys")
+    if provider.local and (patient.journal is None or StackFiles(patient.home).running()):
+        return skipped("a worker that cannot be asked may have the store open")
+    if path := _unopened_store(patient, provider):
+        return obstacle_to(path) or ok(f"{provider.name} will open {path} at its first use.")
+    return _verdict(patient, provider, partial(_ask_here, provider), "this command")
+
+
+def _unopened_store(patient: Patient, provider: Provider) -> Path | None:
+    """Holographic's, which a check would create or add its index to."""
+    path, _ = provider.store() or (None, None)
+    if provider.name == DEFAULT_PROVIDER and isinstance(path, Path):
+        return None if path.exists() and patient.journal is Condition.READY else path
+    return None
+
+
+def _verdict(patient: Patient, provider: Provider, ask: _Ask, asker: str) -> Finding:
+    deadline = time.monotonic() + patient.timeout
+    while (reply := ask(max(round(deadline - time.monotonic()), 1))).get("starting"):
+        if time.monotonic() > deadline:
+            break
+        time.sleep(1)
+    if "error" not in reply:
+        return ok(f"{provider.name} answers {asker}.")
+    where = " on the home that the workers serve" * patient.in_a_fleet
+    return problem(
+        f"{provider.name} cannot be used: {reply['error'].rstrip('.')}.",
+        f"Start it if it is down. If a setting is wrong, run `memspool setup {provider.name}`"
+        f"{where}. If it is only slow, raise --timeout.",
+    )
+
+
+def _ask_here(provider: Provider, seconds: float) -> dict[str, Any]:
+    """In a thread, as an adapter may wait for longer than a person would."""
+    reply: Future[dict[str, Any]] = Future()
+
+    def work() -> None:
+        try:
+            with closing(provider.connect()) as adapter:
+                adapter.check(_ORIGIN)
+        except Exception as error:  # noqa: BLE001 - reported, as a worker would
+            reply.set_result({"error": describe(error), "starting": isinstance(error, Starting)})
+        else:
+            reply.set_result({})
+
+    threading.Thread(target=work, daemon=True).start()
+    try:
+        return reply.result(seconds)
+    except TimeoutError:
+        return {"error": f"it gave no answer within {seconds:g} s"}

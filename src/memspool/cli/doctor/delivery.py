@@ -1,0 +1,153 @@
+"""The way from the agent to a worker: settings, journal, broker, workers, and the queue itself."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from memspool.cli.doctor.findings import Finding, command, ok, problem, skipped, warning
+from memspool.cli.doctor.patient import Patient
+from memspool.client import status
+from memspool.client.spool import Spool
+from memspool.config.profile import Profile
+from memspool.config.stack import StackFiles, redis_url
+from memspool.journal import jobs
+from memspool.journal import workers as heartbeats
+from memspool.journal.condition import Condition
+from memspool.journal.deliveries import State
+
+_REDIS_SECONDS = 3
+_NO_SETTINGS = skipped("the settings cannot be read")
+
+
+def settings(patient: Patient) -> Iterator[Finding]:
+    profile, _ = patient.profile, patient.provider
+    if error := patient.failures.get("settings"):
+        yield problem(f"{error}.", "Mend that in an editor; `memspool setup` can set a provider's.")
+    elif not os.path.isdir(patient.home):  # noqa: PTH112 - it never raises
+        cure = "Pass --home or set HERMES_HOME. For a new home, run `memspool setup`."
+        yield warning(f"There is no home at {patient.home}, so the defaults apply.", cure)
+    elif profile:
+        yield ok(f"The profile {profile.name} in {profile.home} uses {profile.settings.provider}.")
+
+
+def journal(patient: Patient) -> Iterator[Finding]:
+    if (profile := patient.profile) is None:
+        yield _NO_SETTINGS
+        return
+    condition, path = patient.journal, profile.journal_path
+    name = "The journal on PostgreSQL" if profile.postgres_url else f"The journal {path}"
+    if condition is None:
+        yield problem(*status.cause_and_cure(patient.failures["journal"]))
+    elif condition is Condition.READY:
+        yield ok(f"{name} takes writes.")
+    elif not profile.postgres_url and (obstacle := obstacle_to(path)):
+        yield obstacle
+    elif condition is Condition.TRAVELLED:
+        yield ok(f"{name} was moved or copied here. A copy leaves pending work to its original.")
+    else:
+        yield ok(f"{name} will be created, or brought up to date, at its next use.")
+
+
+def broker(patient: Patient) -> Iterator[Finding]:
+    from memspool.workers.private_redis import find_program
+
+    if (profile := patient.profile) is None:
+        yield _NO_SETTINGS
+    elif url := redis_url(profile):
+        own = profile.settings.redis_url
+        name = "The Redis at redis_url" if own else "The stack's private Redis"
+        if reason := _redis_fault(url):
+            patient.broker_is_down = True
+            cure = (
+                status.NO_REDIS[1] if own else "Run `memspool down`, then `memspool up --detach`."
+            )
+            yield problem(f"{name} {reason}, so nothing is delivered.", cure)
+        else:
+            yield ok(f"{name} answers.")
+    elif profile.in_fleet:
+        yield warning(
+            "There is no redis_url, so workers have to poll for work, and Flower sees nothing.",
+            "Set memory.memspool.redis_url for the agents and the workers alike.",
+        )
+    elif find_program() and not StackFiles(profile.home).running():
+        yield ok("The stack starts a private Redis when it is needed.")
+    else:
+        yield ok("The in-process transport is in use. Only Flower needs redis-server on PATH.")
+
+
+def workers(patient: Patient) -> Iterator[Finding]:
+    if patient.profile is None or patient.journal is None:
+        yield _without_journal(patient)
+        return
+    profile, alive, problems = patient.profile, [], []
+    if database := patient.database:
+        with database.read() as tx:
+            alive = heartbeats.alive(tx, profile.name)
+            problems = list(status.worker_problems(tx, profile, database.id))
+    if alive:
+        yield ok(f"Running: {', '.join(f'{each.pid} on {each.host}' for each in alive)}.")
+    elif problems:
+        yield from (problem(*each) for each in problems)
+    elif not StackFiles(profile.home).running():
+        yield _no_worker(profile)
+    elif database:
+        yield ok("The stack is starting one.")
+    else:
+        cause = "The running stack is an earlier release's, or has another journal."
+        yield problem(cause, "Run `memspool down`; the next one starts when it is needed.")
+
+
+def queue(patient: Patient) -> Iterator[Finding]:
+    yield from (problem(*each) for each in status.spool_problems(Spool(patient.home)))
+    if patient.profile is None or patient.database is None:
+        yield _without_journal(patient)
+        return
+    profile = patient.profile
+    with patient.database.read() as tx:
+        counts = jobs.counts(tx, profile.name)
+        problems = list(status.queue_problems(tx, profile, patient.provider, counts[State.DEAD]))
+    yield from (problem(*each) for each in problems)
+    if not problems:
+        yield ok(f"Pending: {counts[State.PENDING]}. Delivered: {counts[State.DELIVERED]}.")
+
+
+def obstacle_to(path: Path) -> Finding | None:
+    """What would keep this user from making or changing a file."""
+    nearest = next(place for place in (path, *path.parents) if os.path.exists(place))  # noqa: PTH110
+    if nearest != path and not nearest.is_dir():
+        return problem(f"{path} cannot be made, as {nearest} is a file.", "Move that file away.")
+    if os.access(nearest, os.W_OK | os.X_OK * nearest.is_dir()):
+        return None
+    return problem(
+        f"{path} cannot be written, as {nearest} is closed to this user.",
+        f"Make this user its owner, and run {command('chmod', 'u+rwX', nearest)}.",
+    )
+
+
+def _no_worker(profile: Profile) -> Finding:
+    if profile.in_fleet:
+        return problem("No worker serves this profile.", status.how_to_start(profile))
+    if profile.settings.autostart:
+        return ok("None is running. The stack starts when it is needed.")
+    return warning("None is running, and autostart is off.", "Run `memspool up --detach`.")
+
+
+def _without_journal(patient: Patient) -> Finding:
+    if patient.profile is None:
+        return _NO_SETTINGS
+    unused = patient.journal in (Condition.UNPREPARED, Condition.TRAVELLED)
+    return skipped(f"the journal {'awaits its next use' if unused else 'cannot be used'}")
+
+
+def _redis_fault(url: str) -> str | None:
+    import redis
+
+    seconds = {"socket_timeout": _REDIS_SECONDS, "socket_connect_timeout": _REDIS_SECONDS}
+    try:
+        with redis.Redis.from_url(url, **seconds) as server:
+            server.ping()
+    except redis.AuthenticationError:
+        return "refuses the password"
+    except (redis.RedisError, OSError) as error:
+        return f"does not answer ({str(error).rstrip('.')})"
+    return None

@@ -1,0 +1,106 @@
+"""The home under examination. Each fact is looked up once, and a failure is kept for its check."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from memspool.config.files import read_env
+from memspool.config.profile import Profile, secrets_in
+from memspool.config.settings import NO_PROVIDER, Settings, provider_names
+from memspool.config.sources import HomeFiles, environment, parse
+from memspool.errors import MemspoolError, SettingsError
+from memspool.journal import Database, open_journal
+from memspool.journal.condition import Condition, condition_of
+from memspool.providers.contract import Provider
+from memspool.providers.registry import active_provider, provider_class
+
+T = TypeVar("T")
+
+_PREFIX = "MEMSPOOL_"
+_ESSENTIAL = ("profile", "database_url", "redis_url", "autostart")
+
+
+class Patient:
+    def __init__(self, home: Path, hermes: Path | None, timeout: float) -> None:
+        self.home = home
+        self.hermes = hermes
+        self.timeout = timeout
+        self.failures: dict[str, MemspoolError] = {}
+        self.broker_is_down = False
+
+    @cached_property
+    def profile(self) -> Profile | None:
+        """After a wrong setting, it has only those that lead to the journal and the broker."""
+        if profile := self._tried("settings", lambda: Profile.load(self.home)):
+            return profile
+        with suppress(SettingsError):  # the first failure says as much
+            return _essentials(HomeFiles.read(self.home))
+        return None
+
+    @cached_property
+    def provider(self) -> Provider | None:
+        profile = self.profile
+        return self._tried("settings", lambda: active_provider(profile)) if profile else None
+
+    @cached_property
+    def journal(self) -> Condition | None:
+        profile = self.profile
+        return self._tried("journal", lambda: condition_of(profile)) if profile else None
+
+    @cached_property
+    def database(self) -> Database | None:
+        """Only where opening it changes nothing."""
+        ready = self.journal is Condition.READY
+        return open_journal(self.profile, patience=5) if self.profile and ready else None
+
+    @property
+    def settings_are_wrong(self) -> bool:
+        return self.provider is None and "settings" in self.failures
+
+    @property
+    def in_a_fleet(self) -> bool:
+        return self.profile is not None and self.profile.in_fleet
+
+    @cached_property
+    def secrets(self) -> tuple[str, ...]:
+        env: dict[str, str] = {}
+        with suppress(SettingsError):  # reported with the settings
+            env = read_env(self.home / ".env")
+        keys = list(self.provider.secrets) if self.provider else []
+        return secrets_in(os.environ, env, keys=keys)
+
+    def providers_files(self) -> list[Path]:
+        """Of every provider, as one that is no longer active leaves its key behind."""
+        files: list[Path] = []
+        profile = self.profile or Profile(HomeFiles(self.home, {}, {}), parse(Settings))
+        for name in provider_names():
+            with suppress(SettingsError):  # of the active one, reported with the settings
+                files += provider_class(name).settings_files(profile)
+        return files
+
+    def close(self) -> None:
+        if database := vars(self).get("database"):
+            database.close()
+
+    def _tried(self, what: str, look: Callable[[], T]) -> T | None:
+        try:
+            return look()
+        except MemspoolError as error:
+            self.failures[what] = error
+            return None
+
+
+def _essentials(files: HomeFiles) -> Profile:
+    sources = (
+        replace(source, values={k: v for k, v in source.values.items() if k in _ESSENTIAL})
+        for source in (
+            files.section("memory", "memspool"),
+            files.dotenv(_PREFIX),
+            environment(_PREFIX),
+        )
+    )
+    return Profile(files, parse(Settings, *sources).model_copy(update={"provider": NO_PROVIDER}))

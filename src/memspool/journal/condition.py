@@ -1,0 +1,53 @@
+"""Looks at a journal without creating, migrating or adopting it, as opening it would."""
+
+import errno
+import shutil
+from contextlib import closing, suppress
+from enum import Enum, auto
+
+from memspool.config.profile import Profile
+from memspool.journal import identity, open_journal
+from memspool.journal.database import Database
+from memspool.journal.sqlite import SqliteDatabase
+from memspool.journal.sqlite_errors import damaged, explain
+
+_PATIENCE_SECONDS = 5
+_LEAST_ROOM = 1024 * 1024
+
+
+class Condition(Enum):
+    UNPREPARED = auto()
+    """Its next use creates it, or brings its format up to date."""
+    TRAVELLED = auto()
+    """Copied or moved here, and not used since."""
+    READY = auto()
+
+
+class _TakeBack(Exception):
+    pass
+
+
+def condition_of(profile: Profile) -> Condition:
+    """Raises `JournalError` if it cannot be read, is damaged, or would take no write."""
+    if profile.postgres_url:
+        with closing(open_journal(profile, patience=_PATIENCE_SECONDS)) as server:
+            return _after_a_trial(server) if server.is_prepared() else Condition.UNPREPARED
+    path = profile.journal_path
+    with closing(SqliteDatabase(path, _PATIENCE_SECONDS)) as database:
+        if not database.is_prepared():
+            return Condition.UNPREPARED
+        with database.read() as tx:
+            if (verdict := tx.value("PRAGMA quick_check(1)")) != "ok":
+                raise damaged(path, verdict.splitlines()[-1])
+            if identity.is_from_elsewhere(tx, profile):
+                return Condition.TRAVELLED
+        if shutil.disk_usage(path).free < _LEAST_ROOM:
+            raise explain(OSError(errno.ENOSPC, "no room"), path)
+        return _after_a_trial(database)
+
+
+def _after_a_trial(database: Database) -> Condition:
+    with suppress(_TakeBack), database.write(durable=False) as tx:
+        identity.touch(tx)
+        raise _TakeBack
+    return Condition.READY
