@@ -26,6 +26,7 @@ def accepted(home, offline):
     offline.close()
 
 
+@pytest.mark.sqlite
 def test_it_is_private_and_commits_durably(home, offline):
     with offline._runtime.database.write() as tx:
         assert (tx.value("PRAGMA journal_mode"), tx.value("PRAGMA synchronous")) == ("wal", 2)
@@ -38,6 +39,7 @@ def test_the_list_of_formats_matches_the_migrations():
     assert tuple(script.revision for script in scripts.walk_revisions())[::-1] == migrate.REVISIONS
 
 
+@pytest.mark.sqlite
 def test_a_journal_of_the_first_format_opens_whole(home, mem0, make_bench):
     """The release of that format wrote it, with a turn, a mirror write and an end pending."""
     home.journal.parent.mkdir()
@@ -51,6 +53,7 @@ def test_a_journal_of_the_first_format_opens_whole(home, mem0, make_bench):
     assert home.sql("SELECT version_num FROM alembic_version") == [(migrate.REVISIONS[-1],)]
 
 
+@pytest.mark.sqlite
 def test_a_journal_from_a_newer_version_is_left_alone(home, accepted):
     home.sql("UPDATE alembic_version SET version_num = '9999'")
     before = home.journal.read_bytes()
@@ -65,6 +68,7 @@ def test_a_journal_from_a_newer_version_is_left_alone(home, accepted):
     [lambda data: b"garbage " * 512 + data[4096:], lambda data: data[:5000], lambda data: b""],
     ids=["overwritten", "truncated", "emptied"],
 )
+@pytest.mark.sqlite
 def test_a_damaged_journal_is_left_alone(home, accepted, damage):
     whole = home.journal.read_bytes()
     home.journal.write_bytes(damage(whole))
@@ -77,6 +81,7 @@ def test_a_damaged_journal_is_left_alone(home, accepted, damage):
     assert home.client().status()["pending"] == 1
 
 
+@pytest.mark.sqlite
 def test_another_programs_database_is_not_taken_over(home):
     home.journal.parent.mkdir()
     home.sql("CREATE TABLE theirs (x)")
@@ -84,6 +89,7 @@ def test_another_programs_database_is_not_taken_over(home):
         Client(home.path)
 
 
+@pytest.mark.sqlite
 def test_a_journal_deleted_in_use_takes_no_more_writes(home, offline):
     offline.session("s").sync_turn("one", "x")
     shutil.rmtree(home.journal.parent)
@@ -91,6 +97,7 @@ def test_a_journal_deleted_in_use_takes_no_more_writes(home, offline):
         offline.session("s").sync_turn("two", "x")
 
 
+@pytest.mark.sqlite
 def test_a_full_disk(home, offline):
     """SQLite's page limit fails a write exactly as a full disk does."""
     session = offline.session("s")
@@ -108,6 +115,7 @@ def test_a_full_disk(home, offline):
     assert home.turns() == [["accepted earlier", "x"], ["afterwards", "x"]]
 
 
+@pytest.mark.sqlite
 def test_writes_that_the_system_cuts_short(home, accepted):
     agent = home.python("""
 import itertools, resource, signal
@@ -155,6 +163,7 @@ except JournalError as error:
         assert home.turns() == [["accepted earlier", "x"]]
 
 
+@pytest.mark.sqlite
 def test_a_journal_locked_by_another_program_raises_and_recall_goes_on(home, offline, accepted):
     with closing(sqlite3.connect(home.journal, isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
@@ -204,6 +213,7 @@ os.wait()
     assert [turn[0] for turn in home.turns()] == ["parent", "child", "parent again", "child again"]
 
 
+@pytest.mark.sqlite
 def test_a_clone_leaves_pending_work_to_its_original(make_home, make_bench, mem0):
     original = make_bench(make_home("profiles/work").use_mem0(mem0))
     original.client.session("s").sync_turn("Sprint ends Friday", "x")
@@ -221,6 +231,7 @@ def test_a_clone_leaves_pending_work_to_its_original(make_home, make_bench, mem0
     assert clone.site.route != original.site.route
 
 
+@pytest.mark.sqlite
 def test_a_renamed_home_keeps_its_pending_work(make_home, make_bench, mem0):
     old = make_home("profiles/old").use_mem0(mem0).configure(autostart=False)
     with old.client() as client:
@@ -231,6 +242,7 @@ def test_a_renamed_home_keeps_its_pending_work(make_home, make_bench, mem0):
     assert mem0.texts() == ["Sprint ends Friday"]
 
 
+@pytest.mark.sqlite
 def test_work_of_a_former_profile_name_is_reported(home, offline):
     offline.session("s").sync_turn("Sprint ends Friday", "x")
     renamed = home.configure(profile="other").client()
@@ -238,6 +250,7 @@ def test_work_of_a_former_profile_name_is_reported(home, offline):
     assert "'default'" in renamed.status()["problems"][0]["cause"]
 
 
+@pytest.mark.sqlite
 def test_moving_a_journal_aside_starts_afresh(home, accepted):
     home.journal.rename(home.path / "old.db")
     assert home.client().status()["pending"] == 0

@@ -8,7 +8,7 @@ from typing import Any
 
 from memspool.errors import InvalidInput, JournalError, describe
 from memspool.events import Kind, Turn
-from memspool.journal import deliveries, events, streams
+from memspool.journal import Transaction, deliveries, events, streams
 from memspool.journal.deliveries import Delivery
 from memspool.journal.streams import Lease, LeaseLost
 from memspool.providers.contract import Adapter, Job
@@ -29,9 +29,11 @@ class _JournalSteps:
 
     def record(self, name: str, value: Any) -> None:
         self.delivery.steps[name] = value
-        with self.site.database.write() as tx:
-            streams.fence(tx, self.lease, self.site.profile.settings.lease_seconds)
-            deliveries.record_steps(tx, self.delivery, self.delivery.steps)
+        self.site.record(self._save)
+
+    def _save(self, tx: Transaction) -> None:
+        streams.fence(tx, self.lease, self.site.profile.settings.lease_seconds)
+        deliveries.record_steps(tx, self.delivery, self.delivery.steps)
 
 
 def send(site: Site, lease: Lease, batch: Sequence[Delivery]) -> Receipt | ProviderError:

@@ -118,10 +118,9 @@ class _Run:
             with self._site.database.write() as tx:
                 streams.fence(tx, self._lease, self._settings.lease_seconds)
         outcome = calls.send(self._site, self._lease, batch)
-        with self._site.database.write() as tx:
-            streams.fence(tx, self._lease, self._settings.lease_seconds)
-            following = self._settle(tx, batch, outcome)
+        following = self._site.record(lambda tx: self._settle(tx, batch, outcome))
         if isinstance(outcome, Receipt):
+            self.report.delivered += len(batch)
             for each in batch:
                 log.debug("Job %d is delivered", each.id, extra=_about(self._lease, each))
         if batch[0].retracts:
@@ -131,9 +130,9 @@ class _Run:
     def _settle(
         self, tx: Transaction, batch: list[Delivery], outcome: Receipt | ProviderError
     ) -> list[Delivery]:
+        streams.fence(tx, self._lease, self._settings.lease_seconds)
         if isinstance(outcome, Receipt):
             deliveries.complete(tx, self._lease, batch, outcome.ref, outcome.result)
-            self.report.delivered += len(batch)
             if outcome.contacted:
                 self._provider_works(tx, batch[0])
             else:

@@ -2,15 +2,15 @@
 
 import logging
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-
-from filelock import FileLock, Timeout
+from typing import TypeVar
 
 from memspool.broker import route_of
-from memspool.config.profile import Profile, Watch, state_dir
-from memspool.errors import SettingsError
-from memspool.journal import open_journal, providers
+from memspool.config.profile import Profile, Watch
+from memspool.errors import JournalUnreachable, SettingsError
+from memspool.journal import Transaction, open_journal, providers
 from memspool.journal.limits import Limits
 from memspool.journal.streams import Lease
 from memspool.providers.contract import Adapter, Provider
@@ -18,10 +18,14 @@ from memspool.providers.outcomes import Misconfigured
 from memspool.providers.registry import load_provider
 from memspool.recall.cache import RecallCache
 from memspool.tasks.notes import JournalNotes
+from memspool.tasks.ownership import Ownership
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 _PATIENCE_SECONDS = 10
+_OUTAGE_SECONDS = 600
 
 
 class Site:
@@ -33,6 +37,8 @@ class Site:
         self.cache = RecallCache(self.database, profile)
         self.leases: set[Lease] = set()
         """Those in hand, which the worker keeps renewing."""
+        self.listens = True
+        """This worker can serve the active provider, and so should hear agents' rings."""
         self.runs = 0
         """Grows whenever a task lets go of a stream."""
         self.outdated = False
@@ -44,7 +50,7 @@ class Site:
         self._adapters: dict[str, Adapter] = {}
         self._retired: list[Adapter] = []
         self._users = 0
-        self._ownership: dict[str, FileLock] = {}
+        self._ownership: dict[str, Ownership] = {}
 
     def refresh(self) -> None:
         """If a settings file changed, take it up and try held work again."""
@@ -105,7 +111,7 @@ class Site:
             self._retired.pop().close()
 
     def serves(self, name: str) -> bool:
-        """A store on local disk belongs to the first worker that asks, for as long as it lives."""
+        """False of a store on local disk that another worker owns."""
         with self._lock:
             try:
                 if not self.provider(name).local:
@@ -113,19 +119,32 @@ class Site:
             except Misconfigured:
                 return True  # so that a delivery puts the reason on record
             if name not in self._ownership:
-                path = state_dir(self.profile.home) / f"{name}.owner.lock"
-                self._ownership[name] = FileLock(path, thread_local=False, mode=0o600)
-            lock = self._ownership[name]
+                self._ownership[name] = Ownership(self.database, self.profile, name)
+        return self._ownership[name].claim()
+
+    def keep_stores(self) -> None:
+        """Hold on to the local stores that are ours, and take the active one if it is free."""
+        for ownership in list(self._ownership.values()):
+            ownership.claim()
+        self.listens = self.serves(self.profile.settings.provider)
+
+    def record(self, work: Callable[[Transaction], T]) -> T:
+        """Write down what a provider has done. To give up on that would mean sending it again."""
+        deadline = time.monotonic() + _OUTAGE_SECONDS
+        while True:
             try:
-                return lock.is_locked or bool(lock.acquire(blocking=False))
-            except Timeout:
-                return False
+                with self.database.write() as tx:
+                    return work(tx)
+            except JournalUnreachable as error:
+                if error.in_doubt or time.monotonic() > deadline:
+                    raise
+            time.sleep(0.2)
 
     def close(self) -> None:
         with self._lock:
             for adapter in (*self._retired, *self._adapters.values()):
                 adapter.close()
-            for lock in self._ownership.values():
-                lock.release()
+            for ownership in self._ownership.values():
+                ownership.release()
         self.cache.close()
         self.database.close()

@@ -14,20 +14,19 @@ from memspool.events import Kind
 log = logging.getLogger(__name__)
 
 SESSION_SLOTS = 8
-_RESERVED_SLOTS = 4
+_SLOTS = {"sessions": SESSION_SLOTS, "memory writes": 8, "tool reads": 4, "recalls": 4}
 
 
 class Lanes(TaskPool):  # type: ignore[misc]
     """Separate queues would not do: a worker fills its slots from all of its queues alike.
 
-    A hung write holds its slot for minutes, so even a tool that writes is kept apart from reads.
+    A hung write holds its slot for minutes, so even a tool that writes is kept apart from reads,
+    and each profile has slots of its own. A slot gets its thread when it is first needed.
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._memory_writes = ThreadPoolExecutor(SESSION_SLOTS)
-        self._tool_reads = ThreadPoolExecutor(_RESERVED_SLOTS)
-        self._recalls = ThreadPoolExecutor(_RESERVED_SLOTS)
+        self._lanes: dict[tuple[str, str], ThreadPoolExecutor] = {}
 
     def on_apply(
         self,
@@ -39,24 +38,27 @@ class Lanes(TaskPool):  # type: ignore[misc]
         **_: Any,
     ) -> Any:
         name, _task_id, headers = args[:3]
-        lane = self._lane(name, is_request=bool(headers.get("is_request")))
+        purpose = _purpose(name, is_request=bool(headers.get("is_request")))
+        key = str(headers["kwargs"].get("route")), purpose
+        if (lane := self._lanes.get(key)) is None:
+            lane = self._lanes[key] = ThreadPoolExecutor(_SLOTS[purpose])
         future = lane.submit(apply_target, target, args, kwargs, callback, accept_callback)
         future.add_done_callback(_report_failure)
         return ApplyResult(future)
 
     def on_stop(self) -> None:
         # Work that has not begun is still in the journal, and need not delay the exit.
-        lanes = (self.executor, self._memory_writes, self._tool_reads, self._recalls)
         for wait in (False, True):
-            for lane in lanes:
+            for lane in (self.executor, *self._lanes.values()):
                 lane.shutdown(wait=wait, cancel_futures=True)
 
-    def _lane(self, task: str, *, is_request: bool) -> Any:
-        if task == Kind.RECALL.task:
-            return self._recalls
-        if is_request:
-            return self._tool_reads
-        return self._memory_writes if task in (Kind.MIRROR.task, Kind.TOOL.task) else self.executor
+
+def _purpose(task: str, *, is_request: bool) -> str:
+    if task == Kind.RECALL.task:
+        return "recalls"
+    if is_request:
+        return "tool reads"
+    return "memory writes" if task in (Kind.MIRROR.task, Kind.TOOL.task) else "sessions"
 
 
 def _report_failure(future: Future[Any]) -> None:

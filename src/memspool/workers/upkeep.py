@@ -6,6 +6,7 @@ from memspool.journal import applied_writes, cache, notes, requests, streams, wo
 from memspool.tasks.site import Site
 from memspool.workers.bell import WorkerBell
 
+_CLAIM_SECONDS = 1
 _TIDY_SECONDS = 3600
 
 
@@ -14,7 +15,7 @@ class Upkeep:
         self._site = site
         self._worker_id = worker_id
         self._bell = bell
-        self._next_beat = self._next_renewal = self._next_tidying = 0.0
+        self._next_beat = self._next_renewal = self._next_claim = self._next_tidying = 0.0
 
     def tick(self) -> None:
         site, now = self._site, time.monotonic()
@@ -30,6 +31,9 @@ class Upkeep:
                 workers.beat(tx, self._worker_id, site.name, now - self._bell.active_at)
                 requests.expire(tx, site.name)
                 cache.expire(tx, site.name)
+        if now >= self._next_claim:
+            self._next_claim = now + _CLAIM_SECONDS
+            site.keep_stores()
         if now >= self._next_tidying:
             self._next_tidying = now + _TIDY_SECONDS
             with site.database.write(durable=False) as tx:

@@ -13,7 +13,7 @@ from celery import bootsteps, signals
 from celery.app.trace import setup_worker_optimizations
 from celery.worker import state
 
-from memspool.broker import Ring, queue_of
+from memspool.broker import Ring
 from memspool.config.profile import Profile
 from memspool.config.settings import NO_PROVIDER
 from memspool.errors import JournalError, SettingsError
@@ -21,6 +21,7 @@ from memspool.events import Kind
 from memspool.providers.outcomes import ProviderError
 from memspool.tasks.app import Tasks
 from memspool.tasks.site import Site
+from memspool.workers import subscriptions
 from memspool.workers.bell import WorkerBell
 from memspool.workers.duty import Duty
 from memspool.workers.pool import SESSION_SLOTS, Lanes, PromptEvents
@@ -101,12 +102,11 @@ class Worker:
         if self._redis_url:
             app.steps["consumer"].add(PromptEvents)
         signals.task_received.connect(self._on_received, weak=False)
-        shared = {queue_of(route, kind) for route in self.sites for kind in Kind}
         hostname = f"memspool-{self._id}@{socket.gethostname()}"
         setup_worker_optimizations(app, hostname)  # which is also how pool threads find the app
         return app.WorkController(
             hostname=hostname,
-            queues=[self._bell.queue, *sorted(shared)],
+            queues=[self._bell.queue, *sorted(subscriptions.wanted(self.sites.values()))],
             pool_cls=Lanes,
             concurrency=SESSION_SLOTS,
             without_mingle=True,
@@ -116,12 +116,15 @@ class Worker:
 
     def _on_connection(self) -> type:
         worker = self
+        queues = subscriptions.Subscriptions(self.sites.values())
 
         class Connected(bootsteps.StartStopStep):  # type: ignore[misc]
             requires = ("celery.worker.consumer.tasks:Tasks",)
 
             def start(self, consumer: Any) -> None:
                 worker._bell.reconnected()
+                if worker._redis_url:
+                    queues.follow(consumer)
                 worker._connected = True
                 worker._consuming.set()
                 transport = "Redis" if worker._redis_url else "the in-process transport"
@@ -129,6 +132,7 @@ class Worker:
                 log.info("The worker serves %s on %s", names, transport)
 
             def stop(self, consumer: Any) -> None:
+                queues.stop()
                 worker._connected = False
 
         return Connected
@@ -161,9 +165,10 @@ def _warm_up(site: Site) -> None:
     """Pay for imports now, not during the first recall."""
     site.refresh()
     site.cache.redis_answers()
+    site.keep_stores()
     name = site.profile.settings.provider
     try:
-        if name != NO_PROVIDER and site.serves(name):
+        if name != NO_PROVIDER and site.listens:
             with site.adapter(name):
                 return
     except ProviderError as error:

@@ -22,8 +22,14 @@ def upgrade() -> None:
         "WHERE lease_until IS NOT NULL"
     )
     op.add_column("providers", sa.Column("next_write_at", sa.Double))
-    op.add_column("providers", sa.Column("owner_host", sa.Text))
-    op.add_column("providers", sa.Column("owner_pid", sa.Integer))
+    op.create_table(
+        "owners",
+        sa.Column("profile", sa.Text, primary_key=True),
+        sa.Column("provider", sa.Text, primary_key=True),
+        sa.Column("disk", sa.Text, nullable=False),
+        sa.Column("host", sa.Text, nullable=False),
+        sa.Column("seen_at", sa.Double, nullable=False),
+    )
     op.create_table("pauses", sa.Column("profile", sa.Text, primary_key=True))
     op.create_table(
         "notes",

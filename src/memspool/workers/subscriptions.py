@@ -1,0 +1,37 @@
+"""The queues on which a worker hears agents' rings. For a local store, only its owner listens."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from memspool.broker import queue_of
+from memspool.events import Kind
+from memspool.tasks.site import Site
+
+_CHECK_SECONDS = 0.5
+
+
+def wanted(sites: Iterable[Site]) -> set[str]:
+    return {queue_of(site.route, kind) for site in sites if site.listens for kind in Kind}
+
+
+class Subscriptions:
+    def __init__(self, sites: Iterable[Site]) -> None:
+        self._sites = list(sites)
+        self._timer: Any = None
+
+    def follow(self, consumer: Any) -> None:
+        """Keep them up to date, on Celery's own thread."""
+        self._timer = consumer.timer.call_repeatedly(_CHECK_SECONDS, self._update, (consumer,))
+
+    def stop(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def _update(self, consumer: Any) -> None:
+        queues = wanted(self._sites)
+        for queue in {queue_of(site.route, kind) for site in self._sites for kind in Kind}:
+            consuming = consumer.task_consumer.consuming_from(queue)
+            if queue in queues and not consuming:
+                consumer.add_task_queue(queue)
+            elif consuming and queue not in queues:
+                consumer.cancel_task_queue(queue)
