@@ -21,6 +21,7 @@ BUILT_IN_PROVIDERS = (
     "byterover",
     "hindsight",
     "holographic",
+    "honcho",
     "mem0",
     "openviking",
     "retaindb",

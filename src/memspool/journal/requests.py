@@ -57,7 +57,7 @@ def longest_recall(tx: Transaction, profile: str, provider: str) -> float:
     """For how many seconds the provider has been working on its oldest open recall."""
     began = tx.value(
         "SELECT MIN(created_at) FROM requests WHERE profile = :profile AND provider = :provider "
-        "AND kind = 'refresh_recall' AND taken AND expires_at > :now",
+        "AND kind = 'refresh_recall' AND taken AND reply IS NULL AND expires_at > :now",
         profile=profile,
         provider=provider,
     )

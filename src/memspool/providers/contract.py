@@ -114,6 +114,12 @@ class Adapter(ABC):
     def recall(self, query: str, origin: Origin) -> list[Memory]:
         """The memories that bear on `query`, best first."""
 
+    def recall_in_stages(
+        self, query: str, origin: Origin, so_far: Callable[[list[Memory]], None]
+    ) -> list[Memory]:
+        """For a recall with a slow part. Until it returns, what it gave `so_far` stands in."""
+        return self.recall(query, origin)
+
     def forget(self, job: Job[Forget]) -> Mapping[str, str]:
         """Delete what earlier writes stored. Called only if `Provider.cannot_forget` is None.
 

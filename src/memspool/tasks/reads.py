@@ -9,6 +9,7 @@ from memspool.errors import MemspoolError, describe
 from memspool.events import CHECK, Recall, ToolUse
 from memspool.journal import providers, requests
 from memspool.journal.requests import Request
+from memspool.providers.contract import Memory
 from memspool.providers.outcomes import Misconfigured, Starting
 from memspool.recall.cache import Answer
 from memspool.tasks.site import Site
@@ -37,24 +38,37 @@ def answer(site: Site, request_id: int) -> str | None:
 def _recall(site: Site, request: Request, recall: Recall, epoch: int) -> str | None:
     started = time.monotonic()
     memories, problem, refused = None, None, False
+    answered_at: list[float] = []
+
+    def so_far(found: list[Memory]) -> None:
+        answered_at.append(time.monotonic())
+        _cache(site, request, epoch, found)
+        with site.database.write(durable=False) as tx:
+            requests.answer(tx, request.id, {})  # still open, and no longer overdue
+
     try:
         with site.adapter(request.provider) as adapter:
             started = time.monotonic()  # connecting happens once, and says nothing of the next time
-            memories = adapter.recall(recall.query, request.origin)[:_MOST_MEMORIES]
+            memories = adapter.recall_in_stages(recall.query, request.origin, so_far)
     except Exception as error:  # noqa: BLE001 - the worker's outer edge
         problem, refused = _explain(request, error), isinstance(error, Misconfigured)
-    seconds = time.monotonic() - started
+    seconds = min(answered_at, default=time.monotonic()) - started
 
-    with site.database.read() as tx:
-        current = providers.health(tx, site.name, request.provider).recall_epoch == epoch
-    if memories is not None and current:
-        kept = [replace(m, text=storable(m.text[:_LONGEST_MEMORY])) for m in memories]
-        site.cache.add(request.provider, request.origin.user, Answer(request.id, epoch, kept))
+    if memories is not None:
+        _cache(site, request, epoch, memories)
     with site.database.write(durable=False) as tx:
         providers.record_recall(tx, site.name, request.provider, seconds, problem)
         providers.record_refusal(tx, site.name, request.provider, problem if refused else None)
         requests.delete(tx, request.id)
     return problem
+
+
+def _cache(site: Site, request: Request, epoch: int, memories: list[Memory]) -> None:
+    with site.database.read() as tx:
+        if providers.health(tx, site.name, request.provider).recall_epoch != epoch:
+            return
+    kept = [replace(m, text=storable(m.text[:_LONGEST_MEMORY])) for m in memories[:_MOST_MEMORIES]]
+    site.cache.add(request.provider, request.origin.user, Answer(request.id, epoch, kept))
 
 
 def _tool(site: Site, request: Request, use: ToolUse) -> str | None:
