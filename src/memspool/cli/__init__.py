@@ -4,7 +4,7 @@ import logging
 
 import typer
 
-from memspool.cli import demo, fleet, hermes, jobs, memory, pause, setup, stack
+from memspool.cli import demo, doctor, fleet, hermes, jobs, memory, pause, setup, stack, status
 from memspool.cli.common import fail
 from memspool.errors import MemspoolError
 
@@ -21,7 +21,8 @@ for command in (
     setup.providers,
     stack.up,
     stack.down,
-    stack.status,
+    status.status,
+    doctor.doctor,
     stack.flush,
     pause.pause,
     pause.resume,

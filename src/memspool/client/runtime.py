@@ -31,7 +31,7 @@ _RESTART_SECONDS = 1.0  # between attempts to start a stack that does not stay u
 
 
 class Runtime:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, *, forwards: bool = True) -> None:
         self._watch = Watch(resolve_home(home))
         profile = self._watch.load()
         self._adopt(profile)
@@ -44,7 +44,8 @@ class Runtime:
         self._started_at = -_RESTART_SECONDS
         self.outbox = Outbox(self.database, lambda: self.profile, self._tell_worker)
         self.spool = self.outbox.spool
-        self.outbox.start()
+        if forwards:
+            self.outbox.start()
 
     @cached_property
     def route(self) -> str:

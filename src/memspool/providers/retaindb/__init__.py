@@ -57,6 +57,10 @@ class RetainDB(Provider):
         variables = {PREFIX + key.upper(): value for key, value in changes.items()}
         return [path] if update_env(path, variables) else []
 
+    def store(self) -> tuple[str, str]:
+        place = f"the project {self.settings.project} at {self.settings.base_url}"
+        return place, f"{PREFIX}PROJECT in .env"
+
     def connect(self) -> Adapter:
         from memspool.providers.retaindb.adapter import RetainDBAdapter
 
