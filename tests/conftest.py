@@ -57,6 +57,8 @@ def _own_environment(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path / "user"))
     monkeypatch.setenv("HERMES_HOME", str(tmp_path / "unused"))
     monkeypatch.setenv("MEM0_PLATFORM_URL", "nowhere")  # in place of the vendor's address
+    monkeypatch.setenv("MEMORI_API_URL_BASE", "nowhere")
+    monkeypatch.setenv("SUPERMEMORY_BASE_URL", "nowhere")
 
 
 @pytest.fixture(scope="session")

@@ -23,8 +23,10 @@ BUILT_IN_PROVIDERS = (
     "holographic",
     "honcho",
     "mem0",
+    "memori",
     "openviking",
     "retaindb",
+    "supermemory",
 )
 DEFAULT_PROVIDER = "holographic"
 NO_PROVIDER = "none"
