@@ -29,6 +29,8 @@ for command in (
     memory.recall,
     memory.tool,
     fleet.worker,
+    fleet.flower,
+    fleet.metrics,
 ):
     app.command(short_help=(command.__doc__ or "").partition(".")[0] + ".")(command)
 app.add_typer(hermes.app, name="hermes")

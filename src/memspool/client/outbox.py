@@ -22,6 +22,7 @@ from memspool.errors import InvalidInput, JournalError, describe
 from memspool.journal import Database, applied_writes, open_journal
 from memspool.journal.events import Appender
 from memspool.journal.streams import Style
+from memspool.journal.totals import Unsaved
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,7 @@ class Outbox:
         committed: Callable[[Appender], None],
     ) -> None:
         self.spool = Spool(profile().home)
+        self.unsaved = Unsaved()
         self.problem: str | None = None
         """Why the journal did not take the last write. While it is set, nothing waits for it."""
         self._database = database
@@ -124,6 +126,8 @@ class Outbox:
                 applied = write.apply(appender, self._profile().settings)
                 if applied.whole and (spooled or database.shared):
                     applied_writes.add(tx, profile, envelope.id)
+                if not spooled:
+                    self.unsaved.save(tx, profile)
             if database is self._database:
                 self._committed(appender)
             if applied.whole:

@@ -93,6 +93,7 @@ class Runtime:
         name, provider = self.profile.name, provider or self.profile.settings.provider
         with self.database.write(durable=False, patience=patience) as tx:
             request = requests.ask(tx, name, provider, origin, payload, lifetime)
+            self.outbox.unsaved.save(tx, name)
         self.find_worker()  # again, in case the stack took its leave before this commit
         if urgent:
             self._ring(Ring(payload.kind, self.route, name, provider, request=request))

@@ -102,8 +102,8 @@ class Appender:
         if woken and not woken.background:  # sweepers ring those, when there is room
             self.woken.append(woken)
         delivery_id: int = tx.value(
-            "INSERT INTO deliveries (event_id, stream_id, position, retracts) "
-            "VALUES (:event_id, :stream_id, :position, :retracts) RETURNING id",
+            "INSERT INTO deliveries (event_id, stream_id, position, retracts, queued_at) "
+            "VALUES (:event_id, :stream_id, :position, :retracts, :now) RETURNING id",
             event_id=event_id,
             stream_id=stream_id,
             position=position,

@@ -27,6 +27,7 @@ _TABLES_WITH_A_PROFILE = (
     "passages",
     "notes",
     "pauses",
+    "totals",
     "forgotten",
     "receipts",
 )

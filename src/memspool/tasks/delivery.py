@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 
 from memspool.events import Kind
-from memspool.journal import Transaction, deliveries, limits, providers, streams
+from memspool.journal import Transaction, deliveries, limits, providers, streams, totals
 from memspool.journal.deliveries import Attempt, Delivery
 from memspool.journal.providers import Breaker
 from memspool.journal.streams import Lease, LeaseLost, Waiting
@@ -133,6 +133,8 @@ class _Run:
         streams.fence(tx, self._lease, self._settings.lease_seconds)
         if isinstance(outcome, Receipt):
             deliveries.complete(tx, self._lease, batch, outcome.ref, outcome.result)
+            totals.delivered(tx, *self._key, [each.id for each in batch])
+            self.report.delivered += len(batch)
             if outcome.contacted:
                 self._provider_works(tx, batch[0])
             else:
@@ -153,6 +155,7 @@ class _Run:
         verdict = policy.judge(error, first, health, self._settle_seconds, _RNG)
         attempt = Attempt(_outcome_name(error), str(error), error.detail)
         deliveries.fail(tx, batch, attempt, in_doubt=verdict.in_doubt, strikes=verdict.strikes)
+        totals.add(tx, *self._key, {totals.FAILURES: 1})
         if verdict.give_up:
             self._give_up(tx, batch, error)
             return
