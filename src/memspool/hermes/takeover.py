@@ -1,0 +1,178 @@
+"""Takes over the turns that Hermes's own RetainDB adapter has left unsent in its queue.
+
+A row is journaled under a key of its own, and only then deleted, so a run may stop anywhere.
+"""
+
+import json
+import sqlite3
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from memspool.client import arguments
+from memspool.client.cleaning import Cleaner
+from memspool.client.runtime import Runtime
+from memspool.client.transcript import digest
+from memspool.config.profile import Profile
+from memspool.errors import InvalidInput
+from memspool.events import Kind, Message, Origin, SessionEnd, Turn
+from memspool.hermes.messages import conversation
+from memspool.journal import kept_turns, passages
+from memspool.journal.events import Appender
+from memspool.journal.passages import Passage
+from memspool.journal.sessions import SessionWriter
+from memspool.providers.retaindb import RetainDB
+from memspool.providers.retaindb.settings import ANONYMOUS, load_settings
+
+_QUEUE = "retaindb_queue.db"
+_KEY = "retaindb-queue:"
+_ROWS = (
+    "SELECT id, user_id, session_id, messages_json, created_at FROM pending "
+    "WHERE id > ? ORDER BY id LIMIT ?"
+)
+_PAGE = 50
+_PATIENCE_SECONDS = 5
+# A row is dated at its turn's end, and a transcript's copy perhaps at its start.
+_SAME_TURN_BEFORE, _SAME_TURN_AFTER = 3600, 60
+
+
+@dataclass(frozen=True)
+class _Row:
+    id: int
+    key: str
+    at: float
+    origin: Origin
+    turn: Turn
+    excerpts: list[Passage]
+
+
+def take_over(home: Path) -> list[str]:
+    """Returns what it did, as lines for the user. A row that it cannot take stays where it is."""
+    path = home / _QUEUE
+    if not path.exists():
+        return []
+    taken: list[int] = []
+    refused = Counter[str]()
+    try:
+        with closing(sqlite3.connect(path, timeout=_PATIENCE_SECONDS)) as queue:
+            queue.text_factory = lambda data: data.decode(errors="replace")
+            if not (waiting := _count(queue)):
+                return []
+            if Profile.load(home).settings.provider != RetainDB.name:
+                return [f"Turns left in {path}, as RetainDB is not the provider: {waiting}."]
+            with closing(Runtime(home)) as runtime:
+                _move(queue, runtime, taken, refused)
+        trouble = []
+    except sqlite3.Error as error:
+        trouble = [f"{path} could not be taken over ({error}); mend that and install again."]
+    done = [f"Unsent turns taken over from {path}: {len(taken)}."] if taken else []
+    return [*done, *(f"Rows left in {path}: {n} ({why})." for why, n in refused.items()), *trouble]
+
+
+def unused_answer(profile: Profile) -> list[str]:
+    """A line for the user, if Hermes's set-up was given a project that Hermes never used."""
+    if profile.settings.provider != RetainDB.name:
+        return []
+    settings = load_settings(profile.files)
+    note = (
+        f"Hermes ignored memory.retaindb.project, so the memories are in {settings.project!r}, and "
+        "new ones join them. To change that, run `memspool setup retaindb`."
+    )
+    return [note] if settings.unused_project else []
+
+
+def _count(queue: sqlite3.Connection) -> int:
+    if not queue.execute("SELECT 1 FROM sqlite_master WHERE name = 'pending'").fetchone():
+        return 0
+    return int(queue.execute("SELECT COUNT(*) FROM pending").fetchone()[0])
+
+
+def _move(
+    queue: sqlite3.Connection, runtime: Runtime, taken: list[int], refused: Counter[str]
+) -> None:
+    queue.execute("PRAGMA secure_delete = ON")  # the rows hold what the cleaner takes out
+    last = 0
+    matched: set[int] = set()
+    while True:
+        with queue:
+            queue.execute("BEGIN IMMEDIATE")  # nothing is journaled that could not be deleted
+            if not (page := queue.execute(_ROWS, [last, _PAGE]).fetchall()):
+                return
+            last, rows = page[-1][0], []
+            for fields in page:
+                try:
+                    rows.append(_parsed(runtime.cleaner, *fields))
+                except InvalidInput as error:
+                    refused[str(error)] += 1
+            _journal(runtime, [row for row in rows if row.turn.messages], matched)
+            queue.executemany("DELETE FROM pending WHERE id = ?", [[row.id] for row in rows])
+        taken += [row.id for row in rows]
+
+
+def _parsed(
+    cleaner: Cleaner, row_id: int, user: Any, session: Any, messages: Any, created: Any
+) -> _Row:
+    try:
+        given, when = json.loads(messages), datetime.fromisoformat(created)
+    except (TypeError, ValueError, RecursionError):
+        raise InvalidInput("its messages or its time cannot be read") from None
+    if not (isinstance(given, list) and all(isinstance(each, dict) for each in given)):
+        raise InvalidInput("its messages are no list of messages")
+    turn = Turn(tuple(filter(None, map(cleaner.message, conversation(given)))))
+    cleaner.check(turn)
+    origin = Origin(
+        session_id=arguments.name(session or "unnamed", "its session"),
+        user_id=None if user == ANONYMOUS else arguments.optional_name(user, "its user"),
+    )
+    at = when.replace(tzinfo=when.tzinfo or UTC).timestamp()
+    # The time is in the key because a new file counts its rows from 1 again.
+    return _Row(row_id, f"{_KEY}{row_id}:{at}", at, origin, turn, passages.of_turn(turn, None))
+
+
+def _journal(runtime: Runtime, rows: Sequence[_Row], matched: set[int]) -> None:
+    settings = runtime.profile.settings
+    with runtime.appending() as live:
+        latest: dict[Origin, Appender] = {}
+        for row in rows:
+            appender = replace(live, at=row.at, background=True)
+            if _send_copy(appender, row, matched):
+                continue
+            session = SessionWriter(appender, row.origin, settings)
+            session.add_turn(row.turn, row.excerpts, None, row.key)
+            session.extend_seen([digest(message) for message in row.turn.messages])
+            latest[row.origin] = appender
+        for origin, appender in latest.items():
+            SessionWriter(appender, origin, settings).end(SessionEnd())
+
+
+def _send_copy(appender: Appender, row: _Row, matched: set[int]) -> bool:
+    """If an earlier run or an import has brought this turn, that copy is the one to send."""
+    span = row.at - _SAME_TURN_BEFORE, row.at + _SAME_TURN_AFTER
+    near = kept_turns.between(
+        appender.tx, appender.profile, appender.provider, row.origin.session_id, *span
+    )
+    if any(kept.key == row.key for kept in near):
+        return True
+    copies = [
+        kept
+        for kept in near
+        if kept.event_id not in matched
+        and not (kept.key or "").startswith(_KEY)
+        and _sides(kept.turn.dialogue) == _sides(row.turn.dialogue)
+    ]
+    if not copies:
+        return False
+    copy = min(copies, key=lambda kept: abs(kept.created_at - row.at))
+    matched.add(copy.event_id)
+    if not copy.queued:
+        appender.send(copy.event_id, Kind.TURN, copy.origin)
+    return True
+
+
+def _sides(dialogue: Sequence[Message]) -> list[str]:
+    """Hermes queues the user's words and the last reply, and nothing between them."""
+    return [digest(message) for message in (*dialogue[:1], *dialogue[-1:])]
