@@ -10,7 +10,7 @@ from memspool.client.spool import Spool
 from memspool.config.profile import Profile
 from memspool.config.stack import StackFiles
 from memspool.errors import JournalError, JournalUnreachable
-from memspool.journal import Transaction, identity, jobs, providers, workers
+from memspool.journal import Transaction, identity, jobs, owners, providers, workers
 from memspool.journal.deliveries import State
 from memspool.journal.providers import Breaker
 from memspool.journal.streams import GATHER_SECONDS
@@ -91,6 +91,13 @@ def spool_problems(spool: Spool) -> Iterator[Problem]:
 
 def worker_problems(tx: Transaction, profile: Profile, journal_id: str) -> Iterator[Problem]:
     if workers.alive(tx, profile.name):
+        name = profile.settings.provider
+        if (owner := owners.of(tx, profile.name, name)) and not owner.present:
+            yield (
+                f"The {name} store is on {owner.host}, where no worker is running.",
+                "Start one there, or move that home with all its files to another worker. If the "
+                f"store is lost, create the file memspool/{name}.owner in the home that takes over.",
+            )
         return
     stack = StackFiles(profile.home)
     info, pending = stack.info(), jobs.any_pending(tx, profile.name)

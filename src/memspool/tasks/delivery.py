@@ -134,7 +134,6 @@ class _Run:
         if isinstance(outcome, Receipt):
             deliveries.complete(tx, self._lease, batch, outcome.ref, outcome.result)
             totals.delivered(tx, *self._key, [each.id for each in batch])
-            self.report.delivered += len(batch)
             if outcome.contacted:
                 self._provider_works(tx, batch[0])
             else:
