@@ -96,7 +96,7 @@ def worker_problems(tx: Transaction, profile: Profile, journal_id: str) -> Itera
             yield (
                 f"The {name} store is on {owner.host}, where no worker is running.",
                 "Start one there, or move that home with all its files to another worker. If the "
-                f"store is lost, create the file memspool/{name}.owner in the home that takes over.",
+                f"store is lost, touch memspool/{name}.owner in the home that takes over.",
             )
         return
     stack = StackFiles(profile.home)
