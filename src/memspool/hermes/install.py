@@ -27,6 +27,7 @@ from memspool.config.settings import (
 from memspool.config.sources import HomeFiles
 from memspool.errors import MemspoolError, SettingsError
 from memspool.hermes.memory_files import TARGETS, entries_in
+from memspool.hermes.takeover import take_over, unused_answer
 from memspool.journal import jobs, memory_files, sessions
 from memspool.journal.deliveries import State
 from memspool.providers.registry import active_provider
@@ -86,10 +87,12 @@ def install(home: Path) -> list[str]:
         update_yaml(config, changes)
         lines += [_changed(config, key, before[key], value) for key, value in changes.items()]
     if not lines:
-        return [f"Memspool is installed in {home} already, in front of {name}."]
+        return [f"Memspool is installed in {home} already, in front of {name}.", *take_over(home)]
     launcher.stop(home)  # it may be an earlier release's
     return [
         *lines,
+        *take_over(home),
+        *unused_answer(profile),
         f"From its next start, Hermes uses {name} through Memspool.",
         f"A turn waits at most {profile.settings.recall_wait:g} s for the provider's recall. To "
         "wait for every answer, as stock Hermes does, set memory.memspool.recall_wait to 7.",
@@ -101,7 +104,8 @@ def uninstall(home: Path, timeout: float, *, force: bool) -> list[str]:
     if _name(now[_ACTIVE]) != _NAME and not _shim(home).exists():
         return [f"Memspool is not installed in {home}."]
     try:
-        lines = _drain(home, timeout)
+        # An install that was cut short may have left rows that both would send.
+        lines = [*take_over(home), *_drain(home, timeout)]
     except MemspoolError as error:
         if not force:
             raise MemspoolError(
