@@ -56,8 +56,7 @@ class Honcho(Provider):
 
     def store(self) -> tuple[str, str]:
         options = self.settings.options
-        address = options.url.rpartition("@")[2].rpartition("://")[2]
-        return f"the workspace {options.workspace} at {address}", "workspace in honcho.json"
+        return f"the workspace {options.workspace} at {options.url}", "workspace in honcho.json"
 
     @classmethod
     def settings_files(cls, profile: Profile) -> list[Path]:

@@ -97,7 +97,10 @@ class SignIn:
 
     def _exchange(self, grant: Grant) -> _Issued:
         """No error keeps the reply's text, which may hold a token."""
-        cure = "sign in again with `hermes memory setup honcho`, or give `memspool setup` a key"
+        cure = (
+            "give `memspool setup honcho` a key, or sign in again with "
+            "`hermes memory setup honcho` and then run `memspool hermes install`"
+        )
         ended = Misconfigured(f"Honcho has ended the sign-in in {self._path}; {cure}")
         if grant.refresh == self._refused:
             raise ended
