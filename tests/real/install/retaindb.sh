@@ -1,0 +1,1 @@
+# RetainDB's server has no package to install. Its tests need only Hermes, which `run` installs.
