@@ -81,7 +81,7 @@ def test_a_wrong_key_is_found_and_not_printed(bench, home, mem0, by_a_worker):
     if by_a_worker:
         bench.serve()
     mem0.fault = lambda request: 401
-    assert re.search("MEM0_API_KEY.*memspool setup mem0", doctor(home, code=1)["provider"])
+    assert re.search("401. Check .*MEM0_API_KEY", doctor(home, code=1)["provider"])
     mem0.fault = lambda request: None
     assert ("answers a worker" in run(home, "doctor").stdout) == by_a_worker
 

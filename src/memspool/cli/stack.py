@@ -9,7 +9,6 @@ import typer
 
 from memspool.cli.common import HomeOption, JsonOption, fail, say
 from memspool.cli.status import show
-from memspool.cli.status import status as status
 from memspool.client import client, launcher
 from memspool.client import status as health
 from memspool.client.runtime import Runtime

@@ -60,7 +60,7 @@ def _report(home: Path | None) -> Report:
     cache_log = logging.getLogger("memspool.recall.cache")
     cache_log.disabled = True  # the report says as much, and a warning would tear the screen
     try:
-        with closing(Runtime(home)) as runtime:
+        with closing(Runtime(home, forwards=False)) as runtime:
             return health.report(runtime)
     finally:
         cache_log.disabled = False

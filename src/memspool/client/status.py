@@ -60,13 +60,10 @@ def old_after(runtime: Runtime) -> float:
     return _old_after(runtime.provider)
 
 
-def cause_and_cure(error: Exception, usual_cure: str = "Mend that, and try again.") -> Problem:
-    """A journal's errors end with their cure, after a semicolon."""
-    cause, cure = str(error), usual_cure
-    if isinstance(error, JournalError) and "; " in cause:
-        cause, _, cure = cause.rpartition("; ")
-        cause, cure = cause[0].upper() + cause[1:], f"{cure[0].upper()}{cure[1:]}."
-    return f"{cause}.", cure
+def cause_and_cure(error: object, usual_cure: str = "Mend that, and try again.") -> Problem:
+    """An error that knows its cure ends with it, after a semicolon."""
+    cause, *cure = (part[:1].upper() + part[1:] for part in str(error).rstrip(".").rsplit("; ", 1))
+    return f"{cause}.", f"{cure[0]}." if cure else usual_cure
 
 
 def how_to_start(profile: Profile) -> str:
@@ -116,12 +113,10 @@ def queue_problems(
     tx: Transaction, profile: Profile, provider: Provider | None, dead_letters: int
 ) -> Iterator[Problem]:
     name, stack = profile.name, StackFiles(profile.home)
-    health = providers.health(tx, name, profile.settings.provider)
-    served = workers.alive(tx, name) and not health.paused
-    if health.paused:
+    paused = providers.is_paused(tx, name)
+    served = workers.alive(tx, name) and not paused
+    if paused:
         yield _PAUSED
-    if health.reads_refused:
-        yield f"Recall and tools fail: {health.reads_refused}.", _mend(profile)
     if failing := jobs.last_failed(tx, name, State.PENDING):
         yield _failing(tx, profile, failing)
     elif served and (age := _age(tx, name)) > _old_after(provider):
@@ -160,6 +155,8 @@ def _from_journal(runtime: Runtime) -> tuple[dict[str, Any], list[Problem]]:
             *worker_problems(tx, runtime.profile, runtime.database.id),
             *queue_problems(tx, runtime.profile, runtime.provider, counts[State.DEAD]),
         ]
+    if health.reads_refused:
+        problems.append((f"Recall and tools fail: {health.reads_refused}.", _mend(runtime.profile)))
     try:
         with runtime.database.write(durable=False) as tx:
             identity.touch(tx)

@@ -20,7 +20,6 @@ from memspool.text.redact import REDACTED
 
 Check = Callable[[Patient], Iterator[Finding]]
 
-# The provider comes before the queue, as a check that succeeds clears a worker's last refusal.
 _CHECKS: dict[str, Check] = {
     "settings": delivery.settings,
     "journal": delivery.journal,

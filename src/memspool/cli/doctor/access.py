@@ -13,6 +13,7 @@ from memspool.cli.doctor.delivery import obstacle_to
 from memspool.cli.doctor.findings import Finding, ok, problem, skipped
 from memspool.cli.doctor.patient import Patient
 from memspool.client.runtime import Runtime
+from memspool.client.status import cause_and_cure
 from memspool.client.tool_calls import read
 from memspool.config.settings import DEFAULT_PROVIDER
 from memspool.config.stack import StackFiles
@@ -74,11 +75,13 @@ def _verdict(patient: Patient, provider: Provider, ask: _Ask, asker: str) -> Fin
         time.sleep(1)
     if "error" not in reply:
         return ok(f"{provider.name} answers {asker}.")
-    where = " on the home that the workers serve" * patient.in_a_fleet
+    cause, cure = cause_and_cure(
+        f"the provider cannot be used: {reply['error']}",
+        f"Start it if it is down, or run `memspool setup {provider.name}` to mend its address. "
+        "If it is only slow, raise --timeout.",
+    )
     return problem(
-        f"{provider.name} cannot be used: {reply['error'].rstrip('.')}.",
-        f"Start it if it is down. If a setting is wrong, run `memspool setup {provider.name}`"
-        f"{where}. If it is only slow, raise --timeout.",
+        cause, cure + " The workers' settings are those that count." * patient.in_a_fleet
     )
 
 

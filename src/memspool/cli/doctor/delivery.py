@@ -22,7 +22,7 @@ _NO_SETTINGS = skipped("the settings cannot be read")
 def settings(patient: Patient) -> Iterator[Finding]:
     profile, _ = patient.profile, patient.provider
     if error := patient.failures.get("settings"):
-        yield problem(f"{error}.", "Mend that in an editor; `memspool setup` can set a provider's.")
+        yield problem(f"{error}.", "Mend that file or variable, and run this again.")
     elif not os.path.isdir(patient.home):  # noqa: PTH112 - it never raises
         cure = "Pass --home or set HERMES_HOME. For a new home, run `memspool setup`."
         yield warning(f"There is no home at {patient.home}, so the defaults apply.", cure)
