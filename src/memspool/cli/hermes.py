@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from memspool.cli.common import HomeOption, complain, say
+from memspool.cli.transfer import shown_progress
 from memspool.config.profile import resolve_home
 from memspool.errors import MemspoolError
 from memspool.hermes import install as installer
@@ -30,7 +31,7 @@ def install(
     chosen = _chosen(home)
     if note := interpreter.check(hermes):
         say(note, "yellow")
-    _for_each(chosen, all_profiles, installer.install)
+    _for_each(chosen, all_profiles, _install)
     if not all_profiles and (others := len(installer.profiles_beside(chosen)) - 1):
         say(f"Other profiles: {others}. To cover them too, add --all-profiles.")
 
@@ -45,6 +46,11 @@ def uninstall(
     """Deliver what is pending, then give Hermes its provider back."""
     action = partial(installer.uninstall, timeout=timeout, force=force)
     _for_each(_chosen(home), all_profiles, action)
+
+
+def _install(home: Path) -> list[str]:
+    with shown_progress() as progress:
+        return installer.install(home, progress)
 
 
 def _chosen(home: Path | None) -> Path:

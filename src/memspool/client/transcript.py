@@ -28,6 +28,10 @@ def digest(message: Message) -> str:
     return part + hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
 
 
+def asks(digest: str) -> bool:
+    return digest.startswith(_ASKS)
+
+
 def ends_in_reply(digests: Sequence[str]) -> bool:
     return digests[-1].startswith(_REPLIES)
 

@@ -26,8 +26,10 @@ from memspool.config.settings import (
 )
 from memspool.config.sources import HomeFiles
 from memspool.errors import MemspoolError, SettingsError
-from memspool.hermes.memory_files import TARGETS, entries_in
+from memspool.hermes.past import index_past
 from memspool.hermes.takeover import take_over, unused_answer
+from memspool.history.run import Progress, unwatched
+from memspool.history.sources.memory_files import TARGETS, entries_in
 from memspool.journal import jobs, memory_files, sessions
 from memspool.journal.deliveries import State
 from memspool.providers.registry import active_provider
@@ -54,7 +56,7 @@ def profiles_beside(home: Path) -> list[Path]:
     return [root, *sorted(named)]
 
 
-def install(home: Path) -> list[str]:
+def install(home: Path, progress: Progress = unwatched) -> list[str]:
     """Nothing is changed unless Memspool can go on with the settings as they are."""
     if not home.is_dir():
         raise SettingsError(f"{home} is no Hermes home; run Hermes once, or pass --home")
@@ -87,11 +89,13 @@ def install(home: Path) -> list[str]:
         update_yaml(config, changes)
         lines += [_changed(config, key, before[key], value) for key, value in changes.items()]
     if not lines:
-        return [f"Memspool is installed in {home} already, in front of {name}.", *take_over(home)]
+        already = f"Memspool is installed in {home} already, in front of {name}."
+        return [already, *take_over(home), *index_past(home, progress)]
     launcher.stop(home)  # it may be an earlier release's
     return [
         *lines,
         *take_over(home),
+        *index_past(home, progress),
         *unused_answer(profile),
         f"From its next start, Hermes uses {name} through Memspool.",
         f"A turn waits at most {profile.settings.recall_wait:g} s for the provider's recall. To "

@@ -1,6 +1,5 @@
 """Reads from Hermes's `state.db` what its hooks leave unsaid. It is never written to."""
 
-import json
 import logging
 import math
 import sqlite3
@@ -9,9 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from memspool.history.sources.state_db import connect, decoded
+
 log = logging.getLogger(__name__)
 
-_JSON = "\0json:"
 _MOST_PARENTS = 50
 
 _PARENTS = """
@@ -54,21 +54,16 @@ def record_of(home: Path, session_id: str) -> Record:
         return Record()
     values = {"id": session_id, "most": _MOST_PARENTS}
     try:
-        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=1)) as state:
+        with closing(connect(path, timeout=1)) as state:
             some = state.execute("SELECT 1 FROM messages WHERE session_id = :id LIMIT 1", values)
             return Record(
                 has_messages=some.fetchone() is not None,
                 parents=[parent for (parent,) in state.execute(_PARENTS, values)],
                 undone=[
-                    Undone(f"{session_id}:{row_id}", _decoded(content), again or math.inf)
+                    Undone(f"{session_id}:{row_id}", decoded(content), again or math.inf)
                     for row_id, content, again in state.execute(_UNDONE, values)
                 ],
             )
     except (sqlite3.Error, ValueError) as error:
         log.warning("Going by the hooks alone, as %s cannot be read: %s", path, error)
         return Record()
-
-
-def _decoded(content: Any) -> Any:
-    is_json = isinstance(content, str) and content.startswith(_JSON)
-    return json.loads(content.removeprefix(_JSON)) if is_json else content

@@ -1,54 +1,103 @@
-"""Reads a JSON Lines file of chat messages."""
+"""Finds the conversations and messages in a JSON or JSON Lines file."""
 
-import io
-import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from memspool.config.files import as_mapping, encoding_of
 from memspool.errors import InvalidInput
+from memspool.history.sources.fields import first_of
+from memspool.history.sources.items import Broken, Chat, Item, Said
+from memspool.history.sources.json_stream import Closed, Opened, Record, Step, walk
 
-_ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "function": "tool"}
-_KNOWN_ROLES = ("user", "assistant", "tool", "system", "developer", "session_meta")
+_ROLES = {
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "ai", "model", "bot", "gpt", "chatgpt"), "assistant"),
+    **dict.fromkeys(("tool", "function", "function_call", "observation"), "tool"),
+    **dict.fromkeys(("system", "developer", "session_meta"), "system"),
+}
+_CONTENT = ("content", "value", "text")
+_SESSION = ("session_id", "conversation_id", "session")
+_OF_HERMES = {"end_reason", "started_at", "session_start"}
+_THOUGHTS = re.compile(r"\A\s*<think>.*?</think>\s*", re.DOTALL)
+_NO_MESSAGE = 'not a message such as {"role": "user", "content": "Hello"}'
+
+
+@dataclass
+class _List:
+    chat: str
+    opened: Opened
+    has_messages: bool = False
 
 
 def read_messages(path: Path) -> Iterator[dict[str, Any]]:
-    """Each line is a message, with `role` and `content`, or has a list of them under `messages`."""
-    number = 0
+    """All of a file's messages, as one conversation. Raises at the first fault."""
     try:
         with path.open("rb") as file:
-            text = io.TextIOWrapper(file, encoding_of(file.peek(2)), errors="surrogateescape")
-            for number, line in enumerate(text, 1):  # noqa: B007 - the errors below name it
-                if content := line.removeprefix("\ufeff").strip():
-                    yield from _messages(content)
+            for item in items_of(walk(file)):
+                if isinstance(item, Broken):
+                    raise InvalidInput(f"{item.place}: {item.cause}")
+                if isinstance(item, Said):
+                    yield item.fields
     except OSError as error:
         raise InvalidInput(f"{path} cannot be read: {error.strerror}") from None
-    except UnicodeError:
-        raise InvalidInput(f"{path}, near line {number + 1}: not UTF-8 or UTF-16 text") from None
     except InvalidInput as error:
-        raise InvalidInput(f"{path}, line {number}: {error}") from None
+        raise InvalidInput(f"{path}, {error}") from None
 
 
-def _messages(line: str) -> Iterator[dict[str, Any]]:
-    if any("\udc80" <= character <= "\udcff" for character in line):
-        raise InvalidInput("not UTF-8 text; save the file as UTF-8")
-    try:
-        content = json.loads(line, strict=False)
-    except json.JSONDecodeError as error:
-        raise InvalidInput(f"not valid JSON ({error.msg}); each line must be one message") from None
-    except (RecursionError, ValueError):
-        raise InvalidInput("nested too deep, or with an absurdly long number") from None
-    if isinstance(content, dict):
-        content = as_mapping(content, "a line").get("messages", [content])
-    if not isinstance(content, list) or not all(isinstance(item, dict) for item in content):
-        raise InvalidInput('not a message such as {"role": "user", "content": "Hello"}')
-    for item in content:
-        message = as_mapping(item, "a message")
-        role = str(message.get("role")).strip().lower()
-        role = _ROLES.get(role, role)
-        if role not in _KNOWN_ROLES:
-            raise InvalidInput("its role must be user, assistant, tool or system")
-        if role != "session_meta" and not {"content", "tool_calls"} & message.keys():
-            raise InvalidInput("the message has no content")
-        yield {**message, "role": role}
+def items_of(steps: Iterable[Step]) -> Iterator[Item]:
+    """Each list of messages is a conversation, unless the messages name their own."""
+    lists = [_List("file", Opened("line 1", {}))]
+    named = None
+    for number, step in enumerate(steps):
+        match step:
+            case Broken():
+                yield step
+            case Opened():
+                lists.append(_List(f"list {number}", step))
+            case Closed():
+                if (done := lists.pop()).has_messages:
+                    yield Chat(done.chat, done.opened.place, _inside(lists) | done.opened.fields)
+            case Record():
+                try:
+                    messages = _messages(step.value)
+                except InvalidInput as error:
+                    yield Broken(step.place, str(error))
+                    continue
+                around, name = lists[-1], first_of(step.value, *_SESSION)
+                if name is None or first_of(around.opened.fields, "id", *_SESSION) is not None:
+                    chat, around.has_messages = around.chat, True
+                elif (chat := f"session {name!a}") != named:
+                    named = chat
+                    own = {key: step.value.get(key) for key in ("platform", "source", "title")}
+                    yield Chat(chat, step.place, {**_inside(lists), **own, "session_id": name})
+                by_hermes = not _OF_HERMES.isdisjoint(around.opened.fields)
+                yield from (Said(chat, step.place, each, by_hermes) for each in messages)
+
+
+def _inside(lists: list[_List]) -> dict[str, Any]:
+    """A list of conversations may say whose they all are."""
+    users = (first_of(each.opened.fields, "user_id") for each in reversed(lists))
+    return next(({"user_id": user} for user in users if user is not None), {})
+
+
+def _messages(record: object) -> list[dict[str, Any]]:
+    if not isinstance(record, dict):
+        raise InvalidInput(_NO_MESSAGE)
+    if not {"role", "from"} & record.keys():
+        if not {"user", "assistant"} <= record.keys():
+            raise InvalidInput(_NO_MESSAGE)
+        shared = {key: value for key, value in record.items() if key not in ("user", "assistant")}
+        return [{**shared, "role": role, "content": record[role]} for role in ("user", "assistant")]
+    role = _ROLES.get(str(first_of(record, "role", "from")).strip().lower())
+    if role is None:
+        raise InvalidInput("its role must be user, assistant, tool or system")
+    if role == "system":
+        return []
+    if not {*_CONTENT, "tool_calls"} & record.keys():
+        raise InvalidInput("the message has no content")
+    content = first_of(record, *_CONTENT)
+    if role == "assistant" and "from" in record and isinstance(content, str):
+        content = _THOUGHTS.sub("", content)
+    return [{**record, "role": role, "content": content}]

@@ -126,14 +126,21 @@ def pending_retractions(tx: Transaction, profile: str) -> list[Retraction]:
 def turns_before(
     tx: Transaction, event_id: int, session_id: int | None, kind: Kind, other: Kind
 ) -> list[Turn]:
-    """The session's turns between this event and the previous one of either kind."""
+    """The session's turns between this event and the previous one of either kind.
+
+    Only its own stream counts: turns that were imported, or sent elsewhere, are not its to commit.
+    """
+    beside = (
+        "EXISTS (SELECT 1 FROM deliveries d WHERE d.event_id = events.id AND d.stream_id IN "
+        "(SELECT stream_id FROM deliveries WHERE event_id = :id AND state = 'pending'))"
+    )
     rows = tx.rows(
-        """
+        f"""
         SELECT origin, payload FROM events
         WHERE session_id = :session_id AND kind = 'sync_turn' AND undone_as IS NULL
-        AND id < :id AND id > COALESCE(
+        AND {beside} AND id < :id AND id > COALESCE(
             (SELECT id FROM events WHERE session_id = :session_id AND id < :id
-             AND kind IN (:kind, :other) ORDER BY id DESC LIMIT 1), 0)
+             AND kind IN (:kind, :other) AND {beside} ORDER BY id DESC LIMIT 1), 0)
         ORDER BY id
         """,
         id=event_id,

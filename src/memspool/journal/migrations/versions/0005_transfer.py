@@ -1,8 +1,11 @@
-"""What the next format adds for: transfer."""
+"""The look-ups that an import makes for every session and event."""
+
+from alembic import op
 
 revision = "0005"
 down_revision = "0004"
 
 
 def upgrade() -> None:
-    pass
+    op.create_index("ix_sessions_profile_name", "sessions", ["profile", "name"])
+    op.create_index("ix_events_uid", "events", ["uid"])

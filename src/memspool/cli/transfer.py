@@ -1,0 +1,121 @@
+"""Commands that bring history in and take it out."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from memspool.cli.common import HomeOption, JsonOption, complain, fail, say, say_json
+from memspool.client.runtime import Runtime
+from memspool.history.run import Progress, amounts
+
+_STANDARD = Path("-")
+
+
+def import_(
+    path: Annotated[
+        Path,
+        typer.Argument(
+            help="Hermes's state.db, a JSON or JSON Lines transcript, MEMORY.md, USER.md, an "
+            "export, a folder of these, or - for standard input.",
+            readable=False,
+        ),
+    ],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and change nothing.")] = False,
+    index_only: Annotated[
+        bool, typer.Option("--index-only", help="Make it recallable, and send nothing.")
+    ] = False,
+    user: Annotated[
+        str | None, typer.Option(metavar="ID", help="Whose it is, where the file does not say.")
+    ] = None,
+    home: HomeOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Add past conversations and memories, each once. Exits with 1 if a line was broken."""
+    from memspool.history.importing import import_history
+
+    source = sys.stdin.buffer if path == _STANDARD else path
+    with closing(Runtime(home)) as runtime:
+        try:
+            with shown_progress() as progress:
+                result = import_history(
+                    runtime,
+                    source,
+                    dry_run=dry_run,
+                    index_only=index_only,
+                    user_id=user,
+                    progress=progress,
+                )
+        except KeyboardInterrupt:
+            complain("interrupted; run the same command again to import the rest")
+            raise typer.Exit(130) from None
+    for problem in result["problems"]:
+        complain("{file}, {place}: {cause}".format(**problem))
+    if as_json:
+        say_json(result)
+    else:
+        say("\n".join(_summary(result, dry_run=dry_run)))
+    raise typer.Exit(1 if result["broken"] else 0)
+
+
+def export(
+    file: Annotated[Path | None, typer.Argument(help="[default: standard output]")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="The same as FILE.")
+    ] = None,
+    home: HomeOption = None,
+) -> None:
+    """Write the whole history as JSON Lines, which `memspool import` reads."""
+    from memspool.history.exporting import export_history
+
+    if file and output:
+        fail("name one file, with or without --output")
+    path = file or output or _STANDARD
+    with closing(Runtime(home)) as runtime, shown_progress() as progress:
+        destination = sys.stdout.buffer if path == _STANDARD else path
+        counts = export_history(runtime, destination, progress=progress)
+    work = f" Jobs pending: {counts['pending']:,}, dead: {counts['dead']:,}."
+    unfinished = counts["pending"] or counts["dead"]
+    typer.echo(f"Exported {amounts(counts)}.{work if unfinished else ''}", err=True)
+
+
+@contextmanager
+def shown_progress() -> Iterator[Progress]:
+    """On standard error: one line that changes on a terminal, else a line now and then."""
+    terminal = sys.stderr.isatty()
+    pause = 0.2 if terminal else 5.0
+    due = time.monotonic() + min(pause, 1)
+
+    def show(what: str, count: int) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + pause
+            line = f"{count:,} {what}"
+            typer.echo(f"\r\x1b[K{line}" if terminal else line, nl=not terminal, err=True)
+
+    try:
+        yield show
+    finally:
+        if terminal:
+            typer.echo("\r\x1b[K", nl=False, err=True)
+
+
+def _summary(result: dict[str, Any], *, dry_run: bool) -> Iterator[str]:
+    yield f"{'Would import' if dry_run else 'Imported'} {amounts(result)}."
+    labels = {
+        "known": "In the journal already",
+        "skipped": "Left out as undone, or as cron's and subagents'",
+        "forgotten": "Left out as forgotten or pruned",
+        "broken": "Broken, and not imported",
+    }
+    yield from (f"{label}: {result[name]:,}." for name, label in labels.items() if result[name])
+    if dry_run:
+        yield f"Would send: {result['queued']:,}."
+    elif result["queued"]:
+        yield f"Queued for the provider: {result['queued']:,}. See `memspool status`."
+    else:
+        yield "Nothing was queued for the provider."

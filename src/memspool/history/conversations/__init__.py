@@ -1,0 +1,27 @@
+"""Journals conversations from files: stage them, find the copies, and add what is new."""
+
+from collections.abc import Iterable
+
+from memspool.client.transcript import asks
+from memspool.history.conversations import matching, names, stage
+from memspool.history.conversations.copies import mark_copies
+from memspool.history.conversations.stage import Stage, State
+from memspool.history.conversations.writer import Writer
+from memspool.history.run import Run
+from memspool.history.scratch import scratch
+from memspool.history.sources.items import Item
+
+
+def import_conversations(run: Run, items: Iterable[Item]) -> None:
+    with scratch(stage.SCHEMA + names.SCHEMA + matching.SCHEMA) as space:
+        staged = Stage(run, space)
+        staged.fill(items)
+        for chat in staged.chats():
+            if not chat.skipped:
+                mark_copies(staged, chat)
+            left_out = staged.messages(chat.id, *([] if chat.skipped else [State.UNDONE]))
+            run.count("skipped", sum(asks(each.digest) for each in left_out))
+            if not chat.skipped:
+                with run.database.read() as tx:
+                    origin = names.origin_of(tx, run.profile, staged, chat, run.user_id)
+                Writer(run, staged, chat, origin).write()

@@ -1,0 +1,128 @@
+"""Works out what a staged conversation adds to the messages that the journal has seen.
+
+It is `client.transcript.align` for a conversation of any length: exchanges are paired on disk, by
+their question and their reply, one with one, so that words really said twice count twice.
+"""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from memspool.client.transcript import asks, ends_in_reply
+from memspool.history.conversations.stage import Stage, Staged, State
+
+T = TypeVar("T")
+
+SCHEMA = """
+    CREATE TABLE seen (id INTEGER PRIMARY KEY, start, asked, reply, digests, pair);
+    CREATE INDEX seen_by_words ON seen (asked, reply, pair);
+    CREATE INDEX seen_by_reply ON seen (reply, pair);
+    CREATE INDEX seen_by_pair ON seen (pair);
+    CREATE TABLE given (id INTEGER PRIMARY KEY, asked, reply);
+    CREATE INDEX given_by_words ON given (asked, reply);
+"""
+_FREE = "FROM seen WHERE pair IS NULL AND asked = :asked AND reply = :reply"
+# One of the two was caught in mid-turn, or lost a side to a broken line.
+_PARTLY = " UNION ALL ".join(
+    f"SELECT id FROM seen WHERE pair IS NULL AND :{side} <> '' AND {side} = :{side} AND {gap} = ''"
+    for side, other in (("asked", "reply"), ("reply", "asked"))
+    for gap in (other, f":{other}")
+)
+
+
+@dataclass(frozen=True)
+class Exchange:
+    messages: list[Staged]
+    new: list[Staged]
+    position: int
+    """Where the new ones belong among the seen digests, as those stood before the import."""
+
+
+def exchanges(messages: Iterable[T], digest_of: Callable[[T], str]) -> Iterator[list[T]]:
+    """One starts with a user's message, and ends with the first reply."""
+    part: list[T] = []
+    for each in messages:
+        if part and (asks(digest_of(each)) or ends_in_reply([digest_of(part[-1])])):
+            yield part
+            part = []
+        part.append(each)
+    if part:
+        yield part
+
+
+class Comparison:
+    def __init__(self, stage: Stage, chat: int, seen: Iterable[str]) -> None:
+        self._stage, self._chat, self._space = stage, chat, stage.space
+        self._space.execute("DELETE FROM seen")
+        self.length = 0
+        for part in exchanges(seen, str):
+            sql = "INSERT INTO seen (start, asked, reply, digests) VALUES (?, ?, ?, ?)"
+            self._space.execute(sql, [self.length, *_sides(part), " ".join(part)])
+            self.length += len(part)
+
+    def exchanges(self, *, older: bool) -> Iterator[Exchange]:
+        """`older` says that the file's come first, should the two have nothing in common."""
+        if self.length:
+            self._pair()
+        shares = self._first("SELECT 1 FROM seen WHERE pair IS NOT NULL")
+        last = 0 if older and not shares else self.length
+        for number, messages in enumerate(self._given(), 1):
+            near = self._first("SELECT * FROM seen WHERE pair >= :n ORDER BY pair", n=number)
+            if near is None or near["pair"] != number:
+                yield Exchange(messages, messages, near["start"] if near else last)
+            else:
+                yield _rest(messages, near["digests"].split(), near["start"])
+
+    def _given(self) -> Iterator[list[Staged]]:
+        messages = self._stage.messages(self._chat, State.SAID, State.INHERITED)
+        return exchanges(messages, lambda each: each.digest)
+
+    def _pair(self) -> None:
+        space = self._space
+        space.execute("DELETE FROM given")
+        sides = (_sides([each.digest for each in part]) for part in self._given())
+        space.executemany("INSERT INTO given (asked, reply) VALUES (?, ?)", sides)
+        expected = 1
+        for row in space.execute("SELECT * FROM given ORDER BY id"):
+            if found := self._same(dict(row), expected):
+                space.execute("UPDATE seen SET pair = ? WHERE id = ?", [row["id"], found])
+                expected = found + 1
+        left = "SELECT * FROM given WHERE NOT EXISTS (SELECT 1 FROM seen WHERE pair = +given.id)"
+        for row in space.execute(f"{left} ORDER BY id"):
+            if part := self._first(_PARTLY, **dict(row)):
+                space.execute("UPDATE seen SET pair = ? WHERE id = ?", [row["id"], part["id"]])
+
+    def _same(self, given: dict[str, Any], expected: int) -> int | None:
+        if self._first(f"SELECT 1 {_FREE} AND id = :expected", expected=expected, **given):
+            return expected
+        first, free = self._space.execute(f"SELECT MIN(id), COUNT(*) {_FREE}", given).fetchone()
+        later = "SELECT 1 FROM given WHERE asked = :asked AND reply = :reply AND id > :id"
+        # Out of step, so it is a pair only if the later repeats of these words leave one over.
+        if not free or self._first(later, skip=free - 1, **given):
+            return None
+        return int(first)
+
+    def _first(self, sql: str, skip: int = 0, **values: object) -> sqlite3.Row | None:
+        row: sqlite3.Row | None = self._space.execute(
+            f"{sql} LIMIT 1 OFFSET :skip", {"skip": skip, **values}
+        ).fetchone()
+        return row
+
+
+def _sides(digests: Sequence[str]) -> tuple[str, str]:
+    return digests[0] if asks(digests[0]) else "", digests[-1] if ends_in_reply(digests) else ""
+
+
+def _rest(messages: list[Staged], seen: list[str], start: int) -> Exchange:
+    asked, _ = _sides([each.digest for each in messages])
+    had_question, had_reply = _sides(seen)
+    if asked and not had_question:
+        return Exchange(messages, messages[:1], start)
+    new, left = [], Counter(seen)
+    if not had_reply:
+        for each in messages:
+            left[each.digest] -= 1
+            new += [each] * (left[each.digest] < 0)
+    return Exchange(messages, new, start + len(seen))

@@ -1,0 +1,87 @@
+"""Says whose a conversation is, and names one that its file leaves without an id.
+
+Such a name comes from how the conversation opens, so it holds when the file is renamed, grows or
+has a broken line mended. Conversations that open alike get names from more of their exchanges.
+"""
+
+import hashlib
+from collections import Counter
+from dataclasses import replace
+from itertools import islice
+
+from memspool.client.transcript import asks, ends_in_reply
+from memspool.events import Origin, encode
+from memspool.history.conversations.matching import exchanges
+from memspool.history.conversations.stage import Stage, StagedChat, State
+from memspool.journal import Transaction, imports, transcripts
+
+SCHEMA = "CREATE TABLE names (name PRIMARY KEY, taken);"
+
+_OPENING = 60  # messages
+_SAME = 0.75  # the share of its opening that a conversation keeps through small edits
+
+
+def origin_of(
+    tx: Transaction, profile: str, stage: Stage, chat: StagedChat, user_id: str | None
+) -> Origin:
+    """Hermes records no user for a branch, or for a caller of its API server."""
+    origin = chat.origin
+    if not origin.user and (known := _known_origin(tx, profile, stage, chat)):
+        labels = {**(known.labels or {}), **(origin.labels or {})}
+        origin = replace(origin, user_id=known.user_id, labels=labels or None)
+    if not origin.user and user_id:
+        origin = replace(origin, user_id=user_id)
+    if not origin.session_id:
+        origin = replace(origin, session_id=_name(tx, profile, stage, chat, origin.user))
+    stage.set(chat.id, origin=encode(origin))
+    return origin
+
+
+def _known_origin(tx: Transaction, profile: str, stage: Stage, chat: StagedChat) -> Origin | None:
+    if not chat.by_hermes:
+        return None
+    live = list(imports.sessions_named(tx, profile, chat.origin.session_id).values())
+    parent = stage.parent_of(chat)
+    return live[0] if len(live) == 1 else parent.origin if parent else None
+
+
+def _name(tx: Transaction, profile: str, stage: Stage, chat: StagedChat, user: str) -> str:
+    opening = list(islice(stage.messages(chat.id, State.SAID), _OPENING))
+    digests = [each.digest for each in opening]
+    parts = list(exchanges(opening, lambda each: each.digest))
+    whole = [part for part in parts if asks(part[0].digest) and ends_in_reply([part[-1].digest])]
+    marks = [
+        f"{part[0].user or user} {part[0].digest} {part[-1].digest} {int(part[0].at or 0)}"
+        for part in whole or parts
+    ]
+    own = [_hashed(marks[:length]) for length in range(1, len(marks) + 1)]
+    # The name that it got when it had no reply yet, or when its first lines were broken.
+    former = [_hashed([mark]) for mark in marks[1:3]]
+    if first := next(iter(opening), None):
+        mark = f"{first.user or user} {first.digest} {first.digest} {int(first.at or 0)}"
+        former.append(_hashed([mark]))
+    stored = transcripts.existing(tx, profile, own + former)
+    for name in (*reversed(own), *former):
+        if name in stored and _alike(tx, profile, name, digests) and _take(stage, name) == 1:
+            return name
+    for name in own:
+        if name not in stored and _take(stage, name) == 1:
+            return name
+    base = _hashed([user, *digests])
+    return f"{base}-{_take(stage, f'{base}-')}"
+
+
+def _alike(tx: Transaction, profile: str, name: str, digests: list[str]) -> bool:
+    stored = list(islice(transcripts.each(tx, profile, name), _OPENING))
+    shared = Counter(stored) & Counter(digests)
+    return shared.total() >= _SAME * min(len(stored), len(digests))
+
+
+def _take(stage: Stage, name: str) -> int:
+    """How many conversations of this file have asked for the name."""
+    sql = "INSERT INTO names VALUES (?, 1) ON CONFLICT (name) DO UPDATE SET taken = taken + 1"
+    return int(stage.space.execute(f"{sql} RETURNING taken", [name]).fetchall()[0][0])
+
+
+def _hashed(marks: list[str]) -> str:
+    return "import-" + hashlib.blake2b("\n".join(marks).encode(), digest_size=8).hexdigest()

@@ -1,0 +1,38 @@
+"""Imports MEMORY.md or USER.md."""
+
+from pathlib import Path
+
+from memspool.errors import EventTooLarge
+from memspool.events import Mirror, Origin, Target
+from memspool.history.run import Run
+from memspool.history.sources.items import Broken
+from memspool.history.sources.memory_files import entries_in
+from memspool.journal import entries, forgotten, imports
+
+
+def import_entries(run: Run, path: Path, target: Target) -> None:
+    """An entry that any user has mirrored is known, unless the import is for one user."""
+    origin = Origin(session_id="import", user_id=run.user_id, labels={imports.LABEL: "true"})
+    written = path.stat().st_mtime
+    for number, text in enumerate(entries_in(run.runtime, target, path), 1):
+        try:
+            run.runtime.cleaner.check(Mirror("add", target, text))
+        except EventTooLarge as error:
+            run.report(Broken(f"entry {number}", str(error)))
+            continue
+        with run.appending() as appender:
+            versions = imports.versions_of_entry(appender.tx, run.profile, target, text)
+            if known := [row for row in versions if run.user_id in (None, row.user_id)]:
+                unsent = [row for row in known if row.unsent and not run.index_only]
+                if not run.dry_run:
+                    imports.send(appender, unsent)
+                run.count("known")
+                run.count("queued", len(unsent))
+            elif forgotten.has_entry(appender.tx, run.profile, text):
+                run.count("forgotten")
+            else:
+                if not run.dry_run:
+                    appender.at = written
+                    entries.mirror(appender, origin, "add", target, text, "")
+                run.count("entries")
+                run.count("queued", not run.index_only)

@@ -1,0 +1,128 @@
+"""Imports an export: into an empty journal, or beside what one holds already."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+from memspool.client.transcript import align
+from memspool.errors import InvalidInput
+from memspool.history import records
+from memspool.history.restored_events import SCHEMA, Events, Write
+from memspool.history.run import CHARS_PER_COMMIT, EVENTS_PER_COMMIT, Run
+from memspool.history.scratch import scratch
+from memspool.history.sources.items import Broken
+from memspool.history.sources.json_stream import Record, Step
+from memspool.journal import forgotten, imports, restores, transcripts
+from memspool.journal.events import Appender
+
+_SCHEMA = "CREATE TABLE sessions (record);"
+
+
+def restore(run: Run, steps: Iterable[Step]) -> None:
+    """`steps` are those after the header.
+
+    Pending jobs and open sessions come last, so that no worker acts on half of the history.
+    """
+    with scratch(SCHEMA + _SCHEMA) as space:
+        events = Events(run, space)
+        _commit(run, _history(run, space, events, _records(run, steps)))
+        if not run.dry_run:
+            _commit(run, ((write, 0) for write in events.pending()))
+            rows = space.execute("SELECT record FROM sessions")
+            sessions = (records.Session.model_validate_json(record) for (record,) in rows)
+            _commit(run, ((partial(_resume, run, session), 0) for session in sessions))
+
+
+def _records(run: Run, steps: Iterable[Step]) -> Iterator[records.Record]:
+    number, ended, broken = 0, False, run.counts["broken"]
+    for step in steps:
+        if isinstance(step, Broken):
+            run.report(step)
+        if not isinstance(step, Record):
+            continue
+        if records.is_header(step.value):  # of a second export in the same file
+            records.check_version(step.value)
+            number, ended = 0, False
+            continue
+        try:
+            record = records.load(step.value)
+        except InvalidInput as error:
+            run.report(Broken(step.place, str(error)))
+            continue
+        if not isinstance(record, records.End):
+            number += 1
+            yield record
+            continue
+        ended = True
+        if number < record.records and broken == run.counts["broken"]:
+            run.report(Broken(step.place, f"{record.records - number} lines before it are missing"))
+    if not ended:
+        run.report(Broken("at its end", "the export is cut short; copy it again, and import that"))
+
+
+def _history(
+    run: Run, space: sqlite3.Connection, events: Events, given: Iterator[records.Record]
+) -> Iterator[tuple[Write, int]]:
+    """The writes, with about how much text each has."""
+    for record in given:
+        match record:
+            case records.Event():
+                yield events.prepare(record), len(str(record.payload))
+            case records.Session():
+                space.execute("INSERT INTO sessions VALUES (?)", [record.model_dump_json()])
+                yield partial(_add_session, run, record), 0
+            case records.Transcript() if not run.dry_run:
+                yield partial(_add_transcript, record), 20 * len(record.digests)
+            case records.Tombstone() if not run.dry_run:
+                yield partial(_add_tombstone, record), 0
+
+
+def _commit(run: Run, writes: Iterator[tuple[Write, int]]) -> None:
+    while True:
+        batch, size = [], 0
+        for write, chars in writes:
+            batch.append(write)
+            size += chars
+            if len(batch) >= EVENTS_PER_COMMIT or size >= CHARS_PER_COMMIT:
+                break
+        if not batch:
+            return
+        with run.appending() as appender:
+            for write in batch:
+                write(appender)
+
+
+def _add_tombstone(given: records.Tombstone, appender: Appender) -> None:
+    forgotten.add(appender.tx, appender.profile, [forgotten.Tombstone(given.mark, given.up_to)])
+
+
+def _add_session(run: Run, session: records.Session, appender: Appender) -> None:
+    tx, profile = appender.tx, appender.profile
+    named = imports.sessions_named(tx, profile, session.origin.session_id).values()
+    if all(origin.user != session.origin.user for origin in named):
+        run.count("sessions")
+        if not run.dry_run:
+            origin = forgotten.cleared(tx, profile, session.origin)
+            imports.session_id(tx, profile, session.provider, origin)
+
+
+def _add_transcript(part: records.Transcript, appender: Appender) -> None:
+    chat = appender.tx, appender.profile, part.session
+    held = transcripts.part(*chat, part.start, len(part.digests))
+    if held == part.digests[: len(held)]:
+        transcripts.insert(*chat, part.digests[len(held) :])
+    elif (alignment := align(list(transcripts.each(*chat)), part.digests)).new:
+        merged = [m if isinstance(m, str) else part.digests[m] for m in alignment.merged]
+        transcripts.replace(*chat, merged)
+
+
+def _resume(run: Run, session: records.Session, appender: Appender) -> None:
+    tx, profile = appender.tx, appender.profile
+    owed = session.uncommitted and not run.index_only
+    restores.resume_session(
+        tx,
+        imports.session_id(tx, profile, session.provider, session.origin),
+        run.runtime.profile.settings.session_idle_seconds if owed else None,
+        context=restores.event_id(tx, profile, session.context_after or "") or 0,
+        **session.model_dump(include={"provider", "turns", "uncommitted", "ended"}),
+    )

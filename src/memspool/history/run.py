@@ -1,0 +1,82 @@
+"""One import: its options, its counts, and its turns at the journal's write lock."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from memspool.client.runtime import Runtime
+from memspool.history.sources.items import Broken
+from memspool.journal import Database
+from memspool.journal.events import Appender
+from memspool.journal.streams import Style
+
+Progress = Callable[[str, int], None]
+"""Told what is being counted, such as `messages read`, and the count so far."""
+
+# Live turns wait for the write lock no longer than it takes to write this much.
+EVENTS_PER_COMMIT = 20
+CHARS_PER_COMMIT = 50_000
+
+_COUNTS = ("sessions", "turns", "entries", "known", "skipped", "forgotten", "queued", "broken")
+_PROBLEMS_LISTED = 1000
+_PATIENCE = 30.0
+
+
+def unwatched(what: str, count: int) -> None:
+    """The progress of a caller who shows none."""
+
+
+@dataclass
+class Run:
+    runtime: Runtime
+    database: Database
+    """A connection of its own, so that an agent's threads never wait for its reads."""
+    dry_run: bool
+    index_only: bool
+    user_id: str | None
+    progress: Progress
+    file: str = ""
+    counts: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_COUNTS, 0))
+    problems: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def profile(self) -> str:
+        return self.runtime.profile.name
+
+    def count(self, name: str, number: int = 1) -> None:
+        self.counts[name] += number
+        if name in ("turns", "known"):
+            self.progress("turns done", self.counts["turns"] + self.counts["known"])
+
+    def report(self, broken: Broken) -> None:
+        self.count("broken")
+        if len(self.problems) < _PROBLEMS_LISTED:
+            self.problems.append({"file": self.file, **vars(broken)})
+
+    @contextmanager
+    def appending(self) -> Iterator[Appender]:
+        """In a dry run it is a snapshot, and the caller writes nothing.
+
+        A commit is atomic but not yet durable: what a power cut takes, a rerun adds again.
+        """
+        database, provider = self.database, self.runtime.provider
+        style = Style(provider.one_stream, provider.gather_turns) if provider else Style()
+        name = self.runtime.profile.settings.provider
+        begin = (
+            database.read() if self.dry_run else database.write(durable=False, patience=_PATIENCE)
+        )
+        with begin as tx:
+            yield Appender(
+                tx, self.profile, name, style, sends=not self.index_only, background=True
+            )
+        if not self.dry_run:
+            time.sleep(0.001)  # the write lock has no queue; let others have it
+
+
+def amounts(counts: dict[str, Any]) -> str:
+    def some(name: str, one: str) -> str:
+        return f"{counts[name]:,} {one if counts[name] == 1 else name}"
+
+    return f"{some('turns', 'turn')}, {some('sessions', 'session')} and {some('entries', 'entry')}"

@@ -1,0 +1,22 @@
+"""Working space on disk, so that memory does not grow with the size of a file."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from memspool.errors import MemspoolError
+
+
+@contextmanager
+def scratch(schema: str) -> Iterator[sqlite3.Connection]:
+    """SQLite unlinks the file as it opens it, so no text stays behind even after a kill."""
+    try:
+        with closing(sqlite3.connect("")) as space:
+            space.executescript(f"PRAGMA journal_mode=OFF; PRAGMA temp_store=FILE; {schema}")
+            space.row_factory = sqlite3.Row
+            yield space
+    except sqlite3.Error as error:
+        raise MemspoolError(
+            f"the temporary file of this import failed ({error}); set TMPDIR to a folder with "
+            "room for the file's text, and run it again"
+        ) from None

@@ -1,0 +1,1 @@
+"""Readers of the files that hold conversations. None writes to the journal."""

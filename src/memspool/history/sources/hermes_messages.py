@@ -1,0 +1,74 @@
+"""Takes out of Hermes's transcript what Hermes itself wrote in the user's name."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+_SKILL = "[IMPORTANT: The user has invoked the "
+# The user's own words come before a bundle's skills, and after a single skill.
+_BUNDLE = " skill bundle,", "\nUser instruction: ", "\n\n[Loaded as part of the "
+_SINGLE = " alongside the skill invocation: ", "\n\n[Runtime note:"
+_NUDGES = (
+    "[System: ",
+    "You've reached the maximum number of tool-calling iterations",
+    "Continue from the compressed conversation context above.",
+)
+# These start a turn of their own, so a marker takes their place.
+_PROMPTS = {
+    "[ASYNC DELEGATION ": "[a subagent finished]",
+    "[IMPORTANT: Background process ": "[a background process reported]",
+    "[Continuing toward ": "[continue]",
+}
+_FLAGS = frozenset(
+    {
+        "_empty_recovery_synthetic",
+        "_empty_terminal_sentinel",
+        "_kanban_stop_synthetic",
+        "_pre_verify_synthetic",
+        "_thinking_prefill",
+        "_verification_stop_synthetic",
+    }
+)
+# These get no reply, and so are joined to the user's next or last message.
+_ASIDES = re.compile(
+    r"\[Your active task list was preserved across context compression\](?:\n[^\n]+)*+"
+    r"|\[IMPORTANT: MCP servers have been reloaded\.[^\n]*+"
+)
+
+
+def conversation(messages: Sequence[Any] | None) -> list[Any]:
+    """Works on a copy, as Hermes may be adding to the list on another thread."""
+    return [kept for message in list(messages or ()) if (kept := _kept(message)) is not None]
+
+
+def users_words(content: Any) -> Any:
+    """Empty if there are none."""
+    if not isinstance(content, str):
+        return content
+    if content.startswith(_SKILL):
+        # The rest is the skill's own text. A marker keeps the reply from joining the turn before.
+        return _instruction(content) or "[skill]"
+    if content.startswith(_NUDGES):
+        return ""
+    if marker := next((_PROMPTS[start] for start in _PROMPTS if content.startswith(start)), None):
+        return marker
+    words, asides = _ASIDES.subn("", content)
+    return words.strip() if asides else content
+
+
+def _instruction(content: str) -> str:
+    if _BUNDLE[0] in content:
+        return content.partition(_BUNDLE[1])[2].partition(_BUNDLE[2])[0].strip()
+    _, found, words = content.rpartition(_SINGLE[0])
+    return words.partition(_SINGLE[1])[0].strip() if found else ""
+
+
+def _kept(message: Any) -> Any:
+    if not isinstance(message, Mapping):
+        return None
+    if any(message[flag] for flag in _FLAGS.intersection(message)):
+        return None
+    if message.get("role") != "user":
+        return message
+    words = users_words(message.get("content"))
+    return message if words is message.get("content") else {**message, "content": words}

@@ -1,0 +1,69 @@
+"""Reads the conversations in Hermes's `state.db`, of any release. It is never written to."""
+
+import json
+import re
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from memspool.errors import InvalidInput
+from memspool.history.sources.items import Broken, Chat, Item, Said
+
+_JSON = "\0json:"
+_IMAGE = re.compile(r"^\[screenshot\]$\n?", re.MULTILINE)
+_PAGE = 200
+
+
+def connect(path: Path, timeout: float) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, timeout=timeout)
+
+
+def decoded(content: Any) -> Any:
+    is_json = isinstance(content, str) and content.startswith(_JSON)
+    return json.loads(content.removeprefix(_JSON)) if is_json else content
+
+
+def items_in(path: Path) -> Iterator[Item]:
+    """Page by page, so that no read keeps Hermes from writing, with or without its WAL."""
+    try:
+        with closing(connect(path, timeout=30)) as state:
+            state.text_factory = lambda data: data.decode(errors="replace")
+            tables = {name for (name,) in state.execute("SELECT name FROM sqlite_master")}
+            if not {"sessions", "messages"} <= tables:
+                raise InvalidInput("this database is not Hermes's state.db")
+            # A later message might belong to a session that was not there to be read.
+            [last] = state.execute("SELECT COALESCE(MAX(rowid), 0) FROM messages").fetchone()
+            for _, row in _rows(state, "sessions"):
+                yield Chat(str(row["id"]), f"session {row['id']}", row)
+            for number, row in _rows(state, "messages"):
+                if number > last:
+                    break
+                yield _said(row, f"message {number}")
+    except sqlite3.Error as error:
+        raise InvalidInput(f"it cannot be read as Hermes's state.db ({error})") from None
+
+
+def _rows(state: sqlite3.Connection, table: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    number = -1
+    sql = f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT {_PAGE}"
+    while rows := (cursor := state.execute(sql, [number])).fetchall():
+        names = [column[0] for column in cursor.description[1:]]
+        for number, *values in rows:
+            yield number, dict(zip(names, values, strict=True))
+
+
+def _said(row: dict[str, Any], place: str) -> Said | Broken:
+    try:
+        content, calls = decoded(row["content"]), json.loads(row.get("tool_calls") or "null")
+    except (ValueError, RecursionError):
+        return Broken(place, "its content or its tool calls are not valid JSON")
+    if isinstance(content, bytes):
+        content = content.decode(errors="replace")
+    if isinstance(content, str) and row["role"] == "user":
+        words, images = _IMAGE.subn("", content)
+        if images:  # back to the parts that the plugin was given
+            content = [words.rstrip("\n"), *[{"type": "image"}] * images]
+    fields = {**row, "content": content, "tool_calls": calls}
+    return Said(str(row["session_id"]), place, fields, by_hermes=True)

@@ -1,0 +1,90 @@
+"""Adds past events. A session that is open meanwhile keeps its own count, and its own end."""
+
+import json
+from collections.abc import Sequence
+
+from memspool.events import Kind, Origin, Target, decode_origin, encode
+from memspool.journal.database import Row, Transaction
+from memspool.journal.events import Appender
+from memspool.journal.sessions import Ahead
+
+LABEL = "imported"
+"""Marks the origin of an entry that came from a file, and whose author is unknown."""
+
+_UNSENT = "e.undone_as IS NULL AND NOT EXISTS (SELECT 1 FROM deliveries WHERE event_id = e.id)"
+
+
+def session_id(tx: Transaction, profile: str, provider: str, origin: Origin) -> int:
+    found: int = tx.value(
+        """
+        INSERT INTO sessions (profile, user_id, name, provider, origin)
+        VALUES (:profile, :user, :name, :provider, :origin)
+        ON CONFLICT (profile, user_id, name) DO UPDATE SET turns = sessions.turns RETURNING id
+        """,
+        profile=profile,
+        user=origin.user,
+        name=origin.session_id,
+        provider=provider,
+        origin=encode(origin),
+    )
+    return found
+
+
+def sessions_named(tx: Transaction, profile: str, name: str) -> dict[int, Origin]:
+    """One for each user who spoke in the chat."""
+    sql = "SELECT id, origin FROM sessions WHERE profile = :profile AND name = :name ORDER BY id"
+    return {r.id: decode_origin(r.origin) for r in tx.rows(sql, profile=profile, name=name)}
+
+
+def began(tx: Transaction, session_ids: Sequence[int]) -> float | None:
+    sql = "SELECT MIN(created_at) FROM events WHERE session_id IN :ids"
+    when: float | None = tx.value(sql, ids=list(session_ids))
+    return when
+
+
+def count_turn(tx: Transaction, session_id: int, event_id: int) -> None:
+    """Unless an agent has the session open, recall may show the session this turn."""
+    tx.run(
+        "UPDATE sessions SET turns = turns + 1, context_from = "
+        "CASE WHEN close_at IS NULL THEN :event_id ELSE context_from END WHERE id = :id",
+        id=session_id,
+        event_id=event_id,
+    )
+
+
+def expect(tx: Transaction, session_id: int, turn: Ahead) -> None:
+    """The agent may be yet to report this turn."""
+    ahead = json.loads(tx.value("SELECT ahead FROM sessions WHERE id = :id", id=session_id) or "[]")
+    sql = "UPDATE sessions SET ahead = :ahead WHERE id = :id"
+    tx.run(sql, id=session_id, ahead=json.dumps([*ahead, vars(turn)]))
+
+
+def unsent(tx: Transaction, session_id: int, after: int, limit: int = 100) -> Sequence[Row]:
+    """A session's events that were only indexed."""
+    return tx.rows(
+        f"SELECT id, kind, origin FROM events e WHERE session_id = :id AND id > :after "
+        f"AND {_UNSENT} ORDER BY id LIMIT :limit",
+        id=session_id,
+        after=after,
+        limit=limit,
+    )
+
+
+def versions_of_entry(tx: Transaction, profile: str, target: Target, text: str) -> Sequence[Row]:
+    """For each user who has the entry, its latest write, and whether that is `unsent`."""
+    return tx.rows(
+        f"""
+        SELECT e.id, e.kind, e.origin, e.subject, e.user_id, ({_UNSENT}) AS unsent
+        FROM entries n JOIN events e ON e.id = (SELECT MAX(id) FROM events
+            WHERE profile = n.profile AND subject = n.subject AND kind = 'mirror_write')
+        WHERE n.profile = :profile AND n.target = :target AND n.text = :text
+        """,
+        profile=profile,
+        target=target,
+        text=text,
+    )
+
+
+def send(appender: Appender, events: Sequence[Row]) -> None:
+    for event in events:
+        appender.send(event.id, Kind(event.kind), decode_origin(event.origin))
