@@ -58,6 +58,15 @@ def test_profiles_share_the_workspace_and_the_user_and_each_has_its_own_ai_peer(
     assert set_up(root) == []
 
 
+@pytest.mark.parametrize("first", ["wrong", ""])
+def test_a_mended_key_reaches_the_profiles_without_one_of_their_own(root, first):
+    work, home = root / "profiles" / "work", root / "profiles" / "home"
+    set_up(root, base_url=OWN, api_key=first)
+    set_up(home, api_key="its own")
+    set_up(root, api_key="right")
+    assert [now(each).key for each in (root, work, home)] == ["right", "right", "its own"]
+
+
 @pytest.mark.parametrize("run_in", ["", "profiles/clone"])
 @pytest.mark.parametrize("with_file", [False, True])
 def test_a_later_clone_gets_its_block(root, run_in, with_file):

@@ -47,9 +47,9 @@ def _names(value: object) -> object:
 
 
 def _frequency(value: str) -> str:
-    if not re.fullmatch(r"async|turn|session|[0-9]{1,9}", value):
+    if not re.fullmatch(r"async|turn|session|[0-9]{1,9}(\.0)?", value):
         raise ValueError("should be async, turn, session or a number of turns")
-    return value
+    return value.removesuffix(".0")
 
 
 Level = Annotated[Literal["minimal", "low", "medium", "high", "max"], AnyCase]

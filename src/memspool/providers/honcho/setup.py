@@ -107,6 +107,8 @@ def save(files: HomeFiles, answers: Answers) -> list[Path]:
     changed += [files.home / ".env"] * update_env(files.home / ".env", variables)
     for other in others:
         changed += _add_block(other, kept.get(other.home), path)
+        if "api_key" in answers and file.host == file.default.host:
+            changed += _pass_on_key(other, path, file.block.get("apikey"), block["apiKey"])
     return changed
 
 
@@ -157,6 +159,17 @@ def _add_block(files: HomeFiles, kept: dict[str, Any] | None, ours: Path) -> lis
         return []
     with locked(file.path):
         return _write(file.path, {}, file.host, kept or profiles.first_block(files))
+
+
+def _pass_on_key(files: HomeFiles, path: Path, old: object, new: str | None) -> list[Path]:
+    """A block that had the default profile's key follows it, and so does one with no key at all."""
+    file = ConfigFile.of(files)
+    if file.path != path or file.block.get("apikey") != old or file.block.get("oauth"):
+        return []
+    if not old and load_settings(files).key not in (None, "local"):
+        return []
+    with locked(path):
+        return _write(path, {}, file.block_name, {"apiKey": new})
 
 
 def _write(path: Path, top: dict[str, Any], host: str, block: dict[str, Any]) -> list[Path]:
