@@ -1,4 +1,7 @@
-"""What is waiting, for monitors. No query here reads a delivered job, however many there are."""
+"""What is waiting, for monitors. No query here reads a delivered job, however many there are.
+
+CROSS JOIN holds SQLite to the order in which the tables are written.
+"""
 
 from collections.abc import Sequence
 
@@ -21,16 +24,17 @@ def profiles(tx: Transaction) -> list[str]:
 
 
 def pending(tx: Transaction, profile: str) -> dict[str, Row]:
-    """By provider: how many `jobs` wait, and `since` when the oldest at a stream's head has."""
+    """By provider: how many `jobs` wait, and `since` when the oldest has."""
+    # Without `|| ''`, SQLite would group by walking the index of all streams, idle ones too.
     rows = tx.rows(
         f"""
-        SELECT s.provider, SUM(s.jobs) AS jobs, MIN({QUEUED_AT}) AS since
+        SELECT waiting.provider, waiting.jobs, {QUEUED_AT} AS since
         FROM (
-            SELECT provider, (SELECT COUNT(*) {_PENDING}) AS jobs,
-                (SELECT id {_PENDING} ORDER BY position LIMIT 1) AS head
-            {_BUSY}) s
-        JOIN deliveries d ON d.id = s.head JOIN events e ON e.id = d.event_id
-        GROUP BY s.provider
+            SELECT s.provider, COUNT(*) AS jobs, MIN(d.id) AS oldest
+            FROM (SELECT id, provider || '' AS provider {_BUSY}) s CROSS JOIN deliveries d
+            WHERE d.state = 'pending' AND d.stream_id = s.id GROUP BY s.provider) waiting
+        CROSS JOIN deliveries d CROSS JOIN events e
+        WHERE d.id = waiting.oldest AND e.id = d.event_id
         """,
         profile=profile,
     )
@@ -38,7 +42,7 @@ def pending(tx: Transaction, profile: str) -> dict[str, Row]:
 
 
 def dead(tx: Transaction, profile: str) -> dict[str, int]:
-    """By provider. CROSS JOIN keeps SQLite from starting at the profile's streams."""
+    """By provider."""
     rows = tx.rows(
         "SELECT s.provider, COUNT(*) AS jobs FROM deliveries d CROSS JOIN streams s "
         "WHERE d.state = 'dead' AND s.id = d.stream_id AND s.profile = :profile "
