@@ -12,6 +12,7 @@ from memspool.events import Origin, Recall
 from memspool.journal import events, providers, requests, sessions
 from memspool.journal.passages import Searcher
 from memspool.journal.providers import Breaker, Health
+from memspool.journal.totals import Lookup
 from memspool.recall import history, memories
 from memspool.recall.compose import compose
 from memspool.text.terms import query_terms
@@ -50,6 +51,9 @@ def prefetch(runtime: Runtime, origin: Origin, message: object, *, asked_before:
         retractions = events.pending_retractions(tx, name)
     answers = runtime.cache.recent(settings.provider, origin.user, epoch)
     chosen = memories.choose(answers, request, words, retractions)
+    fresh = any(answer.request == request for answer in answers)
+    lookup = Lookup.FRESH if fresh else Lookup.HIT if chosen else Lookup.MISS
+    runtime.outbox.unsaved.count(settings.provider, lookup.value)
     return compose(chosen, hits, words, settings.recall_chars)
 
 
