@@ -19,6 +19,10 @@ from support.waiting import until
 
 _MISSING = "needs PostgreSQL's initdb on PATH (apt install postgresql, or conda-forge's postgresql)"
 
+# In memory where there is room, as each database is hundreds of files.
+_ROOMY = Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free > 2**31
+_SCRATCH = "/dev/shm" if _ROOMY else "/tmp"
+
 
 def _programs():
     on_debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
@@ -30,16 +34,15 @@ PROGRAMS = _programs()  # now, as some tests empty PATH
 
 
 class Postgres:
-    def __init__(self, *, fsync=False):
+    def __init__(self):
         if not PROGRAMS:
             pytest.skip(_MISSING)
         self.password = secrets.token_hex(12)
-        self._fsync = fsync
         self._numbers = itertools.count()
         self._made = []
         self._has_template = False
         self._process = None
-        self._directory = Path(tempfile.mkdtemp(prefix="memspool-postgres-", dir="/tmp"))
+        self._directory = Path(tempfile.mkdtemp(prefix="memspool-postgres-", dir=_SCRATCH))
         # PostgreSQL refuses to run as root.
         self._as = {"user": "nobody", "extra_groups": []} if os.geteuid() == 0 else {}
         with socket.create_server(("127.0.0.1", 0)) as free:
@@ -60,8 +63,8 @@ class Postgres:
         shutil.rmtree(self._directory)
 
     def start(self):
-        options = f"-D data -p {self.port} -h 127.0.0.1 -k {self._directory} -B 32MB"
-        command = [PROGRAMS / "postgres", *options.split(), *([] if self._fsync else ["-F"])]
+        options = f"-D data -p {self.port} -h 127.0.0.1 -k {self._directory} -B 32MB -F"
+        command = [PROGRAMS / "postgres", *options.split()]
         with (self._directory / "log").open("ab") as log:
             self._process = subprocess.Popen(
                 command, cwd=self._directory, stdout=log, stderr=log, **self._as

@@ -151,6 +151,12 @@ def renew(tx: Transaction, lease: Lease, seconds: float) -> bool:
     )
 
 
+def abandon(tx: Transaction, lease: Lease) -> None:
+    """End a lease whose call is under way. The next holder will take its outcome for unknown."""
+    sql = "UPDATE streams SET lease_until = NULL WHERE id = :id AND lease_token = :token"
+    tx.run(sql, id=lease.stream_id, token=lease.token)
+
+
 def fence(tx: Transaction, lease: Lease, seconds: float) -> None:
     """Begin each transaction of a lease holder with this."""
     if not renew(tx, lease, seconds):

@@ -46,6 +46,7 @@ class Site:
 
         self._lock = threading.RLock()
         self._watch = Watch(profile.home)
+        self._settings_read = False
         self._providers: dict[str, Provider] = {}
         self._adapters: dict[str, Adapter] = {}
         self._retired: list[Adapter] = []
@@ -67,6 +68,9 @@ class Site:
             self.profile = profile
             self._retired += self._adapters.values()
             self._providers, self._adapters = {}, {}
+        if self._settings_read:
+            log.info("Took up the new settings of %s", self.name)
+        self._settings_read = True
         with self.database.write() as tx:
             providers.forget_refusals(tx, self.name)
             providers.hasten(tx, self.name)

@@ -41,5 +41,8 @@ class Upkeep:
                 applied_writes.expire(tx, site.name)
 
     def leave(self) -> None:
+        """A lease still in hand ends now, so that no worker has to wait for it."""
         with self._site.database.write(durable=False, patience=1) as tx:
+            for lease in self._site.leases.copy():
+                streams.abandon(tx, lease)
             workers.leave(tx, self._worker_id, self._site.name)

@@ -145,6 +145,7 @@ class Worker:
             if self._outdated():
                 log.warning("Stopping, as profile, database_url or redis_url has changed")
                 self.stop()
+        log.info("Stopping")
         if not self._stopped.wait(STOP_SECONDS):
             log.warning("Leaving calls in flight; the next worker will settle them")
             self._leave()
