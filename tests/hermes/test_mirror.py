@@ -40,7 +40,10 @@ def user_md(home):
 
 
 def changes(home):
-    sql = "SELECT payload ->> 'action' FROM events WHERE kind = 'mirror_write' ORDER BY id"
+    sql = (
+        "SELECT payload ->> 'action' FROM events WHERE kind = 'mirror_write' "
+        "AND id IN (SELECT event_id FROM deliveries) ORDER BY id"
+    )
     return [action for (action,) in home.sql(sql)]
 
 

@@ -50,7 +50,7 @@ def test_the_demo_on_a_users_file(home, tmp_path):
         (b"{broken", "line 2: not valid JSON"),
         (b'"text"', "line 2: not a message"),
         (b'{"role": "narrator", "content": "x"}', "line 2: its role"),
-        (b'{"role": "user", "text": "x"}', "line 2: the message has no content"),
+        (b'{"role": "user", "words": "x"}', "line 2: the message has no content"),
         (b'{"role": "user", "content": "caf\xe9"}', "line 2: not UTF-8"),
     ],
 )

@@ -4,7 +4,19 @@ import logging
 
 import typer
 
-from memspool.cli import demo, doctor, fleet, hermes, jobs, memory, pause, setup, stack, status
+from memspool.cli import (
+    demo,
+    doctor,
+    fleet,
+    hermes,
+    jobs,
+    memory,
+    pause,
+    setup,
+    stack,
+    status,
+    transfer,
+)
 from memspool.cli.common import fail
 from memspool.errors import MemspoolError
 
@@ -28,11 +40,14 @@ for command in (
     pause.resume,
     memory.recall,
     memory.tool,
+    transfer.import_,
+    transfer.export,
     fleet.worker,
     fleet.flower,
     fleet.metrics,
 ):
-    app.command(short_help=(command.__doc__ or "").partition(".")[0] + ".")(command)
+    summary = (command.__doc__ or "").partition(".")[0] + "."
+    app.command(command.__name__.rstrip("_"), short_help=summary)(command)
 app.add_typer(hermes.app, name="hermes")
 app.add_typer(jobs.app, name="jobs")
 

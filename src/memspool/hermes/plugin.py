@@ -16,9 +16,9 @@ from memspool.config.profile import Profile, resolve_home
 from memspool.errors import JournalDamaged, JournalError, MemspoolError, describe
 from memspool.hermes import runtimes, state, trouble
 from memspool.hermes.chat import Chat
-from memspool.hermes.messages import conversation, users_words
 from memspool.hermes.session import HermesSession
 from memspool.hermes.trouble import Trouble
+from memspool.history.sources.hermes_messages import conversation, users_words
 from memspool.providers.contract import Provider
 from memspool.providers.registry import active_provider
 from memspool.text.safe import printable

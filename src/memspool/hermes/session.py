@@ -9,9 +9,9 @@ from memspool.client.transcript import digest
 from memspool.client.writes import Aside, Asked, FileChange, Resumption, Undo
 from memspool.errors import JournalUnreachable
 from memspool.events import Message, Target, Turn
-from memspool.hermes.memory_files import TARGETS, entries_in, path_of
-from memspool.hermes.messages import users_words
 from memspool.hermes.state import Undone
+from memspool.history.sources.hermes_messages import users_words
+from memspool.history.sources.memory_files import TARGETS, entries_in, path_of
 from memspool.journal import Transaction, memory_files, sessions, undo
 
 T = TypeVar("T")

@@ -20,7 +20,7 @@ from memspool.client.transcript import digest
 from memspool.config.profile import Profile
 from memspool.errors import InvalidInput
 from memspool.events import Kind, Message, Origin, SessionEnd, Turn
-from memspool.hermes.messages import conversation
+from memspool.history.sources.hermes_messages import conversation
 from memspool.journal import kept_turns, passages
 from memspool.journal.events import Appender
 from memspool.journal.passages import Passage
