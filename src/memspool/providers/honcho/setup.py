@@ -108,7 +108,9 @@ def save(files: HomeFiles, answers: Answers) -> list[Path]:
     for other in others:
         changed += _add_block(other, kept.get(other.home), path)
         if "api_key" in answers and file.host == file.default.host:
-            changed += _pass_on_key(other, path, file.block.get("apikey"), block["apiKey"])
+            old = file.block.get("apikey")
+            new = answers["api_key"] if old else block["apiKey"]
+            changed += _pass_on_key(other, path, old, new or None)
     return changed
 
 
