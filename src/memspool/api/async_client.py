@@ -130,6 +130,8 @@ class AsyncClient(_Face[Client]):
 
     tools = _waiting(Client.tools)
     status = _after_writes(Client.status)
+    import_history = _after_writes(Client.import_history)
+    export_history = _after_writes(Client.export_history)
     _flush = _after_writes(Client.flush)
 
     def session(

@@ -8,6 +8,7 @@ from typing import Any
 
 from memspool.events import decode_origin
 from memspool.journal.database import Transaction
+from memspool.journal.jobs import JOBS, SUMMARY, Job
 
 # REPLACE finds a part of a text on both databases, and has no wildcards.
 _CONDITIONS = {
@@ -35,14 +36,7 @@ class Filter:
 
 
 @dataclass(frozen=True)
-class Found:
-    id: int
-    kind: str
-    provider: str
-    state: str
-    attempts: int
-    created_at: float
-    error: str | None
+class Found(Job):
     user: str | None
     session: str
 
@@ -51,8 +45,7 @@ def search(tx: Transaction, profile: str, wanted: Filter, limit: int) -> list[Fo
     """The newest that match, oldest first."""
     matching, values = _matching(profile, wanted)
     rows = tx.rows(
-        "SELECT d.id, e.kind, s.provider, d.state, d.attempts, e.created_at, d.error, "
-        f"NULLIF(e.user_id, '') AS \"user\", e.origin AS session {matching} "
+        f"SELECT {SUMMARY}, NULLIF(e.user_id, '') AS \"user\", e.origin AS session {matching} "
         "ORDER BY d.id DESC LIMIT :limit",
         limit=limit,
         **values,
@@ -90,12 +83,11 @@ def attempts_of(tx: Transaction, ids: Sequence[int]) -> dict[int, list[dict[str,
 
 def _matching(profile: str, wanted: Filter) -> tuple[str, dict[str, Any]]:
     values = {name: value for name in _CONDITIONS if (value := getattr(wanted, name)) is not None}
-    conditions = ["s.profile = :profile", *(_CONDITIONS[name] for name in values)]
+    conditions = [_CONDITIONS[name] for name in values]
     if wanted.session is not None:
         values["session"] = f'"session_id":{json.dumps(wanted.session, ensure_ascii=False)}'
     for column, choices in (("state", wanted.states), ("kind", wanted.kinds)):
         if named := {f"{column}{number}": str(each) for number, each in enumerate(choices)}:
             conditions.append(f"{column} IN ({', '.join(f':{name}' for name in named)})")
             values |= named
-    tables = "deliveries d JOIN streams s ON s.id = d.stream_id JOIN events e ON e.id = d.event_id"
-    return f"FROM {tables} WHERE {' AND '.join(conditions)}", values | {"profile": profile}
+    return " AND ".join([JOBS, *conditions]), values | {"profile": profile}

@@ -11,11 +11,11 @@ from memspool.journal import passages, sessions, streams
 from memspool.journal.database import Row, Transaction
 from memspool.journal.deliveries import State
 
-_JOBS = """
+JOBS = """
     FROM deliveries d JOIN streams s ON s.id = d.stream_id JOIN events e ON e.id = d.event_id
     WHERE s.profile = :profile
 """
-_SUMMARY = "d.id, e.kind, s.provider, d.state, d.attempts, e.created_at, d.error"
+SUMMARY = "d.id, e.kind, s.provider, d.state, d.attempts, e.created_at, d.error"
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def trouble(tx: Transaction, profile: str, provider: str) -> Row:
         SELECT
             (SELECT COALESCE(CASE WHEN breaker = 'held' THEN error END, reads_refused)
                 FROM providers WHERE profile = :profile AND provider = :provider) AS held,
-            (SELECT MAX(d.id) {_JOBS} AND d.state = 'dead') AS dead,
+            (SELECT MAX(d.id) {JOBS} AND d.state = 'dead') AS dead,
             (SELECT created_at FROM events WHERE id = (
                 SELECT MIN((SELECT event_id FROM deliveries WHERE state = 'pending'
                     AND stream_id = streams.id ORDER BY position LIMIT 1))
@@ -78,7 +78,7 @@ def last_failed(tx: Transaction, profile: str, state: State) -> Job | None:
 def find(tx: Transaction, profile: str, states: list[State], limit: int) -> list[Job]:
     """The newest jobs in these states, oldest first."""
     rows = tx.rows(
-        f"SELECT {_SUMMARY} {_JOBS} AND d.state IN :ids ORDER BY d.id DESC LIMIT :limit",
+        f"SELECT {SUMMARY} {JOBS} AND d.state IN :ids ORDER BY d.id DESC LIMIT :limit",
         profile=profile,
         ids=[state.value for state in states],
         limit=limit,
@@ -88,7 +88,7 @@ def find(tx: Transaction, profile: str, states: list[State], limit: int) -> list
 
 def inspect(tx: Transaction, profile: str, job_id: int) -> dict[str, Any]:
     """Everything about one job, its text included."""
-    row = _get(tx, profile, job_id, f"{_SUMMARY}, e.origin, e.payload")
+    row = _get(tx, profile, job_id, f"{SUMMARY}, e.origin, e.payload")
     history = tx.rows(
         "SELECT number, finished_at, outcome, error, detail FROM attempts "
         "WHERE delivery_id = :id ORDER BY number",
@@ -204,12 +204,12 @@ def _has_earlier(tx: Transaction, job_id: int) -> bool:
 
 
 def _first(tx: Transaction, profile: str, condition: str) -> Job | None:
-    row = tx.row(f"SELECT {_SUMMARY} {_JOBS} AND {condition} LIMIT 1", profile=profile)
+    row = tx.row(f"SELECT {SUMMARY} {JOBS} AND {condition} LIMIT 1", profile=profile)
     return Job(*row) if row else None
 
 
 def _get(tx: Transaction, profile: str, job_id: int, columns: str) -> Row:
-    row = tx.row(f"SELECT {columns} {_JOBS} AND d.id = :id", profile=profile, id=job_id)
+    row = tx.row(f"SELECT {columns} {JOBS} AND d.id = :id", profile=profile, id=job_id)
     if row is None:
         raise InvalidInput(f"there is no job {job_id}; `memspool jobs list` shows the ids")
     return row
