@@ -1,6 +1,7 @@
 """The mirrored entries of MEMORY.md and USER.md, as they stand now."""
 
 import uuid
+from collections.abc import Sequence
 
 from memspool.errors import InvalidInput
 from memspool.events import Action, Kind, Mirror, Origin, Target
@@ -63,6 +64,20 @@ def mirror(
         excerpts=passages.of_note(_LABELS[target], text),
         retracts=None if action == "add" else Retraction(text=previous),
     )
+
+
+def take(tx: Transaction, profile: str, subjects: Sequence[str]) -> set[str]:
+    """Drop these entries. Returns those that stood, and that no tool had retracted."""
+    chosen = "FROM entries WHERE profile = :profile AND subject IN :ids"
+    standing = tx.rows(
+        f"SELECT subject {chosen} AND EXISTS (SELECT 1 FROM events e "
+        "JOIN passages p ON p.event_id = e.id WHERE e.profile = entries.profile "
+        "AND e.subject = entries.subject AND e.kind = 'mirror_write')",
+        profile=profile,
+        ids=list(subjects),
+    )
+    tx.run(f"DELETE {chosen}", profile=profile, ids=list(subjects))
+    return {row.subject for row in standing}
 
 
 def subject_of(tx: Transaction, profile: str, provider: str, ref: str) -> str:

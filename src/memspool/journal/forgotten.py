@@ -41,6 +41,12 @@ def has(
     return any(at is None or at <= up_to for up_to in _find(tx, profile, marks).values())
 
 
+def has_all_of(tx: Transaction, profile: str, origin: Origin, at: float) -> bool:
+    """Whether the session or the user has been forgotten since that time."""
+    marks = [of_session(origin.session_id), of_user(origin.user)]
+    return any(at <= up_to for up_to in _find(tx, profile, marks).values())
+
+
 def has_entry(tx: Transaction, profile: str, text: str) -> bool:
     """Whether an entry of MEMORY.md or USER.md must stay out."""
     return bool(_find(tx, profile, [of_entry(text)]))

@@ -11,7 +11,7 @@ from dataclasses import replace
 from difflib import get_close_matches
 
 from memspool.events import Action, Mirror, Origin, Target, decode_origin
-from memspool.journal import entries
+from memspool.journal import entries, forgotten
 from memspool.journal.database import Transaction
 from memspool.journal.events import Appender
 
@@ -24,6 +24,18 @@ def last_seen(tx: Transaction, profile: str, target: Target) -> list[str] | None
         f"SELECT entries FROM memory_files WHERE {_THIS}", profile=profile, target=target
     )
     return None if stored is None else list(json.loads(stored))
+
+
+def unchanged(tx: Transaction, profile: str, target: Target, now: Sequence[str]) -> bool:
+    seen = last_seen(tx, profile, target)
+    if seen is None:
+        return False
+    return set(seen) == set(now) or set(seen) == set(_unforgotten(tx, profile, target, now))
+
+
+def drop_forgotten(tx: Transaction, profile: str, target: Target) -> None:
+    if (seen := last_seen(tx, profile, target)) is not None:
+        _remember(tx, profile, target, seen)
 
 
 def stop_following(tx: Transaction, profile: str) -> None:
@@ -41,6 +53,7 @@ def compare(appender: Appender, origin: Origin, target: Target, now: Sequence[st
     """Mirror what has changed. What a file holds when it is first seen is no change."""
     tx, profile = appender.tx, appender.profile
     before = last_seen(tx, profile, target)
+    now = _unforgotten(tx, profile, target, now)
     _remember(tx, profile, target, now)
     if before is None:
         return
@@ -125,11 +138,19 @@ def _owners(tx: Transaction, profile: str, target: Target) -> dict[str, list[Ori
     return owners
 
 
+def _unforgotten(tx: Transaction, profile: str, target: Target, texts: Sequence[str]) -> list[str]:
+    """A forgotten entry may still be in the file. It counts only if it was written anew."""
+    marks = {text: forgotten.of_entry(text) for text in texts}
+    gone = forgotten.among(tx, profile, list(marks.values()))
+    mirrored = _owners(tx, profile, target) if gone else {}
+    return [text for text in texts if marks[text] not in gone or text in mirrored]
+
+
 def _remember(tx: Transaction, profile: str, target: Target, texts: Sequence[str]) -> None:
     tx.run(
         "INSERT INTO memory_files (profile, target, entries) VALUES (:profile, :target, :entries) "
         "ON CONFLICT (profile, target) DO UPDATE SET entries = excluded.entries",
         profile=profile,
         target=target,
-        entries=json.dumps(list(texts), ensure_ascii=False),
+        entries=json.dumps(_unforgotten(tx, profile, target, texts), ensure_ascii=False),
     )

@@ -2,17 +2,18 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from memspool.errors import InvalidInput, JournalError, describe
 from memspool.events import Kind, Turn
-from memspool.journal import Transaction, deliveries, events, streams
+from memspool.journal import Transaction, deliveries, erasures, events, streams
 from memspool.journal.deliveries import Delivery
 from memspool.journal.streams import Lease, LeaseLost
 from memspool.providers.contract import Adapter, Job
 from memspool.providers.outcomes import ProviderError, Receipt, Rejected, Unknown
+from memspool.tasks import erasure
 from memspool.tasks.site import Site
 
 log = logging.getLogger(__name__)
@@ -29,20 +30,30 @@ class _JournalSteps:
 
     def record(self, name: str, value: Any) -> None:
         self.delivery.steps[name] = value
-        self.site.record(self._save)
+        if not self.site.record(self._save):
+            raise Unknown("a write was stopped half-way, as it has been forgotten", running=False)
 
-    def _save(self, tx: Transaction) -> None:
+    def _save(self, tx: Transaction) -> bool:
         streams.fence(tx, self.lease, self.site.profile.settings.lease_seconds)
         deliveries.record_steps(tx, self.delivery, self.delivery.steps)
+        if not erasures.overtook(tx, [self.delivery.id]):
+            return True
+        erasures.amend(tx, self.lease.stream_id, self.delivery.batch_key, steps=self.delivery.steps)
+        return False
 
 
 def send(site: Site, lease: Lease, batch: Sequence[Delivery]) -> Receipt | ProviderError:
     try:
         with site.adapter(lease.provider) as adapter:
-            return _dispatch(adapter, batch[0].kind, [_job(site, lease, item) for item in batch])
+            jobs = [_job(site, lease, item) for item in batch]
+            if forget := erasures.in_payload(batch[0].payload):
+                return erasure.carry_out(site, lease, adapter, replace(jobs[0], payload=forget))
+            return _dispatch(adapter, batch[0].kind, jobs)
     except (LeaseLost, JournalError):
         raise
     except ProviderError as error:
+        if error.detail and site.record(lambda tx: erasures.overtook(tx, [d.id for d in batch])):
+            error.detail = None  # it may quote what has been forgotten
         return error
     except InvalidInput as error:
         return Rejected(str(error))

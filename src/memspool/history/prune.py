@@ -1,0 +1,112 @@
+"""Drops old history that has been delivered, or was only indexed."""
+
+import math
+import re
+from collections import Counter
+from datetime import timedelta
+from functools import cache
+from typing import Any
+
+from memspool.client.runtime import Runtime
+from memspool.errors import InvalidInput
+from memspool.events import Kind
+from memspool.history.erasing import chunks, recipient
+from memspool.journal import Transaction, forgotten, pruning, receipts, removal
+from memspool.journal.forgotten import Tombstone
+
+_PAGE = 2000
+_UNITS = {
+    name: seconds
+    for names, seconds in (
+        ("s sec secs second seconds", 1),
+        ("m min mins minute minutes", 60),
+        ("h hr hrs hour hours", 3600),
+        ("d day days", 86400),
+        ("w week weeks", 7 * 86400),
+        ("mo month months", 30 * 86400),
+        ("y year years", 365 * 86400),
+    )
+    for name in names.split()
+}
+_PART = r"\s*(\d+(?:\.\d+)?)\s*([a-z]+)\s*"
+
+
+def prune(
+    runtime: Runtime, older_than: str | float | timedelta, *, dry_run: bool = False
+) -> dict[str, Any]:
+    """`older_than` is seconds, or text such as "90d". `docs/history.md` describes the result."""
+    seconds = _seconds(older_than)
+    runtime.refresh()
+    profile, database = runtime.profile.name, runtime.database
+    rereads = cache(lambda name: recipient(runtime.profile, name).rereads_turns)
+    with database.read() as tx:
+        before = tx.now - seconds
+    size = _size(runtime)
+    dropped: Counter[Kind] = Counter()
+    versions: set[int] = set()
+    kept = after = 0
+    while True:
+        with database.read() as tx:
+            page = pruning.old_events(tx, profile, after, before, _PAGE)
+        if not page:
+            break
+        after = page[-1]
+        for ids in chunks(page):
+            with database.read() if dry_run else database.write() as tx:
+                free = set(pruning.unneeded(tx, profile, ids, before, rereads))
+                kept += len(set(ids) - free - versions)
+                events = removal.load(tx, list(free - versions))
+                versions.update(event.id for event in events if event.subject)
+                dropped.update(event.kind for event in events)
+                if not dry_run:
+                    _drop(tx, profile, events)
+    if not dry_run:
+        database.shrink()
+    return {
+        "pruned": not dry_run,
+        "turns": dropped[Kind.TURN],
+        "events": dropped.total(),
+        "kept": kept,
+        "freed_bytes": None if dry_run or database.shared else max(size - _size(runtime), 0),
+    }
+
+
+def _drop(tx: Transaction, profile: str, events: list[removal.Event]) -> None:
+    # A past version of an entry has been replaced or removed at the provider, so needs no receipt.
+    sent = receipts.of_events(tx, [event.id for event in events if event.kind is not Kind.MIRROR])
+    receipts.keep(tx, profile, sent)
+    tombstones = (Tombstone(mark, e.created_at) for e in events for mark in removal.marks_of(e))
+    forgotten.add(tx, profile, tombstones)
+    removal.delete(tx, [event.id for event in events])
+
+
+def _seconds(duration: object) -> float:
+    if isinstance(duration, timedelta):
+        duration = duration.total_seconds()
+    elif isinstance(duration, str):
+        duration = _parse(duration.strip().lower())
+    number = isinstance(duration, int | float) and not isinstance(duration, bool)
+    if not (number and isinstance(duration, int | float) and 0 <= duration < math.inf):
+        raise InvalidInput(
+            "the age must be a number with a unit, such as 90d; the units are s, m (minutes), h, "
+            "d, w, mo and y"
+        )
+    return duration
+
+
+def _parse(text: str) -> float | None:
+    """A bare number is refused, as days taken for seconds would drop everything."""
+    if text == "0":
+        return 0
+    parts = re.findall(_PART, text)
+    if not parts or re.sub(_PART, "", text) or any(unit not in _UNITS for _, unit in parts):
+        return None
+    return sum(float(number) * _UNITS[unit] for number, unit in parts)
+
+
+def _size(runtime: Runtime) -> int:
+    if runtime.database.shared:
+        return 0
+    path = runtime.profile.journal_path
+    files = (path, path.with_name(f"{path.name}-wal"))
+    return sum(file.stat().st_size for file in files if file.exists())
