@@ -1,0 +1,116 @@
+"""Commands that take history away: `forget` and `prune`."""
+
+import sys
+from contextlib import closing
+from typing import Annotated, Any
+
+import typer
+
+from memspool.cli.common import HomeOption, JsonOption, fail, say, say_json
+from memspool.client.runtime import Runtime
+from memspool.history.forget import forget as forget_history
+from memspool.history.prune import prune as prune_history
+
+_SESSIONS_NAMED = 10
+_JOBS_NAMED = 5
+
+
+def forget(
+    session: Annotated[str | None, typer.Option(metavar="ID", help="All of a session.")] = None,
+    user: Annotated[str | None, typer.Option(metavar="ID", help="All of a user's.")] = None,
+    match: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="All that has this literal text, in any letter case."),
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Erase without asking.")] = False,
+    home: HomeOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Erase a session, a user or a text, here and at the providers. It cannot be undone."""
+    if [session, user, match].count(None) != 2:
+        fail("say what to forget with exactly one of --session, --user and --match")
+    show = say_json if as_json else _show
+    with closing(Runtime(home)) as runtime:
+        if not yes:
+            show(forget_history(runtime, session=session, user=user, match=match, dry_run=True))
+            if as_json or not sys.stdin.isatty():
+                fail("nothing was changed; add --yes to erase")
+            if not typer.confirm("Erase this for good?"):
+                fail("nothing was changed")
+        show(forget_history(runtime, session=session, user=user, match=match))
+
+
+def prune(
+    older_than: Annotated[
+        str, typer.Option(metavar="DURATION", help="Such as 90d. Units: s, m, h, d, w, mo, y.")
+    ],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and change nothing.")] = False,
+    home: HomeOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Drop old history from the journal. Providers keep it, and unfinished work stays."""
+    with closing(Runtime(home)) as runtime:
+        report = prune_history(runtime, older_than, dry_run=dry_run)
+    if as_json:
+        say_json(report)
+        return
+    others = _count(report["events"] - report["turns"], "other event")
+    say(f"{'Would drop' if dry_run else 'Dropped'} {_count(report['turns'], 'turn')} and {others}.")
+    if report["kept"]:
+        say(
+            f"Kept {_count(report['kept'], 'old event')}: pending or dead work, turns that a "
+            "session's end has yet to read, or current memory entries."
+        )
+    if report["freed_bytes"] is not None:
+        say(f"The journal is {report['freed_bytes'] / 1e6:.1f} MB smaller.")
+
+
+def _show(report: dict[str, Any]) -> None:
+    erased = report["erased"]
+    counts = (
+        (report["turns"], "turn"),
+        (report["entries"], "memory entry"),
+        (report["tool_calls"], "tool call"),
+        (report["titles"], "session title or name"),
+    )
+    if what := ", ".join(_count(number, noun) for number, noun in counts if number):
+        say(f"{'Erased' if erased else 'Would erase'} from the journal: {what}.")
+    else:
+        say("The journal has nothing of that.")
+    if sessions := report["sessions"]:
+        say(f"Sessions: {_some(sessions, _SESSIONS_NAMED)}")
+    for excerpt in report["excerpts"]:
+        say(f"  {excerpt}", "dim")
+    if report["cancelled"]:
+        say(f"{'Cancelled' if erased else 'Would cancel'} {_count(report['cancelled'], 'job')}.")
+    for provider in report["providers"]:
+        _show_provider(provider, erased=erased)
+    say("It may still be in:" if erased else "Out of this command's reach:")
+    for place in report["remains"]:
+        say(f"  {place['place']}: {place['note']}.")
+
+
+def _show_provider(report: dict[str, Any], *, erased: bool) -> None:
+    name, writes = report["provider"], report["writes"]
+    deletable = writes - sum(kept["writes"] for kept in report["not_deleted"])
+    if jobs := report["pending_jobs"]:
+        why = f" ({report['waiting_for']})" if report["waiting_for"] else ""
+        say(f"{name}: not deleted yet{why}. It is retried until it is done.", "yellow")
+        say(f"  `memspool jobs show ID` has the result of: {_some(jobs, _JOBS_NAMED)}")
+    elif deletable > 0 and not erased:
+        say(f"{name}: would be asked to delete {_count(deletable, 'write')}.")
+    elif deletable > 0:
+        say(f"{name}: deleted what it had of {_count(deletable, 'write')}.")
+    for kept in report["not_deleted"]:
+        what = f"not deleted, {_count(kept['writes'], 'write')}" if kept["writes"] else "note"
+        say(f"{name}: {what}: {kept['reason']}.", "yellow")
+
+
+def _count(number: int, noun: str) -> str:
+    plurals = {"memory entry": "memory entries", "session title or name": "session titles or names"}
+    return f"{number:,} {noun if number == 1 else plurals.get(noun, noun + 's')}"
+
+
+def _some(items: list[object], most: int) -> str:
+    more = f", and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + more

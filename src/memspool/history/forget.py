@@ -1,0 +1,127 @@
+"""Forgets a session, a user, or all that holds a text."""
+
+import os
+from typing import Any
+
+from memspool.client.runtime import Runtime
+from memspool.errors import InvalidInput, JournalError
+from memspool.events import Kind, Origin
+from memspool.history import forget_report
+from memspool.history.forget_choice import Choice
+from memspool.history.forget_erase import Eraser
+from memspool.history.forget_search import Found, search
+from memspool.history.sources.memory_files import TARGETS, entries_in
+from memspool.journal import forgotten, memory_files, providers, removal
+from memspool.journal.forgotten import Tombstone
+
+_WAIT_SECONDS = 15.0
+
+
+def forget(
+    runtime: Runtime,
+    *,
+    session: str | None = None,
+    user: str | None = None,
+    match: str | None = None,
+    dry_run: bool = False,
+) -> dict[str, Any]:
+    """Erase, or with `dry_run` say what would go. `docs/history.md` describes the result.
+
+    Stopped half-way, it can be run again. It waits a little for providers, and no longer.
+    """
+    choice = Choice.of(session, user, match)
+    runtime.refresh()
+    if not dry_run and not runtime.outbox.forward():
+        raise JournalError(f"nothing was erased, as spooled writes wait: {runtime.outbox.problem}")
+    found = search(runtime, choice)
+    eraser = Eraser(runtime, choice, found)
+    in_files = _entries_in_files(runtime, choice)
+    remains = []
+    if dry_run:
+        tally = eraser.count()
+    else:
+        _bury(runtime, choice, in_files)
+        tally = eraser.erase()
+        remains = _clear_traces(runtime, choice)
+    jobs = [job for queued in tally.jobs.values() for job in queued]
+    forget_report.wait_for_jobs(runtime, jobs, _WAIT_SECONDS)
+    if not dry_run:
+        _empty_server_logs(runtime)
+    return {
+        "erased": not dry_run,
+        "turns": tally.kinds[Kind.TURN],
+        "entries": len(tally.entries),
+        "tool_calls": tally.kinds[Kind.TOOL],
+        "titles": _titles(choice, found),
+        "cancelled": tally.cancelled,
+        "sessions": sorted(tally.sessions),
+        "excerpts": tally.excerpts if dry_run else [],
+        "providers": forget_report.providers(runtime, tally, dry_run=dry_run),
+        "remains": [*remains, *forget_report.elsewhere(runtime, choice, found, tally)],
+    }
+
+
+def _entries_in_files(runtime: Runtime, choice: Choice) -> list[str]:
+    """The journal may never have seen them, and would copy them at the next comparison."""
+    texts = []
+    for target in TARGETS if choice.match else ():
+        with runtime.database.read() as tx:
+            texts += memory_files.last_seen(tx, runtime.profile.name, target) or []
+        texts += entries_in(runtime, target)
+    return list(filter(choice.is_in, texts))
+
+
+def _bury(runtime: Runtime, choice: Choice, in_files: list[str]) -> None:
+    marks = [forgotten.of_entry(text) for text in in_files]
+    if choice.session:
+        marks.append(forgotten.of_session(choice.session))
+    if choice.user:
+        marks.append(forgotten.of_user(choice.user))
+    with runtime.database.write() as tx:
+        forgotten.add(tx, runtime.profile.name, (Tombstone(mark, tx.now) for mark in marks))
+
+
+def _clear_traces(runtime: Runtime, choice: Choice) -> list[dict[str, str]]:
+    def chosen(origin: Origin, text: str) -> bool:
+        return choice.covers(origin) or choice.is_in(text) or choice.clear(origin) != origin
+
+    profile = runtime.profile
+    with runtime.database.write() as tx:
+        for target in TARGETS:
+            memory_files.drop_forgotten(tx, profile.name, target)
+        removal.drop_requests(tx, profile.name, chosen)
+        for name in {profile.settings.provider, *removal.providers_known(tx, profile.name)}:
+            providers.expire_recall(tx, profile.name, name)
+    _drop_refused(runtime, choice)
+    remains = []
+    if not (runtime.cache.purge() or runtime.cache.purge()):
+        cure = "it did not answer; its cached recall is never shown again, and expires in a day"
+        remains.append({"place": "Redis", "note": cure})
+    if note := runtime.database.scrub():
+        remains.append({"place": "The database server", "note": note})
+    return remains
+
+
+def _drop_refused(runtime: Runtime, choice: Choice) -> None:
+    """Spooled writes that the journal would not take. A damaged one could be anybody's."""
+    spool = runtime.outbox.spool
+    for path in spool.refused.glob("*"):
+        try:
+            found = spool.read(path)
+        except InvalidInput:
+            found = None
+        text = path.read_text(errors="replace")
+        if found is None or choice.covers(found[1].origin) or choice.is_in(text):
+            path.unlink(missing_ok=True)
+
+
+def _empty_server_logs(runtime: Runtime) -> None:
+    """A provider's server that Memspool started may quote what it was sent."""
+    for path in runtime.stack.directory.glob("*.log*"):
+        if not path.name.startswith(runtime.stack.log.name):
+            os.truncate(path, 0)
+
+
+def _titles(choice: Choice, found: Found) -> int:
+    """Sessions that lose their title or a person's name."""
+    return len(found.sessions) if choice.match else 0

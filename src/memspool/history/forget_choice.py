@@ -1,0 +1,153 @@
+"""What the user has asked to forget, and whether a given event, origin or text is part of it."""
+
+import io
+import json
+import re
+import unicodedata
+import zipfile
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from memspool.client import arguments
+from memspool.errors import InvalidInput
+from memspool.events import Message, Mirror, Origin, Payload, ToolUse, Turn
+from memspool.journal.erasures import NAMING_LABELS, bare
+from memspool.text.safe import storable
+
+_SPACE = re.compile(r"\s+")
+_JSON_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
+_AROUND = 30
+_MOST_UNPACKED = 256 * 2**20
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Exactly one of the three is set."""
+
+    session: str | None = None
+    user: str | None = None
+    match: str | None = None
+
+    @classmethod
+    def of(cls, session: object, user: object, match: object) -> "Choice":
+        if [session, user, match].count(None) != 2:
+            raise InvalidInput("say what to forget with exactly one of session, user and match")
+        if session is not None:
+            return cls(session=arguments.name(session, "session"))
+        if user is not None:
+            return cls(user=arguments.name(user, "user"))
+        if not isinstance(match, str) or not match.strip():
+            raise InvalidInput("match must be text that is not empty, as all would match")
+        return cls(match=storable(match))
+
+    def covers(self, origin: Origin) -> bool:
+        return origin.session_id == self.session or origin.user == self.user
+
+    def takes(self, origin: Origin, payload: Payload) -> bool:
+        if self.match is None:
+            return self.covers(origin)
+        return any(map(self.is_in, (origin.author or "", *texts_of(payload))))
+
+    def is_in(self, text: str) -> bool:
+        """In any letter case and spacing, and also where the text is JSON that escapes it."""
+        return self.match is not None and any(self._wanted in each for each in _forms(text))
+
+    def excerpt(self, payload: Payload) -> str:
+        """A line that lets the user recognise the event."""
+        for text in texts_of(payload):
+            if self.match is None or self.is_in(text):
+                line = _SPACE.sub(" ", text)
+                start = max(_folded(line).find(self._wanted) - _AROUND, 0)
+                if shown := line[start : start + 3 * _AROUND].strip():
+                    return shown
+        return ""
+
+    def clear(self, origin: Origin) -> Origin:
+        """Without the title and the names that are to go."""
+        if self.covers(origin):
+            return bare(origin)
+        labels = origin.labels and {
+            name: value
+            for name, value in origin.labels.items()
+            if not (name in NAMING_LABELS and self.is_in(value))
+        }
+        title = None if self.is_in(origin.title or "") else origin.title
+        return replace(origin, title=title, labels=labels)
+
+    def is_in_ids(self, origin: Origin) -> bool:
+        """Ids and folders say whose an event is and where it goes, so they are never changed."""
+        rest = bare(origin)
+        fields = (rest.session_id, rest.user_id, rest.cwd, *(rest.labels or {}).values())
+        return any(self.is_in(field or "") for field in fields)
+
+    @cached_property
+    def _wanted(self) -> str:
+        return _folded(self.match or "")
+
+
+def texts_of(payload: Payload) -> Iterator[str]:
+    if isinstance(payload, Turn):
+        for message in payload.messages:
+            yield from texts_in(message)
+    elif isinstance(payload, Mirror):
+        yield from (payload.text, payload.previous)
+    elif isinstance(payload, ToolUse):
+        values = {name: value for name, value in payload.arguments.items() if name != "action"}
+        yield from values_in(values)
+        yield payload.file_name or ""
+        yield from _uploaded(payload.file_bytes)
+
+
+def texts_in(message: Message) -> Iterator[str]:
+    yield message.text
+    yield from (call.arguments for call in message.tool_calls)
+    if message.role == "user" and message.name:
+        yield message.name
+
+
+def values_in(value: object) -> Iterator[str]:
+    """Those of a JSON value, without its keys."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from values_in(item)
+    elif value is not None and not isinstance(value, bool):
+        yield str(value)
+
+
+def _uploaded(content: bytes) -> Iterator[str]:
+    files = [content] if content else []
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            yield from archive.namelist()
+            files += _unpacked(archive)
+    except (zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError):
+        pass  # no archive that can be read, so its own bytes are all there is to search
+    for file in files:
+        yield file.decode(
+            "utf-16" if file[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8", "replace"
+        )
+
+
+def _unpacked(archive: zipfile.ZipFile) -> Iterator[bytes]:
+    room = _MOST_UNPACKED
+    for member in archive.infolist():
+        with archive.open(member) as file:
+            content = file.read(room)
+        room -= len(content)
+        yield content
+
+
+def _forms(text: str) -> Iterator[str]:
+    yield _folded(text)
+    if "\\" in text:
+        yield _folded(_JSON_ESCAPES.sub(lambda found: str(json.loads(f'"{found[0]}"')), text))
+
+
+def _folded(text: str) -> str:
+    """Case folding does not know that Turkish has a dotted and a dotless pair of the letter i."""
+    if text.isascii():
+        return _SPACE.sub(" ", text.lower())
+    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
+    return _SPACE.sub(" ", folded.replace("i\u0307", "i").replace("\u0131", "i"))

@@ -1,0 +1,102 @@
+"""Says what became of the text at each provider, and where else it still is."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from memspool.client.runtime import Runtime
+from memspool.history.erasing import recipient
+from memspool.history.forget_choice import Choice
+from memspool.history.forget_erase import Tally
+from memspool.history.forget_search import Found
+from memspool.history.sources.memory_files import TARGETS, entries_in, path_of
+from memspool.journal import Transaction, jobs, receipts
+from memspool.journal.deliveries import State
+
+
+def wait_for_jobs(runtime: Runtime, queued: Sequence[int], seconds: float) -> None:
+    """Until each has ended or met an obstacle."""
+    waiting = list(queued)
+
+    def settled(tx: Transaction) -> bool:
+        while waiting:
+            job = jobs.outcome(tx, waiting[-1])
+            if job.state == State.PENDING and not job.obstacle:
+                return False
+            waiting.pop()
+        return True
+
+    if waiting and runtime.find_worker():
+        runtime.wait_for(settled, seconds)
+
+
+def providers(runtime: Runtime, tally: Tally, *, dry_run: bool) -> list[dict[str, Any]]:
+    reports = []
+    for name, writes in sorted(tally.writes.items()):
+        kept: Counter[str] = Counter()
+        pending, obstacle = [], None
+        if reason := recipient(runtime.profile, name).cannot_forget:
+            kept[reason] = len(writes)
+        with runtime.database.read() as tx:
+            outcomes = {job: jobs.outcome(tx, job) for job in tally.jobs[name]}
+        for job, outcome in outcomes.items():
+            if outcome.state == State.PENDING:
+                pending.append(job)
+                obstacle = outcome.obstacle or outcome.error or obstacle
+            elif outcome.state == State.DELIVERED:
+                kept.update(json.loads(outcome.result)["kept"])
+            else:
+                kept[f"job {job} failed: {outcome.error}; see `memspool jobs show {job}`"] = 0
+        if pending and not obstacle and not runtime.find_worker():
+            obstacle = "no worker is running; run `memspool flush`"
+        reports.append(
+            {
+                "provider": name,
+                "writes": len(writes),
+                "pending_jobs": pending,
+                "waiting_for": obstacle,
+                "not_deleted": [{"reason": why, "writes": count} for why, count in kept.items()],
+            }
+        )
+    return reports
+
+
+def elsewhere(runtime: Runtime, choice: Choice, found: Found, tally: Tally) -> list[dict[str, str]]:
+    places = _elsewhere(runtime, choice, found, tally)
+    return [{"place": str(place), "note": note} for place, note in places]
+
+
+def _elsewhere(
+    runtime: Runtime, choice: Choice, found: Found, tally: Tally
+) -> Iterator[tuple[object, str]]:
+    home, profile = runtime.profile.home, runtime.profile.name
+    if (home / "state.db").exists():
+        yield (
+            home / "state.db",
+            "Hermes's own record of its sessions; remove one with `hermes sessions delete ID`",
+        )
+    for target in TARGETS:
+        texts = entries_in(runtime, target)
+        if count := sum(choice.is_in(t) or t in tally.texts for t in texts):
+            entries = "1 entry has" if count == 1 else f"{count} entries have"
+            yield (
+                path_of(runtime, target),
+                f"{entries} the text, and Hermes reads it; edit the file",
+            )
+    if found.in_ids:
+        yield (
+            "Ids and folders",
+            "one of a session has the text; `--session` and `--user` keep ids too",
+        )
+    with runtime.database.read() as tx:
+        if choice.match and receipts.any_kept(tx, profile):
+            yield (
+                "Pruned history",
+                "a provider may have it; only `--session` and `--user` reach that",
+            )
+    if runtime.profile.in_fleet and choice.match:
+        yield "Other machines", "an agent that could not reach the journal has writes in its spool"
+    if runtime.provider:
+        yield runtime.provider.name, "keeps whatever it has that did not come through Memspool"
+    yield "Exports and backups", "any made before now, and the files that you imported"
