@@ -116,7 +116,7 @@ def test_an_unclear_choice_changes_nothing(jobs):
         ("discard", "1", "--user", "bob"): "either by their ids",
         ("discard", "--yes", "--user", ""): "--user is empty",
         ("discard", "--yes", "--older-than", "30"): "with a unit",
-        ("discard", "--yes", "--older-than", "1month"): "with a unit",
+        ("discard", "--yes", "--older-than", "1 fortnight"): "with a unit",
         ("discard", "--yes", "--state", "delivered"): "only pending and dead",
         ("retry", "--kind", "turn"): "sync_turn",
         ("retry", "--state", "pending"): "memspool flush",

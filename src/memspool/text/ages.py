@@ -1,16 +1,46 @@
 """Reads an age as people write one."""
 
+import math
 import re
+from datetime import timedelta
 
 from memspool.errors import InvalidInput
 
-_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400}
+_UNITS = {
+    name: seconds
+    for names, seconds in (
+        ("s sec secs second seconds", 1),
+        ("m min mins minute minutes", 60),
+        ("h hr hrs hour hours", 3600),
+        ("d day days", 86400),
+        ("w week weeks", 7 * 86400),
+        ("mo month months", 30 * 86400),
+        ("y year years", 365 * 86400),
+    )
+    for name in names.split()
+}
+_PART = r"\s*(\d+(?:\.\d+)?)\s*([a-z]+)\s*"
 
 
-def seconds_in(age: str, what: str) -> float:
-    """The unit is needed, and any start of its name will do."""
-    if parts := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) *([a-z]+)", age.strip().lower()):
-        for unit, seconds in _SECONDS.items():
-            if f"{unit}s".startswith(parts[2]):
-                return float(parts[1]) * seconds
-    raise InvalidInput(f"{what} must be a number with a unit, such as 45s, 30m, 12h, 7d or 2w")
+def seconds_in(age: object, what: str) -> float:
+    """`age` is text such as "90d", a `timedelta`, or a number of seconds."""
+    if isinstance(age, timedelta):
+        age = age.total_seconds()
+    elif isinstance(age, str):
+        age = _parse(age.strip().lower())
+    if isinstance(age, bool) or not isinstance(age, int | float) or not 0 <= age < math.inf:
+        raise InvalidInput(
+            f"{what} must be a number with a unit, such as 90d; the units are s, m (minutes), h, "
+            "d, w, mo and y"
+        )
+    return float(age)
+
+
+def _parse(text: str) -> float | None:
+    """A bare number is refused, as days taken for seconds would choose everything."""
+    if text == "0":
+        return 0
+    parts = re.findall(_PART, text)
+    if not parts or re.sub(_PART, "", text) or any(unit not in _UNITS for _, unit in parts):
+        return None
+    return sum(float(number) * _UNITS[unit] for number, unit in parts)
