@@ -33,6 +33,7 @@ def test_store_keeps_flat_metadata_and_guesses_a_type(call, fake):
         "type": "decision",
         "sm_source": "hermes",
         "memspool_id": stored["id"],
+        "memspool_key": stored["id"].removeprefix("memspool-hermes-"),
     }
     call("supermemory_store", {"content": "Likes figs", "metadata": {"type": "food"}})
     call("supermemory_store", {"content": "Rain is unlikely"})

@@ -6,7 +6,7 @@ from pathlib import Path
 from memspool.config.profile import Profile
 from memspool.providers.contract import Adapter, Guarantee, Provider
 from memspool.providers.memori import setup
-from memspool.providers.memori.settings import FILE, load_settings
+from memspool.providers.memori.settings import FILE, USUAL_PROJECT, load_settings
 from memspool.providers.memori.tools import TOOLS
 from memspool.providers.setup import About, Answers, Question
 
@@ -19,6 +19,8 @@ class Memori(Provider):
         needs="An API key, and memspool[memori]",
     )
     guarantee = Guarantee.AT_LEAST_ONCE
+    cannot_forget = "Memori's agent API has no route that deletes"
+    rereads_turns = False
     tools = TOOLS
     system_prompt = (
         "Long-term memory is kept in Memori, which learns from each turn and its tool calls by "
@@ -33,6 +35,12 @@ class Memori(Provider):
         self.settings = load_settings(profile.files)
         self.secrets = [self.settings.api_key] if self.settings.api_key else []
         self.recalls = self.settings.auto_recall
+
+    def store(self) -> tuple[str, str]:
+        """Summaries and briefs are asked for by the project alone."""
+        host = (self.settings.api_url_base or "Memori's cloud").rstrip("/")
+        project = self.settings.project_id or USUAL_PROJECT
+        return f"the project {project} at {host}", f"projectId in {FILE}"
 
     def connect(self) -> Adapter:
         from memspool.providers.memori.adapter import MemoriAdapter

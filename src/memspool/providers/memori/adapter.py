@@ -14,7 +14,7 @@ from memspool.providers.contract import Adapter, Job, Memory
 from memspool.providers.http import NotFound
 from memspool.providers.memori import tools, turns
 from memspool.providers.memori.cloud import Cloud, Conflict
-from memspool.providers.memori.settings import LONGEST_ID, MemoriSettings
+from memspool.providers.memori.settings import LONGEST_ID, USUAL_PROJECT, MemoriSettings
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt, Rejected, Unavailable, Unknown
 from memspool.providers.parts import Said, send_in_parts
 from memspool.providers.tools import Tool
@@ -22,7 +22,6 @@ from memspool.text.safe import storable
 
 _PART_CHARS = 100_000  # Memori states no limit
 _QUERY_BYTES = 2000  # it goes in the URL, where each byte may take three
-_HERMES = "hermes"
 _NOTES_SESSION = "memspool-notes"
 _READS: dict[str, tuple[Tool[Any], str]] = {
     tools.RECALL.name: (tools.RECALL, "agent/recall"),
@@ -140,8 +139,8 @@ class MemoriAdapter(Adapter):
         return reply
 
     def _project(self, origin: Origin) -> str:
-        """Hermes names its workspace `hermes`, and other callers should find the same memories."""
-        return self._settings.project_id or (origin.labels or {}).get("agent_workspace") or _HERMES
+        workspace = (origin.labels or {}).get("agent_workspace")
+        return self._settings.project_id or workspace or USUAL_PROJECT
 
     def _process(self, origin: Origin) -> str:
         identity = (origin.labels or {}).get("agent_identity") or self._profile
@@ -177,7 +176,7 @@ def _meta(version: str) -> dict[str, Any]:
         "sdk": {"lang": "python", "version": version},
         "framework": {"provider": None},
         "llm": {"model": {"provider": None, "sdk": {"version": None}, "version": None}},
-        "platform": {"provider": _HERMES},
+        "platform": {"provider": "hermes"},
         "storage": {"cockroachdb": False, "dialect": None},
     }
 

@@ -15,6 +15,8 @@ FILE_KEYS = {
     "auto_recall": "autoRecall",
 }
 LONGEST_ID = 100
+USUAL_PROJECT = "hermes"
+"""What Hermes calls its workspace. Other callers use it too, to find the same memories."""
 
 
 class MemoriSettings(Model):

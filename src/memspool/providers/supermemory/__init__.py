@@ -19,6 +19,8 @@ class Supermemory(Provider):
         needs="An API key",
     )
     guarantee = Guarantee.IDEMPOTENT
+    cannot_forget = None
+    rereads_turns = False
     tools = TOOLS
     batch_chars = PART_CHARS
     system_prompt = (
@@ -43,6 +45,11 @@ class Supermemory(Provider):
                 f"container_tag names another of these: {', '.join(allowed)}. "
                 f"{settings.custom_container_instructions}"
             ).strip()
+
+    def store(self) -> tuple[str, str]:
+        container = self.settings.container(self._profile.name)
+        place = f"the container {container} at {self.settings.base_url.rstrip('/')}"
+        return place, f"container_tag in {FILE}"
 
     def connect(self) -> Adapter:
         from memspool.providers.supermemory.adapter import SupermemoryAdapter

@@ -9,13 +9,14 @@ from typing import Any
 
 from memspool.config.profile import Profile
 from memspool.errors import InvalidInput
-from memspool.events import Mirror, Origin, ToolUse, Turn
+from memspool.events import Forget, Mirror, Origin, ToolUse, Turn
 from memspool.providers.contract import Adapter, Job, Memory
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt, Rejected
 from memspool.providers.parts import Said, send_in_parts
 from memspool.providers.supermemory import api, documents, tools
 from memspool.providers.supermemory.api import Container, Forbidden, Hit
-from memspool.providers.supermemory.forgetting import forget
+from memspool.providers.supermemory.erasing import erase
+from memspool.providers.supermemory.forget_tool import forget
 from memspool.providers.supermemory.ingest import ingest, submit
 from memspool.providers.supermemory.settings import PART_CHARS, SupermemorySettings, as_tag
 
@@ -30,12 +31,12 @@ class SupermemoryAdapter(Adapter):
         said = [Said(m.role, m.text) for job in jobs for m in job.payload.dialogue]
         if not said:
             return NOTHING_TO_SEND
-        job = replace(jobs[0], key=jobs[0].batch_key)
+        job, container = replace(jobs[0], key=jobs[0].batch_key), self._container(jobs[0].origin)
 
         def send(key: str, part: list[Said]) -> list[str]:
-            body = self._guided(documents.conversation(job, key, part))
-            ingest(self._container(job.origin), job, body)
-            return [body["id"]]
+            id = documents.id_for(container.name, key)
+            ingest(container, job, self._guided(documents.conversation(job, id, part)))
+            return [id]
 
         # A batch goes whole or not at all: the members of a rejected one are sent again.
         ids = send(job.key, said) if len(jobs) > 1 else send_in_parts(job, said, PART_CHARS, send)
@@ -92,6 +93,10 @@ class SupermemoryAdapter(Adapter):
             found.append(Memory(text, ref, standing=room >= 0))
         return [*found, *(Memory(text, ref) for text, ref in recent)]
 
+    def forget(self, job: Job[Forget]) -> dict[str, str]:
+        usual = self._container(job.origin)
+        return erase(job, usual, self._settings.custom_containers, self._named)
+
     def check(self, origin: Origin) -> None:
         self._container(origin).profile()
 
@@ -100,7 +105,10 @@ class SupermemoryAdapter(Adapter):
 
     def _container(self, origin: Origin) -> Container:
         identity = (origin.labels or {}).get("agent_identity") or self._profile.name
-        return Container(self._api, self._settings.container(identity), self._settings.api_timeout)
+        return self._named(self._settings.container(identity))
+
+    def _named(self, name: str) -> Container:
+        return Container(self._api, name, self._settings.api_timeout)
 
     def _container_for(self, use: ToolUse, origin: Origin) -> tuple[Container, dict[str, str]]:
         """The container, and what the answer says of it if it is not the usual one."""
@@ -111,7 +119,7 @@ class SupermemoryAdapter(Adapter):
             return self._container(origin), {}
         if name not in settings.custom_containers:
             raise InvalidInput("its container_tag is not among custom_containers any more")
-        return Container(self._api, name, settings.api_timeout), {"container_tag": name}
+        return self._named(name), {"container_tag": name}
 
     def _guided(self, body: dict[str, Any]) -> dict[str, Any]:
         return {**body, "supportingContext": self._settings.entity_context}
@@ -129,9 +137,10 @@ class SupermemoryAdapter(Adapter):
             content = "".join(said.text for said in part)
             if not content.strip():
                 return []
-            body = self._guided(documents.note(job, key, content, labels))
+            id = documents.id_for(container.name, key)
+            body = self._guided(documents.note(job, id, content, labels))
             (ingest if wait else submit)(container, job, body)
-            return [body["id"]]
+            return [id]
 
         return send_in_parts(job, [Said("user", text)], PART_CHARS, send)
 

@@ -11,10 +11,12 @@ from memspool.providers.parts import Said
 
 MARKER = "memspool_id"
 """The metadata field that holds the id which Memspool gave the document."""
+JOB = "memspool_key"
+"""And the one that holds its job's key, which the parts of a long text share."""
 ENTRY = "explicit_memory"
+CONVERSATION = "full_session"
 
 _SOURCE = {"sm_source": "hermes"}  # Supermemory's app sorts documents into spaces by this
-_CONVERSATION = "full_session"
 _ADDRESS = re.compile(r"\S*(://|\w\.\w)\S*")
 _TYPES = {
     "preference": re.compile(r"\b(prefer\w*|(dis)?likes?|loves?|hates?|wants?|favou?rite)\b", re.I),
@@ -23,46 +25,51 @@ _TYPES = {
 }
 
 
-def id_for(key: str) -> str:
-    return f"memspool-{key.replace('.', '_')}"
+def id_for(container: str, key: str) -> str:
+    """It names the container, so that the document can be deleted after the settings changed."""
+    return f"memspool-{container}-{key.replace('.', '_')}"
+
+
+def container_of(id: str) -> str:
+    return id.split("-")[1]
 
 
 def is_note(metadata: Mapping[str, Any]) -> bool:
     """Written by the store tool or the mirror, Memspool's or Hermes's own."""
-    return _SOURCE.items() <= metadata.items() and metadata.get("type") != _CONVERSATION
+    return _SOURCE.items() <= metadata.items() and metadata.get("type") != CONVERSATION
 
 
-def conversation(job: Job[Any], key: str, said: Sequence[Said]) -> dict[str, Any]:
+def conversation(job: Job[Any], id: str, said: Sequence[Said]) -> dict[str, Any]:
     author = job.origin.author
     names = {"user": f"user ({author})"} if author else {}
     content = "\n\n".join(f"{names.get(each.role, each.role)}: {each.text}" for each in said)
     metadata = {
-        "type": _CONVERSATION,
+        "type": CONVERSATION,
         "partial": True,
         "session_id": job.origin.session_id,
         "message_count": len(said),
         "author": author,
     }
-    return _document(job, key, content, metadata)
+    return _document(job, id, content, metadata)
 
 
-def note(job: Job[Any], key: str, text: str, metadata: Mapping[str, Any]) -> dict[str, Any]:
+def note(job: Job[Any], id: str, text: str, metadata: Mapping[str, Any]) -> dict[str, Any]:
     if len(text.split(maxsplit=1)) == 1 and _ADDRESS.match(text.strip()[:2000]):
         text = f"Note: {text}"  # the service would fetch a bare address, and store the page
-    return _document(job, key, text, metadata)
+    return _document(job, id, text, metadata)
 
 
 def type_of(text: str) -> str:
     return next((name for name, words in _TYPES.items() if words.search(text)), "other")
 
 
-def _document(job: Job[Any], key: str, content: str, metadata: Mapping[str, Any]) -> dict[str, Any]:
+def _document(job: Job[Any], id: str, content: str, metadata: Mapping[str, Any]) -> dict[str, Any]:
     given = {name: _flat(value) for name, value in metadata.items() if value is not None}
     return {
-        "id": id_for(key),
+        "id": id,
         "content": content,
         "date": datetime.fromtimestamp(job.created_at, UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
-        "metadata": {**given, **_SOURCE, MARKER: id_for(key)},
+        "metadata": {**given, **_SOURCE, MARKER: id, JOB: job.key},
     }
 
 
