@@ -11,7 +11,7 @@ from memspool.config.profile import Profile
 from memspool.errors import SettingsError
 from memspool.events import Origin
 from memspool.journal import jobs
-from memspool.providers import Misconfigured
+from memspool.providers import Misconfigured, Unavailable
 from memspool.providers.byterover import ByteRover, curator, process, texts
 from memspool.providers.byterover import brv as commands
 from memspool.testing import Contract, Rig
@@ -229,6 +229,7 @@ def test_a_rejected_part_lets_the_others_through_and_can_be_retried(bench, sessi
         (error("Incorrect API key provided"), "misconfigured", "key"),
         (refusal("Your free monthly credits are exhausted."), "misconfigured", "credit"),
         (error("This model's maximum context length is 8192"), "misconfigured", "context"),
+        (error("Request Entity Too Large"), "misconfigured", "raise the limit"),
         (error("Rate limit reached for your API key"), "unavailable", "rate limited"),
         (error("All 4 retry attempts exhausted: boom"), "unavailable", "its model"),
         (refusal("Failed to start daemon"), "unavailable", "daemon"),
@@ -358,6 +359,15 @@ def test_recall_searches_and_shows_no_bookkeeping(bench, session, brv):
     assert session.prefetch("备份服务器") == ""
     assert session.prefetch("备份服务器") == "Remembered:\n- A note\n备份服务器 is upstairs"
     assert brv.calls("query") == []
+
+
+def test_a_malformed_search_is_an_error_and_never_nothing_found(bench, brv):
+    faults = [{"prints": ""}, {"prints": '{"success": true, "da'}, {"data": {}}, {"data": [7]}]
+    brv.fail(*faults, command="search")
+    with bench.site.adapter("byterover") as adapter:
+        for _ in faults:
+            with pytest.raises(Unavailable):
+                adapter.recall("figs", Origin(session_id="s"))
 
 
 def test_a_miss_is_checked_by_a_search_and_a_long_answer_is_whole(bench, session, brv):

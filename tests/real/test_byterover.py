@@ -198,3 +198,26 @@ def test_a_wrong_key_holds_the_work_until_it_is_mended(home, brv):
     added, corrected = sorted(notes(home), key=len)
     assert "[User profile] Editor is nano" in added
     assert "True instead: Editor is helix" in corrected
+
+
+def test_a_model_that_fails_loses_nothing_and_a_redirect_gets_no_key(
+    home, brv, make_bench, monkeypatch
+):
+    bench = make_bench(home)
+    bench.client.session("s").mirror("add", "user", "Likes figs")
+    failures = [
+        (Reply(429, {"error": {"message": "Slow down"}}, {"Retry-After": 2}), "its model"),
+        (Reply(200, b""), "its model"),
+        (Reply(413, b"Request Entity Too Large"), "raise the limit"),
+    ]
+    for reply, said in failures:
+        monkeypatch.setattr(brv.model, "script", lambda _, reply=reply: reply)
+        [report] = bench.sweep()
+        assert (said in report.error, notes(home)) == (True, [])
+        bench.advance(61)
+    with Model(brv._script) as elsewhere:
+        moved = Reply(307, headers={"Location": f"{elsewhere.base_url}/chat/completions"})
+        monkeypatch.setattr(brv.model, "script", lambda _: moved)
+        assert bench.drain()
+    assert {request.headers.get("authorization") for request in elsewhere.requests} == {None}
+    assert len(notes(home)) == 1

@@ -20,6 +20,7 @@ from support.home import alive
 from support.mem0_library import KEY, Library, facts, said_by_user
 from support.mem0_platform_fake import FakePlatform
 from support.mem0_rig import Mem0Rig
+from support.model import Model
 from support.programs import installed
 from support.server import LOSE_REQUEST, Reply
 from support.waiting import until
@@ -192,6 +193,7 @@ def test_no_turn_counts_as_delivered_when_a_model_failed(library, home, make_ben
         library.script, library.fault = lambda _, answer=answer: answer, fault or (lambda _: None)
         [report] = bench.sweep()
         assert said in report.error
+        assert (report.retry_in >= 20) is ("429" in said) or outcome == "unknown"
         assert (bench.attempts()[-1], bench.client.status()["pending"]) == (outcome, 1)
         bench.advance(61)
 
@@ -211,6 +213,36 @@ def test_no_turn_counts_as_delivered_when_a_model_failed(library, home, make_ben
     library.script = lambda _: Reply(401)
     with bench.site.adapter("mem0") as adapter, pytest.raises(Misconfigured, match=r"oss\.llm"):
         adapter.check(Origin(session_id="s"))
+
+
+def test_a_models_limit_its_refusal_and_its_redirect(library, home, make_bench):
+    bench = make_bench(library.serve(home).configure(batch_turns=3))
+    session, draw = bench.client.session("s"), library.script
+
+    def strict(body):
+        said = " ".join(said_by_user(body))
+        if "Hemlock" in said:
+            return Reply(400, {"error": {"message": "Refused", "code": "content_filter"}})
+        if len(said) > 3000:
+            return Reply(400, {"error": {"message": "The maximum context length is 1000 tokens"}})
+        return draw(body)
+
+    library.script = strict
+    text = " ".join(f"Pear {n} is here." for n in range(400))
+    session.sync_turn(text, "Noted")
+    assert bench.drain()
+    assert " ".join(library.texts()).split() == text.split()
+
+    for said in ("Before", "Hemlock", "After"):
+        session.sync_turn(said, "Noted")
+    assert bench.drain()
+    assert (library.texts()[-2:], bench.client.status()["dead"]) == (["Before", "After"], 1)
+
+    with Model(draw) as elsewhere:
+        library.fault = lambda r: Reply(307, headers={"Location": elsewhere.url + r.path})
+        session.sync_turn("Moved", "Noted")
+        assert bench.drain()
+    assert {request.headers.get("authorization") for request in elsewhere.requests} == {None}
 
 
 def test_an_embedder_of_another_size_holds_the_work_and_deletes_nothing(library, home, make_bench):

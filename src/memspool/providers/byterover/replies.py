@@ -41,6 +41,11 @@ _FAILURES: tuple[tuple[str, type[ProviderError], str], ...] = (
         "ByteRover's model has too small a context; run `brv model switch`",
     ),
     (
+        r"(entity|payload|request) too large",
+        Misconfigured,
+        "ByteRover's model takes no request this large; raise the limit of its server or gateway",
+    ),
+    (
         r"content.?(management )?(policy|filter)",
         Rejected,
         "ByteRover's model refuses this text under its content policy",

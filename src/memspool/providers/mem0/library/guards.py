@@ -16,12 +16,14 @@ from memspool.errors import describe
 from memspool.providers.outcomes import (
     Misconfigured,
     ProviderError,
+    Rejected,
     TooLarge,
     Unavailable,
     Unknown,
 )
 
 _TOO_LONG = re.compile(r"context[ _](length|window)|too long|too many tokens|maximum input", re.I)
+_REFUSED = re.compile(r"content.?(management )?(policy|filter)", re.I)
 _LONGEST_RETRY_AFTER = 3600
 
 
@@ -134,6 +136,8 @@ def _model_outcome(section: str, error: Exception) -> ProviderError:
         return Misconfigured(f"{said}; {cure}, and its key there or in .env", detail=detail)
     if status == 413 or (status in (400, 500) and _TOO_LONG.search(detail)):
         return TooLarge(f"{said}: the text is too long for it", detail=detail)
+    if status == 400 and _REFUSED.search(detail):
+        return Rejected(f"{said}: its content policy refuses the text", detail=detail)
     if status in (408, 409, 429) or status >= 500:
         headers = getattr(getattr(error, "response", None), "headers", {})
         wait = str(headers.get("retry-after", ""))

@@ -17,6 +17,7 @@ from memspool.providers.mem0.library.settings import LibrarySettings
 from memspool.providers.outcomes import (
     Misconfigured,
     ProviderError,
+    Rejected,
     TooLarge,
     Unavailable,
     Unknown,
@@ -106,7 +107,7 @@ class LibraryProcess:
 def _error(kind: str, message: str, detail: str | None, retry_after: float) -> ProviderError:
     if kind == Unavailable.__name__:
         return Unavailable(message, detail=detail, retry_after=retry_after)
-    for certain in (Misconfigured, TooLarge):
+    for certain in (Misconfigured, Rejected, TooLarge):
         if kind == certain.__name__:
             return certain(message, detail=detail)
     return Unknown(message, detail=detail, running=False)
