@@ -1,6 +1,7 @@
 """Finds the conversations and messages in a JSON or JSON Lines file."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -82,6 +83,10 @@ def _inside(lists: list[_List]) -> dict[str, Any]:
     return next(({"user_id": user} for user in users if user is not None), {})
 
 
+def _plain(label: str) -> str:
+    return re.sub(r"[\s.:\u0300-\u036f]", "", unicodedata.normalize("NFKD", label)).lower()
+
+
 def _messages(record: object) -> list[dict[str, Any]]:
     if not isinstance(record, dict):
         raise InvalidInput(_NO_MESSAGE)
@@ -90,7 +95,7 @@ def _messages(record: object) -> list[dict[str, Any]]:
             raise InvalidInput(_NO_MESSAGE)
         shared = {key: value for key, value in record.items() if key not in ("user", "assistant")}
         return [{**shared, "role": role, "content": record[role]} for role in ("user", "assistant")]
-    role = _ROLES.get(str(first_of(record, "role", "from")).strip().lower())
+    role = _ROLES.get(_plain(str(first_of(record, "role", "from"))))
     if role is None:
         raise InvalidInput("its role must be user, assistant, tool or system")
     if role == "system":

@@ -119,7 +119,9 @@ def _import_json(run: Run, file: BinaryIO) -> None:
         before.append(step)
         if isinstance(step, Record) or len(before) > 10:
             break
-    if before and isinstance(first := before[-1], Record) and records.is_header(first.value):
+    if not before:
+        raise InvalidInput("it is empty")
+    if isinstance(first := before[-1], Record) and records.is_header(first.value):
         records.check_version(first.value)
         if run.user_id:
             raise InvalidInput("an export keeps its own users; import it without naming one")

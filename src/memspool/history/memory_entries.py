@@ -1,20 +1,26 @@
 """Imports MEMORY.md or USER.md."""
 
+import re
 from pathlib import Path
 
 from memspool.errors import EventTooLarge
 from memspool.events import Mirror, Origin, Target
 from memspool.history.run import Run
 from memspool.history.sources.items import Broken
-from memspool.history.sources.memory_files import entries_in
+from memspool.history.sources.memory_files import entries_in, path_of
 from memspool.journal import entries, forgotten, imports
+
+_LINE_ENDS = re.compile(r"(?<![ \t])[ \t]+\n")
 
 
 def import_entries(run: Run, path: Path, target: Target) -> None:
     """An entry that any user has mirrored is known, unless the import is for one user."""
     origin = Origin(session_id="import", user_id=run.user_id, labels={imports.LABEL: "true"})
     written = path.stat().st_mtime
-    for number, text in enumerate(entries_in(run.runtime, target, path), 1):
+    texts = entries_in(run.runtime, target, path)
+    if path.resolve() != path_of(run.runtime, target).resolve():  # the plugin follows that verbatim
+        texts = list(dict.fromkeys(_LINE_ENDS.sub("\n", text) for text in texts))
+    for number, text in enumerate(texts, 1):
         try:
             run.runtime.cleaner.check(Mirror("add", target, text))
         except EventTooLarge as error:

@@ -1,6 +1,7 @@
 """Adds past events. A session that is open meanwhile keeps its own count, and its own end."""
 
 import json
+import unicodedata
 from collections.abc import Sequence
 
 from memspool.events import Kind, Origin, Target, decode_origin, encode
@@ -72,19 +73,24 @@ def unsent(tx: Transaction, session_id: int, after: int, limit: int = 100) -> Se
 
 def versions_of_entry(tx: Transaction, profile: str, target: Target, text: str) -> Sequence[Row]:
     """For each user who has the entry, its latest write, and whether that is `unsent`."""
+    sql = "SELECT id, text FROM entries WHERE profile = :profile AND target = :target"
+    rows, words = tx.rows(sql, profile=profile, target=target), _words(text)
     return tx.rows(
         f"""
         SELECT e.id, e.kind, e.origin, e.subject, e.user_id, ({_UNSENT}) AS unsent
         FROM entries n JOIN events e ON e.id = (SELECT MAX(id) FROM events
             WHERE profile = n.profile AND subject = n.subject AND kind = 'mirror_write')
-        WHERE n.profile = :profile AND n.target = :target AND n.text = :text
+        WHERE n.id IN :ids
         """,
-        profile=profile,
-        target=target,
-        text=text,
+        ids=[row.id for row in rows if _words(row.text) == words],
     )
 
 
 def send(appender: Appender, events: Sequence[Row]) -> None:
     for event in events:
         appender.send(event.id, Kind(event.kind), decode_origin(event.origin))
+
+
+def _words(text: str) -> list[str]:
+    """The same, however an editor has saved them."""
+    return unicodedata.normalize("NFC", text).split()

@@ -78,7 +78,7 @@ def _object(text: JsonText, depth: int) -> Iterator[Step]:
     except TooLong:
         pass
     except NotJson as error:
-        if not depth and text.is_one_of_lines():
+        if not depth and not error.last_comma and text.is_one_of_lines():
             yield _skip(text, line, 0, NotJson(line, error.cause), one_line=True)
             return
     else:

@@ -10,15 +10,17 @@ from memspool.config.files import encoding_of
 from memspool.errors import InvalidInput
 
 _WINDOW = 1 << 17
-_GAP = re.compile(r"[\s,\ufeff\u200b\x1a\x1e]*")
+# Also comments, and the fence around a block that was pasted from Markdown.
+_GAP = re.compile(r"(?:[\s,\ufeff\u200b\x1a\x1e]++|(?://|#|```)[^\n]{0,1000}+(?![^\n]))*+")
+_LAST_COMMA = re.compile(r",\s?[\]}]")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _NEXT_LINE = re.compile(r"(\S)[^\S\n]*\n\s*(\S)")
 _LENIENT, _STRICT = json.JSONDecoder(strict=False), json.JSONDecoder()
 
 
 class NotJson(Exception):
-    def __init__(self, line: int, cause: str) -> None:
-        self.line, self.cause = line, cause
+    def __init__(self, line: int, cause: str, *, last_comma: bool = False) -> None:
+        self.line, self.cause, self.last_comma = line, cause, last_comma
 
 
 class TooLong(Exception):
@@ -110,9 +112,9 @@ class JsonText:
             _STRICT.raw_decode(self._text, self._at)
         except json.JSONDecodeError as earlier:
             error = earlier
-        return NotJson(
-            self._line_of(error.pos), f"not valid JSON ({error.msg.removesuffix(' at')})"
-        )
+        cause = f"not valid JSON ({error.msg.removesuffix(' at')})"
+        comma = _LAST_COMMA.search(self._text, max(error.pos - 2, self._at), error.pos + 3)
+        return NotJson(self._line_of(error.pos), cause, last_comma=bool(comma))
 
     def _line_of(self, position: int) -> int:
         return self.line + self._text.count("\n", self._at, position)
