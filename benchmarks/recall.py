@@ -1,6 +1,6 @@
 """Evidence recall of `prefetch` on LoCoMo, with no model and no worker.
 
-    python benchmarks/recall.py locomo10.json [--at-least 0.75]
+    python benchmarks/recall.py locomo10.json [--at-least 0.75] [--database-url postgresql://...]
 
 LoCoMo (Maharana, Lee, Tulyakov, Bansal, Barbieri and Fang, 2024) is licensed CC BY-NC 4.0, so it is
 not shipped here. `docs/benchmarks.md` gives the method and the figures.
@@ -13,6 +13,7 @@ import re
 import statistics
 import sys
 import tempfile
+import uuid
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -43,6 +44,7 @@ def store(client: Client, conversation: dict[str, Any]) -> dict[str, str]:
 
 def score(sample: dict[str, Any]) -> Iterator[tuple[int, float]]:
     """Each question's category, and the share of its evidence that is whole in the context."""
+    os.environ["MEMSPOOL_PROFILE"] = f"benchmark-{uuid.uuid4()}"
     with tempfile.TemporaryDirectory() as home, Client(home) as client:
         texts = store(client, sample["conversation"])
         session = client.session("questions")
@@ -61,10 +63,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path, help="a LoCoMo JSON file")
     parser.add_argument("--at-least", type=float, default=0, help="exit with 1 below this score")
+    parser.add_argument("--database-url", help="a scratch database, in which the turns are left")
     options = parser.parse_args()
     for name in [name for name in os.environ if name.startswith("MEMSPOOL_")]:
         del os.environ[name]
     os.environ["MEMSPOOL_AUTOSTART"] = "false"
+    if options.database_url:
+        os.environ["MEMSPOOL_DATABASE_URL"] = options.database_url
 
     samples = json.loads(options.data.read_text(encoding="utf-8-sig"))
     shares = defaultdict(list)

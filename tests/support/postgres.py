@@ -34,7 +34,7 @@ PROGRAMS = _programs()  # now, as some tests empty PATH
 
 
 class Postgres:
-    def __init__(self):
+    def __init__(self, *, durable=False):
         if not PROGRAMS:
             pytest.skip(_MISSING)
         self.password = secrets.token_hex(12)
@@ -42,7 +42,9 @@ class Postgres:
         self._made = []
         self._has_template = False
         self._process = None
-        self._directory = Path(tempfile.mkdtemp(prefix="memspool-postgres-", dir=_SCRATCH))
+        self._options = "" if durable else "-B 32MB -F"
+        parent = "/tmp" if durable else _SCRATCH
+        self._directory = Path(tempfile.mkdtemp(prefix="memspool-postgres-", dir=parent))
         # PostgreSQL refuses to run as root.
         self._as = {"user": "nobody", "extra_groups": []} if os.geteuid() == 0 else {}
         with socket.create_server(("127.0.0.1", 0)) as free:
@@ -63,7 +65,7 @@ class Postgres:
         shutil.rmtree(self._directory)
 
     def start(self):
-        options = f"-D data -p {self.port} -h 127.0.0.1 -k {self._directory} -B 32MB -F"
+        options = f"-D data -p {self.port} -h 127.0.0.1 -k {self._directory} {self._options}"
         command = [PROGRAMS / "postgres", *options.split()]
         with (self._directory / "log").open("ab") as log:
             self._process = subprocess.Popen(
