@@ -7,6 +7,7 @@ import typer
 from memspool.cli import (
     demo,
     doctor,
+    erase,
     fleet,
     hermes,
     jobs,
@@ -42,6 +43,8 @@ for command in (
     memory.tool,
     transfer.import_,
     transfer.export,
+    erase.forget,
+    erase.prune,
     fleet.worker,
     fleet.flower,
     fleet.metrics,

@@ -19,7 +19,7 @@ from memspool.client.spool import Envelope, Spool
 from memspool.client.writes import Write
 from memspool.config.profile import Profile
 from memspool.errors import InvalidInput, JournalError, describe
-from memspool.journal import Database, applied_writes, open_journal
+from memspool.journal import Database, applied_writes, forgotten, open_journal
 from memspool.journal.events import Appender
 from memspool.journal.streams import Style
 from memspool.journal.totals import Unsaved
@@ -121,6 +121,8 @@ class Outbox:
         while True:
             with database.write(patience=_PATIENCE_SECONDS if database.shared else None) as tx:
                 if spooled and applied_writes.has(tx, envelope.id):
+                    return None
+                if spooled and forgotten.has_all_of(tx, profile, write.origin, envelope.at):
                     return None
                 appender = Appender(tx, profile, envelope.provider, envelope.style, at=at)
                 applied = write.apply(appender, self._profile().settings)

@@ -141,9 +141,12 @@ class Transcript(_InSession):
             room -= sum(len(messages[i].text) for i in exchange)
             first = messages[exchange[0]]
             author = first.name if first.role == "user" else None
-            for turn in within_limit([messages[i] for i in exchange], limit):
-                event_id = session.add_turn(turn, passages.of_turn(turn, author), author)
+            turns = list(within_limit([messages[i] for i in exchange], limit))
             added.update(exchange)
+            if any(map(session.is_forgotten, turns)):
+                continue
+            for turn in turns:
+                event_id = session.add_turn(turn, passages.of_turn(turn, author), author)
             new = [digests[i] for i in exchange]
             if first.role == "user":
                 ahead.append(Ahead(event_id, new, author))

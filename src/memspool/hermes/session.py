@@ -85,8 +85,13 @@ class HermesSession(Session):
                 if seen is not None:  # or what changes meanwhile would be sent after all
                     with runtime.database.write() as tx:
                         memory_files.stop_following(tx, runtime.profile.name)
-            elif seen is None or set(seen) != set(entries_in(self._runtime, target)):
+            elif not self._is_unchanged(target):
                 self._compare(target, turn_began)
+
+    def _is_unchanged(self, target: Target) -> bool:
+        now = entries_in(self._runtime, target)
+        with self._runtime.database.read() as tx:
+            return memory_files.unchanged(tx, self._runtime.profile.name, target, now)
 
     def _compare(self, target: Target, turn_began: float) -> None:
         path = path_of(self._runtime, target)

@@ -90,5 +90,13 @@ class Database(ABC):
         """How many passages hold each word, and of about how many. They include those in scope."""
 
     @abstractmethod
+    def scrub(self) -> str | None:
+        """Leave no copy of deleted rows in its files. Returns what remains, if that cannot be."""
+
+    @abstractmethod
+    def shrink(self) -> None:
+        """Give the space of deleted rows back."""
+
+    @abstractmethod
     def close(self) -> None:
         """Release every connection. A later call opens new ones."""

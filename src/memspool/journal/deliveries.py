@@ -14,7 +14,7 @@ from itertools import accumulate, takewhile
 from typing import Any
 
 from memspool.events import Kind, Origin, Payload, decode, decode_origin
-from memspool.journal import passages, providers
+from memspool.journal import erasures, passages, providers
 from memspool.journal.database import Row, Transaction
 from memspool.journal.streams import Lease
 
@@ -90,7 +90,7 @@ def complete(
     tx: Transaction, lease: Lease, batch: Sequence[Delivery], ref: str | None, result: object
 ) -> None:
     _record_attempt(tx, batch, Attempt("delivered"))
-    tx.run(
+    settled = tx.run(
         "UPDATE deliveries SET state = 'delivered', finished_at = :now, error = NULL, "
         "in_flight = FALSE, attempts = attempts + 1, steps = NULL, ref = :ref, result = :result "
         "WHERE id IN :ids",
@@ -98,6 +98,8 @@ def complete(
         ref=ref,
         result=None if result is None else json.dumps(result),
     )
+    if settled < len(batch):
+        erasures.settle(tx, lease.stream_id, batch[0].batch_key, ref)
     if batch[0].kind is Kind.TOOL:
         # Only the provider knows what later tool calls do to this memory.
         passages.remove_event(tx, batch[0].event_id)

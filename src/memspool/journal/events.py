@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from memspool.events import Kind, Origin, Payload, Turn, decode_origin, decode_turn, encode
-from memspool.journal import passages, providers, streams
+from memspool.journal import forgotten, passages, providers, streams
 from memspool.journal.database import Transaction
 from memspool.journal.passages import Passage
 from memspool.journal.streams import Style, Waiting
@@ -75,7 +75,7 @@ class Appender:
             key=key,
             subject=subject,
             at=at,
-            origin=encode(origin),
+            origin=encode(forgotten.cleared(tx, self.profile, origin)),
             payload=encode(payload),
         )
         passages.add(tx, event_id, self.profile, origin.user, session_id, excerpts, at)

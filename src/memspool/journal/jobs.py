@@ -111,7 +111,7 @@ def outcome(tx: Transaction, job_id: int) -> Row:
     `obstacle` is a wrong setting, or an error that holds it up for more than two seconds.
     While a probe is under way there is none, as the error may be a thing of the past.
     """
-    return tx.one(
+    job = tx.row(
         """
         SELECT d.state, d.result, d.error, COALESCE(
             (SELECT 'delivery is paused' FROM pauses WHERE profile = s.profile),
@@ -125,6 +125,9 @@ def outcome(tx: Transaction, job_id: int) -> Row:
         FROM deliveries d JOIN streams s ON s.id = d.stream_id WHERE d.id = :id
         """,
         id=job_id,
+    )
+    return job or tx.one(
+        "SELECT 'discarded' AS state, NULL AS result, 'it was erased' AS error, NULL AS obstacle"
     )
 
 
@@ -170,7 +173,7 @@ def discard(tx: Transaction, profile: str, job_id: int) -> None:
         raise InvalidInput(f"job {job_id} is being sent right now; try again in a moment")
     sql = "UPDATE deliveries SET state = 'discarded', finished_at = :now WHERE id = :id"
     tx.run(sql, id=job_id)
-    _hand_on_steps(tx, job_id)
+    hand_on_steps(tx, job_id)
     if row.kind == Kind.TOOL:
         passages.remove_event(tx, row.event_id)
     # The stream's waits were this job's, unless an earlier job is still ahead of it.
@@ -178,7 +181,7 @@ def discard(tx: Transaction, profile: str, job_id: int) -> None:
         streams.release(tx, row.stream_id, row.provider)
 
 
-def _hand_on_steps(tx: Transaction, job_id: int) -> None:
+def hand_on_steps(tx: Transaction, job_id: int) -> None:
     """A batch's progress is kept with its first member, and must outlive that."""
     tx.run(
         """

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from memspool.config.settings import Settings
 from memspool.events import Kind, Origin, PreCompress, SessionEnd, Turn, decode_origin, encode
+from memspool.journal import forgotten
 from memspool.journal.database import Row, Transaction
 from memspool.journal.events import Appender
 from memspool.journal.passages import Passage
@@ -34,7 +35,7 @@ class SessionWriter:
     def __init__(self, appender: Appender, origin: Origin, settings: Settings) -> None:
         self._appender = appender
         self._tx = tx = appender.tx
-        self._origin = origin
+        self._origin = origin = forgotten.cleared(tx, appender.profile, origin)
         self._settings = settings
         self._chat = {"profile": appender.profile, "name": origin.session_id}
         row = tx.one(
@@ -60,7 +61,11 @@ class SessionWriter:
 
     def has_key(self, key: str) -> bool:
         sql = "SELECT 1 FROM events WHERE session_id = :id AND caller_key = :key"
-        return bool(self._tx.value(sql, id=self._id, key=key))
+        known = self._tx.value(sql, id=self._id, key=key)
+        return bool(known) or forgotten.has_key(self._tx, self._appender.profile, self._origin, key)
+
+    def is_forgotten(self, turn: Turn) -> bool:
+        return forgotten.has(self._tx, self._appender.profile, self._origin, turn)
 
     def assign_key(self, event_id: int, key: str | None) -> None:
         self._tx.run("UPDATE events SET caller_key = :key WHERE id = :id", id=event_id, key=key)

@@ -19,7 +19,7 @@ from sqlalchemy import Connection, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
 from memspool.errors import JournalDamaged, JournalError
-from memspool.journal import migrate
+from memspool.journal import migrate, sqlite_space
 from memspool.journal.database import Database, Transaction
 from memspool.journal.passages import IN_SCOPE
 from memspool.journal.sqlite_errors import damaged, explain
@@ -104,6 +104,7 @@ class SqliteDatabase(Database):
             return
         upgrade = migrate.load_upgrade()  # slow, so done before the lock is taken
         with self._explained(), self._locked(max(self._patience, 10)):
+            self._writer.driver().execute("PRAGMA auto_vacuum=INCREMENTAL")  # for a new file
             self._writer.driver().execute("PRAGMA journal_mode=WAL")
             with _for_schema(self._writer, "BEGIN IMMEDIATE") as writer:
                 upgrade(writer)
@@ -143,6 +144,13 @@ class SqliteDatabase(Database):
         counts = {word: tx.value(sql, query=any_of([word])) for word in words}
         return counts, tx.value("SELECT MAX(id) FROM passages") or 0
 
+    def scrub(self) -> str | None:
+        sqlite_space.scrub(self._alone)
+        return None
+
+    def shrink(self) -> None:
+        sqlite_space.shrink(self._alone)
+
     def close(self) -> None:
         with self._writer.lock:
             self._reader.close()
@@ -174,6 +182,13 @@ class SqliteDatabase(Database):
         with channel.driver() as driver:  # commits, or rolls back
             driver.execute(begin)
             yield SqliteTransaction(driver, (self.clock or time.time)())
+
+    @contextmanager
+    def _alone(self) -> Iterator[sqlite3.Connection]:
+        """The write lock, with no transaction."""
+        with self._explained(), self._locked(max(self._patience, 10)):
+            self._refuse_if_replaced()
+            yield self._writer.driver()
 
     @contextmanager
     def _locked(self, patience: float) -> Iterator[None]:

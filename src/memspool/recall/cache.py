@@ -58,13 +58,14 @@ class RecallCache:
             with self._database.write(durable=False) as tx:
                 table.push(tx, self._profile.name, key, value, _ANSWERS_KEPT, _LIFETIME_SECONDS)
 
-    def purge(self) -> None:
-        """Erase from Redis the answers that a new epoch has already made invisible."""
-        self._in_redis(
+    def purge(self) -> bool:
+        """Erase from Redis the answers that a new epoch has made invisible. False if it failed."""
+        done = self._in_redis(
             lambda redis: [
                 redis.delete(k) for k in redis.scan_iter(f"{self._prefix}:*", count=1000)
             ]
         )
+        return done is not None or redis_url(self._profile) is None
 
     def redis_answers(self) -> bool:
         return bool(self._in_redis(lambda redis: redis.ping()))

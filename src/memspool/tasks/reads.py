@@ -7,7 +7,7 @@ from typing import Any
 
 from memspool.errors import MemspoolError, describe
 from memspool.events import CHECK, Recall, ToolUse
-from memspool.journal import providers, requests
+from memspool.journal import erasures, providers, requests
 from memspool.journal.requests import Request
 from memspool.providers.contract import Memory
 from memspool.providers.outcomes import Misconfigured, Starting
@@ -66,6 +66,8 @@ def _recall(site: Site, request: Request, recall: Recall, epoch: int) -> str | N
 def _cache(site: Site, request: Request, epoch: int, memories: list[Memory]) -> None:
     with site.database.read() as tx:
         if providers.health(tx, site.name, request.provider).recall_epoch != epoch:
+            return
+        if erasures.under_way(tx, site.name, request.provider):
             return
     kept = [replace(m, text=storable(m.text[:_LONGEST_MEMORY])) for m in memories[:_MOST_MEMORIES]]
     site.cache.add(request.provider, request.origin.user, Answer(request.id, epoch, kept))

@@ -111,6 +111,15 @@ class PostgresDatabase(Database):
         counts = dict(tx.rows(search.COUNTS, words=words, **scope))
         return counts, max(self._total(tx, scope), *counts.values())
 
+    def scrub(self) -> str | None:
+        return (
+            "deleted rows stay in its files until `VACUUM FULL`, and in its write-ahead log, "
+            "replicas and backups until those expire"
+        )
+
+    def shrink(self) -> None:
+        """Autovacuum makes the space free for new rows."""
+
     def close(self) -> None:
         self._server.close()
 
