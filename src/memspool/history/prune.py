@@ -1,41 +1,25 @@
 """Drops old history that has been delivered, or was only indexed."""
 
-import math
-import re
 from collections import Counter
 from datetime import timedelta
 from functools import cache
 from typing import Any
 
 from memspool.client.runtime import Runtime
-from memspool.errors import InvalidInput
 from memspool.events import Kind
 from memspool.history.erasing import chunks, recipient
 from memspool.journal import Transaction, forgotten, pruning, receipts, removal
 from memspool.journal.forgotten import Tombstone
+from memspool.text.ages import seconds_in
 
 _PAGE = 2000
-_UNITS = {
-    name: seconds
-    for names, seconds in (
-        ("s sec secs second seconds", 1),
-        ("m min mins minute minutes", 60),
-        ("h hr hrs hour hours", 3600),
-        ("d day days", 86400),
-        ("w week weeks", 7 * 86400),
-        ("mo month months", 30 * 86400),
-        ("y year years", 365 * 86400),
-    )
-    for name in names.split()
-}
-_PART = r"\s*(\d+(?:\.\d+)?)\s*([a-z]+)\s*"
 
 
 def prune(
     runtime: Runtime, older_than: str | float | timedelta, *, dry_run: bool = False
 ) -> dict[str, Any]:
     """`older_than` is seconds, or text such as "90d". `docs/history.md` describes the result."""
-    seconds = _seconds(older_than)
+    seconds = seconds_in(older_than, "the age")
     runtime.refresh()
     profile, database = runtime.profile.name, runtime.database
     rereads = cache(lambda name: recipient(runtime.profile, name).rereads_turns)
@@ -78,30 +62,6 @@ def _drop(tx: Transaction, profile: str, events: list[removal.Event]) -> None:
     tombstones = (Tombstone(mark, e.created_at) for e in events for mark in removal.marks_of(e))
     forgotten.add(tx, profile, tombstones)
     removal.delete(tx, [event.id for event in events])
-
-
-def _seconds(duration: object) -> float:
-    if isinstance(duration, timedelta):
-        duration = duration.total_seconds()
-    elif isinstance(duration, str):
-        duration = _parse(duration.strip().lower())
-    number = isinstance(duration, int | float) and not isinstance(duration, bool)
-    if not (number and isinstance(duration, int | float) and 0 <= duration < math.inf):
-        raise InvalidInput(
-            "the age must be a number with a unit, such as 90d; the units are s, m (minutes), h, "
-            "d, w, mo and y"
-        )
-    return duration
-
-
-def _parse(text: str) -> float | None:
-    """A bare number is refused, as days taken for seconds would drop everything."""
-    if text == "0":
-        return 0
-    parts = re.findall(_PART, text)
-    if not parts or re.sub(_PART, "", text) or any(unit not in _UNITS for _, unit in parts):
-        return None
-    return sum(float(number) * _UNITS[unit] for number, unit in parts)
 
 
 def _size(runtime: Runtime) -> int:
