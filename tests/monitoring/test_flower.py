@@ -91,7 +91,7 @@ def test_jobs_in_the_journal_have_rows_with_their_cause_for_as_long_as_they_wait
     assert rows(bench, state) == []
 
 
-def test_a_job_that_a_worker_has_in_hand_has_one_row(bench):
+def test_a_job_that_a_worker_has_in_hand_has_one_row_and_an_idle_ring_none(bench):
     state = EventsState()
     bench.client.session("s").sync_turn("question", "answer")
     rows(bench, state)
@@ -102,3 +102,6 @@ def test_a_job_that_a_worker_has_in_hand_has_one_row(bench):
         | {"type": "task-received", "uuid": "u", "name": ring.kind.task, "kwargs": ring.label()}
     )
     assert rows(bench, state) == [("sync_turn", "RECEIVED", None)]
+    state.event(event | {"type": "task-succeeded", "uuid": "u", "result": "{'delivered': 0}"})
+    waiting.drop_if_idle(state, "u")
+    assert rows(bench, state) == [("sync_turn", "PENDING", "no worker is running")]

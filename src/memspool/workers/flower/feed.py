@@ -55,7 +55,12 @@ class Feed(Events):  # type: ignore[misc]
     def on_event(self, event: dict[str, Any]) -> None:
         # The journal knows better what waits: a ring that was lost would stay PENDING for good.
         if event["type"] != "task-sent":
-            super().on_event(event)
+            self.io_loop.add_callback(self._apply, event)
+
+    def _apply(self, event: dict[str, Any]) -> None:
+        self.state.event(event)
+        if event["type"] == "task-succeeded":
+            waiting.drop_if_idle(self.state, event["uuid"])
 
     def _follow(self, url: str) -> None:
         app = make_app(url, socket_timeout=5, socket_connect_timeout=2, max_retries=0)

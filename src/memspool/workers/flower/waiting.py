@@ -20,6 +20,7 @@ from memspool.journal.providers import Health
 _STREAMS = 50
 _DEPTH = 10
 _SENDER = "journal"
+_NOTHING_DONE = repr({"delivered": 0})
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def _job(profile: str, row: Row, health: Health, staffed: bool) -> WaitingJob:
     elif not staffed:
         cause = "no worker is running"
     else:
-        cause = row.error or health.error
+        cause = row.error or health.error or (None if row.is_head else "behind another job")
     own_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{row.uid}/{row.id}"))
     return WaitingJob(
         task_id=(row.is_head and row.task_id) or own_id,
@@ -80,8 +81,7 @@ def show(state: Any, jobs: list[WaitingJob]) -> None:
         if job.rung_as not in under_way and (job.task_id in stand_ins or job.task_id not in tasks)
     }
     for task_id in stand_ins - wanted.keys():
-        del state.tasks[task_id]
-        state.search_engine.remove(task_id)
+        _remove(state, task_id)
     for task_id, job in wanted.items():
         if task_id not in stand_ins:
             state.tasks[task_id] = state.Task(task_id, state, client=_SENDER, timestamp=time.time())
@@ -90,3 +90,15 @@ def show(state: Any, jobs: list[WaitingJob]) -> None:
         task.retries, task.exception = job.retries, job.cause
         task.state = states.RETRY if job.retries else states.PENDING
         state.search_engine.upsert(task)
+
+
+def drop_if_idle(state: Any, task_id: str) -> None:
+    """A ring that came twice delivers nothing. Its SUCCESS would say that the job had arrived."""
+    task = state.tasks[task_id]
+    if task.result == _NOTHING_DONE and "'stream'" in (task.kwargs or "") and not task.retries:
+        _remove(state, task_id)
+
+
+def _remove(state: Any, task_id: str) -> None:
+    del state.tasks[task_id]
+    state.search_engine.remove(task_id)
