@@ -7,6 +7,7 @@ MemspoolError
 └── JournalError
     ├── JournalDamaged
     ├── JournalTooNew
+    ├── JournalBusy (private)
     └── JournalUnreachable (private)
 """
 
@@ -39,6 +40,10 @@ class JournalDamaged(JournalError):
 
 class JournalTooNew(JournalError):
     """A later release of Memspool wrote this journal. Memspool leaves it as it is."""
+
+
+class JournalBusy(JournalError):
+    """Another Memspool process keeps the write lock, as one does that is rewriting the file."""
 
 
 class JournalUnreachable(JournalError):

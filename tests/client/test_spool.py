@@ -177,3 +177,13 @@ def test_a_worker_waits_out_an_outage_to_record_a_delivery(agent, wire, mem0, ma
     mem0.fault = lambda request: setattr(wire, "state", "down") or mending.start()
     assert [report.delivered for report in bench.sweep()] == [1]
     assert bench.attempts() == ["delivered"]
+
+
+def test_a_write_lock_that_memspool_itself_keeps_costs_no_turn(offline, home):
+    """As `forget` does on SQLite, while it rewrites a large file."""
+    offline.session("s").sync_turn("The cat is called Miso", "x")
+    with home.client()._runtime.database.write():
+        offline.session("s").sync_turn("two", "x")
+        assert len(spooled(home)) == 1
+        assert "Miso" in offline.session("t").prefetch("What is the cat called?")
+    until(lambda: home.turns()[1:] == [["two", "x"]])

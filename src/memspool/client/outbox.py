@@ -18,7 +18,7 @@ from threading import Event, Lock, Thread
 from memspool.client.spool import Envelope, Spool
 from memspool.client.writes import Write
 from memspool.config.profile import Profile
-from memspool.errors import InvalidInput, JournalError, describe
+from memspool.errors import InvalidInput, JournalBusy, JournalError, describe
 from memspool.journal import Database, applied_writes, forgotten, open_journal
 from memspool.journal.events import Appender
 from memspool.journal.streams import Style
@@ -40,12 +40,21 @@ class Outbox:
     ) -> None:
         self.spool = Spool(profile().home)
         self.unsaved = Unsaved()
-        self.problem: str | None = None
-        """Why the journal did not take the last write. While it is set, nothing waits for it."""
+        self._failure: Exception | None = None
         self._database = database
         self._profile = profile
         self._committed = committed
         self._forwarders: dict[int, _Forwarder] = {}
+
+    @property
+    def problem(self) -> str | None:
+        """Why the journal did not take the last write. While there is one, none waits for it."""
+        return describe(failure) if (failure := self._failure) else None
+
+    @property
+    def out_of_reach(self) -> bool:
+        """The problem is such that a read would only wait, and fail."""
+        return not isinstance(self._failure, JournalBusy | None)
 
     def put(self, write: Write, style: Style) -> int | None:
         """The write is on disk when this returns. A tool's job, unless it had to be spooled."""
@@ -56,11 +65,11 @@ class Outbox:
             try:
                 job = self._apply(database, envelope, write, spooled=False)
             except JournalError as error:
-                if not database.shared:
+                if not (database.shared or isinstance(error, JournalBusy)):
                     raise
                 self._note(error)
             else:
-                self.problem = None
+                self._failure = None
                 return job
         self.spool.add(envelope, write)
         self.start()
@@ -73,7 +82,7 @@ class Outbox:
             while self.spool.exists():
                 for path in self.spool.files():
                     self._forward(path)
-                    self.problem = None
+                    self._failure = None
                     if time.monotonic() > deadline:
                         return self.spool.remove_if_empty()
                     time.sleep(0.001)  # let live writers have the journal
@@ -82,7 +91,7 @@ class Outbox:
         except (JournalError, OSError) as error:
             self._note(error)
             return False
-        self.problem = None
+        self._failure = None
         return True
 
     def start(self) -> None:
@@ -92,7 +101,7 @@ class Outbox:
             self._forwarders.setdefault(os.getpid(), _Forwarder()).wake(self.forward)
 
     def stop(self) -> None:
-        self.problem = None
+        self._failure = None
         if forwarder := self._forwarders.pop(os.getpid(), None):
             forwarder.stop()
 
@@ -137,9 +146,9 @@ class Outbox:
             time.sleep(0.005)  # the write lock has no queue; let others have it
 
     def _note(self, error: Exception) -> None:
-        if self.problem is None:
+        if self._failure is None:
             log.warning("Writes wait in %s: %s", self.spool.directory, describe(error))
-        self.problem = describe(error)
+        self._failure = error
 
 
 class _Forwarder:

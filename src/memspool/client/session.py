@@ -49,7 +49,7 @@ class Session:
         if not (provider and provider.recalls and self._runtime.profile.settings.recall_chars):
             return ""
         asked_before, self._has_recalled = self._has_recalled, True
-        if self._runtime.outbox.problem:
+        if self._runtime.outbox.out_of_reach:
             return ""
         try:
             return prefetch(self._runtime, self._origin, message, asked_before=asked_before)

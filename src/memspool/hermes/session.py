@@ -105,7 +105,7 @@ class HermesSession(Session):
 
     def _if_in_reach(self, look: Callable[[Transaction], T]) -> T | None:
         """For what only refines a write, which must not be lost for want of it."""
-        if self._runtime.outbox.problem:
+        if self._runtime.outbox.out_of_reach:
             return None
         try:
             with self._runtime.database.read() as tx:

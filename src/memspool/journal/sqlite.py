@@ -18,7 +18,7 @@ from pathlib import Path
 from sqlalchemy import Connection, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
-from memspool.errors import JournalDamaged, JournalError
+from memspool.errors import JournalBusy, JournalDamaged, JournalError
 from memspool.journal import migrate, sqlite_space
 from memspool.journal.database import Database, Transaction
 from memspool.journal.passages import IN_SCOPE
@@ -211,7 +211,7 @@ class SqliteDatabase(Database):
             self._writer.lock.release()
 
     def _busy(self, patience: float) -> JournalError:
-        return JournalError(
+        return JournalBusy(
             f"the journal {self.path} stayed locked for {patience:g} s; "
             "look for a stopped or hung process that has it open"
         )

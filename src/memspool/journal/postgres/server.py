@@ -14,6 +14,7 @@ from psycopg.rows import namedtuple_row
 
 from memspool.errors import (
     InvalidInput,
+    JournalBusy,
     JournalDamaged,
     JournalError,
     JournalUnreachable,
@@ -139,7 +140,7 @@ class Server:
         return JournalError(f"{journal} failed: {reason}")
 
     def busy(self) -> JournalError:
-        return JournalError(
+        return JournalBusy(
             f"the journal at {self.name} stayed locked; look for a hung session in pg_stat_activity"
         )
 
