@@ -55,9 +55,10 @@ class _Site(Flower):  # type: ignore[misc]
         login = f"gate:{secrets.token_hex()}"
         options.basic_auth, options.read_only = [login], True
         options.tasks_columns, options.purge_offline_workers = _COLUMNS, _FORGET_WORKER_SECONDS
-        super().__init__(options, make_app(None), **settings)
+        app = make_app(None)  # until the feed finds a Redis
+        super().__init__(options, app, **settings)
         self.events = Feed(self, profile, database)
-        self.inspector = DiscreetInspector(self.io_loop, self.capp, self.inspector.timeout)
+        self.inspector = DiscreetInspector(self.io_loop, app, options.inspect_timeout / 1000)
         self._authorization = f"Basic {base64.b64encode(login.encode()).decode()}"
         self._profile = profile
         self._access = access
