@@ -8,6 +8,7 @@ from prometheus_client import generate_latest
 
 from memspool.errors import JournalError, MemspoolError
 from memspool.events import Message, Origin, Turn
+from memspool.history.prune import prune
 from memspool.journal import providers
 from memspool.journal.events import Appender
 from memspool.workers.endpoint import Endpoint, listen
@@ -71,7 +72,8 @@ def test_counters_outlive_a_prune(bench, mem0):
     bench.client.session("s").end()
     assert bench.drain()
     before = scrape(bench)
-    bench.home.sql("DELETE FROM deliveries")
+    bench.advance(2 * 86400)
+    assert prune(bench.client._runtime, "1d")["turns"] == 1
     after = scrape(bench)
     for name, value in {"delivery_lag_seconds_count": 2, "delivery_failures_total": 1}.items():
         assert before(name) == after(name) == value
