@@ -3,33 +3,26 @@
 A row is journaled under a key of its own, and only then deleted, so a run may stop anywhere.
 """
 
-import json
 import sqlite3
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from memspool.client import arguments
-from memspool.client.cleaning import Cleaner
 from memspool.client.runtime import Runtime
 from memspool.client.transcript import digest
 from memspool.config.profile import Profile
 from memspool.errors import InvalidInput
-from memspool.events import Kind, Message, Origin, SessionEnd, Turn
-from memspool.history.sources.hermes_messages import conversation
-from memspool.journal import kept_turns, passages
+from memspool.events import Kind, Message, SessionEnd
+from memspool.hermes.queued_turns import KEY, QueuedTurn, RowReader
+from memspool.journal import forgotten, kept_turns
 from memspool.journal.events import Appender
-from memspool.journal.passages import Passage
 from memspool.journal.sessions import SessionWriter
 from memspool.providers.retaindb import RetainDB
-from memspool.providers.retaindb.settings import ANONYMOUS, load_settings
+from memspool.providers.retaindb.settings import load_settings
 
 _QUEUE = "retaindb_queue.db"
-_KEY = "retaindb-queue:"
 _ROWS = (
     "SELECT id, user_id, session_id, messages_json, created_at FROM pending "
     "WHERE id > ? ORDER BY id LIMIT ?"
@@ -38,16 +31,6 @@ _PAGE = 50
 _PATIENCE_SECONDS = 5
 # A row is dated at its turn's end, and a transcript's copy perhaps at its start.
 _SAME_TURN_BEFORE, _SAME_TURN_AFTER = 3600, 60
-
-
-@dataclass(frozen=True)
-class _Row:
-    id: int
-    key: str
-    at: float
-    origin: Origin
-    turn: Turn
-    excerpts: list[Passage]
 
 
 def take_over(home: Path) -> list[str]:
@@ -95,6 +78,7 @@ def _move(
     queue: sqlite3.Connection, runtime: Runtime, taken: list[int], refused: Counter[str]
 ) -> None:
     queue.execute("PRAGMA secure_delete = ON")  # the rows hold what the cleaner takes out
+    reader = RowReader(runtime.profile.home, runtime.cleaner)
     last = 0
     matched: set[int] = set()
     while True:
@@ -105,51 +89,33 @@ def _move(
             last, rows = page[-1][0], []
             for fields in page:
                 try:
-                    rows.append(_parsed(runtime.cleaner, *fields))
+                    rows.append(reader.read(*fields))
                 except InvalidInput as error:
                     refused[str(error)] += 1
             _journal(runtime, [row for row in rows if row.turn.messages], matched)
-            queue.executemany("DELETE FROM pending WHERE id = ?", [[row.id] for row in rows])
-        taken += [row.id for row in rows]
+            queue.executemany("DELETE FROM pending WHERE id = ?", [[row.row_id] for row in rows])
+        taken += [row.row_id for row in rows]
 
 
-def _parsed(
-    cleaner: Cleaner, row_id: int, user: Any, session: Any, messages: Any, created: Any
-) -> _Row:
-    try:
-        given, when = json.loads(messages), datetime.fromisoformat(created)
-    except (TypeError, ValueError, RecursionError):
-        raise InvalidInput("its messages or its time cannot be read") from None
-    if not (isinstance(given, list) and all(isinstance(each, dict) for each in given)):
-        raise InvalidInput("its messages are no list of messages")
-    turn = Turn(tuple(filter(None, map(cleaner.message, conversation(given)))))
-    cleaner.check(turn)
-    origin = Origin(
-        session_id=arguments.name(session or "unnamed", "its session"),
-        user_id=None if user == ANONYMOUS else arguments.optional_name(user, "its user"),
-    )
-    at = when.replace(tzinfo=when.tzinfo or UTC).timestamp()
-    # The time is in the key because a new file counts its rows from 1 again.
-    return _Row(row_id, f"{_KEY}{row_id}:{at}", at, origin, turn, passages.of_turn(turn, None))
-
-
-def _journal(runtime: Runtime, rows: Sequence[_Row], matched: set[int]) -> None:
+def _journal(runtime: Runtime, rows: Sequence[QueuedTurn], matched: set[int]) -> None:
     settings = runtime.profile.settings
     with runtime.appending() as live:
-        latest: dict[Origin, Appender] = {}
+        latest: dict[tuple[str, str], QueuedTurn] = {}
         for row in rows:
             appender = replace(live, at=row.at, background=True)
-            if _send_copy(appender, row, matched):
+            erased = forgotten.has(live.tx, live.profile, row.origin, row.turn, at=row.at)
+            if erased or _send_copy(appender, row, matched):
                 continue
             session = SessionWriter(appender, row.origin, settings)
             session.add_turn(row.turn, row.excerpts, None, row.key)
             session.extend_seen([digest(message) for message in row.turn.messages])
-            latest[row.origin] = appender
-        for origin, appender in latest.items():
-            SessionWriter(appender, origin, settings).end(SessionEnd())
+            latest[row.origin.session_id, row.origin.user] = row
+        for row in latest.values():
+            appender = replace(live, at=row.at, background=True)
+            SessionWriter(appender, row.origin, settings).end(SessionEnd())
 
 
-def _send_copy(appender: Appender, row: _Row, matched: set[int]) -> bool:
+def _send_copy(appender: Appender, row: QueuedTurn, matched: set[int]) -> bool:
     """If an earlier run or an import has brought this turn, that copy is the one to send."""
     span = row.at - _SAME_TURN_BEFORE, row.at + _SAME_TURN_AFTER
     near = kept_turns.between(
@@ -161,7 +127,7 @@ def _send_copy(appender: Appender, row: _Row, matched: set[int]) -> bool:
         kept
         for kept in near
         if kept.event_id not in matched
-        and not (kept.key or "").startswith(_KEY)
+        and not (kept.key or "").startswith(KEY)
         and _sides(kept.turn.dialogue) == _sides(row.turn.dialogue)
     ]
     if not copies:

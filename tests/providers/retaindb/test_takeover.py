@@ -3,17 +3,13 @@
 import json
 import sqlite3
 from contextlib import closing
-from dataclasses import replace
 from datetime import datetime
 
 import pytest
 
-from memspool.client.runtime import Runtime
-from memspool.events import Message, Origin, Turn
 from memspool.hermes import takeover
 from memspool.hermes.install import install, uninstall
-from memspool.journal import passages
-from memspool.journal.sessions import SessionWriter
+from memspool.history.forget import forget
 from memspool.providers.retaindb.api import timestamp
 
 
@@ -42,10 +38,6 @@ def hermes(home, retaindb, monkeypatch):
 def queue(home, statement="SELECT id FROM pending", *parameters):
     with closing(sqlite3.connect(home.path / "retaindb_queue.db")) as database, database:
         return database.execute(statement, parameters).fetchall()
-
-
-def indexed(home, word):
-    return [text for (text,) in home.sql("SELECT text FROM passages") if word in text]
 
 
 def test_rows_arrive_clean_with_their_users_sessions_and_times(hermes, home, retaindb, make_bench):
@@ -109,19 +101,41 @@ def test_a_new_queue_file_with_the_same_row_ids_is_taken_too(hermes, home):
     assert home.turns() == [["Yes", "Noted"]] * 2
 
 
-def test_a_turn_that_was_only_indexed_is_sent_and_not_indexed_again(
-    hermes, home, retaindb, make_bench
+@pytest.mark.parametrize("indexed_first", [False, True])
+def test_a_turn_that_is_in_state_db_too_is_sent_once_and_indexed_once(
+    hermes, home, retaindb, make_bench, indexed_first
 ):
+    from hermes_state import SessionDB
+
+    said = ["Sent long ago", "I row", "I row", "Sent as well"]
+    with closing(SessionDB(home.path / "state.db")) as state:
+        state.create_session("s", "api_server", session_key="caller-1")
+        for n, text in enumerate(said):
+            call = {"id": f"c{n}", "function": {"name": "look", "arguments": "{}"}}
+            state.append_message("s", "user", text)
+            state.append_message("s", "assistant", "Looking", tool_calls=[call])
+            state.append_message("s", "tool", "Seen", tool_call_id=f"c{n}")
+            state.append_message("s", "assistant", "Noted")
+    if indexed_first:
+        install(home.path)
     hermes("I row", "I row")
-    turn = Turn((Message("user", "I row"), Message("assistant", "Noted")))
-    with closing(Runtime(home.path)) as runtime, runtime.appending() as appender:
-        settings = runtime.profile.settings
-        session = SessionWriter(replace(appender, sends=False), Origin(session_id="s"), settings)
-        session.add_turn(turn, passages.of_turn(turn, None), None)
-    install(home.path)
+    for _ in range(2):
+        install(home.path)
     assert make_bench(home).drain()
-    assert retaindb.texts() == ["I row"] * 2
-    assert len(indexed(home, "I row")) == 2
+    assert [(memory.user_id, memory.content) for memory in retaindb.live()] == [
+        ("default", "I row")
+    ] * 2
+    found = home.sql("SELECT user_id, text FROM passages WHERE text LIKE 'User:%'")
+    assert sorted(found) == sorted(("key:caller-1", f"User: {text}") for text in said)
+    assert len(home.turns()) == 4
+
+
+def test_a_forgotten_session_does_not_come_back_from_the_queue(hermes, home):
+    hermes("I row")
+    hermes("I fence", session="t")
+    forget(home.client()._runtime, session="s")
+    install(home.path)
+    assert (queue(home), home.turns()) == ([], [["I fence", "Noted"]])
 
 
 def test_rows_that_cannot_be_taken_stay_and_are_named(hermes, home):

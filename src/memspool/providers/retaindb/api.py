@@ -17,7 +17,7 @@ _REASONS = re.compile(r"[a-z]+(_[a-z]+)+|chatter")
 
 
 class Forbidden(Misconfigured):
-    """403. A wrong key, unless it is about one file or memory."""
+    """403. A wrong key, unless it is about one file."""
 
 
 class SyncRestricted(Misconfigured):
