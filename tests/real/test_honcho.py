@@ -128,6 +128,6 @@ def test_set_up_checks_the_key_and_gives_a_profile_its_block(home, honcho):
     setup = ["setup", "honcho", "--set", f"base_url={honcho.url}", "--set", "api_key=-"]
     assert "401" in home.run(*setup, typed="wrong\n", code=1).stderr
     assert "it answers" in home.run(*setup, typed=f"{KEY}\n").stdout
-    assert not (honcho.workspaces or honcho.sessions)
+    assert (honcho.workspaces, honcho.sessions) == (set(), {})
     hosts = json.loads((home.path / "honcho.json").read_text())["hosts"]
     assert [block["aiPeer"] for block in hosts.values()] == ["hermes", "work"]
