@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from memspool.providers import Origin
+from support import command
 from support.chat import assistant, tool_use, user
 from support.memori_fake import AUGMENTATION, SDK_KEY, TURN, stand_in_for_the_sdk
 from support.server import LOSE_REPLY, Reply
@@ -59,7 +60,7 @@ def test_a_dead_letter_of_the_second_step_is_retried_from_there(use, fake):
     bench.client.session("s").sync_turn("one", "Noted")
     assert bench.drain()
     assert "collector answered 422" in bench.client.status()["last_error"]
-    bench.home.run("jobs", "retry", "1")
+    command.run(bench.home, "jobs", "retry", "1")
     assert bench.drain()
     assert (len(fake.turns), len(fake.facts)) == (1, 1)
 

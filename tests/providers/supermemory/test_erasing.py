@@ -2,6 +2,7 @@ import pytest
 
 from memspool.events import Forget, Sent
 from memspool.providers import Job, Origin
+from support import command
 from support.server import LOSE_REPLY
 
 CONTAINERS = {"enable_custom_container_tags": True, "custom_containers": ["work"]}
@@ -74,3 +75,20 @@ def test_a_tools_cancelled_removal_is_made(use, fake):
         Sent(call="write_tool", key="k", tool="supermemory_forget", ref=note.id, in_doubt=True),
     )
     assert fake.texts() == []
+
+
+def test_the_command_takes_one_turn_out_of_a_batch_and_then_the_session(use, home, fake):
+    bench = use(home.configure(batch_turns=5))
+    session = bench.client.session("s")
+    for text in ("I row", "The vault code is 7", "I fence"):
+        session.sync_turn(text, "Noted")
+    bench.client.session("t").call_tool("supermemory_store", {"content": "The vault is blue"})
+    bench.client.session("t").sync_turn("Kept", "Noted")
+    assert bench.drain()
+    bench.serve()
+    command.run(home, "forget", "--match", "vault", "--yes")
+    assert bench.client.flush()
+    assert sorted(fake.texts()) == ["I fence", "I row", "Kept"]
+    command.run(home, "forget", "--session", "s", "--yes")
+    assert bench.client.flush()
+    assert fake.texts() == ["Kept"]
