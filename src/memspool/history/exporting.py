@@ -97,6 +97,9 @@ def _records(tx: Transaction, profile: str) -> Iterator[records.Record]:
                 break
             yield records.Transcript(session=name, start=start, digests=part)
     yield from map(_event, exports.events(tx, profile))
+    for row in exports.receipts(tx, profile):
+        loaded = {"origin": decode_origin(row.origin), "writes": json.loads(row.writes)}
+        yield records.Receipt.model_validate(row._asdict() | loaded)
     # Last, since they are for what comes later, and must not keep out the events above.
     after = ""
     while page := forgotten.page(tx, profile, after):

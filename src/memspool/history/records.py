@@ -10,7 +10,17 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter, ValidationError
 
 from memspool.errors import InvalidInput
-from memspool.events import Kind, Mirror, Origin, Payload, PreCompress, SessionEnd, ToolUse, Turn
+from memspool.events import (
+    Kind,
+    Mirror,
+    Origin,
+    Payload,
+    PreCompress,
+    Sent,
+    SessionEnd,
+    ToolUse,
+    Turn,
+)
 from memspool.journal.deliveries import State
 from memspool.text.safe import storable
 
@@ -98,6 +108,14 @@ class Event(BaseModel):
         return payload
 
 
+class Receipt(BaseModel):
+    type: Literal["receipt"] = "receipt"
+    provider: str
+    stream: str
+    origin: Origin
+    writes: list[Sent]
+
+
 class Tombstone(BaseModel):
     type: Literal["tombstone"] = "tombstone"
     mark: str
@@ -109,7 +127,7 @@ class End(BaseModel):
     records: Count
 
 
-Record = Session | Transcript | Event | Tombstone | End
+Record = Session | Transcript | Event | Receipt | Tombstone | End
 
 _RECORD: TypeAdapter[Record] = TypeAdapter(Annotated[Record, Field(discriminator="type")])
 

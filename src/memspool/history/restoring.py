@@ -1,5 +1,6 @@
 """Imports an export: into an empty journal, or beside what one holds already."""
 
+import json
 import sqlite3
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -12,7 +13,7 @@ from memspool.history.run import CHARS_PER_COMMIT, EVENTS_PER_COMMIT, Run
 from memspool.history.scratch import scratch
 from memspool.history.sources.items import Broken
 from memspool.history.sources.json_stream import Record, Step
-from memspool.journal import forgotten, imports, restores, transcripts
+from memspool.journal import erasures, forgotten, imports, restores, transcripts
 from memspool.journal.events import Appender
 
 _SCHEMA = "CREATE TABLE sessions (record);"
@@ -73,6 +74,8 @@ def _history(
                 yield partial(_add_session, run, record), 0
             case records.Transcript() if not run.dry_run:
                 yield partial(_add_transcript, record), 20 * len(record.digests)
+            case records.Receipt() if not run.dry_run:
+                yield partial(_add_receipt, record), 100 * len(record.writes)
             case records.Tombstone() if not run.dry_run:
                 yield partial(_add_tombstone, record), 0
 
@@ -90,6 +93,12 @@ def _commit(run: Run, writes: Iterator[tuple[Write, int]]) -> None:
         with run.appending() as appender:
             for write in batch:
                 write(appender)
+
+
+def _add_receipt(given: records.Receipt, appender: Appender) -> None:
+    writes = json.dumps(erasures.dump_writes(given.writes), separators=(",", ":"))
+    where = {"provider": given.provider, "stream": given.stream}
+    restores.add_receipt(appender.tx, appender.profile, given.origin, writes=writes, **where)
 
 
 def _add_tombstone(given: records.Tombstone, appender: Appender) -> None:

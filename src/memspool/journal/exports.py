@@ -47,6 +47,11 @@ def chats(tx: Transaction, profile: str) -> Iterator[str]:
         yield after
 
 
+def receipts(tx: Transaction, profile: str) -> Iterator[Row]:
+    sql = "SELECT id, provider, stream, origin, writes FROM receipts WHERE profile = :profile"
+    return paged(tx, sql, profile=profile)
+
+
 def events(tx: Transaction, profile: str) -> Iterator[Event]:
     rows = paged(tx, _EVENTS, key="e.id", profile=profile)
     while page := list(islice(rows, 100)):

@@ -110,8 +110,8 @@ def add_job(
     else:
         stream_id, position = _next_position(tx, *where)
     job_id = tx.value(
-        f"INSERT INTO deliveries (event_id, stream_id, position, {_JOB_COLUMNS}) "
-        f"VALUES (:event_id, :stream_id, :position, {_JOB_VALUES}) RETURNING id",
+        f"INSERT INTO deliveries (event_id, stream_id, position, queued_at, {_JOB_COLUMNS}) "
+        f"VALUES (:event_id, :stream_id, :position, :now, {_JOB_VALUES}) RETURNING id",
         **job | {"event_id": event_id, "stream_id": stream_id, "position": position},
     )
     tx.run_each(
@@ -130,6 +130,23 @@ def settle(tx: Transaction, profile: str, job_id: int, job: dict[str, Any]) -> N
         id=job_id,
         **job,
     )
+
+
+def add_receipt(tx: Transaction, profile: str, origin: Origin, **columns: str) -> None:
+    """What a provider was sent of pruned history, so that it can still be forgotten there."""
+    row = {"profile": profile, "session": origin.session_id, **columns}
+    if not tx.value(
+        "SELECT 1 FROM receipts WHERE profile = :profile AND session = :session "
+        "AND provider = :provider AND writes = :writes LIMIT 1",
+        **row,
+    ):
+        tx.run(
+            "INSERT INTO receipts (profile, user_id, session, provider, stream, origin, writes) "
+            "VALUES (:profile, :user, :session, :provider, :stream, :origin, :writes)",
+            user=origin.user,
+            origin=encode(origin),
+            **row,
+        )
 
 
 def resume_session(tx: Transaction, session_id: int, idle: float | None, **state: object) -> None:

@@ -15,15 +15,21 @@ from memspool.history.conversations.stage import Stage, Staged, State
 
 T = TypeVar("T")
 
+GAP = "gap"
+"""Stands among the digests where messages are missing."""
+
 SCHEMA = """
     CREATE TABLE seen (id INTEGER PRIMARY KEY, start, asked, reply, digests, pair);
-    CREATE INDEX seen_by_words ON seen (asked, reply, pair);
+    CREATE INDEX seen_by_digests ON seen (digests, pair);
+    CREATE INDEX seen_by_sides ON seen (asked, reply, pair);
     CREATE INDEX seen_by_reply ON seen (reply, pair);
-    CREATE INDEX seen_by_pair ON seen (pair);
-    CREATE TABLE given (id INTEGER PRIMARY KEY, asked, reply);
-    CREATE INDEX given_by_words ON given (asked, reply);
+    CREATE INDEX seen_by_pair ON seen (pair) WHERE pair IS NOT NULL;
+    CREATE TABLE unpaired (id INTEGER PRIMARY KEY, asked, reply, digests);
+    CREATE INDEX unpaired_by_digests ON unpaired (digests);
+    CREATE INDEX unpaired_by_sides ON unpaired (asked, reply);
 """
-_FREE = "FROM seen WHERE pair IS NULL AND asked = :asked AND reply = :reply"
+# An agent may report a turn without its tool traffic.
+_LIKENESSES = ("digests = :digests", "asked = :asked AND reply = :reply")
 # One of the two was caught in mid-turn, or lost a side to a broken line.
 _PARTLY = " UNION ALL ".join(
     f"SELECT id FROM seen WHERE pair IS NULL AND :{side} <> '' AND {side} = :{side} AND {gap} = ''"
@@ -44,7 +50,8 @@ def exchanges(messages: Iterable[T], digest_of: Callable[[T], str]) -> Iterator[
     """One starts with a user's message, and ends with the first reply."""
     part: list[T] = []
     for each in messages:
-        if part and (asks(digest_of(each)) or ends_in_reply([digest_of(part[-1])])):
+        before, this = digest_of(part[-1]) if part else None, digest_of(each)
+        if before and (asks(this) or ends_in_reply([before]) or GAP in (before, this)):
             yield part
             part = []
         part.append(each)
@@ -76,39 +83,54 @@ class Comparison:
                 yield _rest(messages, near["digests"].split(), near["start"])
 
     def _given(self) -> Iterator[list[Staged]]:
-        messages = self._stage.messages(self._chat, State.SAID, State.INHERITED)
-        return exchanges(messages, lambda each: each.digest)
+        return exchanges(_with_gaps(self._stage.messages(self._chat)), lambda each: each.digest)
 
     def _pair(self) -> None:
         space = self._space
-        space.execute("DELETE FROM given")
-        sides = (_sides([each.digest for each in part]) for part in self._given())
-        space.executemany("INSERT INTO given (asked, reply) VALUES (?, ?)", sides)
-        expected = 1
-        for row in space.execute("SELECT * FROM given ORDER BY id"):
-            if found := self._same(dict(row), expected):
-                space.execute("UPDATE seen SET pair = ? WHERE id = ?", [row["id"], found])
-                expected = found + 1
-        left = "SELECT * FROM given WHERE NOT EXISTS (SELECT 1 FROM seen WHERE pair = +given.id)"
-        for row in space.execute(f"{left} ORDER BY id"):
-            if part := self._first(_PARTLY, **dict(row)):
-                space.execute("UPDATE seen SET pair = ? WHERE id = ?", [row["id"], part["id"]])
+        space.execute("DELETE FROM unpaired")
+        parts = ([each.digest for each in part] for part in self._given())
+        sql = "INSERT INTO unpaired (asked, reply, digests) VALUES (?, ?, ?)"
+        space.executemany(sql, ((*_sides(part), " ".join(part)) for part in parts))
+        for likeness in (*_LIKENESSES, None):
+            expected = 1
+            for given in map(dict, space.execute("SELECT * FROM unpaired ORDER BY id")):
+                if likeness:
+                    found = self._same(given, likeness, expected)
+                else:
+                    found = self._first(_PARTLY, **given)
+                if found:
+                    space.execute("UPDATE seen SET pair = ? WHERE id = ?", [given["id"], found[0]])
+                    space.execute("DELETE FROM unpaired WHERE id = :id", given)
+                    expected = found[0] + 1
 
-    def _same(self, given: dict[str, Any], expected: int) -> int | None:
-        if self._first(f"SELECT 1 {_FREE} AND id = :expected", expected=expected, **given):
-            return expected
-        first, free = self._space.execute(f"SELECT MIN(id), COUNT(*) {_FREE}", given).fetchone()
-        later = "SELECT 1 FROM given WHERE asked = :asked AND reply = :reply AND id > :id"
+    def _same(self, given: dict[str, Any], likeness: str, expected: int) -> sqlite3.Row | None:
+        free = f"FROM seen WHERE pair IS NULL AND {likeness}"
+        if found := self._first(f"SELECT id {free} AND id = :expected", expected=expected, **given):
+            return found
+        found = self._first(f"SELECT MIN(id), COUNT(*) {free}", **given)
+        later = f"SELECT 1 FROM unpaired WHERE {likeness} AND id > :id"
         # Out of step, so it is a pair only if the later repeats of these words leave one over.
-        if not free or self._first(later, skip=free - 1, **given):
-            return None
-        return int(first)
+        if found and found[1] and not self._first(later, skip=found[1] - 1, **given):
+            return found
+        return None
 
     def _first(self, sql: str, skip: int = 0, **values: object) -> sqlite3.Row | None:
         row: sqlite3.Row | None = self._space.execute(
             f"{sql} LIMIT 1 OFFSET :skip", {"skip": skip, **values}
         ).fetchone()
         return row
+
+
+def _with_gaps(messages: Iterable[Staged]) -> Iterator[Staged]:
+    """A file may lack what a summary stands for. The reply after it is then another question's."""
+    cut, unanswered = None, False
+    for each in messages:
+        if each.state in (State.SAID, State.INHERITED):
+            if cut and unanswered and not asks(each.digest):
+                yield cut._replace(digest=GAP)
+            yield each
+            unanswered = not ends_in_reply([each.digest])
+        cut = each if each.state is State.CUT else None
 
 
 def _sides(digests: Sequence[str]) -> tuple[str, str]:

@@ -62,25 +62,26 @@ def _name(tx: Transaction, profile: str, stage: Stage, chat: StagedChat, user: s
         former.append(_hashed([mark]))
     stored = transcripts.existing(tx, profile, own + former)
     for name in (*reversed(own), *former):
-        if name in stored and _alike(tx, profile, name, digests) and _take(stage, name) == 1:
+        seen = list(islice(transcripts.each(tx, profile, name), _OPENING)) if name in stored else []
+        shared = (Counter(seen) & Counter(digests)).total()
+        alike = seen and shared >= _SAME * min(len(seen), len(digests))
+        adds_nothing = shared == len(digests) < len(seen)  # so the name is left for a longer one
+        if alike and not _take(stage, name, 0 if adds_nothing else 1):
             return name
     for name in own:
-        if name not in stored and _take(stage, name) == 1:
+        if name not in stored and not _take(stage, name):
             return name
     base = _hashed([user, *digests])
-    return f"{base}-{_take(stage, f'{base}-')}"
+    return f"{base}-{_take(stage, f'{base}-') + 1}"
 
 
-def _alike(tx: Transaction, profile: str, name: str, digests: list[str]) -> bool:
-    stored = list(islice(transcripts.each(tx, profile, name), _OPENING))
-    shared = Counter(stored) & Counter(digests)
-    return shared.total() >= _SAME * min(len(stored), len(digests))
-
-
-def _take(stage: Stage, name: str) -> int:
-    """How many conversations of this file have asked for the name."""
-    sql = "INSERT INTO names VALUES (?, 1) ON CONFLICT (name) DO UPDATE SET taken = taken + 1"
-    return int(stage.space.execute(f"{sql} RETURNING taken", [name]).fetchall()[0][0])
+def _take(stage: Stage, name: str, claims: int = 1) -> int:
+    """How many conversations of this file had claimed the name before."""
+    sql = (
+        "INSERT INTO names VALUES (:name, :claims) "
+        "ON CONFLICT (name) DO UPDATE SET taken = taken + :claims RETURNING taken - :claims"
+    )
+    return int(stage.space.execute(sql, {"name": name, "claims": claims}).fetchall()[0][0])
 
 
 def _hashed(marks: list[str]) -> str:

@@ -9,7 +9,7 @@ from itertools import groupby, islice
 from memspool.client.transcript import asks
 from memspool.client.writes import within_limit
 from memspool.events import Kind, Origin, SessionEnd, Turn
-from memspool.history.conversations.matching import Comparison, Exchange
+from memspool.history.conversations.matching import GAP, Comparison, Exchange
 from memspool.history.conversations.stage import Stage, StagedChat, State
 from memspool.history.run import CHARS_PER_COMMIT, EVENTS_PER_COMMIT, Run
 from memspool.journal import forgotten, imports, passages, transcripts
@@ -182,7 +182,8 @@ def _joined(exchanges: Iterator[Exchange]) -> Iterator[Exchange]:
     """What the assistant adds after its reply belongs to the same turn."""
     held = None
     for each in exchanges:
-        goes_on = held and not asks(each.messages[0].digest) and len(held.messages) < _MOST_JOINED
+        first = each.messages[0].digest
+        goes_on = held and not asks(first) and first != GAP and len(held.messages) < _MOST_JOINED
         if held and goes_on and (not held.new or not each.new or held.position == each.position):
             position = held.position if held.new else each.position
             held = Exchange(held.messages + each.messages, held.new + each.new, position)

@@ -13,6 +13,7 @@ _WINDOW = 1 << 17
 # Also comments, and the fence around a block that was pasted from Markdown.
 _GAP = re.compile(r"(?:[\s,\ufeff\u200b\x1a\x1e]++|(?://|#|```)[^\n]{0,1000}+(?![^\n]))*+")
 _LAST_COMMA = re.compile(r",\s?[\]}]")
+_AFTER_A_STRING = re.compile(r"\s*[,\]}]")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _NEXT_LINE = re.compile(r"(\S)[^\S\n]*\n\s*(\S)")
 _LENIENT, _STRICT = json.JSONDecoder(strict=False), json.JSONDecoder()
@@ -84,6 +85,9 @@ class JsonText:
             raise NotJson(self.line, "nested too deep, or with an absurdly long number") from None
         if end == len(self._text) and not self._ended:
             raise TooLong
+        runs_on = isinstance(value, str) and self._text.find("\n", self._at, end) >= 0
+        if runs_on and not _AFTER_A_STRING.match(self._text, end):
+            raise NotJson(self.line, "not valid JSON (a quote is missing)")
         return value, end - self._at
 
     def take(self, length: int) -> None:

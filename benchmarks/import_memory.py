@@ -1,0 +1,115 @@
+"""The peak memory and the time of `memspool import` and `export`, by the size of the history.
+
+Each command is a process of its own, with a new home and no worker. While the first import of each
+size runs, this process writes a live turn every 50 ms and times it.
+"""
+
+import argparse
+import json
+import os
+import random
+import sqlite3
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+from memspool import Client
+
+WORDS = [f"{a}{b}{c}" for a in "bdfgklmnprst" for b in "aeiou" for c in ("n", "ra", "lo", "ski")]
+TURNS_PER_SESSION = 20
+START = 1_700_000_000
+
+
+def messages(turns):
+    chance = random.Random(0)
+    for number in range(2 * turns):
+        role = "assistant" if number % 2 else "user"
+        text = " ".join(chance.choices(WORDS, k=24))
+        yield number // 2 // TURNS_PER_SESSION, role, text, START + number
+
+
+def state_db(folder, turns):
+    with closing(sqlite3.connect(path := folder / "state.db")) as state, state:
+        state.execute("CREATE TABLE sessions (id, source, started_at)")
+        state.execute("CREATE TABLE messages (session_id, role, content, timestamp)")
+        state.executemany("INSERT INTO messages VALUES (?, ?, ?, ?)", messages(turns))
+        state.execute(
+            "INSERT INTO sessions SELECT session_id, 'cli', MIN(timestamp) FROM messages GROUP BY 1"
+        )
+    return path
+
+
+def one_array(folder, turns):
+    """One session, on one line."""
+    with (path := folder / "chat.json").open("w") as file:
+        for number, (_, role, text, at) in enumerate(messages(turns)):
+            message = {"role": role, "content": text, "timestamp": at}
+            file.write(("," if number else "[") + json.dumps(message))
+        file.write("]")
+    return path
+
+
+def new_home(folder, name):
+    (home := folder / name).mkdir()
+    (home / "config.yaml").write_text("memory: {memspool: {autostart: false}}")
+    return home
+
+
+def measure(home, *arguments, meanwhile=lambda: None):
+    """Its output, its peak resident size in MiB, and its seconds."""
+    command = [sys.executable, "-m", "memspool", *map(str, arguments), "--home", str(home)]
+    began = time.monotonic()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            meanwhile()
+            time.sleep(0.05)
+        if ended[1]:
+            sys.exit(f"memspool {arguments[0]} failed")
+        unit = 2**20 if sys.platform == "darwin" else 2**10
+        return process.stdout.read(), ended[2].ru_maxrss / unit, time.monotonic() - began
+
+
+def run(folder, turns):
+    def report(label, counted, *command, **options):
+        output, peak, seconds = measure(*command, **options)
+        if counted and json.loads(output)[counted] < turns:
+            sys.exit(f"{label}: turns are missing: {output.decode()}")
+        print(f"{turns:>8,} turns  {label:<24} {peak:6.1f} MiB {seconds:7.1f} s", flush=True)
+
+    def live_turn():
+        began = time.monotonic()
+        client.session("live").sync_turn(f"question {len(waits)}", "answer")
+        waits.append(1000 * (time.monotonic() - began))
+
+    waits, export = [], folder / "export.jsonl"
+    many, single, restored = (new_home(folder, name) for name in ("many", "single", "restored"))
+    with Client(many) as client:
+        source = state_db(folder, turns)
+        report("state.db", "turns", many, "import", source, "--json", meanwhile=live_turn)
+    array = one_array(folder, turns)
+    report("one session, one array", "turns", single, "import", array, "--json")
+    report("the same again", "known", single, "import", array, "--json")
+    report("export", None, single, "export", export)
+    report("import of the export", "turns", restored, "import", export, "--json")
+    median, worst = statistics.median(waits), max(waits)
+    high = statistics.quantiles(waits, n=100, method="inclusive")[-1]
+    print(f"{len(waits):>8,} live turns: median {median:.1f} ms, p99 {high:.0f}, most {worst:.0f}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--turns", type=int, nargs="+", default=[10_000, 100_000])
+    sizes = parser.parse_args().turns
+    for name in [name for name in os.environ if name.startswith("MEMSPOOL_")]:
+        del os.environ[name]
+    for turns in sizes:
+        with tempfile.TemporaryDirectory() as folder:
+            run(Path(folder), turns)
+
+
+if __name__ == "__main__":
+    main()
