@@ -1,6 +1,8 @@
 import asyncio
 import io
 import json
+import time
+from datetime import timedelta
 
 import pytest
 
@@ -37,6 +39,31 @@ def test_an_export_has_the_writes_that_were_called_before_it(offline, home, make
 
     asyncio.run(move(other := make_home("other").configure(autostart=False)))
     assert other.turns() == [["The cat is Miso", "ok"]]
+
+
+def test_forget(offline, home):
+    for name, owner in (("a", "ann"), ("b", "bob"), ("c", "cy"), ("d", "di")):
+        offline.session(name, owner).sync_turn(f"The code of {owner}", "ok")
+    assert offline.forget(user="ann", dry_run=True)["turns"] == 1
+    assert len(home.turns()) == 4
+    for choice in ({"user": "ann"}, {"session": "b"}, {"match": "OF CY"}):
+        assert offline.forget(**choice)["cancelled"] == 1
+    assert home.turns() == [["The code of di", "ok"]]
+    with pytest.raises(InvalidInput):
+        offline.forget()
+
+
+def test_prune(client, bench):
+    bench.advance(-3 * 86400)
+    bench.client.session("old").end([user("The cat is Miso"), assistant("ok")])
+    assert bench.drain()
+    bench.advance(time.time() - bench.now())
+    client.session("new").sync_turn("Tea", "ok")
+    assert client.prune("1w")["turns"] == 0
+    assert client.prune(timedelta(days=2), dry_run=True)["turns"] == 1
+    assert len(bench.home.turns()) == 2
+    assert client.prune(2 * 86400)["turns"] == 1
+    assert bench.home.turns() == [["Tea", "ok"]]
 
 
 @pytest.mark.parametrize("file", [None, "", io.StringIO()])

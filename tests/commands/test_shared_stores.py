@@ -32,6 +32,9 @@ CASES = [
     ("hindsight", {}, {"hindsight/config.json": '{"bank_id": "work"}'}),
     ("openviking", {".env": f"OPENVIKING_API_KEY={KEY}"}, {".env": "OPENVIKING_USER=work"}),
     ("retaindb", {".env": "RETAINDB_PROJECT=one"}, {".env": "RETAINDB_PROJECT=two"}),
+    ("honcho", {"honcho.json": '{"workspace": "one"}'}, {"honcho.json": '{"workspace": "two"}'}),
+    ("supermemory", {}, {"supermemory.json": '{"container_tag": "hermes-{identity}"}'}),
+    ("memori", {}, {"memori.json": '{"projectId": "work"}'}),
 ]
 
 

@@ -2,6 +2,7 @@
 
 import io
 import os
+from datetime import timedelta
 from typing import Any, BinaryIO
 
 from memspool import client
@@ -40,6 +41,27 @@ class Client(client.Client):
         from memspool.history.exporting import export_history
 
         return export_history(self._runtime, _file(destination, "write"))
+
+    def forget(
+        self,
+        *,
+        session: str | None = None,
+        user: str | None = None,
+        match: str | None = None,
+        dry_run: bool = False,
+    ) -> dict[str, Any]:
+        """Erase one session, one user, or all that has a text, here and at the providers."""
+        from memspool.history.forget import forget
+
+        return forget(self._runtime, session=session, user=user, match=match, dry_run=dry_run)
+
+    def prune(
+        self, older_than: str | float | timedelta, *, dry_run: bool = False
+    ) -> dict[str, Any]:
+        """Drop delivered history that is older than "90d", a `timedelta`, or so many seconds."""
+        from memspool.history.prune import prune
+
+        return prune(self._runtime, older_than, dry_run=dry_run)
 
 
 def _file(given: File, method: str) -> File:
