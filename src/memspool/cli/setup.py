@@ -14,22 +14,22 @@ from memspool.cli.questions import answers_to, ask, parse_settings
 from memspool.client import launcher
 from memspool.client.runtime import Runtime
 from memspool.client.tool_calls import read
-from memspool.config.editing import restored_on_error, update_yaml
-from memspool.config.profile import Profile, resolve_home
-from memspool.config.settings import NO_PROVIDER, load_settings, provider_names
+from memspool.config.editing import restored_on_error
+from memspool.config.profile import resolve_home
+from memspool.config.settings import provider_names
 from memspool.config.sources import HomeFiles
 from memspool.errors import MemspoolError, SettingsError
 from memspool.events import CHECK, Origin
+from memspool.history.switch_settings import activate, active_in, profile_with
 from memspool.providers.registry import provider_class
 from memspool.providers.setup import Question
 
-_PROVIDER = "memory.memspool.provider"
 _COLUMNS = ("storage", "cost", "needs", "tools", "guarantee")
 
 
 def providers(home: HomeOption = None, as_json: JsonOption = False) -> None:
     """Compare the providers. The active one has a star."""
-    active = _active(resolve_home(home))
+    active = active_in(resolve_home(home))
     rows: list[dict[str, Any]] = [
         _describe(name) | {"active": name == active} for name in provider_names()
     ]
@@ -68,34 +68,43 @@ def setup(
     asking = sys.stdin.isatty() and not (yes or settings)
     name = (provider or _choose(place, asking)).strip().lower()
     kind = provider_class(name)
-    profile = _profile_with(place, name)
+    profile = profile_with(place, name)
     answers = answers_to(kind.questions(profile), parse_settings(settings or []), asking=asking)
-    config, former, problem = place / "config.yaml", _active(place), None
+    config, former, problem = place / "config.yaml", active_in(place), None
+    activated = []
     try:
         with restored_on_error([config, place / ".env", *kind.settings_files(profile)]):
             changed = list(kind.save(profile, answers))
             if former is None:  # the settings name an unknown one, with which no worker starts
-                changed += [config] * update_yaml(config, {_PROVIDER: name})
-            provider_now = kind(_profile_with(place, name))
+                activated = activate(place, name)
+            provider_now = kind(profile_with(place, name))
             if check:
                 provider_now.connect().close()  # this finds a missing key, or a URL that is none
                 problem = _problem(place, name, timeout)
             if problem and former in (name, None):
                 raise SettingsError(f"{name} cannot be used: {problem}")
-            if not problem and former != name:
-                changed += [config] * update_yaml(config, {_PROVIDER: name})
-                if (active := _active(place)) != name:
-                    raise SettingsError(f"MEMSPOOL_PROVIDER keeps {active} active; unset it")
+            if not problem and former not in (name, None):
+                activated = activate(place, name)
     except MemspoolError as error:
         fail(f"{error}. Nothing was changed")
-    for path in dict.fromkeys(changed):
+    for path in dict.fromkeys([*changed, *activated]):
         say(f"Wrote {path}.")
     if problem:
         fail(f"{name} cannot be used: {problem}. Its settings are saved, but it is not active")
     say(f"{name} is the provider{', and it answers' if check else ''}.", "green")
+    if activated and (profile.postgres_url or profile.journal_path.exists()):
+        _hand_over(place, name, activated)
     hermes = HomeFiles.read(place).section("memory").values
     if str(hermes.get("provider")).strip().lower() != "memspool":
         say("To use it from Hermes, run `memspool hermes install`.")
+
+
+def _hand_over(home: Path, name: str, changed: list[Path]) -> None:
+    from memspool.history.switch import hand_over
+
+    for note in hand_over(home, changed):
+        say(note, "yellow")
+    say(f"To give it your earlier history, run `memspool switch {name} --replay`.")
 
 
 def _describe(name: str) -> dict[str, Any]:
@@ -107,23 +116,8 @@ def _describe(name: str) -> dict[str, Any]:
     return {"name": name, **vars(kind.about), "tools": tools, "guarantee": kind.guarantee.value}
 
 
-def _active(home: Path) -> str | None:
-    """None if the settings name none that Memspool has, which is what set-up is there to mend."""
-    files = HomeFiles.read(home)
-    try:
-        return load_settings(files).provider
-    except SettingsError:
-        load_settings(files, provider=NO_PROVIDER)  # any other mistake is raised again
-        return None
-
-
-def _profile_with(home: Path, name: str) -> Profile:
-    files = HomeFiles.read(home)
-    return Profile(files, load_settings(files, provider=name))
-
-
 def _choose(home: Path, asking: bool) -> str:
-    active, names = _active(home), provider_names()
+    active, names = active_in(home), provider_names()
     default = active if active in names else None
     if asking:
         providers(home)

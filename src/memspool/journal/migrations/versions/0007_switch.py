@@ -1,8 +1,11 @@
-"""What the next format adds for: switch."""
+"""Which provider was taken to have an event that was only indexed."""
+
+import sqlalchemy as sa
+from alembic import op
 
 revision = "0007"
 down_revision = "0006"
 
 
 def upgrade() -> None:
-    pass
+    op.add_column("events", sa.Column("indexed_for", sa.Text))

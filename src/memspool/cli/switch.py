@@ -1,0 +1,83 @@
+"""The command that changes provider."""
+
+import sys
+from functools import partial
+from typing import Annotated, Any
+
+import typer
+
+from memspool.cli.common import HomeOption, JsonOption, fail, say, say_json
+from memspool.cli.transfer import shown_progress
+from memspool.config.profile import resolve_home
+from memspool.config.settings import NO_PROVIDER
+
+
+def switch(
+    provider: Annotated[str, typer.Argument(help="One of `memspool providers`, or none.")],
+    replay: Annotated[
+        bool, typer.Option("--replay", help="Send it the history and memories that it lacks.")
+    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and change nothing.")] = False,
+    home: HomeOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Change the provider. What is pending still goes to the one that it was meant for."""
+    from memspool.history.switch import switch_home
+
+    place = resolve_home(home)
+
+    def run(*, dry_run: bool) -> dict[str, Any]:
+        with shown_progress() as progress:
+            return switch_home(place, provider, replay=replay, dry_run=dry_run, progress=progress)
+
+    asking = sys.stdin.isatty() and not yes
+    tell = partial(typer.echo, err=as_json)
+    if replay and not dry_run and (asking or not as_json):
+        preview = run(dry_run=True)
+        if amounts := _amounts(preview):
+            tell(f"{preview['provider']} lacks {amounts}.")
+            if asking and not typer.confirm(
+                "Switch, and send that? It may be billed.", err=as_json
+            ):
+                fail("nothing was changed")
+    try:
+        report = run(dry_run=dry_run)
+    except KeyboardInterrupt:
+        fail("interrupted; run the same command again to go on")
+    if as_json:
+        say_json(report)
+        return
+    _show(report, replay=replay, dry_run=dry_run)
+    for note in report["notes"]:
+        say(note, "yellow")
+
+
+def _show(report: dict[str, Any], *, replay: bool, dry_run: bool) -> None:
+    name, former, amounts = report["provider"], report["former"], _amounts(report)
+    if dry_run:
+        say(f"{name} would be the provider{amounts and f', and be sent {amounts}'}.")
+        return
+    now = "Memory is off" if name == NO_PROVIDER else f"{name} is the provider"
+    since = " already" if former == name else f"; it was {former or 'an unknown one'}"
+    say(f"{now}{since}.", "green")
+    if amounts:
+        say("The replay is queued behind live turns; `memspool status` shows what is left of it.")
+    elif replay:
+        say("There is nothing to replay.")
+    elif name not in (former, NO_PROVIDER):
+        say(f"To give it the history too, run `memspool switch {name} --replay`.")
+
+
+def _amounts(report: dict[str, Any]) -> str:
+    """Empty if there is nothing."""
+
+    def some(name: str, one: str) -> str:
+        return f"{report[name]:,} {one if report[name] == 1 else name}"
+
+    if not any(report[name] for name in ("turns", "entries", "facts")):
+        return ""
+    return (
+        f"{some('turns', 'turn')} in {some('sessions', 'session')}, {some('entries', 'entry')} "
+        f"and {some('facts', 'fact')} from tools (about {report['characters']:,} characters)"
+    )

@@ -1,0 +1,95 @@
+"""Follows each memory through its writes, to its present text and to that which a provider holds.
+
+A memory is an entry of MEMORY.md or USER.md, or a fact that a tool wrote. A tool names it by its
+id at one provider, so the ids of each of its copies are followed too.
+"""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+
+from memspool.events import Kind, Mirror, ToolUse, decode
+from memspool.history.switch_tools import Change, Tools, ids_in_ref
+from memspool.journal import Database, replays
+from memspool.journal.database import Row
+from memspool.journal.deliveries import State
+
+ENTRY = "entry:"
+
+SCHEMA = """
+    CREATE TABLE memories (subject PRIMARY KEY, target DEFAULT 'memory', text, event,
+        held DEFAULT '', held_by, stream, given_up);
+    CREATE TABLE ids (provider, id, subject, PRIMARY KEY (provider, id));
+"""
+
+
+class Ledger:
+    def __init__(self, space: sqlite3.Connection, provider: str) -> None:
+        self.tools = Tools()
+        self.seen_up_to = 0
+        self._space, self._provider = space, provider
+
+    def read(self, database: Database, profile: str) -> None:
+        while True:
+            with database.read() as tx:
+                page = replays.writes(tx, profile, self.seen_up_to)
+                subjects = [event.subject for event, _ in page if event.subject]
+                entries = replays.entry_texts(tx, profile, subjects)
+            if not page:
+                return
+            for event, jobs in page:
+                payload = decode(Kind(event.kind), event.payload)
+                if isinstance(payload, Mirror):
+                    self._mirrored(event, jobs, payload, entries.get(event.subject, ""))
+                elif isinstance(payload, ToolUse) and (change := self.tools.change(payload, jobs)):
+                    self._called(event, jobs, change)
+            self.seen_up_to = page[-1][0].id
+
+    def differing(self) -> Iterator[sqlite3.Row]:
+        """Oldest first. A write that is dead or discarded at this provider is not made again."""
+        return self._space.execute(
+            "SELECT * FROM memories WHERE text <> held AND text IS NOT given_up ORDER BY rowid"
+        )
+
+    def _mirrored(self, event: Row, jobs: Sequence[Row], change: Mirror, now: str) -> None:
+        if not (event.caller_key or "").startswith(replays.RESTATED):
+            self._set(event.subject, target=change.target, text=now, event=event.id)
+        self._note_copies(event.subject, event, jobs, change.text)
+
+    def _called(self, event: Row, jobs: Sequence[Row], change: Change) -> None:
+        provider = jobs[0].provider if jobs else ""
+        known = next(filter(None, (self._known(provider, each) for each in change.ids)), None)
+        if known and (change.replaces or known["text"] == change.text):
+            subject = known["subject"]
+        else:
+            subject = event.subject or f"fact:{event.uid}"
+        self._set(subject, text=change.text, event=event.id)
+        self._note_copies(subject, event, jobs, change.text, change.ids)
+
+    def _note_copies(
+        self, subject: str, event: Row, jobs: Sequence[Row], text: str, ids: Sequence[str] = ()
+    ) -> None:
+        if event.indexed_for == self._provider:
+            self._set(subject, held=text)
+        for job in jobs:
+            copies = ((job.provider, each, subject) for each in (*ids, *ids_in_ref(job.ref)))
+            self._space.executemany("INSERT OR REPLACE INTO ids VALUES (?, ?, ?)", copies)
+            if job.provider != self._provider:
+                continue
+            if job.state in (State.PENDING, State.DELIVERED):
+                self._set(subject, held=text, held_by=event.id, stream=job.stream, given_up=None)
+            else:
+                self._set(subject, stream=job.stream, given_up=text)
+
+    def _known(self, provider: str, id: str) -> sqlite3.Row | None:
+        row: sqlite3.Row | None = self._space.execute(
+            "SELECT subject, text FROM ids JOIN memories USING (subject) "
+            "WHERE provider = ? AND id = ?",
+            [provider, id],
+        ).fetchone()
+        return row
+
+    def _set(self, subject: str, **columns: object) -> None:
+        self._space.execute("INSERT OR IGNORE INTO memories (subject) VALUES (?)", [subject])
+        changes = ", ".join(f"{name} = :{name}" for name in columns)
+        sql = f"UPDATE memories SET {changes} WHERE subject = :subject"
+        self._space.execute(sql, {"subject": subject, **columns})
