@@ -37,7 +37,7 @@ class Tools:
 
     def change(self, use: ToolUse, jobs: Sequence[Row]) -> Change | None:
         """One that was never delivered counts too, as the model was told that it is saved."""
-        result = next((json.loads(job.result) for job in jobs if job.result), {})
+        result: dict[str, Any] = next((json.loads(j.result) for j in jobs if j.result), {})
         failed = "error" in result or (result and all(value is False for value in result.values()))
         if failed or use.name == FORGET:
             return None
