@@ -16,6 +16,7 @@ from memspool.cli import (
     setup,
     stack,
     status,
+    switch,
     transfer,
 )
 from memspool.cli.common import fail
@@ -43,6 +44,7 @@ for command in (
     memory.tool,
     transfer.import_,
     transfer.export,
+    switch.switch,
     erase.forget,
     erase.prune,
     fleet.worker,

@@ -119,7 +119,7 @@ def queue_problems(
         yield _PAUSED
     if failing := jobs.last_failed(tx, name, State.PENDING):
         yield _failing(tx, profile, failing)
-    elif served and (age := _age(tx, name)) > _old_after(provider):
+    elif served and (age := _age(tx, name, live_only=True)) > _old_after(provider):
         log = stack.log if stack.running() else "the workers' logs"
         yield f"The oldest job has waited {age / 60:.0f} minutes.", f"See {log}."
     if dead := jobs.last_failed(tx, name, State.DEAD):
@@ -172,9 +172,9 @@ def _old_after(provider: Provider | None) -> float:
     return _OLD_SECONDS + GATHER_SECONDS * (provider is not None and provider.gather_turns > 1)
 
 
-def _age(tx: Transaction, profile: str) -> float:
-    oldest = jobs.oldest_pending(tx, profile)
-    return max(tx.now - oldest.created_at, 0) if oldest else 0.0
+def _age(tx: Transaction, profile: str, *, live_only: bool = False) -> float:
+    since = jobs.waiting_since(tx, profile, live_only=live_only)
+    return 0.0 if since is None else max(tx.now - since, 0)
 
 
 def _mend(profile: Profile) -> str:
@@ -183,6 +183,12 @@ def _mend(profile: Profile) -> str:
 
 def _failing(tx: Transaction, profile: Profile, job: jobs.Job) -> Problem:
     health = providers.health(tx, profile.name, job.provider)
+    if job.provider != profile.settings.provider:
+        return (
+            f"Work for {job.provider}, which is no longer the provider, is waiting: {job.error}.",
+            "Mend that and it is delivered, or drop it with "
+            f"`memspool jobs discard --provider {job.provider} --state pending`.",
+        )
     if health.breaker is Breaker.HELD:
         return f"Work is held: {health.error}.", f"{_mend(profile)} Delivery resumes by itself."
     cause = f"Job {job.id} ({job.kind}) is waiting after {job.attempts} attempts: {job.error}."

@@ -124,6 +124,7 @@ def _event(event: exports.Event) -> records.Event:
         subject=row.subject,
         undone=row.undone_as,
         indexed=row.indexed and row.kind == Kind.TURN,
+        indexed_for=row.indexed_for,
         excerpts=event.excerpts,
         current=bool(row.stands),
         jobs=list(map(records.Job.from_columns, jobs)),

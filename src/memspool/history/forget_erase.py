@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
 from memspool.client.runtime import Runtime
+from memspool.config.settings import NO_PROVIDER
 from memspool.events import Forget, Kind, Mirror, Origin, Sent, Turn, decode_origin, encode
 from memspool.history.erasing import chunks, recipient
 from memspool.history.forget_choice import Choice, texts_in, values_in
@@ -149,7 +150,8 @@ class Eraser:
             removal.owe_no_end(tx, session_id)
         # An entry goes with all its versions. One whose present text is to stay starts anew.
         for event, change, sends in survivors:
-            anew = replace(appender, at=event.created_at, sends=sends)
+            holder = appender.provider if sends else NO_PROVIDER  # so that a replay sends it
+            anew = replace(appender, provider=holder, at=event.created_at, sends=sends)
             origin = self._choice.clear(event.origin)
             entries.mirror(anew, origin, "add", change.target, change.text, "")
 

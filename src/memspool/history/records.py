@@ -99,6 +99,7 @@ class Event(BaseModel):
     subject: str | None = None
     undone: str | None = None
     indexed: bool = False
+    indexed_for: str | None = None
     excerpts: list[str] = []
     current: bool = False
     jobs: list[Job] = []

@@ -115,7 +115,7 @@ class Events:
                 restores.drop_entry(tx, profile, event.subject)
                 if event.current:
                     restores.add_entry(tx, profile, origin.user, event.subject, payload)
-        columns = event.model_dump(include={"uid", "key", "subject", "at", "undone"})
+        columns = event.model_dump(include={"uid", "key", "subject", "at", "undone", "indexed_for"})
         added = restores.add_event(tx, profile, origin, payload, session_id=session, **columns)
         passages.add(tx, added, profile, origin.user, session, excerpts, event.at)
         return added

@@ -17,6 +17,6 @@ def scratch(schema: str) -> Iterator[sqlite3.Connection]:
             yield space
     except sqlite3.Error as error:
         raise MemspoolError(
-            f"the temporary file of this import failed ({error}); set TMPDIR to a folder with "
-            "room for the file's text, and run it again"
+            f"the temporary file of this command failed ({error}); set TMPDIR to a folder with "
+            "room for the history's text, and run it again"
         ) from None

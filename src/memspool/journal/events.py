@@ -62,9 +62,9 @@ class Appender:
             """
             INSERT INTO events
                 (uid, profile, user_id, session_id, kind, caller_key, subject, created_at, origin,
-                 payload)
+                 payload, indexed_for)
             VALUES (:uid, :profile, :user, :session_id, :kind, :key, :subject, :at, :origin,
-                    :payload)
+                    :payload, :indexed_for)
             RETURNING id
             """,
             uid=str(uuid.uuid4()),
@@ -77,6 +77,7 @@ class Appender:
             at=at,
             origin=encode(forgotten.cleared(tx, self.profile, origin)),
             payload=encode(payload),
+            indexed_for=None if self.sends else self.provider,
         )
         passages.add(tx, event_id, self.profile, origin.user, session_id, excerpts, at)
         if not self.sends:

@@ -10,7 +10,7 @@ from memspool.journal.paging import paged
 
 _EVENTS = """
     SELECT e.id, e.uid, e.kind, e.caller_key, e.subject, e.created_at, e.undone_as, e.origin,
-        e.payload, EXISTS (SELECT 1 FROM passages WHERE event_id = e.id) AS indexed,
+        e.payload, e.indexed_for, EXISTS (SELECT 1 FROM passages WHERE event_id = e.id) AS indexed,
         (e.kind = 'mirror_write'
             AND e.subject IN (SELECT subject FROM entries WHERE profile = :profile)
             AND NOT EXISTS (SELECT 1 FROM events later WHERE later.profile = :profile

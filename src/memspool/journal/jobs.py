@@ -7,7 +7,8 @@ from typing import Any
 
 from memspool.errors import InvalidInput
 from memspool.events import Kind
-from memspool.journal import passages, sessions, streams
+from memspool.journal import passages, replays, sessions, streams
+from memspool.journal.backlog import QUEUED_AT
 from memspool.journal.database import Row, Transaction
 from memspool.journal.deliveries import State
 
@@ -48,8 +49,14 @@ def profiles_with_work(tx: Transaction) -> list[str]:
     return [row.profile for row in rows]
 
 
-def oldest_pending(tx: Transaction, profile: str) -> Job | None:
-    return _first(tx, profile, "d.state = 'pending' ORDER BY d.id")
+def waiting_since(tx: Transaction, profile: str, *, live_only: bool) -> float | None:
+    """When the oldest pending job was queued. A long import or replay is not live."""
+    since: float | None = tx.value(
+        f"SELECT {QUEUED_AT} {JOBS} AND d.state = 'pending' "
+        f"{'AND NOT s.background' * live_only} ORDER BY d.id LIMIT 1",
+        profile=profile,
+    )
+    return since
 
 
 def trouble(tx: Transaction, profile: str, provider: str) -> Row:
@@ -60,10 +67,11 @@ def trouble(tx: Transaction, profile: str, provider: str) -> Row:
             (SELECT COALESCE(CASE WHEN breaker = 'held' THEN error END, reads_refused)
                 FROM providers WHERE profile = :profile AND provider = :provider) AS held,
             (SELECT MAX(d.id) {JOBS} AND d.state = 'dead') AS dead,
-            (SELECT created_at FROM events WHERE id = (
-                SELECT MIN((SELECT event_id FROM deliveries WHERE state = 'pending'
+            (SELECT {QUEUED_AT} FROM deliveries d JOIN events e ON e.id = d.event_id WHERE d.id = (
+                SELECT MIN((SELECT id FROM deliveries WHERE state = 'pending'
                     AND stream_id = streams.id ORDER BY position LIMIT 1))
-                FROM streams WHERE profile = :profile AND due_at IS NOT NULL)) AS oldest
+                FROM streams WHERE profile = :profile AND background = FALSE
+                    AND due_at IS NOT NULL)) AS oldest
         """,
         profile=profile,
         provider=provider,
@@ -138,8 +146,10 @@ def retry(tx: Transaction, profile: str, job_id: int) -> None:
     if row.state != State.DEAD:
         raise InvalidInput(f"job {job_id} is {row.state}; only a dead job can be retried")
     if row.subject and tx.value(
-        "SELECT 1 FROM events WHERE profile = :profile AND subject = :subject AND id > :id LIMIT 1",
+        "SELECT 1 FROM events WHERE profile = :profile AND subject = :subject AND id > :id "
+        "AND (caller_key IS NULL OR caller_key = :restated) LIMIT 1",
         profile=profile,
+        restated=replays.RESTATED + row.provider,
         subject=row.subject,
         id=row.event_id,
     ):
@@ -148,6 +158,7 @@ def retry(tx: Transaction, profile: str, job_id: int) -> None:
             f"drop it with `memspool jobs discard {job_id}`"
         )
     if row.kind == Kind.TURN:
+        replays.turn_to(tx, row.session_id, row.provider)
         sessions.reopen(tx, row.session_id)
     _, position, _ = streams.extend(tx, profile, row.provider, row.name, Kind(row.kind))
     tx.run(

@@ -33,11 +33,11 @@ def add_event(
     added: int = tx.value(
         """
         INSERT INTO events (uid, profile, user_id, session_id, kind, caller_key, subject,
-            created_at, origin, payload, undone_as)
+            created_at, origin, payload, undone_as, indexed_for)
         VALUES (:uid, :profile, :user, :session_id, :kind,
             NULLIF(:key, (SELECT caller_key FROM events
                 WHERE session_id = :session_id AND caller_key = :key)),
-            :subject, :at, :origin, :payload, :undone)
+            :subject, :at, :origin, :payload, :undone, :indexed_for)
         RETURNING id
         """,
         profile=profile,
