@@ -412,7 +412,7 @@ def test_requests_and_the_fake_follow_the_servers_openapi(use, fake, later):
     fake.polls = 0
     assert bench.drain()
     use_every_tool(bench)
-    assert len(check_traffic("hindsight", fake)) == 8
+    assert len(check_traffic("hindsight", fake)) == 9
 
 
 class HindsightRig(HttpRig):

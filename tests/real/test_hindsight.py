@@ -13,6 +13,7 @@ import pytest
 
 from memspool.providers import Misconfigured, Origin
 from support.chat import assistant, tool_use, user
+from support.erasing import forget, say
 from support.hindsight_fake import configure
 from support.hindsight_real import (
     AS_USER,
@@ -225,6 +226,25 @@ class TestServer:
             expected = ["The owl is called Hoot", *left]
             assert bank.search() == expected
             until(lambda: bank.search("observation") == expected)  # noqa: B023
+
+    def test_forget_deletes_documents_facts_and_observations(self, use, url, home):
+        bank, client = use(), home.client()
+        stock_hermes(home, "say", "The goat is called Pepper", HINDSIGHT_API_KEY=KEY)
+        say(client, "The cat is called Miso", session="other")
+        say(client, "The quokka is called Zanzibar", "The dog is called Rex")
+        client.session("s").mirror("add", "user", "The boat is called Zanzibar")
+        assert client.flush(120)
+        until(lambda: len(bank.search()) == 5 and "Zanzibar" in str(bank.search("observation")), 90)
+
+        forget(client, match="zanzibar")
+        assert client.flush(120)
+        assert [fact.split()[-1] for fact in bank.search()] == ["Miso", "Rex", "Pepper"]
+        assert "Zanzibar" not in str(bank.search("observation"))
+        assert len(bank.retains()) == 3
+
+        forget(client, session="s")
+        assert client.flush(120)
+        assert (bank.search(), len(bank.documents())) == (["The cat is called Miso"], 1)
 
     def test_stock_hermes_and_memspool_see_each_others_memories(self, use, url, home):
         use(bank_id_template="{profile}-{platform}-{user}")

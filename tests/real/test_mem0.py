@@ -16,6 +16,7 @@ import memspool
 from memspool.events import Origin
 from memspool.providers.outcomes import Misconfigured
 from memspool.testing import ContractWithDeleteTool
+from support.erasing import forget, say
 from support.home import alive
 from support.mem0_library import KEY, Library, facts, said_by_user
 from support.mem0_platform_fake import FakePlatform
@@ -243,6 +244,19 @@ def test_a_models_limit_its_refusal_and_its_redirect(library, home, make_bench):
         session.sync_turn("Moved", "Noted")
         assert bench.drain()
     assert {request.headers.get("authorization") for request in elsewhere.requests} == {None}
+
+
+def test_forget_deletes_turns_entries_and_added_facts(library, home, make_bench):
+    bench = make_bench(library.serve(home))
+    say(bench.client, "The quokka is called Zanzibar", "Tea, no sugar")
+    bench.client.session("s").mirror("add", "user", "Was born on Zanzibar")
+    bench.client.session("s").call_tool("mem0_add", {"content": "Sails to Zanzibar"})
+    assert bench.drain()
+    assert len(library.texts()) == 4
+    home.sql("UPDATE deliveries SET ref = NULL WHERE id <> 3")  # as an earlier release left them
+    forget(bench.client, match="zanzibar")
+    assert bench.drain()
+    assert library.texts() == ["Tea, no sugar"]
 
 
 def test_an_embedder_of_another_size_holds_the_work_and_deletes_nothing(library, home, make_bench):

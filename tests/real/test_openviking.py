@@ -14,6 +14,7 @@ import pytest
 
 from support import model as models
 from support.chat import assistant, user
+from support.erasing import forget, say
 from support.home import Home, alive
 from support.programs import free_port, installed
 from support.proxy import Proxy
@@ -296,6 +297,26 @@ class TestDevMode:
             assert "404" in call("add_resource", url=f"{site.url}/gone.md", wait=True)["error"]
         assert len(viking.copies("High water comes at noon")) == 1
         assert client.status()["healthy"]
+
+    def test_forget_deletes_a_session_with_what_came_of_it(self, viking, client, tmp_path):
+        for name, fact in (("gone", "Quokkas live on Zanzibar"), ("stays", "Otters live upstream")):
+            say(client, f"Fact: {fact}.", session=name)
+            client.session(name).end()
+            assert client.flush(150)  # the script cannot merge two commits that run at once
+        session = client.session("gone")
+        session.mirror("add", "user", "Was born on Zanzibar")
+        session.call_tool("viking_remember", {"content": "Sails to Zanzibar"})
+        (tmp_path / "plan.md").write_text("# Plan\n\nFly to Zanzibar\n")
+        session.call_tool("viking_add_resource", {"url": str(tmp_path / "plan.md"), "wait": True})
+        assert client.flush(150)
+        texts = ("Quokkas live on", "born on Zanzibar", "Sails to Zanzibar", "Fly to Zanzibar")
+        assert [len(viking.copies(text)) for text in texts] == [1, 1, 1, 1]
+
+        [report] = forget(client, session="gone")["providers"]
+        assert client.flush(120)
+        assert (report["not_deleted"], [viking.copies(text) for text in texts]) == ([], [[]] * 4)
+        assert viking.http.get("/sessions/gone").status_code == 404
+        assert len(viking.copies("Otters live upstream")) == 1
 
     def test_stock_hermes_and_memspool_see_each_others_memories(self, viking, client, tmp_path):
         session = client.session("after")

@@ -84,6 +84,10 @@ class FakeHindsight(Server):
                 return self._move(name, ("failed", "cancelled"), "pending")
             case "DELETE", ["operations", name]:
                 return self._move(name, () if self.old else ("pending",), "cancelled")
+            case "DELETE", ["operations", name, "delete"]:
+                return self._drop_record(name)
+            case "GET", ["documents"]:
+                return self._documents(bank, request.query)
             case "DELETE", ["documents", name]:
                 return self._delete(bank, unquote(name))
             case "PUT", []:
@@ -124,6 +128,24 @@ class FakeHindsight(Server):
             return Reply(409, {"detail": f"Operation {name} is {operation.status}"})
         operation.status, operation.error, operation.polls_left = status, None, self.polls
         return Reply(200, {"success": True, "message": status, "operation_id": name})
+
+    def _drop_record(self, name):
+        if (operation := self.operations.get(name)) is None:
+            return Reply(404, {"detail": f"Operation {name} not found"})
+        if operation.status == "pending":
+            return Reply(409, {"detail": f"Operation {name} is pending"})
+        del self.operations[name]
+        return Reply(200, {"success": True, "message": "Deleted", "operation_id": name})
+
+    def _documents(self, bank, query):
+        found = [
+            {"id": name, "bank_id": bank, "tags": item["tags"]}
+            for name, item in self.banks.get(bank, {}).items()
+            if query["tags"] in item.get("tags", ())
+        ]
+        limit, offset = int(query["limit"]), int(query["offset"])
+        page = {"items": found[offset : offset + limit], "total": len(found)}
+        return Reply(200, page | {"limit": limit, "offset": offset})
 
     def _found(self, bank, query):
         words = set(re.findall(r"\w{3,}", query.lower()))

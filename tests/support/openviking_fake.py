@@ -85,6 +85,8 @@ class FakeViking(Server):
         if self.keys is not None and re.match(rf"viking://user/(?!{user}\b)", uri):
             return error(403, "PERMISSION_DENIED", f"Access denied for {uri}")
         if found := re.fullmatch(r"/sessions/([^/]+)(.*)", request.route):
+            if request.method == "DELETE":
+                return self._delete_session(user, unquote(found[1]))
             return self._session(user, unquote(found[1]), found[2], body)
         if found := re.fullmatch(r"/tasks/([^/]+)", request.route):
             return self._poll(found[1])
@@ -96,8 +98,9 @@ class FakeViking(Server):
                 self.files[uri] = body["content"].strip()
                 return ok({"uri": uri, "vector_status": "complete"})
             case "DELETE", "/fs":
-                gone = self.files.pop(uri, None) is not None
-                return ok({"uri": uri, "estimated_deleted_count": int(gone)})
+                below = self._below(uri) if request.query["recursive"] == "true" else []
+                gone = [each for each in (uri, *below) if self.files.pop(each, None) is not None]
+                return ok({"uri": uri, "estimated_deleted_count": len(gone)})
             case "POST", "/search/find" | "/search/search":
                 return self._search(body)
             case "POST", "/search/grep":
@@ -132,8 +135,18 @@ class FakeViking(Server):
         root = f"viking://user/{user}/memories/events"
         facts = [m["parts"][0]["text"] for m in archived if m["role"] == "user"]
         files = {f"{root}/{uuid.uuid4().hex}.md": fact for fact in facts}
+        adds = [{"uri": uri, "after": fact} for uri, fact in files.items()]
+        files[f"{archive}/memory_diff.json"] = json.dumps({"operations": {"adds": adds}})
         task = self._new_task("session_commit", name, files | {f"{archive}/.done": ""})
         return ok({"status": "accepted", "task_id": task, "archive_uri": archive})
+
+    def _delete_session(self, user, name):
+        if self.live.pop(name, None) is None:
+            return error(404, "NOT_FOUND", f"Session {name} not found")
+        del self.messages[name]
+        for uri in self._below(f"viking://user/{user}/sessions/{name}"):
+            del self.files[uri]
+        return ok({"session_id": name})
 
     def _new_task(self, kind, resource, files):
         name = str(uuid.uuid4())
@@ -158,6 +171,8 @@ class FakeViking(Server):
         kinds = body.get("context_type") or ["memory", "resource"]
         found = {"memories": [], "resources": [], "skills": []}
         for uri, text in self.files.items():
+            if "/sessions/" in uri:
+                continue
             memory = "/memories/" in uri and not uri.startswith(MISFILED)
             score = len(words & _words(text)) / (len(words) or 1)
             wanted = ("memory" if memory else "resource") in kinds

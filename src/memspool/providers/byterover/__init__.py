@@ -22,6 +22,10 @@ class ByteRover(Provider):
     local = True
     one_stream = True
     batch_turns = 50
+    cannot_forget = (
+        "brv has no way to delete what it was sent; edit its notes, which are in "
+        "byterover/.brv/context-tree under the home"
+    )
     system_prompt = (
         "Long-term memory is kept by ByteRover as a tree of notes. "
         "Ask it with brv_query before saying that you do not know something from an earlier "

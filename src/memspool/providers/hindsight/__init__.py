@@ -26,6 +26,8 @@ class Hindsight(Provider):
         needs="A key, a server, or hindsight-all",
     )
     guarantee = Guarantee.IDEMPOTENT
+    cannot_forget = None
+    rereads_turns = False
     tools = tools_within(0)
     batch_chars = PART_CHARS
 

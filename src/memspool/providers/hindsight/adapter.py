@@ -4,14 +4,13 @@ Hermes appends a session's turns to one document, named by the session's id. Tha
 touched: a resent append would be stored twice, and a replacement would erase the history.
 """
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from memspool.events import Mirror, Origin, ToolUse, Turn
+from memspool.events import Forget, Mirror, Origin, ToolUse, Turn
 from memspool.providers.contract import Adapter, Job, Memory
-from memspool.providers.hindsight import documents, tools
+from memspool.providers.hindsight import documents, forgetting, tools
 from memspool.providers.hindsight.banks import bank_from
 from memspool.providers.hindsight.operations import Retain
 from memspool.providers.hindsight.server import Server
@@ -21,6 +20,10 @@ from memspool.providers.parts import Said, send_in_parts
 
 _CONTEXTS = {"memory": "a note that the agent keeps", "user": "the agent's note about the user"}
 _NOTHING_FOUND = "Hindsight remembers nothing about that."
+_TRACES = (
+    "recall no longer finds what is deleted, but the server's own records may still quote it, "
+    "such as its trace of model calls, which it keeps for a day by default"
+)
 _LONGEST_PREFETCH = 60.0
 
 
@@ -37,14 +40,14 @@ class HindsightAdapter(Adapter):
             return NOTHING_TO_SEND
         first = replace(jobs[0], key=jobs[0].batch_key)
         if len(jobs) == 1:
-            self._retain_in_parts(
+            ids = self._retain_in_parts(
                 first,
                 turns[0][1],
                 lambda part: documents.conversation(self._settings, [(first, part)]),
             )
         else:  # whole or not at all: the members of a rejected batch are sent again
-            self._retain(first, first.key, documents.conversation(self._settings, turns))
-        return Receipt()
+            ids = self._retain(first, first.key, documents.conversation(self._settings, turns))
+        return Receipt(ref=self._ref(first, ids))
 
     def mirror(self, job: Job[Mirror]) -> Receipt:
         """The old text goes first, or Hindsight would merge it with the new in one observation."""
@@ -52,19 +55,17 @@ class HindsightAdapter(Adapter):
         if not job.ref and not change.text:  # Hermes mirrors nothing, so there is no other copy
             return NOTHING_TO_SEND
         if job.ref and not job.steps.get("erased"):
-            bank, *old = json.loads(job.ref)
-            for document in old:
-                self._server.delete(bank, document)
+            forgetting.Stored.of(job.ref).delete(self._server)
             job.steps.record("erased", True)
         if not change.text:
             return Receipt()
         new = self._retain_note(job, change.text, _CONTEXTS[change.target], target=change.target)
-        return Receipt(ref=json.dumps([self._bank(job.origin), *new]))
+        return Receipt(ref=self._ref(job, new))
 
     def write_tool(self, job: Job[ToolUse]) -> Receipt:
         call = tools.RETAIN.parse(job.payload.arguments)
-        self._retain_note(job, call.content, call.context, call.tags)
-        return Receipt(result={"result": "Stored."})
+        ids = self._retain_note(job, call.content, call.context, call.tags)
+        return Receipt(ref=self._ref(job, ids), result={"result": "Stored."})
 
     def read_tool(self, use: ToolUse, origin: Origin) -> dict[str, Any]:
         seconds = self._settings.seconds
@@ -89,6 +90,10 @@ class HindsightAdapter(Adapter):
         if found and settings.recall_prompt_preamble:
             return [Memory(settings.recall_prompt_preamble, standing=True), *found]
         return found
+
+    def forget(self, job: Job[Forget]) -> dict[str, str]:
+        forgetting.forget(self._server, job, self._bank(job.origin))
+        return {"": _TRACES}
 
     def check(self, origin: Origin) -> None:
         self._server.recall(self._bank(origin), "connection check", self._settings.seconds)
@@ -129,15 +134,18 @@ class HindsightAdapter(Adapter):
     ) -> list[str]:
         def send(key: str, part: list[Said]) -> list[str]:
             blank = not any(each.text.strip() for each in part)  # the server refuses that
-            return [] if blank else [self._retain(job, key, item(part))]
+            return [] if blank else self._retain(job, key, item(part))
 
         return send_in_parts(job, said, PART_CHARS, send)
 
-    def _retain(self, job: Job[Any], key: str, item: dict[str, Any]) -> str:
-        bank, document = self._briefed_bank(job.origin), f"memspool-{key}"
+    def _retain(self, job: Job[Any], key: str, item: dict[str, Any]) -> list[str]:
+        bank, document = self._briefed_bank(job.origin), forgetting.OURS + key
         item = {**item, "document_id": document}
         if self._settings.retain_async:
-            Retain(self._server, job.steps, bank, item).advance()
-        else:
-            self._server.retain_now(bank, item)
-        return document
+            operation = Retain(self._server, job.steps, bank, item).advance()
+            return [document, forgetting.operation_id(operation)]
+        self._server.retain_now(bank, item)
+        return [document]
+
+    def _ref(self, job: Job[Any], ids: list[str]) -> str:
+        return forgetting.Stored(self._bank(job.origin), ids).ref

@@ -44,12 +44,12 @@ class Retain:
         self._identity = uuid.uuid5(_NAMESPACE, json.dumps([bank, item], sort_keys=True))
         self._progress = _Progress(**steps.get(str(self._identity)) or {})
 
-    def advance(self) -> None:
-        """Returns once the item is stored. Until then it raises, and is to be called again."""
+    def advance(self) -> str:
+        """Returns the operation once the item is stored. Until then it raises; call it again."""
         operation = self._progress.operation or self._submit()
         found = self._server.operation(self._bank, operation)
         if found.status == "completed":
-            return
+            return operation
         if found.status in RUNNING:
             self._wait(found)
         elif found.status == "not_found":

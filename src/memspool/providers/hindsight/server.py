@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 RUNNING = ("pending", "processing")
 _STATUSES = (*RUNNING, "completed", "failed", "cancelled", "not_found")
+_PAGE = 100
 _KEY_SETTING = "api_key in hindsight/config.json or HINDSIGHT_API_KEY"
 
 
@@ -38,6 +39,7 @@ class Operation:
     error: str | None = None
     running: tuple[str, ...] = ()
     """The ids under which its work goes on: those of its children, if it has any."""
+    children: tuple[str, ...] = ()
 
 
 class _Absent(Misconfigured):
@@ -109,7 +111,8 @@ class Server:
         keys = tuple(filter(None, (self._settings.key, self._settings.llm_key)))
         running = tuple(str(s.get("operation_id")) for s in steps if s.get("status") in RUNNING)
         error = as_detail(said, keys)
-        return Operation(reply["status"], error or None, running or (operation,))
+        children = tuple(str(step.get("operation_id")) for step in steps)
+        return Operation(reply["status"], error or None, running or (operation,), children)
 
     def redo(self, bank: str, operation: str) -> bool:
         """False if the server has nothing left of it to run again."""
@@ -130,6 +133,31 @@ class Server:
     def delete(self, bank: str, document: str) -> None:
         with suppress(_Absent):
             self._write("DELETE", bank, f"/documents/{segment(document)}")
+
+    def drop_record(self, bank: str, operation: str) -> None:
+        """The record of an operation that has ended. It, or its children, hold what it was sent."""
+        for each in (*self.operation(bank, operation).children, operation):
+            try:
+                with suppress(_Absent, _Conflict):
+                    self._write("DELETE", bank, f"/operations/{segment(each)}/delete")
+            except Misconfigured as error:  # an older server, or a key that is limited to tags
+                log.warning("An operation's record could not be deleted: %s", error)
+
+    def tagged(self, bank: str, tag: str) -> list[str]:
+        """The ids of the documents that have this tag."""
+        listed: list[dict[str, Any]] = []
+        while True:
+            query = {"tags": tag, "tags_match": "all_strict", "limit": _PAGE, "offset": len(listed)}
+            try:
+                reply = self._read("GET", bank, "/documents", params=query)
+            except _Absent:
+                return []
+            items = reply.get("items") if isinstance(reply, dict) else None
+            if not isinstance(items, list) or not all(isinstance(i, dict) for i in items):
+                raise Unavailable("Hindsight answered with something other than documents")
+            listed += items
+            if len(items) < _PAGE:  # a server that ignored the filter must not lose everything
+                return [str(item.get("id")) for item in listed if tag in (item.get("tags") or ())]
 
     def set_missions(self, bank: str, missions: dict[str, str]) -> bool:
         """False if this server or key does not allow it, which must not hold up the writes."""

@@ -17,6 +17,7 @@ class Holographic(Provider):
     tools = TOOLS
     local = True
     batch_turns = 100
+    cannot_forget = None
     system_prompt = (
         "Long-term memory is a local store of facts. Save what the user will expect you to know "
         "next time with fact_store, one short fact a call, and consult it (search for a topic, "
@@ -26,6 +27,7 @@ class Holographic(Provider):
 
     def __init__(self, profile: Profile) -> None:
         self.settings = load_settings(profile.files)
+        self.rereads_turns = self.settings.auto_extract
         self._path = self.settings.path(profile.home)
 
     def store(self) -> tuple[Path, str]:

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from memspool.events import Mirror, Origin, SessionEnd, ToolUse, Turn
+from memspool.events import Forget, Mirror, Origin, SessionEnd, ToolUse, Turn
 from memspool.providers.contract import Adapter, Job, Memory
+from memspool.providers.holographic import forgetting
 from memspool.providers.holographic.database import FactFile
 from memspool.providers.holographic.facts import HAS_NUMPY, Facts
 from memspool.providers.holographic.language import statements
@@ -36,9 +37,8 @@ class HolographicAdapter(Adapter):
         found = [statement for text in said for statement in statements(text)]
 
         def extract(facts: Facts) -> Receipt:
-            for content, category in found:
-                facts.add(content, category)
-            return Receipt()
+            ids = [facts.add_for(job.key, content, category) for content, category in found]
+            return Receipt(ref=" ".join(map(str, ids)))
 
         return self._once(job, extract) if found else NOTHING_TO_SEND
 
@@ -53,7 +53,7 @@ class HolographicAdapter(Adapter):
         return self._once(job, apply)
 
     def write_tool(self, job: Job[ToolUse]) -> Receipt:
-        return self._once(job, lambda facts: Receipt(result=_change(facts, job.payload)))
+        return self._once(job, lambda facts: Receipt(result=_change(facts, job.key, job.payload)))
 
     def read_tool(self, use: ToolUse, origin: Origin) -> dict[str, Any]:
         call = FACT_STORE.parse(use.arguments)
@@ -69,6 +69,19 @@ class HolographicAdapter(Adapter):
             lookup = Lookup(db, self._settings, self._settings.min_trust_threshold, _RECALLED)
             return [Memory(fact["content"], str(fact["fact_id"])) for fact in lookup.search(query)]
 
+    def forget(self, job: Job[Forget]) -> dict[str, str]:
+        writes = [w for w in job.payload.writes if w.call not in ("sync_turns", "pre_compress")]
+        if not writes:
+            return {}
+        with self._file.writing() as db:
+            before = db.total_changes
+            kept = forgetting.forget(Facts(db, self._settings), writes)
+            if db.total_changes > before:
+                job.steps.record("changed", True)
+        if job.steps.get("changed"):
+            self._file.scrub()
+        return kept
+
     def close(self) -> None:
         self._file.close()
 
@@ -83,14 +96,14 @@ class HolographicAdapter(Adapter):
         return receipt
 
 
-def _change(facts: Facts, use: ToolUse) -> dict[str, Any]:
+def _change(facts: Facts, key: str, use: ToolUse) -> dict[str, Any]:
     if use.name == FACT_FEEDBACK.name:
         report = FACT_FEEDBACK.parse(use.arguments)
         rated = facts.feedback(report.fact_id, helpful=report.action == "helpful")
         return rated or {"error": f"No fact has the id {report.fact_id}."}
     call = FACT_STORE.parse(use.arguments)
     if call.action == "add":
-        added = facts.add(call.content or "", call.category or "general", call.tags or "")
+        added = facts.add_for(key, call.content or "", call.category or "general", call.tags or "")
         return {"fact_id": added, "status": "added"}
     fact_id = call.fact_id or 0
     if call.action == "remove":

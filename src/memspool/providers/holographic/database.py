@@ -35,6 +35,15 @@ class FactFile:
             yield connection
             _reindex(connection)
 
+    def scrub(self) -> None:
+        """Leave no copy of a deleted fact in the indexes, the free pages or the log."""
+        with self._connected() as connection:
+            for index in ("facts_fts", "memspool_index"):
+                connection.execute(f"INSERT INTO {index} ({index}) VALUES ('optimize')")
+            connection.execute("VACUUM")
+            if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                raise Unavailable(f"{self._path} is being read by another program")
+
     def close(self) -> None:
         with self._lock:
             self._disconnect()
@@ -65,6 +74,8 @@ class FactFile:
                 connection.execute("PRAGMA journal_mode=WAL")
             with _transaction(connection, "BEGIN IMMEDIATE"):
                 _create(connection)
+        for statement in schema.SOURCES:
+            connection.execute(statement)
         return connection
 
     def _disconnect(self) -> None:

@@ -35,6 +35,18 @@ class Facts:
         self._drop_bank(category)
         return fact_id
 
+    def add_for(self, job: str, content: str, category: str, tags: str = "") -> int:
+        fact_id = self.add(content, category, tags)
+        self.db.execute("INSERT OR IGNORE INTO memspool_sources VALUES (?, ?)", [job, fact_id])
+        return fact_id
+
+    def is_wanted(self, fact_id: int) -> bool:
+        """Whether a job that stored it, or an entry that it mirrors, is still on record."""
+        return any(
+            self.db.execute(f"SELECT 1 FROM {table} WHERE fact_id = ?", [fact_id]).fetchone()
+            for table in ("memspool_sources", "memspool_mirrors")
+        )
+
     def update(
         self,
         fact_id: int,
@@ -65,7 +77,7 @@ class Facts:
     def remove(self, fact_id: int) -> bool:
         if (old := self._get(fact_id)) is None:
             return False
-        for table in ("fact_entities", "memspool_mirrors", "facts"):
+        for table in ("fact_entities", "memspool_mirrors", "memspool_sources", "facts"):
             self.db.execute(f"DELETE FROM {table} WHERE fact_id = ?", [fact_id])
         self._drop_bank(old["category"])
         return True

@@ -61,3 +61,10 @@ MEMSPOOL = (
     "CREATE INDEX memspool_entity_aliases ON entities (aliases) WHERE aliases <> ''",
     "CREATE INDEX memspool_entity_facts ON fact_entities (entity_id)",
 )
+
+# Which jobs stored a fact, as the same sentence twice is one. A store may be older than this table.
+SOURCES = (
+    "CREATE TABLE IF NOT EXISTS memspool_sources "
+    "(key TEXT, fact_id INTEGER, PRIMARY KEY (key, fact_id)) WITHOUT ROWID",
+    "CREATE INDEX IF NOT EXISTS memspool_sources_fact ON memspool_sources (fact_id)",
+)

@@ -24,6 +24,8 @@ class Mem0(Provider):
     guarantee = Guarantee.READ_BACK
     tools = TOOLS
     batch_chars = PART_CHARS
+    cannot_forget = None
+    rereads_turns = False
     system_prompt = (
         "Long-term memory is kept in Mem0, which draws facts from each turn by itself. "
         "Look things up with mem0_search before saying that you do not know them. "

@@ -9,8 +9,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from memspool.events import Mirror, Origin, ToolUse, Turn
+from memspool.events import Forget, Mirror, Origin, ToolUse, Turn
 from memspool.providers.contract import Adapter, Job, Memory
+from memspool.providers.forgetting import part_keys, wait_for_running_work
 from memspool.providers.mem0 import tools
 from memspool.providers.mem0.backend import MARKER, Backend
 from memspool.providers.mem0.settings import PART_CHARS, Mem0Settings
@@ -18,6 +19,10 @@ from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt, TooLarge
 from memspool.providers.parts import Said, send_in_parts
 
 _RECALLED = 10
+_HISTORY = (
+    "recall no longer finds what is deleted, but Mem0's own change history and its record of "
+    "recent messages may still quote it"
+)
 
 
 class Mem0Adapter(Adapter):
@@ -31,10 +36,10 @@ class Mem0Adapter(Adapter):
             return NOTHING_TO_SEND
         first = replace(jobs[0], key=jobs[0].batch_key)
         if len(jobs) == 1:
-            self._add(first, said, infer=True)
+            ids = self._add(first, said, infer=True)
         else:  # whole or not at all: the members of a rejected batch are sent again
-            self._add_part(first, first.key, said, infer=True)
-        return Receipt()
+            ids = self._add_part(first, first.key, said, infer=True)
+        return Receipt(ref=" ".join(ids) or None)
 
     def mirror(self, job: Job[Mirror]) -> Receipt:
         change = job.payload
@@ -56,7 +61,7 @@ class Mem0Adapter(Adapter):
             ids = self._add(
                 job, [Said("user", tools.ADD.parse(use.arguments).content)], infer=False
             )
-            return Receipt(result={"result": "Stored.", "memory_ids": ids})
+            return Receipt(" ".join(ids) or None, {"result": "Stored.", "memory_ids": ids})
         memory_id = tools.DELETE.parse(use.arguments).memory_id
         if use.name == tools.UPDATE.name:
             done = self._backend.update(memory_id, tools.UPDATE.parse(use.arguments).text, user)
@@ -81,6 +86,20 @@ class Mem0Adapter(Adapter):
     def recall(self, query: str, origin: Origin) -> list[Memory]:
         found = self._backend.search(query, self._settings.user_for(origin), _RECALLED)
         return [Memory(memory.text, memory.id) for memory in found]
+
+    def forget(self, job: Job[Forget]) -> dict[str, str]:
+        user = self._settings.user_for(job.origin)
+        for write in job.payload.writes:
+            ids = (write.ref or "").split()
+            # Only a write of its own has a mark, and the platform may name no id for a turn.
+            if write.tool in (None, tools.ADD.name) and (not ids or write.call == "sync_turns"):
+                for key in part_keys(write, PART_CHARS):
+                    if self._backend.is_running(key, write.steps):
+                        wait_for_running_work(job)
+                    ids += self._ids_marked(key, [Said("user", key)], user)
+            for memory_id in dict.fromkeys(ids):
+                self._backend.delete(memory_id, user)
+        return {"": _HISTORY} if job.payload.writes else {}
 
     def check(self, origin: Origin) -> None:
         self._backend.check(self._settings.user_for(origin))

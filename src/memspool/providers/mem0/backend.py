@@ -2,6 +2,7 @@
 
 import uuid
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +35,10 @@ class Backend(ABC):
     def resume(self, key: str, steps: Steps) -> list[str] | None:
         """As `add`, for a write that was accepted earlier. None if there was no such write."""
         return None
+
+    def is_running(self, key: str, steps: Mapping[str, Any]) -> bool:
+        """Whether a write that recorded these steps is still being worked on."""
+        return False
 
     @abstractmethod
     def marked(self, key: str, user: str, text: str) -> list[Stored]:

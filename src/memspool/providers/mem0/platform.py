@@ -1,5 +1,6 @@
 """The wire contract of Mem0's hosted platform, which queues a turn and names an event to poll."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from memspool.providers.contract import Steps
@@ -70,6 +71,11 @@ class Platform(Backend):
             error = Unknown(f"Mem0 accepted a write, and {'never ended' if fields else 'lost'} it")
         steps.record(_step(key), None)
         raise error
+
+    def is_running(self, key: str, steps: Mapping[str, Any]) -> bool:
+        event = steps.get(_step(key))
+        fields = self._event(event["id"]) if event else None
+        return fields is not None and fields["status"] not in ("SUCCEEDED", "FAILED")
 
     def marked(self, key: str, user: str, text: str) -> list[Stored]:
         filters = {"user_id": user, "metadata": {MARKER: key}}

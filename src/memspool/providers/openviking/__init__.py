@@ -24,6 +24,7 @@ class OpenViking(Provider):
         needs="openviking-server, or its URL",
     )
     guarantee = Guarantee.READ_BACK
+    cannot_forget = None
     tools = TOOLS
     system_prompt = (
         "Long-term memory and reference material are kept in OpenViking, as files under viking:// "

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from memspool.events import Mirror, Origin, PreCompress, SessionEnd, ToolUse, Turn
+from memspool.events import Forget, Mirror, Origin, PreCompress, SessionEnd, ToolUse, Turn
 from memspool.providers.contract import Adapter, Job, Memory
 from memspool.providers.openviking import (
     browsing,
+    forgetting,
     memories,
     messages,
     resources,
@@ -19,8 +20,6 @@ from memspool.providers.openviking.server import Mistake, Server
 from memspool.providers.openviking.settings import RecallSettings
 from memspool.providers.openviking.uris import session_name
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt
-
-_MIRROR_DIRECTORIES = {"user": "preferences", "memory": "patterns"}
 
 
 class OpenVikingAdapter(Adapter):
@@ -44,7 +43,7 @@ class OpenVikingAdapter(Adapter):
 
     def mirror(self, job: Job[Mirror]) -> Receipt:
         change, server = job.payload, self._server
-        directory = _MIRROR_DIRECTORIES[change.target]
+        directory = memories.OF_TARGET[change.target]
         new = memories.store(server, job, directory, change.text) if change.text else []
         old = (job.ref or "").split()
         for uri in (*old, *memories.mirrored_by_hermes(server, directory, change.previous)):
@@ -56,7 +55,7 @@ class OpenVikingAdapter(Adapter):
         if use.name == tools.REMEMBER.name:
             call = tools.REMEMBER.parse(use.arguments)
             uris = memories.store(self._server, job, tools.DIRECTORIES[call.category], call.content)
-            return Receipt(result={"status": "stored", "uris": uris})
+            return Receipt(" ".join(uris), {"status": "stored", "uris": uris})
         try:
             if use.name == tools.FORGET.name:
                 return Receipt(result=self._forget(job))
@@ -76,6 +75,9 @@ class OpenVikingAdapter(Adapter):
 
     def recall(self, query: str, origin: Origin) -> list[Memory]:
         return search.recall(self._server, self._recall, query, origin)
+
+    def forget(self, job: Job[Forget]) -> dict[str, str]:
+        return forgetting.forget(self._server, job)
 
     def check(self, origin: Origin) -> None:
         """A search tries the address, the key and the server's embedding model."""

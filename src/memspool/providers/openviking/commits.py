@@ -31,6 +31,10 @@ class _Progress:
     since: float | None = None
 
 
+def redo_name(session: str, key: str, number: int) -> str:
+    return f"{session}-redo-{digest(key)[:8]}-{number}"
+
+
 @dataclass
 class Commit:
     server: Server
@@ -48,7 +52,7 @@ class Commit:
     @property
     def _session(self) -> str:
         name, redo = session_name(self.job.origin.session_id), self.progress.redo
-        return f"{name}-redo-{digest(self.job.key)[:8]}-{redo}" if redo else name
+        return redo_name(name, self.job.key, redo) if redo else name
 
     def _prepare(self) -> bool:
         """False if there is nothing to commit."""

@@ -10,6 +10,7 @@ from memspool.providers.parts import Said, send_in_parts
 
 # What `viking_read` shows of a file, and about what common embedders take in.
 PART_CHARS = 8000
+OF_TARGET = {"user": "preferences", "memory": "patterns"}
 
 
 def store(server: Server, job: Job[Any], directory: str, text: str) -> list[str]:

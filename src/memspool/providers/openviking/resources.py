@@ -52,11 +52,11 @@ def _target(server: Server, job: Job[ToolUse], call: tools.AddResource) -> str:
     if call.to:
         return places.in_full(call.to)
     name = PurePosixPath(job.payload.file_name or call.url.partition("?")[0]).stem
-    parent = places.in_full(call.parent or _usual_parent(server)).removesuffix("/")
+    parent = places.in_full(call.parent or usual_parent(server)).removesuffix("/")
     return f"{parent}/{slug(name)}-{digest(job.key)[:8]}"
 
 
-def _usual_parent(server: Server) -> str:
+def usual_parent(server: Server) -> str:
     """The user may have told the server to keep their resources private."""
     try:
         locations = server.read(dict, "GET", "/user-settings/add-locations")

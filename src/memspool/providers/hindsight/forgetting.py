@@ -1,0 +1,68 @@
+"""Deletes the documents of earlier writes, and with them the facts that were drawn from them."""
+
+import json
+from dataclasses import dataclass
+
+from memspool.events import Forget, Sent
+from memspool.providers.contract import Job
+from memspool.providers.forgetting import part_keys, wait_for_running_work
+from memspool.providers.hindsight.server import RUNNING, Server
+from memspool.providers.hindsight.settings import PART_CHARS
+
+OURS = "memspool-"
+"""Starts the id of each document that Memspool writes."""
+
+_OPERATION = "operation:"
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Where a write went. An operation's record holds the text too."""
+
+    bank: str
+    ids: list[str]
+
+    @classmethod
+    def of(cls, ref: str) -> "Stored":
+        bank, *ids = json.loads(ref)
+        return cls(bank, ids)
+
+    @property
+    def ref(self) -> str:
+        return json.dumps([self.bank, *self.ids])
+
+    def delete(self, server: Server) -> None:
+        for each in self.ids:
+            if each.startswith(_OPERATION):
+                server.drop_record(self.bank, each.removeprefix(_OPERATION))
+            else:
+                server.delete(self.bank, each)
+
+
+def operation_id(operation: str) -> str:
+    return _OPERATION + operation
+
+
+def forget(server: Server, job: Job[Forget], bank: str) -> None:
+    for write in job.payload.writes:
+        if write.ref:
+            Stored.of(write.ref).delete(server)
+        else:
+            operations = _ended_operations(server, job, bank, write)
+            documents = (OURS + key for key in part_keys(write, PART_CHARS))
+            Stored(bank, [*documents, *map(operation_id, operations)]).delete(server)
+    if job.payload.whole_session:
+        for document in server.tagged(bank, f"session:{job.origin.session_id}"):
+            if not document.startswith(OURS):  # Hermes's own; ours may be of a later turn
+                server.delete(bank, document)
+
+
+def _ended_operations(server: Server, job: Job[Forget], bank: str, write: Sent) -> list[str]:
+    steps = (step for step in write.steps.values() if isinstance(step, dict))
+    operations = [step["operation"] for step in steps if step.get("operation")]
+    for operation in operations:
+        if (found := server.operation(bank, operation)).status in RUNNING:
+            wait_for_running_work(job)
+            for each in found.running:
+                server.cancel(bank, each)
+    return operations

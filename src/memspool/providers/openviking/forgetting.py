@@ -1,0 +1,121 @@
+"""Deletes memory files, resources and whole sessions. No single message can be deleted."""
+
+import json
+from contextlib import suppress
+from itertools import count
+from typing import Any
+
+from memspool.events import Forget, Sent
+from memspool.providers.contract import Job
+from memspool.providers.forgetting import part_keys, wait_for_running_work
+from memspool.providers.http import segment
+from memspool.providers.openviking import browsing, memories, resources, tools
+from memspool.providers.openviking.commits import redo_name
+from memspool.providers.openviking.server import Missing, Server, records
+from memspool.providers.openviking.uris import digest, is_memory_file, session_name
+
+_NO_MESSAGE = "it cannot delete a part of a session; `forget --session` deletes a whole one"
+_MERGED = (
+    "it has merged some of the session into memories that hold more; find those with "
+    "`memspool tool viking_search`"
+)
+_NO_RESOURCE = "no such resource is in the usual folder; if it was put elsewhere, it is still there"
+_ENDED = ("completed", "failed", "cancelled")
+_MOST_LISTED = 100_000
+
+
+def forget(server: Server, job: Job[Forget]) -> dict[str, str]:
+    kept = {}
+    for write in job.payload.writes:
+        if write.tool == tools.ADD_RESOURCE.name:
+            if not _delete_resource(server, job, write):
+                kept[write.key] = _NO_RESOURCE
+        elif write.call in ("mirror", "write_tool"):
+            for uri in _files_of(server, write):
+                memories.delete(server, uri)
+        elif not job.payload.whole_session:
+            kept[write.key] = _NO_MESSAGE
+    if job.payload.whole_session:
+        for name in _sessions(server, job):
+            _delete_session(server, job, name)
+        if job.steps.get(_MERGED):
+            kept[""] = _MERGED
+    return kept
+
+
+def _files_of(server: Server, write: Sent) -> list[str]:
+    if write.tool == tools.FORGET.name:  # if it was carried out, that name may be in new use
+        return [browsing.locate(server, write.ref)] if write.ref and write.in_doubt else []
+    if write.ref:
+        return write.ref.split()
+    directories = memories.OF_TARGET if write.call == "mirror" else tools.DIRECTORIES
+    keys = part_keys(write, memories.PART_CHARS)
+    return [server.places().memory(d, key) for d in set(directories.values()) for key in keys]
+
+
+def _delete_resource(server: Server, job: Job[Forget], write: Sent) -> bool:
+    """Its name has the file's in it, so it is looked up by its ending and never recorded."""
+    if task := write.steps.get("accepted", {}).get("task"):
+        _wait_for(job, [server.task(task) or {}])
+    for uri in _listed(server, server.places().in_full(resources.usual_parent(server))):
+        if uri.endswith(f"-{digest(write.key)[:8]}"):
+            job.steps.record(write.key, True)
+            server.write("DELETE", "/fs", params={"uri": uri, "recursive": True})
+    return bool(job.steps.get(write.key))
+
+
+def _sessions(server: Server, job: Job[Forget]) -> list[str]:
+    """With those in which a failed extraction was redone. The last is to be deleted first."""
+    names = [name := session_name(job.origin.session_id)]
+    for write in job.payload.writes:
+        for number in count(1) if write.call != "sync_turns" else ():
+            if not server.exists(
+                server.places().session(redo := redo_name(name, write.key, number))
+            ):
+                break
+            names.append(redo)
+    return names[::-1]
+
+
+def _delete_session(server: Server, job: Job[Forget], name: str) -> None:
+    """First the memories, as only the session's archives say which came of it."""
+    query = {"task_type": "session_commit", "resource_id": name}
+    _wait_for(job, records(server.read(list, "GET", "/tasks", params=query), "task_id"))
+    added: dict[str, str] = {}
+    merged = False
+    for archive in sorted(_listed(server, f"{server.places().session(name)}/history")):
+        changes = _changes(server, archive)
+        added |= {change["uri"]: change["after"] for change in changes.get("adds", ())}
+        for change in changes.get("updates", ()):
+            if added.get(change["uri"]) == change["before"]:
+                added[change["uri"]] = change["after"]
+            else:
+                merged = True
+    for uri, text in added.items():
+        if is_memory_file(uri) and server.exists(uri):
+            if server.text(uri).strip() == text.strip():
+                memories.delete(server, uri)
+            else:
+                merged = True
+    if merged:
+        job.steps.record(_MERGED, True)
+    with suppress(Missing):
+        server.write("DELETE", f"/sessions/{segment(name)}")
+
+
+def _changes(server: Server, archive: str) -> dict[str, Any]:
+    """An extraction that failed, or found nothing, leaves no such file."""
+    uri = f"{archive}/memory_diff.json"
+    return dict(json.loads(server.text(uri))["operations"]) if server.exists(uri) else {}
+
+
+def _listed(server: Server, uri: str) -> list[str]:
+    if not server.exists(uri):
+        return []
+    found = server.read(list, "GET", "/fs/ls", params={"uri": uri, "node_limit": _MOST_LISTED})
+    return [entry["uri"].removesuffix("/") for entry in records(found, "uri")]
+
+
+def _wait_for(job: Job[Forget], tasks: list[dict[str, Any]]) -> None:
+    if any(task and task.get("status") not in _ENDED for task in tasks):
+        wait_for_running_work(job)
