@@ -41,6 +41,17 @@ def test_an_export_has_the_writes_that_were_called_before_it(offline, home, make
     assert other.turns() == [["The cat is Miso", "ok"]]
 
 
+def test_switch(client, bench):
+    client.session("s").mirror("add", "user", "Has a cat")
+    assert bench.drain()
+    assert client.switch("holographic", replay=True, dry_run=True)["entries"] == 1
+    assert client.status()["provider"] == "mem0"
+    assert client.switch("holographic", replay=True)["former"] == "mem0"
+    assert client.tools()[0]["name"] == "fact_store"
+    assert bench.drain()
+    assert bench.home.facts() == ["Has a cat"]
+
+
 def test_forget(offline, home):
     for name, owner in (("a", "ann"), ("b", "bob"), ("c", "cy"), ("d", "di")):
         offline.session(name, owner).sync_turn(f"The code of {owner}", "ok")

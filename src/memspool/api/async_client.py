@@ -132,6 +132,7 @@ class AsyncClient(_Face[Client]):
     status = _after_writes(Client.status)
     import_history = _after_writes(Client.import_history)
     export_history = _after_writes(Client.export_history)
+    switch = _after_writes(Client.switch)
     forget = _after_writes(Client.forget)
     prune = _after_writes(Client.prune)
     _flush = _after_writes(Client.flush)

@@ -42,6 +42,14 @@ class Client(client.Client):
 
         return export_history(self._runtime, _file(destination, "write"))
 
+    def switch(
+        self, provider: str, *, replay: bool = False, dry_run: bool = False
+    ) -> dict[str, Any]:
+        """Change the provider. With `replay`, it is sent the history that it lacks."""
+        from memspool.history.switch import switch_provider
+
+        return switch_provider(self._runtime, provider, replay=replay, dry_run=dry_run)
+
     def forget(
         self,
         *,
