@@ -78,11 +78,13 @@ def output_of(*arguments, **variables):
 def test_hermes_goes_on_from_the_vendors_plugin(place, home, fake):
     fake.configure(home.path)
     with Model(script) as model:
-        memory = {"provider": "memori", "memspool": {"first_recall_wait": 60}}
+        memory = {"provider": "memori", "memspool": {"first_recall_wait": 60, "tool_wait": 60}}
         hermes = Hermes(home, model, memory=memory)
         output_of(place / "bin" / "hermes-memori", "install", HERMES_HOME=str(home.path))
         hermes.run("chat", "-Q", "-q", "The cat is called Miso")
         assert "uses memori through Memspool" in home.run("hermes", "install").stdout
+        # Hermes gives a recall 8 s, which a first worker may spend on starting and on the SDK.
+        assert "memories" in home.run("tool", "memori_quota").stdout
         asked = calling("memori_recall", query="cat")
         assert "The cat is called Miso" in hermes.run("-z", asked)
         assert "The cat is called Miso" in hermes.recalled()

@@ -67,7 +67,7 @@ def run(place, program, *arguments, **variables):
 def test_a_conversation_through_hermes(home, fake):
     fake.configure(home.path, container_tag="hermes-{identity}")
     fake.lasting = ["Is a rower"]
-    home.configure(first_recall_wait=60, recall_history=False)
+    home.configure(first_recall_wait=60, tool_wait=60, recall_history=False)
     with Model(script) as model:
         hermes = Hermes(home, model, memory={"provider": "supermemory", "memory_enabled": True})
         home.run("hermes", "install")
