@@ -23,7 +23,9 @@ _PARENTS = """
 """
 _UNDONE = """
     SELECT id, content, (SELECT MIN(timestamp) FROM messages later WHERE later.session_id = :id
-        AND later.role = 'user' AND later.id > m.id AND later.content = m.content)
+        AND later.role = 'user' AND later.id > m.id AND later.content = m.content),
+        (SELECT MAX(timestamp) FROM messages kept WHERE kept.session_id = :id AND kept.active = 1
+        AND kept.role = 'user' AND kept.id < m.id AND kept.content = m.content)
     FROM messages m
     WHERE session_id = :id AND role = 'user' AND active = 0 AND compacted = 0 ORDER BY id DESC
 """
@@ -37,6 +39,8 @@ class Undone:
     content: Any
     before: float
     """When the same words were said again. A turn journaled since then is not this one."""
+    after: float
+    """When they were said before, in a turn that stands. A turn imported with that date is it."""
 
 
 @dataclass(frozen=True)
@@ -60,8 +64,8 @@ def record_of(home: Path, session_id: str) -> Record:
                 has_messages=some.fetchone() is not None,
                 parents=[parent for (parent,) in state.execute(_PARENTS, values)],
                 undone=[
-                    Undone(f"{session_id}:{row_id}", decoded(content), again or math.inf)
-                    for row_id, content, again in state.execute(_UNDONE, values)
+                    Undone(f"{session_id}:{row_id}", decoded(content), again or math.inf, kept or 0)
+                    for row_id, content, again, kept in state.execute(_UNDONE, values)
                 ],
             )
     except (sqlite3.Error, ValueError) as error:

@@ -1,6 +1,7 @@
 """Reads the conversations in Hermes's `state.db`, of any release. It is never written to."""
 
 import json
+import os
 import re
 import sqlite3
 from collections.abc import Iterator
@@ -17,7 +18,10 @@ _PAGE = 200
 
 
 def connect(path: Path, timeout: float) -> sqlite3.Connection:
-    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, timeout=timeout)
+    """In a read-only folder, such as a backup's, SQLite cannot make the files of a WAL."""
+    at_rest = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
+    uri = f"{path.absolute().as_uri()}?{'immutable=1' if at_rest else 'mode=ro'}"
+    return sqlite3.connect(uri, uri=True, timeout=timeout)
 
 
 def decoded(content: Any) -> Any:
