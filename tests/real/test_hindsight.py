@@ -132,6 +132,29 @@ class TestServer:
 
         return use
 
+    def test_a_history_moves_here_from_holographic(self, use, home):
+        bank = use()
+        home.run("switch", "holographic")
+        client = home.client()
+        session = client.session("s")
+        session.sync_turn("The cat is called Miso", "Noted")
+        session.mirror("add", "user", "The boat is called Ada")
+        session.mirror("replace", "user", "The boat is called Bea", "boat")
+        session.call_tool("fact_store", {"action": "add", "content": "The dog is called Rex"})
+        said = [user("The hen is called Dot", timestamp="2020-02-03T10:00:00Z"), assistant("Ok")]
+        home.write("old.json", json.dumps(said))
+        home.run("import", str(home.path / "old.json"), "--index-only")
+
+        for queued in ("2 turns in 2 sessions, 1 entry and 1 fact", "nothing to replay"):
+            assert queued in home.run("switch", "hindsight", "--replay").stdout
+            assert client.flush(120)
+        names = [text.split(" is called ")[1][:3] for text in bank.search()]
+        assert (names, len(bank.documents())) == (["Bea", "Mis", "Rex", "Dot"], 4)
+        assert "Miso" in recalled(session, "What is the cat called?")
+        found = bank.ask("POST", "/memories/recall", json={"query": "hen", "types": ["world"]})
+        [hen] = (result for result in found["results"] if "hen" in result["text"])
+        assert hen["mentioned_at"].startswith("2020-02-03")
+
     def test_a_lost_reply_and_a_killed_worker_leave_one_copy(self, use, home, proxy):
         bank, client = use(), home.client()
         session = client.session("s")
