@@ -3,12 +3,16 @@
 import io
 import sys
 from contextlib import redirect_stderr, redirect_stdout
+from functools import cache
 from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
+import typer
 
 from memspool.cli import main
+
+_built_once = cache(typer.main.get_command)
 
 
 def run(home, *arguments, code=0, typed=None):
@@ -20,6 +24,7 @@ def run(home, *arguments, code=0, typed=None):
             sys, argv=["memspool", *arguments, "--home", str(home.path)], stdin=keyboard
         ),
         patch("logging.basicConfig"),
+        patch("typer.main.get_command", _built_once),
         redirect_stdout(io.StringIO()) as out,
         redirect_stderr(io.StringIO()) as err,
         pytest.raises(SystemExit) as ended,
