@@ -1,11 +1,16 @@
 """`memspool forget` and `memspool prune`, with a real worker and Redis, and an agent attached."""
 
 import json
+import sys
 
 import pytest
 from redis import Redis
 
+from memspool.hermes.install import install
 from support.erasing import on_disk, say
+from support.hermes import Hermes, calling, script
+from support.model import Model
+from support.terminal import Terminal
 
 pytestmark = pytest.mark.fleet
 
@@ -41,3 +46,28 @@ def test_prune_says_what_it_dropped(home):
     assert json.loads(preview)["turns"] == len(home.turns()) == 1
     assert "Dropped 1 turn" in home.run("prune", "--older-than", "0s").stdout
     assert home.turns() == []
+
+
+def test_what_real_hermes_was_told_stays_forgotten(home):
+    pytest.importorskip("hermes_cli", reason="needs hermes-agent 0.19.0, on Python 3.11 to 3.13")
+    with Model(script) as model:
+        hermes = Hermes(home, model, memory={"memory_enabled": True})
+        install(home.path)
+        hermes.run("-z", calling("memory", action="add", target="memory", content=SECRET))
+        assert home.client().flush(60)
+        assert home.facts() == [SECRET]
+
+        command = [sys.executable, "-m", "memspool", "forget", "--match", "zanzibar"]
+        with Terminal([*command, "--home", str(home.path)]) as terminal:
+            terminal.wait_for("Erase this for good?")
+            assert "1 turn, 1 memory entry" in terminal.screen
+            terminal.type("y", terminal.has_ended)
+        for place in (home.path / "state.db", home.path / "memories" / "MEMORY.md"):
+            assert str(place) in terminal.screen.partition("Erased")[2]
+
+        hermes.run("-z", "Hello again")  # which compares MEMORY.md
+    for source in (home.path / "state.db", home.path / "memories" / "MEMORY.md"):
+        home.client().import_history(source)
+    assert home.client().flush(60)
+    assert (home.facts(), [turn[0] for turn in home.turns()]) == ([], ["Hello again"])
+    assert not on_disk(home, "zanzibar")

@@ -8,7 +8,7 @@ from typing import Any
 from memspool.client.runtime import Runtime
 from memspool.events import Kind
 from memspool.history.erasing import chunks, recipient
-from memspool.journal import Transaction, forgotten, pruning, receipts, removal
+from memspool.journal import Transaction, forgotten, pruning, receipts, removal, replays
 from memspool.journal.forgotten import Tombstone
 from memspool.text.ages import seconds_in
 
@@ -56,12 +56,16 @@ def prune(
 
 
 def _drop(tx: Transaction, profile: str, events: list[removal.Event]) -> None:
-    # A past version of an entry has been replaced or removed at the provider, so needs no receipt.
-    sent = receipts.of_events(tx, [event.id for event in events if event.kind is not Kind.MIRROR])
+    sent = receipts.of_events(tx, [event.id for event in events if _may_stand(event)])
     receipts.keep(tx, profile, sent)
     tombstones = (Tombstone(mark, e.created_at) for e in events for mark in removal.marks_of(e))
     forgotten.add(tx, profile, tombstones)
     removal.delete(tx, [event.id for event in events])
+
+
+def _may_stand(event: removal.Event) -> bool:
+    """An entry's past version has left the provider. A fact that a replay restated has not."""
+    return event.kind is not Kind.MIRROR or (event.key or "").startswith(replays.RESTATED)
 
 
 def _size(runtime: Runtime) -> int:
