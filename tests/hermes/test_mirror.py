@@ -129,6 +129,16 @@ def test_entries_stay_with_the_user_who_wrote_them(bench, mem0, start):
     assert (mem0.texts("u1"), mem0.texts("u2")) == (["Likes figs"], ["Sport is fencing"])
 
 
+def test_a_gateway_user_replaces_an_entry_from_before(bench, mem0, start, user_md):
+    user_md.write_text("Editor is nano")
+    mem0.plant("Editor is nano", "u1")
+    Agent(start(bench.home, user_id="u1")).write(
+        action="replace", old_text="nano", content="Editor is helix"
+    )
+    assert bench.drain()
+    assert mem0.texts() == ["Editor is helix"]
+
+
 def test_what_changes_while_memory_is_off_is_never_sent(bench, agent):
     config = bench.home.path / "config.yaml"
     update_yaml(config, {"memory.memspool.provider": "none"})

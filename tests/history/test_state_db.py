@@ -7,7 +7,9 @@ from contextlib import closing
 
 import pytest
 
+from memspool.hermes.chat import Chat
 from memspool.hermes.install import install
+from memspool.hermes.state import record_of
 from support.chat import assistant, exchanges, tool_use, user
 from support.transfer import imported, lines, said, sent_turns
 
@@ -157,6 +159,15 @@ def test_an_old_database_with_a_damaged_row(home, offline, tmp_path):
     [problem] = offline.import_history(tmp_path / "old.db")["problems"]
     assert (problem["place"], home.turns()) == ("message 2", [["Hello", "Hi"]])
     assert said(home)[0][2] == 1741944600
+
+
+def test_resuming_takes_back_no_twin_of_a_turn_that_was_undone_before(home, offline, state):
+    *_, second, _ = write(state, "s", 2 * [user("Deploy the shed app"), assistant("Done.")])
+    state.rewind_to_message("s", second)
+    offline.import_history(home.path, index_only=True)
+    resumed = Chat(home.path, "s", {}).session(offline._runtime)
+    resumed.undo(record_of(home.path, "s").undone)
+    assert "shed" in offline.session("new").prefetch("shed")
 
 
 def test_install_indexes_the_past_and_sends_nothing(home, offline, state):

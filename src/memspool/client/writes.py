@@ -179,12 +179,13 @@ class Asked:
     name: str
     words: str
     before: float
+    after: float = 0
 
     def began(self, exchange: undo.Exchange) -> bool:
         """An interrupted message may stand before the words."""
         asked = exchange.asked
         same = asked.split() == self.words.split() or asked.endswith(f"\n\n{self.words}")
-        return same and not exchange.undone and exchange.created_at < self.before
+        return same and not exchange.undone and self.after < exchange.created_at < self.before
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,9 @@ class HermesSession(Session):
         chats = [self._origin.session_id, *parents]
         done = self._if_in_reach(lambda tx: undo.names(tx, runtime.profile.name, chats)) or set()
         asked = [
-            Asked(e.name, runtime.cleaner.content(users_words(e.content)).strip(), e.before)
+            Asked(
+                e.name, runtime.cleaner.content(users_words(e.content)).strip(), e.before, e.after
+            )
             for e in undone
             if e.name not in done
         ]

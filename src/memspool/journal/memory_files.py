@@ -14,6 +14,7 @@ from memspool.events import Action, Mirror, Origin, Target, decode_origin
 from memspool.journal import entries, forgotten
 from memspool.journal.database import Transaction
 from memspool.journal.events import Appender
+from memspool.journal.imports import LABEL
 
 _THIS = "profile = :profile AND target = :target"
 _GUESSED = "found_by_comparison"
@@ -115,7 +116,9 @@ def _change(appender: Appender, origin: Origin, target: Target, old: str, text: 
     for owner in owners or ():
         if owner.user != origin.user:
             entries.mirror(appender, owner, "remove", target, "", old)
-    if not owners or any(owner.user == origin.user for owner in owners):
+    # An imported entry may be anyone's at the provider.
+    theirs = (owner.user == origin.user or LABEL in (owner.labels or {}) for owner in owners or ())
+    if not owners or any(theirs):
         action: Action = "replace" if text else "remove"
         entries.mirror(appender, origin, action, target, text, old, whole=True)
     elif text:

@@ -108,7 +108,7 @@ def add_job(
     if job["state"] == State.PENDING:
         stream_id, position, _ = streams.extend(tx, *where, Kind(kind))
     else:
-        stream_id, position = _next_position(tx, *where)
+        stream_id, position, *_ = streams.next_position(tx, *where)
     job_id = tx.value(
         f"INSERT INTO deliveries (event_id, stream_id, position, queued_at, {_JOB_COLUMNS}) "
         f"VALUES (:event_id, :stream_id, :position, :now, {_JOB_VALUES}) RETURNING id",
@@ -167,20 +167,3 @@ def resume_session(tx: Transaction, session_id: int, idle: float | None, **state
             idle=idle,
             **state,
         )
-
-
-def _next_position(tx: Transaction, profile: str, provider: str, name: str) -> tuple[int, int]:
-    """As `streams.extend`, for a job that gives the stream no work."""
-    row = tx.one(
-        """
-        INSERT INTO streams (profile, provider, name, background, last_position)
-        VALUES (:profile, :provider, :name, :background, 1)
-        ON CONFLICT (profile, provider, name)
-        DO UPDATE SET last_position = streams.last_position + 1 RETURNING id, last_position
-        """,
-        profile=profile,
-        provider=provider,
-        name=name,
-        background=name.startswith(streams._BACKGROUND),
-    )
-    return row.id, row.last_position

@@ -59,20 +59,7 @@ def extend(
     tx: Transaction, profile: str, provider: str, name: str, kind: Kind, gather_turns: int = 1
 ) -> tuple[int, int, Waiting | None]:
     """Take a stream's next position. Returns its id, the position and, if now due, itself."""
-    background = name.startswith(_BACKGROUND)
-    row = tx.one(
-        """
-        INSERT INTO streams (profile, provider, name, background, last_position)
-        VALUES (:profile, :provider, :name, :background, 1)
-        ON CONFLICT (profile, provider, name)
-        DO UPDATE SET last_position = streams.last_position + 1
-        RETURNING id, last_position, due_at, not_before, head_kind
-        """,
-        profile=profile,
-        provider=provider,
-        name=name,
-        background=background,
-    )
+    row = next_position(tx, profile, provider, name)
     idle = row.due_at is None
     gathering = not idle and row.due_at > tx.now and row.not_before is None  # so, no back-off
     if not idle and not gathering:
@@ -86,8 +73,25 @@ def extend(
             due_at=tx.now + GATHER_SECONDS * waits,
             kind=head.value,
         )
-    woken = None if waits else Waiting(row.id, provider, head, background=background)
+    woken = None if waits else Waiting(row.id, provider, head, background=bool(row.background))
     return row.id, row.last_position, woken
+
+
+def next_position(tx: Transaction, profile: str, provider: str, name: str) -> Row:
+    """By itself, it is for a job that gives the stream no work."""
+    return tx.one(
+        """
+        INSERT INTO streams (profile, provider, name, background, last_position)
+        VALUES (:profile, :provider, :name, :background, 1)
+        ON CONFLICT (profile, provider, name)
+        DO UPDATE SET last_position = streams.last_position + 1
+        RETURNING id, last_position, due_at, not_before, head_kind, background
+        """,
+        profile=profile,
+        provider=provider,
+        name=name,
+        background=name.startswith(_BACKGROUND),
+    )
 
 
 def _pending(tx: Transaction, stream_id: int) -> int:
