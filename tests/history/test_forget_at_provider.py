@@ -7,6 +7,7 @@ import pytest
 
 from memspool.providers import Adapter
 from memspool.providers.mem0 import Mem0
+from support.chat import user
 from support.erasing import forget, on_disk, say
 from support.hindsight_fake import FakeHindsight, configure
 from support.mem0_platform_fake import FakePlatform
@@ -159,6 +160,19 @@ def test_hindsight_loses_documents_records_and_hermess_own_copy(make_bench, home
         assert bench.drain()
         assert (fake.texts(), len(fake.items()), len(fake.operations)) == (["Tea, no sugar"], 1, 1)
         check_traffic("hindsight", fake)
+
+
+def test_a_session_that_was_only_indexed_goes_at_the_provider_that_had_it(make_bench, home):
+    with FakeHindsight() as fake:
+        configure(home.path, mode="local_external", api_url=fake.url)
+        bench = make_bench(home.configure(provider="hindsight"))
+        fake.banks["hermes"] = {"s": {"content": "[]", "tags": ["session:s"]}}
+        home.write("chat.json", json.dumps({"session_id": "s", "messages": [user(SECRET)]}))
+        home.client().import_history(home.path / "chat.json", index_only=True)
+        home.configure(provider="holographic")
+        forget(bench.client, session="s")
+        assert bench.drain()
+        assert fake.items() == []
 
 
 def test_openviking_deletes_a_whole_session_and_says_that_it_cannot_a_turn(make_bench, home):

@@ -101,6 +101,8 @@ def _show_provider(report: dict[str, Any], *, erased: bool) -> None:
         say(f"{name}: would be asked to delete {_count(deletable, 'write')}.")
     elif deletable > 0:
         say(f"{name}: deleted what it had of {_count(deletable, 'write')}.")
+    elif not writes and not report["not_deleted"]:
+        say(f"{name}: {'was' if erased else 'would be'} asked to delete its copy of the session.")
     for kept in report["not_deleted"]:
         what = f"not deleted, {_count(kept['writes'], 'write')}" if kept["writes"] else "note"
         say(f"{name}: {what}: {kept['reason']}.", "yellow")

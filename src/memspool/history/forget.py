@@ -42,11 +42,12 @@ def forget(
     else:
         _bury(runtime, choice, in_files)
         tally = eraser.erase()
-        remains = _clear_traces(runtime, choice)
-    jobs = [job for queued in tally.jobs.values() for job in queued]
-    forget_report.wait_for_jobs(runtime, jobs, _WAIT_SECONDS)
-    if not dry_run:
-        _empty_server_logs(runtime)
+        try:
+            remains = _clear_traces(runtime, choice)
+            jobs = [job for queued in tally.jobs.values() for job in queued]
+            forget_report.wait_for_jobs(runtime, jobs, _WAIT_SECONDS)
+        finally:
+            _empty_server_logs(runtime)
     return {
         "erased": not dry_run,
         "turns": tally.kinds[Kind.TURN],

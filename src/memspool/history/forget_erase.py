@@ -111,12 +111,12 @@ class Eraser:
             if (kept := [write for write in sent if self._may_hold_text(place, write.call)])
         }
         # Indexed history is what the provider got by other means, such as Hermes's own adapter.
-        indexed = removal.never_queued(tx, [turn.id for turn in turns])
-        active = self._runtime.profile.settings.provider
-        for origin in (turn.origin for turn in turns if turn.id in indexed):
-            if self._runtime.provider and self._is_whole(origin):
-                stream = self._recipient(active).style.name_for(Kind.TURN, origin)
-                writes.setdefault(Place(active, stream, encode(erasures.bare(origin))), [])
+        holders = removal.indexed_for(tx, [turn.id for turn in turns])
+        for turn in turns:
+            holder, origin = holders.get(turn.id, NO_PROVIDER), turn.origin
+            if holder != NO_PROVIDER and self._is_whole(origin):
+                stream = self._recipient(holder).style.name_for(Kind.TURN, origin)
+                writes.setdefault(Place(holder, stream, encode(erasures.bare(origin))), [])
         self._note(writes)
         return events, writes
 

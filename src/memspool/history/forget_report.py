@@ -87,7 +87,7 @@ def _elsewhere(
     if found.in_ids:
         yield (
             "Ids and folders",
-            "one of a session has the text; `--session` and `--user` keep ids too",
+            "the text is in an id or a working directory, and those stay as they are",
         )
     with runtime.database.read() as tx:
         if choice.match and receipts.any_kept(tx, profile):

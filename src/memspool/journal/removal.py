@@ -124,14 +124,10 @@ def providers_known(tx: Transaction, profile: str) -> set[str]:
     return {row.provider for row in rows}
 
 
-def never_queued(tx: Transaction, ids: Sequence[int]) -> set[int]:
-    """Those that were only indexed."""
-    rows = tx.rows(
-        "SELECT id FROM events WHERE id IN :ids "
-        "AND NOT EXISTS (SELECT 1 FROM deliveries WHERE event_id = events.id)",
-        ids=list(ids),
-    )
-    return {row.id for row in rows}
+def indexed_for(tx: Transaction, ids: Sequence[int]) -> dict[int, str]:
+    """For those that were only indexed, the provider that was taken to have them."""
+    sql = "SELECT id, indexed_for FROM events WHERE id IN :ids AND indexed_for IS NOT NULL"
+    return {row.id: row.indexed_for for row in tx.rows(sql, ids=list(ids))}
 
 
 def delete(tx: Transaction, ids: Sequence[int]) -> None:
