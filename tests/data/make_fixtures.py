@@ -45,7 +45,6 @@ def live_through(bench, mem0):
 
 def own_the_history(home):
     """What came with the export: turns that are only indexed, and one that is forgotten."""
-    from memspool.history.forget import forget
     from memspool.history.records import VERSION
 
     chats = [
@@ -55,7 +54,7 @@ def own_the_history(home):
     (home / "chats.json").write_text(json.dumps(chats))
     with Client(home) as client:
         client.import_history(home / "chats.json", index_only=True)
-        forget(client._runtime, match="quince")
+        client.forget(match="quince")
         client.export_history(export := DATA / f"export-{VERSION}.jsonl")
     export.chmod(0o644)
 

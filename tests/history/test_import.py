@@ -68,6 +68,21 @@ def test_indexed_history_is_sent_by_a_later_import_and_never_by_a_resume(bench, 
     assert mem0.texts() == [f"question {n}" for n in (25, *range(25))]
 
 
+def test_indexed_history_reaches_each_provider_once_by_replay_or_import(bench, mem0, tmp_path):
+    (tmp_path / "USER.md").write_text("Likes figs")
+    client, sources = bench.home.client(), [chat(exchanges([0])), tmp_path / "USER.md"]
+    client.switch("holographic")
+    for source in sources:
+        imported(client, source, index_only=True)
+    client.switch("mem0", replay=True)
+    assert [imported(client, source)["queued"] for source in sources] == [0, 0]
+    client.switch("holographic")
+    assert [imported(client, source)["queued"] for source in 2 * sources] == [1, 1, 0, 0]
+    assert bench.drain()
+    assert sorted(mem0.texts()) == ["Likes figs", "question 0"]
+    assert bench.home.facts() == ["Likes figs"]
+
+
 def test_a_live_compression_is_not_given_indexed_turns(bench, monkeypatch):
     from memspool.providers.contract import Adapter
     from memspool.providers.outcomes import NOTHING_TO_SEND

@@ -27,7 +27,7 @@ def import_entries(run: Run, path: Path, target: Target) -> None:
             run.report(Broken(f"entry {number}", str(error)))
             continue
         with run.appending() as appender:
-            versions = imports.versions_of_entry(appender.tx, run.profile, target, text)
+            versions = imports.versions_of_entry(appender, target, text)
             if known := [row for row in versions if run.user_id in (None, row.user_id)]:
                 unsent = [row for row in known if row.unsent and not run.index_only]
                 if not run.dry_run:

@@ -92,7 +92,7 @@ class Event(BaseModel):
     type: Literal["event"] = "event"
     uid: str
     kind: Kind
-    at: FiniteFloat
+    at: Annotated[float, Field(gt=-1e10, lt=1e11)]
     origin: Origin
     payload: dict[str, Any]
     key: str | None = None

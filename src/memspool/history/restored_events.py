@@ -70,7 +70,7 @@ class Events:
         if forgotten.has(tx, run.profile, event.origin, payload, at=event.at, uid=event.uid):
             run.count("forgotten", counted)
             return
-        twin = self._twin(tx, event, payload)
+        twin = self._twin(appender, event, payload)
         run.count("known" if twin else "turns" if event.kind is Kind.TURN else "entries", counted)
         if twin and restores.jobs_of(tx, twin):
             return
@@ -78,9 +78,9 @@ class Events:
         added = 0 if run.dry_run else self._add(appender, event, payload, excerpts, twin)
         self._add_jobs(tx, added, event)
 
-    def _twin(self, tx: Transaction, event: records.Event, payload: Payload) -> int | None:
+    def _twin(self, appender: Appender, event: records.Event, payload: Payload) -> int | None:
         if isinstance(payload, Mirror) and event.current:
-            rows = imports.versions_of_entry(tx, self._run.profile, payload.target, payload.text)
+            rows = imports.versions_of_entry(appender, payload.target, payload.text)
             same = (row for row in rows if row.user_id == event.origin.user or row.unsent)
             return next((row.id for row in same if row.subject != event.subject), None)
         if not isinstance(payload, Turn):

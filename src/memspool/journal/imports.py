@@ -12,7 +12,12 @@ from memspool.journal.sessions import Ahead
 LABEL = "imported"
 """Marks the origin of an entry that came from a file, and whose author is unknown."""
 
-_UNSENT = "e.undone_as IS NULL AND NOT EXISTS (SELECT 1 FROM deliveries WHERE event_id = e.id)"
+# What came live and went to a former provider is for a replay to send.
+_UNSENT = """
+    e.undone_as IS NULL AND NOT EXISTS (
+        SELECT 1 FROM deliveries d JOIN streams s ON s.id = d.stream_id
+        WHERE d.event_id = e.id AND (s.provider = :provider OR e.indexed_for IS NULL))
+"""
 
 
 def session_id(tx: Transaction, profile: str, provider: str, origin: Origin) -> int:
@@ -60,21 +65,25 @@ def expect(tx: Transaction, session_id: int, turn: Ahead) -> None:
     tx.run(sql, id=session_id, ahead=json.dumps([*ahead, vars(turn)]))
 
 
-def unsent(tx: Transaction, session_id: int, after: int, limit: int = 100) -> Sequence[Row]:
-    """A session's events that were only indexed."""
+def unsent(
+    tx: Transaction, provider: str, session_id: int, after: int, limit: int
+) -> Sequence[Row]:
+    """A session's events that were imported for the index, and that the provider lacks."""
     return tx.rows(
         f"SELECT id, kind, origin FROM events e WHERE session_id = :id AND id > :after "
         f"AND {_UNSENT} ORDER BY id LIMIT :limit",
         id=session_id,
+        provider=provider,
         after=after,
         limit=limit,
     )
 
 
-def versions_of_entry(tx: Transaction, profile: str, target: Target, text: str) -> Sequence[Row]:
+def versions_of_entry(appender: Appender, target: Target, text: str) -> Sequence[Row]:
     """For each user who has the entry, its latest write, and whether that is `unsent`."""
     sql = "SELECT id, text FROM entries WHERE profile = :profile AND target = :target"
-    rows, words = tx.rows(sql, profile=profile, target=target), _words(text)
+    tx = appender.tx
+    rows, words = tx.rows(sql, profile=appender.profile, target=target), _words(text)
     return tx.rows(
         f"""
         SELECT e.id, e.kind, e.origin, e.subject, e.user_id, ({_UNSENT}) AS unsent
@@ -82,6 +91,7 @@ def versions_of_entry(tx: Transaction, profile: str, target: Target, text: str) 
             WHERE profile = n.profile AND subject = n.subject AND kind = 'mirror_write')
         WHERE n.id IN :ids
         """,
+        provider=appender.provider,
         ids=[row.id for row in rows if _words(row.text) == words],
     )
 

@@ -70,14 +70,17 @@ class Writer:
 
     def _send_indexed(self) -> None:
         """What an earlier import left unsent."""
+        provider = self.run.runtime.profile.settings.provider
         with self.run.database.read() as tx:
             named = imports.sessions_named(tx, self.run.profile, self.origin.session_id)
-            sessions = [id for id in named if imports.unsent(tx, id, 0, limit=1)]
+            sessions = [id for id in named if imports.unsent(tx, provider, id, 0, limit=1)]
         for session in sessions:
             after = 0
             while True:
                 with self.run.appending() as appender:
-                    events = imports.unsent(appender.tx, session, after, EVENTS_PER_COMMIT)
+                    events = imports.unsent(
+                        appender.tx, provider, session, after, EVENTS_PER_COMMIT
+                    )
                     if not self.run.dry_run:
                         imports.send(appender, events)
                 self.run.count("queued", sum(event.kind == Kind.TURN for event in events))
