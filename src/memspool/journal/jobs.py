@@ -96,7 +96,7 @@ def find(tx: Transaction, profile: str, states: list[State], limit: int) -> list
 
 def inspect(tx: Transaction, profile: str, job_id: int) -> dict[str, Any]:
     """Everything about one job, its text included."""
-    row = _get(tx, profile, job_id, f"{SUMMARY}, e.origin, e.payload")
+    row = _get(tx, profile, job_id, f"{SUMMARY}, e.origin, e.payload, d.result")
     history = tx.rows(
         "SELECT number, finished_at, outcome, error, detail FROM attempts "
         "WHERE delivery_id = :id ORDER BY number",
@@ -109,6 +109,7 @@ def inspect(tx: Transaction, profile: str, job_id: int) -> dict[str, Any]:
         **row._asdict(),
         "origin": json.loads(row.origin),
         "payload": payload,
+        "result": json.loads(row.result or "null"),
         "history": [attempt._asdict() for attempt in history],
     }
 
