@@ -22,6 +22,12 @@ from memspool import Client
 WORDS = [f"{a}{b}{c}" for a in "bdfgklmnprst" for b in "aeiou" for c in ("n", "ra", "lo", "ski")]
 TURNS_PER_SESSION = 20
 START = 1_700_000_000
+# A child's peak starts at its parent's size, so a small process stands between.
+LAUNCHER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def messages(turns):
@@ -63,21 +69,23 @@ def measure(home, *arguments, meanwhile=lambda: None):
     """Its output, its peak resident size in MiB, and its seconds."""
     command = [sys.executable, "-m", "memspool", *map(str, arguments), "--home", str(home)]
     began = time.monotonic()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+    with subprocess.Popen([sys.executable, "-c", LAUNCHER, *command], **pipes) as process:
+        while process.poll() is None:
             meanwhile()
             time.sleep(0.05)
-        if ended[1]:
+        if process.returncode:
             sys.exit(f"memspool {arguments[0]} failed")
-        unit = 2**20 if sys.platform == "darwin" else 2**10
-        return process.stdout.read(), ended[2].ru_maxrss / unit, time.monotonic() - began
+        output, _, peak = process.stdout.read().rstrip().rpartition("\n")
+    unit = 2**20 if sys.platform == "darwin" else 2**10
+    return output, int(peak) / unit, time.monotonic() - began
 
 
 def run(folder, turns):
     def report(label, counted, *command, **options):
         output, peak, seconds = measure(*command, **options)
         if counted and json.loads(output)[counted] < turns:
-            sys.exit(f"{label}: turns are missing: {output.decode()}")
+            sys.exit(f"{label}: turns are missing: {output}")
         print(f"{turns:>8,} turns  {label:<24} {peak:6.1f} MiB {seconds:7.1f} s", flush=True)
 
     def live_turn():

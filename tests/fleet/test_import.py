@@ -89,8 +89,9 @@ def test_from_one_machine_to_postgresql(bench, mem0, make_bench, postgres, tmp_p
     session.mirror("add", "user", "Editor is nano")
     assert bench.drain()
     session.mirror("replace", "user", "Editor is helix", "nano")
-    bench.home.run("import", "-", typed=lines(*exchanges(range(2))))
-    bench.home.run("export", str(path := tmp_path / "history.jsonl"))
+    piped = bench.home.run("import", "-", typed=lines(*exchanges(range(2))) + "{broken", code=1)
+    assert "line 5: not valid JSON" in piped.stderr
+    (path := tmp_path / "history.jsonl").write_text(bench.home.run("export").stdout)
 
     fleet = make_bench(Home(tmp_path / "fleet", postgres.journal()).use_mem0(mem0))
     assert "Imported 3 turns, 2 sessions and 1 entry" in fleet.home.run("import", str(path)).stdout

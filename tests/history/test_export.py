@@ -1,4 +1,3 @@
-import json
 import stat
 
 import pytest
@@ -144,10 +143,3 @@ def test_a_file_is_private_and_whole_or_as_it_was(past, tmp_path, monkeypatch):
     counts = client.export_history(path)
     assert counts == {"sessions": 3, "turns": 5, "entries": 2, "pending": 2, "dead": 1}
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
-
-
-def test_the_commands_through_a_pipe(past, target):
-    data = past.home.run("export").stdout
-    done = target.home.run("import", "-", "--json", typed=data + "{broken\n", code=1)
-    assert json.loads(done.stdout)["turns"] == 5
-    assert f"line {len(data.splitlines()) + 1}: not valid JSON" in done.stderr

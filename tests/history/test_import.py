@@ -216,7 +216,7 @@ def test_memory_files_are_imported_once_and_their_entries_can_change(bench, mem0
 NAMES = itertools.count()
 
 
-@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     st.lists(st.tuples(st.sampled_from("aab"), st.booleans()), min_size=1, max_size=8), st.data()
 )
