@@ -38,7 +38,6 @@ def measure(home, turns):
             seconds(sessions[n % SESSIONS].sync_turn, sentence(rng, 12), sentence(rng, 36))
             for n in range(turns)
         ]
-        home.sql("ANALYZE" if home.database_url else "SELECT 1")  # as autovacuum soon would
         asking = client.session("questions")
         recalls = [seconds(asking.prefetch, sentence(rng, 12)) for _ in range(QUESTIONS)]
         home.run("up", "--detach")

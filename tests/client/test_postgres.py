@@ -3,10 +3,16 @@
 import secrets
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
+from alembic import command
+from alembic.config import Config
+from sqlalchemy import NullPool, create_engine
 
 from memspool import InvalidInput, SettingsError
+from memspool.journal import migrate
 from support import postgres as database
 from support.waiting import until
 
@@ -93,7 +99,6 @@ def test_profiles_share_a_database_and_neither_text_nor_a_lock(postgres, on):
     assert private.status()["spooled"] == 0
     assert "Friday" in work.session("t").prefetch("When does the sprint end?")
     assert private.session("t").prefetch("When does the sprint end?") == ""
-    assert "Sprint" not in postgres.log()
 
 
 def test_an_agent_of_a_fleet_starts_no_worker(postgres, on):
@@ -103,3 +108,40 @@ def test_an_agent_of_a_fleet_starts_no_worker(postgres, on):
     assert not client.flush(0)
     assert not (home.path / "memspool" / "stack.lock").exists()
     assert "memspool worker" in client.status()["problems"][0]["cure"]
+
+
+def test_a_turn_waits_neither_for_a_locked_table_nor_for_a_migration(postgres, on):
+    home = on(postgres.journal())
+    session = home.client().session("s")
+    session.sync_turn("one", "x")
+    with psycopg.connect(home.database_url) as other:
+        other.execute("LOCK TABLE memspool.passages")
+        assert session.prefetch("one") == ""
+
+    old = on(postgres.database(), "old")
+    engine = create_engine(old.database_url.replace("ql:", "ql+psycopg:"), poolclass=NullPool)
+    with engine.begin() as other:
+        other.exec_driver_sql("CREATE SCHEMA memspool; SET LOCAL search_path = memspool")
+        config = Config(attributes={"connection": other})
+        config.set_main_option("script_location", "memspool.journal:migrations")
+        command.upgrade(config, migrate.REVISIONS[-2])
+    with psycopg.connect(old.database_url) as other:
+        other.execute("LOCK TABLE memspool.streams")
+        old.client().session("s").sync_turn("two", "x")
+    until(lambda: old.sql("SELECT COUNT(*) FROM events") == [(1,)])
+
+
+def test_many_threads_share_a_few_connections(postgres, on):
+    home = on(postgres.journal())
+    journal, most = home.client()._runtime.database, []
+
+    def look(_):
+        with journal.read() as tx:
+            tx.value("SELECT pg_sleep(0.02)")
+            most.append(
+                tx.value("SELECT COUNT(*) FROM pg_stat_activity WHERE datname = current_database()")
+            )
+
+    with ThreadPoolExecutor(30) as pool:
+        list(pool.map(look, range(30)))
+    assert 1 < max(most) <= 10

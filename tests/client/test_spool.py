@@ -3,6 +3,7 @@
 import shutil
 import stat
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -187,3 +188,22 @@ def test_a_write_lock_that_memspool_itself_keeps_costs_no_turn(offline, home):
         assert len(spooled(home)) == 1
         assert "Miso" in offline.session("t").prefetch("What is the cat called?")
     until(lambda: home.turns()[1:] == [["two", "x"]])
+
+
+def test_many_threads_spool_at_once_as_it_is_being_forwarded(agent, wire):
+    client = agent.client()
+
+    def talk(name):
+        for n in range(4):
+            client.session(str(name)).sync_turn(f"{name} {n}", "x")
+
+    wire.state = "down"
+    with ThreadPoolExecutor(32) as pool:
+        talking = pool.map(talk, range(32))
+        until(lambda: len(spooled(agent)) >= 32)
+        wire.state = "up"
+        list(talking)
+    until(lambda: not spooled(agent))
+    said = [asked.split() for asked, _ in agent.turns()]
+    for name in range(32):
+        assert [n for who, n in said if who == str(name)] == ["0", "1", "2", "3"]

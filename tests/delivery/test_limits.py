@@ -88,3 +88,14 @@ def test_pause_and_resume(bench, home, mem0):
     assert bench.client.flush(60)
     assert sorted(mem0.texts()) == ["Tea", "The cat is called Miso", "two"]
     assert "not paused" in run(home, "resume").stdout
+
+
+def test_a_raised_rate_holds_at_once(two, home, mem0):
+    bench, _ = two(max_writes_per_minute=0.1)
+    for text in ("one", "two"):
+        bench.client.session("s").sync_turn(text, "x")
+    bench.sweep()
+    assert mem0.texts() == ["one"]
+    home.configure(max_writes_per_minute=6000)
+    bench.sweep()
+    assert mem0.texts() == ["one", "two"]

@@ -173,7 +173,7 @@ def test_limits_hold_across_workers_and_follow_the_settings(fleet):
     assert time.monotonic() - began >= 2  # only a broken limit makes it quicker
 
 
-def test_a_local_store_has_one_owner_and_moves_only_with_its_files(fleet):
+def test_a_local_store_has_one_owner_and_moves_only_when_told_to(fleet):
     here, there = (fleet.home(machine, "x") for machine in ("here", "there"))
     client = fleet.home("agent", "x").client()
     session = client.session("s")
@@ -198,12 +198,11 @@ def test_a_local_store_has_one_owner_and_moves_only_with_its_files(fleet):
     heir.kill()
     heir.wait()
     here.sql("UPDATE owners SET seen_at = seen_at - 60")
+    shutil.copytree(here.path, there.path, dirs_exist_ok=True)
     session.mirror("add", "memory", "Fact 11")
     assert not client.flush(3)
     assert "The holographic store is on" in str(client.status()["problems"])
-    for name in ("memory_store.db", "memory_store.db-wal", "memspool/holographic.owner"):
-        if (here.path / name).exists():
-            shutil.copy(here.path / name, there.path / name)
+    (there.path / "memspool" / "holographic.takeover").touch()
     assert client.flush(60)
     assert len(there.facts()) == 12
 

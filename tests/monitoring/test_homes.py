@@ -21,7 +21,7 @@ def root(make_home, monkeypatch):
 def test_every_profile_is_served_but_one_with_wrong_settings(root, caplog):
     for start in (root, root / "profiles" / "work"):
         served = Homes([start], all_profiles=True)
-        assert [profile.name for profile in served.profiles] == ["default", "work"]
+        assert {profile.name for profile in served.profiles} == {"default", "work"}
     assert "broken until this is mended" in caplog.text
     with pytest.raises(SettingsError, match="unheard-of"):
         Homes([root / "profiles" / "broken"], all_profiles=False)
@@ -46,3 +46,18 @@ def test_the_worker_stops_once_the_profiles_have_changed(root, change):
     change(root / "profiles")
     assert stopped.wait(60)
     assert served.outdated
+
+
+def test_a_profile_of_another_fleet_or_with_a_taken_name_is_left_out(make_home, caplog):
+    urls = {"database_url": "postgresql:///fleet", "redis_url": "unix:///fleet"}
+    root = make_home("root").configure(**urls)
+    for name, settings in {
+        "fresh": dict.fromkeys(urls),
+        "mistyped": {**urls, "database_url": "postgresql:///flete"},
+        "twin": {**urls, "profile": "default"},
+        "work": urls,
+    }.items():
+        make_home(f"root/profiles/{name}").configure(**settings)
+    served = Homes([root.path], all_profiles=True)
+    assert [profile.home.name for profile in served.profiles] == ["root", "work"]
+    assert caplog.text.count("Not serving") == 3

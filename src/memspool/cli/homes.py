@@ -25,6 +25,7 @@ class Homes:
         for home in self._named:
             if not home.is_dir():
                 raise SettingsError(f"there is no Hermes home at {home}")
+        self.profiles = []
         self.profiles = self._usable(self._present())
         if not self.profiles:
             raise SettingsError("; ".join(self._problems.values()))
@@ -43,12 +44,23 @@ class Homes:
 
     def _usable(self, homes: set[Path]) -> list[Profile]:
         """One profile's wrong setting must not stop the delivery of the others."""
-        profiles = []
-        for home in sorted(homes):
+        profiles: list[Profile] = []
+        for home in sorted(homes, key=lambda home: (home not in self._named, home)):
             try:
-                profiles.append(Profile.load(home))
+                profiles.append(_fitting(Profile.load(home), [*self.profiles, *profiles]))
             except SettingsError as error:
                 if self._problems.get(home) != str(error):
                     log.error("Not serving %s until this is mended: %s", home, error)
                 self._problems[home] = str(error)
         return profiles
+
+
+def _fitting(profile: Profile, served: list[Profile]) -> Profile:
+    for other in served:
+        if profile.settings.redis_url != other.settings.redis_url:
+            raise SettingsError(f"its redis_url is not that of {other.home}")
+        if profile.postgres_url != other.postgres_url:
+            raise SettingsError(f"its database_url is not that of {other.home}")
+        if profile.identity == other.identity:
+            raise SettingsError(f"{other.home} has the same `profile`")
+    return profile

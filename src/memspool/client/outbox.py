@@ -26,7 +26,6 @@ from memspool.journal.totals import Unsaved
 
 log = logging.getLogger(__name__)
 
-_PATIENCE_SECONDS = 1.0
 _CATCH_UP_SECONDS = 0.3
 _RETRY_SECONDS = 1.0
 
@@ -61,16 +60,17 @@ class Outbox:
         profile, database = self._profile(), self._database
         provider = profile.settings.provider
         envelope = Envelope(uuid.uuid4().hex, profile.name, provider, style, time.time())
-        if not self.spool.exists() or (not self.problem and self.forward(_CATCH_UP_SECONDS)):
-            try:
-                job = self._apply(database, envelope, write, spooled=False)
-            except JournalError as error:
-                if not (database.shared or isinstance(error, JournalBusy)):
-                    raise
-                self._note(error)
-            else:
-                self._failure = None
-                return job
+        with database.hurried():
+            if not self.spool.exists() or (not self.problem and self.forward(_CATCH_UP_SECONDS)):
+                try:
+                    job = self._apply(database, envelope, write, spooled=False)
+                except JournalError as error:
+                    if not (database.shared or isinstance(error, JournalBusy)):
+                        raise
+                    self._note(error)
+                else:
+                    self._failure = None
+                    return job
         self.spool.add(envelope, write)
         self.start()
         return None
@@ -128,7 +128,7 @@ class Outbox:
     ) -> int | None:
         at, profile = (envelope.at if spooled else None), envelope.profile
         while True:
-            with database.write(patience=_PATIENCE_SECONDS if database.shared else None) as tx:
+            with database.write() as tx:
                 if spooled and applied_writes.has(tx, envelope.id):
                     return None
                 if spooled and forgotten.has_all_of(tx, profile, write.origin, envelope.at):

@@ -46,6 +46,8 @@ class Runtime:
         self.spool = self.outbox.spool
         if forwards:
             self.outbox.start()
+        if self.database.migrated and launcher.stop(profile.home):  # an earlier release's stack
+            self.find_worker(start=True)
 
     @cached_property
     def route(self) -> str:
@@ -115,7 +117,7 @@ class Runtime:
         try:
             if self.stack.running():
                 return True
-            with self.database.read() as tx:
+            with self.database.hurried(), self.database.read() as tx:
                 if workers.alive(tx, self.profile.name):
                     return True
             wanted = self.profile.settings.autostart if start is None else start

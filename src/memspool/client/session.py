@@ -10,7 +10,7 @@ from memspool.client.prefetch import prefetch
 from memspool.client.runtime import Runtime
 from memspool.client.tool_calls import Answer, begin_tool
 from memspool.client.writes import EntryChange
-from memspool.errors import InvalidInput, JournalUnreachable
+from memspool.errors import InvalidInput, JournalBusy, JournalUnreachable
 from memspool.events import Action, Mirror, Origin, Target
 from memspool.providers.contract import Provider
 
@@ -52,8 +52,9 @@ class Session:
         if self._runtime.outbox.out_of_reach:
             return ""
         try:
-            return prefetch(self._runtime, self._origin, message, asked_before=asked_before)
-        except JournalUnreachable as error:
+            with self._runtime.database.hurried():
+                return prefetch(self._runtime, self._origin, message, asked_before=asked_before)
+        except (JournalBusy, JournalUnreachable) as error:
             log.warning("Nothing can be recalled: %s", error)
             return ""
 

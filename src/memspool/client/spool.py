@@ -4,25 +4,30 @@ The files are numbered in order. The directory exists only while it has one, so 
 `stat` tells a writer whether it must queue behind them.
 """
 
+import fcntl
 import json
 import os
+import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
 from memspool.client.writes import BY_NAME, Write
 from memspool.config.profile import state_dir
+from memspool.config.stack import try_lock
 from memspool.errors import InvalidInput, JournalError, JournalTooNew
 from memspool.journal.streams import Style
 
 _FORMAT = 1
-_LOCK_SECONDS = 0.5
+_LOCK_SECONDS = 0.7
+_LEAST_TRIES = 50  # for a thread whose time went in waiting for the others
+_THREADS: dict[tuple[int, str], threading.Lock] = {}
 
 
 @dataclass(frozen=True)
@@ -63,17 +68,12 @@ class Spool:
             "kind": type(write).__name__,
             "write": _adapter(type(write)).dump_python(write),
         }
-        with self._locked():
-            self.directory.mkdir(mode=0o700, exist_ok=True)
-            last = max(_names(self.directory), default="0")
-            draft = self.directory / "draft"
-            with open(draft, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                json.dump(record, file)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.rename(draft.with_name(f"{int(last.split('-')[0]) + 1:012d}-{envelope.id}.json"))
+        with self._explained():
+            while not self._place(json.dumps(record).encode(), envelope.id):
+                continue  # a forwarder found the spool empty, and took the draft along
             for directory in (self.directory, *self.directory.parents[:2]):
-                _sync(directory)
+                with suppress(FileNotFoundError):  # it has been forwarded already
+                    _sync(directory)
 
     def read(self, path: Path) -> tuple[Envelope, Write] | None:
         """None if another process has just forwarded it."""
@@ -98,22 +98,58 @@ class Spool:
     def remove_if_empty(self) -> bool:
         with self._locked():
             if self.exists() and not _names(self.directory):
-                (self.directory / "draft").unlink(missing_ok=True)  # never accepted
-                if not any(self.directory.iterdir()):
+                for draft in self.directory.glob("*.draft"):  # not accepted yet, or never
+                    draft.unlink(missing_ok=True)
+                with suppress(OSError):  # a new draft, or a file of somebody else's
                     self.directory.rmdir()
             return not self.files()
 
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
+    def _place(self, data: bytes, write_id: str) -> bool:
+        """The slow part comes before the lock, at which every writer of this home queues."""
+        draft = self.directory / f"{write_id}.draft"
+        self.directory.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
-            self.directory.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            lock = FileLock(self.directory.with_suffix(".lock"), mode=0o600)
-            with lock.acquire(_LOCK_SECONDS, poll_interval=0.002):
-                yield
-        except Timeout:
-            raise JournalError(
-                f"the spool {self.directory} stayed locked; look for a stopped process"
-            ) from None
+            with suppress(FileExistsError):
+                self.directory.mkdir(mode=0o700)
+            with open(draft, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            with self._locked() as lock:
+                # The clock stands in for a count that a power cut took.
+                number = max(time.time_ns(), int.from_bytes(os.pread(lock, 8, 0)) + 1)
+                os.pwrite(lock, number.to_bytes(8), 0)
+                draft.rename(draft.with_name(f"{number:020d}-{write_id}.json"))
+        except FileNotFoundError:
+            if self.directory.is_symlink():  # to nowhere
+                raise
+            return False
+        return True
+
+    @contextmanager
+    def _locked(self) -> Iterator[int]:
+        """Yields the lock file's descriptor. The file holds the last number given out."""
+        deadline = time.monotonic() + _LOCK_SECONDS
+        # Threads queue here, and leave the polling to one of them.
+        with _THREADS.setdefault((os.getpid(), self._path), threading.Lock()):
+            lock = os.open(f"{self._path}.lock", os.O_RDWR | os.O_CREAT, 0o600)
+            try:
+                tries = 0
+                while not try_lock(lock):
+                    if (tries := tries + 1) > _LEAST_TRIES and time.monotonic() > deadline:
+                        raise JournalError(
+                            f"the spool {self.directory} stayed locked; look for a stopped process"
+                        )
+                    time.sleep(0.001)
+                yield lock
+            finally:
+                fcntl.flock(lock, fcntl.LOCK_UN)  # closing is not enough if a thread just forked
+                os.close(lock)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
         except OSError as error:
             raise JournalError(
                 f"the spool {self.directory} cannot be written: {error.strerror}"
@@ -122,7 +158,7 @@ class Spool:
 
 def _names(directory: Path) -> list[str]:
     names = os.listdir(directory)  # noqa: PTH208 - there may be thousands
-    return sorted(name for name in names if name.endswith(".json") and name[:12].isdigit())
+    return sorted(name for name in names if name.endswith(".json") and name[:20].isdigit())
 
 
 def _sync(directory: Path) -> None:

@@ -92,8 +92,8 @@ def worker_problems(tx: Transaction, profile: Profile, journal_id: str) -> Itera
         if (owner := owners.of(tx, profile.name, name)) and not owner.present:
             yield (
                 f"The {name} store is on {owner.host}, where no worker is running.",
-                "Start one there, or move that home with all its files to another worker. If the "
-                f"store is lost, touch memspool/{name}.owner in the home that takes over.",
+                "Start one there. Or move that home to another worker's machine, and there "
+                f"create the file memspool/{name}.takeover in it.",
             )
         return
     stack = StackFiles(profile.home)

@@ -58,13 +58,10 @@ class StackFiles:
         self.directory.mkdir(mode=0o700, exist_ok=True)
         descriptor = os.open(self.lock, os.O_RDWR | os.O_CREAT, 0o600)
         while not self.running():  # another process that is only looking holds it for an instant
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                time.sleep(0.001)
-            else:
+            if try_lock(descriptor):
                 self.stop.unlink(missing_ok=True)
                 return descriptor
+            time.sleep(0.001)
         os.close(descriptor)
         return None
 
@@ -87,6 +84,14 @@ class StackFiles:
 
     def withdraw(self) -> None:
         self._info.unlink(missing_ok=True)
+
+
+def try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def redis_url(profile: Profile) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from memspool.client.session import Messages, Session
 from memspool.client.transcript import digest
 from memspool.client.writes import Aside, Asked, FileChange, Resumption, Undo
-from memspool.errors import JournalUnreachable
+from memspool.errors import JournalBusy, JournalUnreachable
 from memspool.events import Message, Target, Turn
 from memspool.hermes.state import Undone
 from memspool.history.sources.hermes_messages import users_words
@@ -110,7 +110,7 @@ class HermesSession(Session):
         if self._runtime.outbox.out_of_reach:
             return None
         try:
-            with self._runtime.database.read() as tx:
+            with self._runtime.database.hurried(), self._runtime.database.read() as tx:
                 return look(tx)
-        except JournalUnreachable:  # the write that follows will say so
+        except (JournalBusy, JournalUnreachable):  # the write that follows will say so
             return None

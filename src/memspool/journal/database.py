@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 Row = Any
@@ -44,6 +44,8 @@ class Database(ABC):
 
     shared = False
     """It is on a server, which other machines use too and which may be out of reach."""
+    migrated = False
+    """Opening it brought an earlier release's file up to date."""
     clock: Callable[[], float] | None = None
     """Stands in for the database's own clock."""
 
@@ -72,6 +74,10 @@ class Database(ABC):
 
         One profile's write transactions run one at a time, in all processes together.
         """
+
+    def hurried(self) -> AbstractContextManager[object]:
+        """Within it a user is waiting, and this thread soon gives up on a slow server."""
+        return nullcontext()
 
     @abstractmethod
     def revision(self) -> object:

@@ -29,7 +29,7 @@ def room(tx: Transaction, profile: str, provider: str, limits: Limits, *, backgr
     now = tx.one(
         f"""
         SELECT COUNT(*) AS leased, COUNT(*) FILTER (WHERE background) AS in_background,
-            (SELECT next_write_at FROM providers WHERE {_THIS}) AS next_write_at,
+            (SELECT last_write_at FROM providers WHERE {_THIS}) AS last_write_at,
             EXISTS (SELECT 1 FROM streams WHERE {_THIS} AND background = FALSE AND due_at <= :now
                 AND (lease_until IS NULL OR lease_until <= :now)) AS live_waiting
         FROM streams WHERE {_THIS} AND lease_until > :now
@@ -39,7 +39,7 @@ def room(tx: Transaction, profile: str, provider: str, limits: Limits, *, backgr
     )
     free = [(limits.concurrent or _PLENTY) - now.leased]
     if limits.per_minute:
-        ahead = tx.now + _AHEAD_SECONDS - max(now.next_write_at or 0, tx.now)
+        ahead = tx.now + _AHEAD_SECONDS - _next_turn(tx, now.last_write_at, limits.per_minute)
         free.append(1 + int(ahead * limits.per_minute / 60) if ahead >= 0 else 0)
     if background:
         free.append(0 if limits and now.live_waiting else BACKGROUND_STREAMS - now.in_background)
@@ -50,9 +50,13 @@ def take_turn(tx: Transaction, profile: str, provider: str, limits: Limits) -> f
     """Book a write under the rate limit. The seconds until it, or None if that is too far off."""
     if not limits.per_minute:
         return 0
-    sql = f"SELECT next_write_at FROM providers WHERE {_THIS}"
-    turn: float = max(tx.value(sql, profile=profile, provider=provider) or 0, tx.now)
+    sql = f"SELECT last_write_at FROM providers WHERE {_THIS}"
+    turn = _next_turn(tx, tx.value(sql, profile=profile, provider=provider), limits.per_minute)
     if turn > tx.now + _AHEAD_SECONDS:
         return None
-    providers.book_write(tx, profile, provider, turn + 60 / limits.per_minute)
+    providers.book_write(tx, profile, provider, turn)
     return turn - tx.now
+
+
+def _next_turn(tx: Transaction, last: float | None, per_minute: float) -> float:
+    return max((last or 0) + 60 / per_minute, tx.now)

@@ -97,17 +97,21 @@ class Searcher:
     def around_matches(self, words: list[str], matches: int, reach: int) -> list[Hit]:
         """The best matches, and the passages up to `reach` before and after each."""
         ids = self.database.match(self.tx, words, self._scope(), matches) if words else []
-        rows = self.tx.rows(
-            f"""
-            SELECT p.id, p.session_id, p.position, p.created_at, p.text, p.terms FROM passages p
-            WHERE {IN_SCOPE} AND p.id IN (
-                SELECT COALESCE(near.id, m.id) FROM passages m LEFT JOIN passages near
-                    ON near.session_id = m.session_id
-                    AND near.position BETWEEN m.position - :reach AND m.position + :reach
-                WHERE m.id IN :ids)
+        # Two statements: as one, on a table with no statistics yet, PostgreSQL takes minutes.
+        around = self.tx.rows(
+            """
+            SELECT COALESCE(near.id, m.id) AS id FROM passages m LEFT JOIN passages near
+                ON near.session_id = m.session_id
+                AND near.position BETWEEN m.position - :reach AND m.position + :reach
+            WHERE m.id IN :ids
             """,
             ids=ids,
             reach=reach,
+        )
+        rows = self.tx.rows(
+            "SELECT p.id, p.session_id, p.position, p.created_at, p.text, p.terms "
+            f"FROM passages p WHERE {IN_SCOPE} AND p.id IN :ids",
+            ids=list({row.id for row in around}),
             **self._scope(),
         )
         return list(map(Hit._make, rows))

@@ -74,8 +74,8 @@ def resume(tx: Transaction, profile: str) -> bool:
     return tx.run("DELETE FROM pauses WHERE profile = :profile", profile=profile) > 0
 
 
-def book_write(tx: Transaction, profile: str, provider: str, next_at: float) -> None:
-    _update(tx, profile, provider, "next_write_at = :next_at", next_at=next_at)
+def book_write(tx: Transaction, profile: str, provider: str, at: float) -> None:
+    _update(tx, profile, provider, "last_write_at = :at", at=at)
 
 
 def take_probe(tx: Transaction, profile: str, provider: str, seconds: float) -> bool:

@@ -18,6 +18,7 @@ from pathlib import Path
 from sqlalchemy import Connection, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
+from memspool.config.stack import try_lock
 from memspool.errors import JournalBusy, JournalDamaged, JournalError
 from memspool.journal import migrate, sqlite_space
 from memspool.journal.database import Database, Transaction
@@ -102,6 +103,7 @@ class SqliteDatabase(Database):
                         self.path.touch(mode=0o600)
         if self.is_prepared():
             return
+        self.migrated = self.path.stat().st_size > 0
         upgrade = migrate.load_upgrade()  # slow, so done before the lock is taken
         with self._explained(), self._locked(max(self._patience, 10)):
             self._writer.driver().execute("PRAGMA auto_vacuum=INCREMENTAL")  # for a new file
@@ -199,7 +201,7 @@ class SqliteDatabase(Database):
         try:
             if self._lock_file is None:
                 self._lock_file = os.open(self._lock_path, os.O_RDWR | os.O_CREAT, 0o600)
-            while not _try_lock(self._lock_file):
+            while not try_lock(self._lock_file):
                 if time.monotonic() >= deadline:
                     raise self._busy(patience)
                 time.sleep(0.0005)
@@ -244,14 +246,6 @@ def _for_schema(channel: _Channel, begin: str) -> Iterator[Connection]:
     with channel.connection().begin():
         channel.driver().execute(begin)
         yield channel.connection()
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 # A forked child inherits SQLite's record of the parent's locks, but not the locks. Even its own new

@@ -1,31 +1,30 @@
 """Gives a store on local disk one owner.
 
 Workers that share a home settle it by a file lock. In a fleet each machine may have a copy of the
-home, so the journal also records whose copy has the store. That copy gets a marker file, which
-moves with it: a home that has the marker takes over once the owner has gone, and no other does.
+home, so the journal also records whose copy has the store. Any other copy may be out of date, and
+takes over only when an operator says so.
 """
 
+import socket
 import threading
 import time
-from pathlib import Path
+import uuid
 
 from filelock import FileLock, Timeout
 
+from memspool.config.editing import write_atomically
 from memspool.config.profile import Profile, state_dir
 from memspool.journal import Database, owners
 
 _RECHECK_SECONDS = 2.0
 
 
-def marker_of(profile: Profile, provider: str) -> Path:
-    return state_dir(profile.home) / f"{provider}.owner"
-
-
 class Ownership:
     def __init__(self, database: Database, profile: Profile, provider: str) -> None:
         self._database = database
         self._key = profile.name, provider
-        self._marker = marker_of(profile, provider)
+        self._marker = state_dir(profile.home) / f"{provider}.owner"
+        self._order = self._marker.with_suffix(".takeover")
         self._file = FileLock(f"{self._marker}.lock", thread_local=False, mode=0o600)
         self._lock = threading.Lock()
         self._ours = False
@@ -51,15 +50,16 @@ class Ownership:
         self._file.release()
 
     def _claim_in_journal(self) -> bool:
+        if not self._marker.exists():
+            write_atomically(self._marker, uuid.uuid4().hex)
+        disk = f"{self._marker.read_text()}:{self._marker.stat().st_ino}"  # a copy's inode differs
+        ordered = self._order.exists()
         with self._database.write(durable=not self._ours) as tx:
-            owner = owners.of(tx, *self._key)
-            if not self._marker.exists():
-                if owner is not None:
+            if owner := owners.of(tx, *self._key):
+                # A cloned machine has the same inode, and a container on this disk another name.
+                here = owner.disk == disk and owner.host == socket.gethostname()
+                if not here and (owner.present or not (owner.disk == disk or ordered)):
                     return False
-                self._marker.touch(mode=0o600)
-            status = self._marker.stat()
-            disk = f"{status.st_ino}:{status.st_ctime_ns}"  # which no copy of the file shares
-            if owner is not None and owner.present and owner.disk != disk:
-                return False
             owners.record(tx, *self._key, disk)
-            return True
+        self._order.unlink(missing_ok=True)
+        return True

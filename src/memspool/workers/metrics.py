@@ -28,17 +28,21 @@ class JournalMetrics(Collector):
     """Reports every profile in these journals, as one that nobody serves needs watching most."""
 
     def __init__(self, journals: Sequence[tuple[Database, Profile]]) -> None:
-        self._databases = {database.id: database for database, _ in journals}
-        self._active = {(d.id, profile.name): profile.settings.provider for d, profile in journals}
+        self._journals = journals
 
     def collect(self) -> Iterator[Metric]:
         scrape, labels, readable = _Scrape(), set(), True
-        for journal, database in self._databases.items():
-            active = {name: each for (id_, name), each in self._active.items() if id_ == journal}
+        by_address: dict[object, list[tuple[Database, Profile]]] = {}
+        for database, profile in self._journals:
+            address = profile.postgres_url or profile.journal_path
+            by_address.setdefault(address, []).append((database, profile))
+        for served in by_address.values():
+            database = served[0][0]
+            active = {profile.name: profile.settings.provider for _, profile in served}
             try:
                 with database.read() as tx:
                     for name in sorted({*active, *backlog.profiles(tx)}):
-                        label = f"{name}@{journal[:8]}" if name in labels else name
+                        label = f"{name}@{database.id[:8]}" if name in labels else name
                         labels.add(label)
                         scrape.read(tx, name, label, active.get(name))
             except JournalError as error:

@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
+import redis
 from celery import bootsteps, signals
 from celery.app.trace import setup_worker_optimizations
 from celery.worker import state
@@ -86,7 +87,7 @@ class Worker:
         problems = [*self.liveness(), *(duty.problem for duty in self._duties if duty.problem)]
         if self._stopping.is_set():
             problems.append("the worker is stopping")
-        elif not (self._connected and self._bell.works):
+        elif not (self._connected and _answers(self._redis_url)):
             problems.append("the worker is not connected to its broker")
         return list(dict.fromkeys(problems))
 
@@ -160,6 +161,17 @@ class Worker:
                 upkeep.leave()
         except JournalError as error:
             log.warning("Could not sign off: %s", error)
+
+
+def _answers(redis_url: str | None) -> bool:
+    """A frozen Redis leaves the consumer's connection open."""
+    if redis_url is None:
+        return True
+    try:
+        with redis.Redis.from_url(redis_url, socket_timeout=2, socket_connect_timeout=2) as server:
+            return bool(server.ping())
+    except redis.RedisError:
+        return False
 
 
 def _warm_up(site: Site) -> None:

@@ -10,11 +10,11 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 
 import psycopg
 
-from memspool.errors import JournalUnreachable
+from memspool.errors import JournalBusy, JournalUnreachable
 from memspool.journal.database import Database, Transaction
 from memspool.journal.postgres import schema, search
 from memspool.journal.postgres.server import Connection, server_at
@@ -23,19 +23,23 @@ from memspool.journal.postgres.transaction import PostgresTransaction
 _IDLE_SECONDS = 5
 _STATEMENT_SECONDS = 60.0
 _ROUND_TRIP_SECONDS = 0.3
-_LEAST_PATIENCE = 1.5
+_HURRIED_SECONDS = 1.0
+_REST_SECONDS = 5
 _TOTALS_KEPT = 1000
 _RECOUNT_SECONDS = 60
 
 _SET_UP = f"SET LOCAL search_path = {schema.NAME}; SET LOCAL jit = off"
 _NOW = "SELECT CAST(extract(epoch FROM clock_timestamp()) AS float8) AS now"
-_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_SET_UP}; {_NOW}"
 _SYNCHRONOUS = {
     # The server's own choice stands, unless it is to answer before the disk has.
     True: "SELECT set_config('synchronous_commit', 'on', TRUE) "
     "WHERE current_setting('synchronous_commit') = 'off'",
     False: "SET LOCAL synchronous_commit = off",
 }
+
+
+class _Thread(threading.local):
+    hurried = False
 
 
 class PostgresDatabase(Database):
@@ -47,6 +51,8 @@ class PostgresDatabase(Database):
         digest = hashlib.blake2b(f"memspool/{profile}".encode(), digest_size=7).digest()
         self._key = int.from_bytes(digest)
         self._id: str | None = None
+        self._thread = _Thread()
+        self._rest = 0.0, ""
         self._writers: dict[int, threading.Lock] = {}
         self._totals: dict[object, tuple[float, int]] = {}
 
@@ -63,37 +69,59 @@ class PostgresDatabase(Database):
         while self._id is None:
             with self._connection("SELECT 0.0", self._patience) as (connection, _):
                 self._id = schema.current_id(connection, self._server)
-                if self._id is None:
-                    schema.bring_up_to_date(self._server, self._patience)
+                if self._id is None and self._thread.hurried and schema.exists(connection):
+                    raise JournalBusy(f"the journal at {self._server.name} has yet to be migrated")
+            if self._id is None:
+                schema.bring_up_to_date(self._server, self._patience)
 
-    def read(self) -> AbstractContextManager[Transaction]:
-        self.prepare()
-        return self._transaction(_READ, self._patience, _STATEMENT_SECONDS)
+    @contextmanager
+    def hurried(self) -> Iterator[None]:
+        before, self._thread.hurried = self._thread.hurried, True
+        try:
+            yield
+        finally:
+            self._thread.hurried = before
+
+    @contextmanager
+    def read(self) -> Iterator[Transaction]:
+        """After a hurried one has waited in vain, those of the next seconds fail at once."""
+        began, (until, failure) = time.monotonic(), self._rest
+        if self._thread.hurried and began < until:
+            raise JournalBusy(failure)
+        try:
+            self.prepare()
+            begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+            with self._transaction(begin, "", self._patience) as tx:
+                yield tx
+        except (JournalBusy, JournalUnreachable) as error:
+            if self._thread.hurried and time.monotonic() - began > _HURRIED_SECONDS:
+                self._rest = time.monotonic() + _REST_SECONDS, str(error)
+            raise
 
     @contextmanager
     def write(
         self, *, durable: bool = True, patience: float | None = None
     ) -> Iterator[Transaction]:
-        """A `patience` of the caller's own also bounds the wait for each statement."""
         self.prepare()
-        each = max(patience, _LEAST_PATIENCE) if patience else _STATEMENT_SECONDS
-        deadline = time.monotonic() + (patience or self._patience)
+        patience = patience or (_HURRIED_SECONDS if self._thread.hurried else self._patience)
+        deadline = time.monotonic() + patience
         # Threads queue here, where that takes no connection. A forked child has a lock of its own.
         writers = self._writers.setdefault(os.getpid(), threading.Lock())
-        if not writers.acquire(timeout=patience or self._patience):
+        if not writers.acquire(timeout=patience):
             raise self._server.busy()
         try:
             left = max(deadline - time.monotonic(), 0.01)
-            begin = (
-                f"BEGIN ISOLATION LEVEL READ COMMITTED; {_SET_UP}; {_SYNCHRONOUS[durable]}; "
-                f"SET LOCAL lock_timeout = {left * 1000:.0f}; "
+            lock = (
+                f"{_SYNCHRONOUS[durable]}; SET LOCAL lock_timeout = {left * 1000:.0f}; "
                 f"SET LOCAL idle_in_transaction_session_timeout = '{_IDLE_SECONDS}s'; "
-                f"SELECT pg_advisory_xact_lock({self._key}); {_NOW}"
+                f"SELECT pg_advisory_xact_lock({self._key}); "
             )
-            with self._transaction(begin, left + _ROUND_TRIP_SECONDS, each) as tx:
+            begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
+            with self._transaction(begin, lock, left + _ROUND_TRIP_SECONDS) as tx:
                 yield tx
         finally:
             writers.release()
+        self._rest = 0.0, ""
 
     def revision(self) -> object:
         return None  # to ask would cost as much as to look
@@ -134,9 +162,11 @@ class PostgresDatabase(Database):
         return total
 
     @contextmanager
-    def _transaction(self, begin: str, patience: float, each: float) -> Iterator[Transaction]:
-        with self._connection(begin, patience) as (connection, now):
-            connection.patience = each
+    def _transaction(self, begin: str, then: str, patience: float) -> Iterator[Transaction]:
+        each = _HURRIED_SECONDS if self._thread.hurried else _STATEMENT_SECONDS
+        opening = f"{begin}; {_SET_UP}; {then}SET LOCAL statement_timeout = '{each}s'; {_NOW}"
+        with self._connection(opening, patience) as (connection, now):
+            connection.patience = each + _ROUND_TRIP_SECONDS
             # On an error the connection is closed, which rolls back without waiting for the server.
             yield PostgresTransaction(connection, self.clock() if self.clock else now)
             try:
@@ -151,6 +181,9 @@ class PostgresDatabase(Database):
     def _connection(self, opening: str, patience: float) -> Iterator[tuple[Connection, float]]:
         """A connection that has answered `opening`, and the last value of that answer."""
         deadline = time.monotonic() + patience
+        places = self._server.places
+        if not places.acquire(timeout=patience):
+            raise self._server.busy()
         connection = self._server.take()
         try:
             try:
@@ -170,6 +203,7 @@ class PostgresDatabase(Database):
         finally:
             if connection:
                 self._server.give_back(connection)
+            places.release()
 
 
 def _ask(connection: Connection, statements: str, deadline: float) -> float:

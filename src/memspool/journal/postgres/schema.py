@@ -13,16 +13,20 @@ from memspool.journal.postgres.server import Connection, Server
 
 NAME = "memspool"
 
+_VERSION = f"{NAME}.{migrate.VERSION_TABLE}"
 _LOCK = 0x6D656D73706F6F6C
 _MIGRATION_SECONDS = 3600
 
 
+def exists(connection: Connection) -> bool:
+    return bool(connection.execute("SELECT to_regclass($1)", [_VERSION]).fetchall()[0][0])
+
+
 def current_id(connection: Connection, server: Server) -> str | None:
     """The journal's id, or None if the schema has yet to be made or migrated."""
-    table = f"{NAME}.{migrate.VERSION_TABLE}"
-    if not connection.execute("SELECT to_regclass($1)", [table]).fetchall()[0][0]:
+    if not exists(connection):
         return None
-    row = connection.execute(f"SELECT version_num FROM {table}".encode()).fetchone()
+    row = connection.execute(f"SELECT version_num FROM {_VERSION}".encode()).fetchone()
     if not migrate.is_newest(row and row[0], server.name):
         return None
     row = connection.execute(f"SELECT value FROM {NAME}.meta WHERE name = 'id'".encode()).fetchone()

@@ -22,7 +22,7 @@ from memspool.errors import (
     SettingsError,
 )
 
-_MOST_IDLE = 4
+_MOST_CONNECTIONS = 10
 _DEFAULTS = {"application_name": "memspool", "connect_timeout": "10", "keepalives_idle": "30"}
 
 
@@ -65,6 +65,8 @@ class Server:
         port = f":{given['port']}" if str(given.get("port", "")).isdigit() else ""
         self.name = f"{given.get('host') or 'localhost'}{port}/{given.get('dbname') or ''}"
         self._idle: list[Connection] = []
+        self.places = threading.Semaphore(_MOST_CONNECTIONS)
+        """Hold one for as long as a connection is in use."""
 
     def take(self) -> Connection | None:
         """One that has been used before, and may have been cut off since."""
@@ -75,7 +77,7 @@ class Server:
 
     def give_back(self, connection: Connection) -> None:
         idle = connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE
-        if idle and len(self._idle) < _MOST_IDLE:
+        if idle and len(self._idle) < _MOST_CONNECTIONS:
             self._idle.append(connection)
         else:
             connection.close()
@@ -122,6 +124,8 @@ class Server:
         reason = " ".join(line.rpartition("failed: ")[2].removeprefix("FATAL:").split())
         if state == "55P03":
             return self.busy()
+        if state == "57014":
+            return JournalBusy(f"{journal} took too long; look at pg_stat_activity")
         if state == "53100":
             return JournalError(f"the disk that holds {journal} is full; free some space")
         if state in ("42P01", "42703"):
@@ -157,6 +161,7 @@ def _leave_connections_to_parent() -> None:
     for server in _SERVERS.values():
         _INHERITED.extend(server._idle)  # to close one would end the parent's session
         server._idle.clear()
+        server.places = threading.Semaphore(_MOST_CONNECTIONS)
 
 
 os.register_at_fork(after_in_child=_leave_connections_to_parent)

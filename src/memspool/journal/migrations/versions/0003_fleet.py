@@ -21,7 +21,7 @@ def upgrade() -> None:
         "CREATE INDEX ix_streams_leased ON streams (profile, lease_until) "
         "WHERE lease_until IS NOT NULL"
     )
-    op.add_column("providers", sa.Column("next_write_at", sa.Double))
+    op.add_column("providers", sa.Column("last_write_at", sa.Double))
     op.create_table(
         "owners",
         sa.Column("profile", sa.Text, primary_key=True),
