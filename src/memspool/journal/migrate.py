@@ -8,7 +8,7 @@ from sqlalchemy import Connection, inspect, text
 
 from memspool.errors import JournalDamaged, JournalTooNew
 
-REVISIONS = ("0001", "0002", "0003", "0004", "0005", "0006", "0007")
+REVISIONS = ("0001", "0002", "0003")
 """Every format this release opens, oldest first. A test keeps it in step with `migrations/`."""
 
 VERSION_TABLE = "alembic_version"
