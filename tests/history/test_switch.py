@@ -5,11 +5,11 @@ import pytest
 import yaml
 
 from memspool import InvalidInput, SettingsError
-from memspool.history import switch_turns
 from memspool.history.exporting import export_history
 from memspool.history.forget import forget
 from memspool.history.importing import import_history
 from memspool.history.switch import switch_provider
+from memspool.history.switch import turns as switch_turns
 from memspool.journal import jobs, undo
 from support.chat import assistant, user
 from support.hindsight_fake import FakeHindsight, configure

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from memspool.client.runtime import Runtime
 from memspool.events import Kind
-from memspool.history.forget_choice import Choice, values_in
+from memspool.history.forget.choice import Choice, values_in
 from memspool.journal import Transaction, erasures, receipts, removal
 from memspool.journal.removal import Event, SessionRow
 

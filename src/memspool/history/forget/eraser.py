@@ -10,8 +10,8 @@ from memspool.client.runtime import Runtime
 from memspool.config.settings import NO_PROVIDER
 from memspool.events import Forget, Kind, Mirror, Origin, Sent, Turn, decode_origin, encode
 from memspool.history.erasing import chunks, recipient
-from memspool.history.forget_choice import Choice, texts_in, values_in
-from memspool.history.forget_search import Found
+from memspool.history.forget.choice import Choice, texts_in, values_in
+from memspool.history.forget.finding import Found
 from memspool.journal import Transaction, entries, erasures, forgotten, receipts, removal
 from memspool.journal.erasures import Place
 from memspool.journal.events import Appender

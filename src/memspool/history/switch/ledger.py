@@ -8,7 +8,7 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 
 from memspool.events import Kind, Mirror, ToolUse, decode
-from memspool.history.switch_tools import Change, Tools, ids_in_ref
+from memspool.history.switch.tools import Change, Tools, ids_in_ref
 from memspool.journal import Database, replays
 from memspool.journal.database import Row
 from memspool.journal.deliveries import State

@@ -8,8 +8,8 @@ from itertools import islice
 from memspool.events import Action, Kind, Mirror, decode, decode_origin
 from memspool.history.run import EVENTS_PER_COMMIT
 from memspool.history.scratch import scratch
-from memspool.history.switch_ledger import ENTRY, SCHEMA, Ledger
-from memspool.history.switch_turns import STREAM
+from memspool.history.switch.ledger import ENTRY, SCHEMA, Ledger
+from memspool.history.switch.turns import STREAM
 from memspool.journal import Database, replays
 from memspool.journal.events import Appender, Retraction
 from memspool.journal.streams import Style

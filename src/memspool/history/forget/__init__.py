@@ -6,10 +6,10 @@ from typing import Any
 from memspool.client.runtime import Runtime
 from memspool.errors import InvalidInput, JournalError
 from memspool.events import Kind, Origin
-from memspool.history import forget_report
-from memspool.history.forget_choice import Choice
-from memspool.history.forget_erase import Eraser
-from memspool.history.forget_search import Found, search
+from memspool.history.forget import report
+from memspool.history.forget.choice import Choice
+from memspool.history.forget.eraser import Eraser
+from memspool.history.forget.finding import Found, search
 from memspool.history.sources.memory_files import TARGETS, entries_in
 from memspool.journal import forgotten, memory_files, providers, removal
 from memspool.journal.forgotten import Tombstone
@@ -45,7 +45,7 @@ def forget(
         try:
             remains = _clear_traces(runtime, choice)
             jobs = [job for queued in tally.jobs.values() for job in queued]
-            forget_report.wait_for_jobs(runtime, jobs, _WAIT_SECONDS)
+            report.wait_for_jobs(runtime, jobs, _WAIT_SECONDS)
         finally:
             _empty_server_logs(runtime)
     return {
@@ -57,8 +57,8 @@ def forget(
         "cancelled": tally.cancelled,
         "sessions": sorted(tally.sessions),
         "excerpts": tally.excerpts if dry_run else [],
-        "providers": forget_report.providers(runtime, tally, dry_run=dry_run),
-        "remains": [*remains, *forget_report.elsewhere(runtime, choice, found, tally)],
+        "providers": report.providers(runtime, tally, dry_run=dry_run),
+        "remains": [*remains, *report.elsewhere(runtime, choice, found, tally)],
     }
 
 
