@@ -8,12 +8,13 @@ import pytest
 from memspool.providers import Adapter
 from memspool.providers.mem0 import Mem0
 from support.chat import user
+from support.command import run
 from support.erasing import forget, on_disk, say
 from support.hindsight_fake import FakeHindsight, configure
 from support.mem0_platform_fake import FakePlatform
 from support.openapi import check_traffic
 from support.openviking_fake import FakeViking
-from support.server import LOSE_REPLY
+from support.server import LOSE_REPLY, Reply
 
 SECRET = "The quokka is called Zanzibar"
 
@@ -200,3 +201,22 @@ def test_openviking_deletes_a_whole_session_and_says_that_it_cannot_a_turn(make_
         assert bench.drain()
         assert (viking.memories(), list(viking.live)) == (["Tea, no sugar", "More"], ["other"])
         check_traffic("openviking", viking)
+
+
+def test_a_deletion_that_failed_is_not_called_done_and_a_second_run_names_it(bench, mem0, home):
+    say(bench.client, SECRET)
+    assert bench.drain()
+    mem0.fault = lambda request: Reply(422, {"detail": "no"})
+    bench.serve()
+    first = run(home, "forget", "--session", "s", "--yes").stdout
+    assert "mem0: not deleted, 1 write" in first
+    assert "mem0: deleted" not in first
+    assert "earlier forget" not in first
+
+    second = run(home, "forget", "--session", "s", "--yes").stdout
+    assert "an earlier forget has 1 dead job" in second
+    mem0.fault = lambda request: None
+    run(home, *second.partition("run `memspool ")[2].partition("`")[0].split())
+    assert bench.client.flush(30)
+    assert mem0.texts() == []
+    assert "earlier forget" not in run(home, "forget", "--session", "s", "--yes").stdout

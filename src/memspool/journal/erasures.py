@@ -61,6 +61,17 @@ def under_way(tx: Transaction, profile: str, provider: str) -> bool:
     return bool(_pending(tx, condition, profile=profile, provider=provider))
 
 
+def unfinished(tx: Transaction, profile: str) -> Sequence[Row]:
+    """The `id`, `provider` and `state` of each that is pending or dead."""
+    return tx.rows(
+        "SELECT d.id, s.provider, d.state FROM deliveries d JOIN streams s ON s.id = d.stream_id "
+        "WHERE d.retracts IS NOT NULL AND d.state IN ('pending', 'dead') "
+        "AND d.retracts = :retracts AND s.profile = :profile ORDER BY d.id",
+        retracts=json.dumps(vars(_RETRACTION)),
+        profile=profile,
+    )
+
+
 def overtook(tx: Transaction, jobs: Sequence[int]) -> bool:
     """Whether one of these jobs, which a worker has in hand, has been forgotten."""
     sql = "SELECT COUNT(*) FROM deliveries WHERE id IN :ids"

@@ -36,7 +36,8 @@ class Tally:
     excerpts: list[str] = field(default_factory=list)
     writes: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """By provider, the keys of those that may have reached it."""
-    jobs: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
+    jobs: dict[str, dict[int, int]] = field(default_factory=lambda: defaultdict(dict))
+    """By provider, each erasure and the number of its writes."""
 
 
 class Eraser:
@@ -192,7 +193,7 @@ class Eraser:
             whole = self._is_whole(origin) and (of_session or not sent)
             forget = Forget(tuple(map(self._without_text, sent)), whole_session=whole)
             job = erasures.queue(appender, place.provider, place.stream, origin, forget)
-            self.tally.jobs[place.provider].append(job)
+            self.tally.jobs[place.provider][job] = len(sent)
 
 
 def _last_versions(events: Sequence[Event]) -> list[tuple[Event, Mirror]]:

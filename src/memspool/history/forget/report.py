@@ -1,7 +1,7 @@
 """Says what became of the text at each provider, and where else it still is."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,8 +11,11 @@ from memspool.history.forget.choice import Choice
 from memspool.history.forget.eraser import Tally
 from memspool.history.forget.finding import Found
 from memspool.history.sources.memory_files import TARGETS, entries_in, path_of
-from memspool.journal import Transaction, jobs, receipts
+from memspool.journal import Transaction, erasures, jobs, receipts
 from memspool.journal.deliveries import State
+from memspool.text.counts import counted
+
+_JOBS_NAMED = 50
 
 
 def wait_for_jobs(runtime: Runtime, queued: Sequence[int], seconds: float) -> None:
@@ -47,7 +50,8 @@ def providers(runtime: Runtime, tally: Tally, *, dry_run: bool) -> list[dict[str
             elif outcome.state == State.DELIVERED:
                 kept.update(json.loads(outcome.result)["kept"])
             else:
-                kept[f"job {job} failed: {outcome.error}; see `memspool jobs show {job}`"] = 0
+                cure = f"`memspool jobs retry {job}` tries again"
+                kept[f"job {job} failed: {outcome.error}; {cure}"] = tally.jobs[name][job]
         if pending and not obstacle and not runtime.find_worker():
             obstacle = "no worker is running; run `memspool flush`"
         reports.append(
@@ -71,6 +75,7 @@ def _elsewhere(
     runtime: Runtime, choice: Choice, found: Found, tally: Tally
 ) -> Iterator[tuple[object, str]]:
     home, profile = runtime.profile.home, runtime.profile.name
+    yield from _earlier_erasures(runtime, tally)
     if (home / "state.db").exists():
         yield (
             home / "state.db",
@@ -79,10 +84,9 @@ def _elsewhere(
     for target in TARGETS:
         texts = entries_in(runtime, target)
         if count := sum(choice.is_in(t) or t in tally.texts for t in texts):
-            entries = "1 entry has" if count == 1 else f"{count} entries have"
             yield (
                 path_of(runtime, target),
-                f"{entries} the text, and Hermes reads it; edit the file",
+                f"the text is in {counted(count, 'entry')}, and Hermes reads it; edit the file",
             )
     if found.in_ids:
         yield (
@@ -100,3 +104,17 @@ def _elsewhere(
     if runtime.provider:
         yield runtime.provider.name, "keeps whatever it has that did not come through Memspool"
     yield "Exports and backups", "any made before now, and the files that you imported"
+
+
+def _earlier_erasures(runtime: Runtime, tally: Tally) -> Iterator[tuple[str, str]]:
+    """A second run finds nothing in the journal, though the provider may still have the text."""
+    with runtime.database.read() as tx:
+        unfinished = erasures.unfinished(tx, runtime.profile.name)
+    earlier = defaultdict(list)
+    for job in unfinished:
+        if job.id not in tally.jobs.get(job.provider, ()):
+            earlier[job.provider, job.state].append(str(job.id))
+    for (name, state), ids in earlier.items():
+        cure = "flush" if state == State.PENDING else f"jobs retry {' '.join(ids[:_JOBS_NAMED])}"
+        left = counted(len(ids), f"{state} job")
+        yield name, f"an earlier forget has {left}; run `memspool {cure}`"
