@@ -4,6 +4,7 @@ import pytest
 
 from memspool import InvalidInput, MemspoolError
 from support.chat import exchanges
+from support.erasing import prune, say
 from support.server import Reply
 from support.transfer import exported, imported, lines, records, said
 
@@ -143,3 +144,13 @@ def test_a_file_is_private_and_whole_or_as_it_was(past, tmp_path, monkeypatch):
     counts = client.export_history(path)
     assert counts == {"sessions": 3, "turns": 5, "entries": 2, "pending": 2, "dead": 1}
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+def test_an_open_session_whose_turns_were_pruned_still_gets_its_end(bench, target):
+    say(bench.client, "Hello")
+    assert bench.drain()
+    assert prune(bench.client)["turns"] == 1
+    imported(target.client, exported(bench.client))
+    target.advance(86400)
+    assert target.drain()
+    assert target.home.kinds() == ["session_end"]

@@ -162,7 +162,8 @@ def resume_session(tx: Transaction, session_id: int, idle: float | None, **state
         tx.run(
             "UPDATE sessions SET uncommitted = :uncommitted, provider = :provider, "
             "close_at = :now + :idle WHERE id = :id AND close_at IS NULL AND 'session_end' <> "
-            "(SELECT kind FROM events WHERE session_id = :id ORDER BY id DESC LIMIT 1)",
+            "COALESCE((SELECT kind FROM events WHERE session_id = :id "
+            "ORDER BY id DESC LIMIT 1), '')",
             id=session_id,
             idle=idle,
             **state,
