@@ -3,7 +3,13 @@ import stat
 import pytest
 
 from memspool import InvalidInput, MemspoolError
+from memspool.client.spool import Envelope
+from memspool.client.writes import ToolWrite
+from memspool.events import Origin, ToolUse
+from memspool.history.exporting import export_history
+from memspool.journal.streams import Style
 from support.chat import exchanges
+from support.command import run
 from support.erasing import prune, say
 from support.server import Reply
 from support.transfer import exported, imported, lines, records, said
@@ -126,8 +132,6 @@ def test_a_newer_format_is_refused(past, target):
 
 
 def test_a_file_is_private_and_whole_or_as_it_was(past, tmp_path, monkeypatch):
-    from memspool.history import exporting
-
     client, folder = past.home.client(), tmp_path / "out"
     folder.mkdir()
     path = folder / "history.jsonl"
@@ -137,7 +141,7 @@ def test_a_file_is_private_and_whole_or_as_it_was(past, tmp_path, monkeypatch):
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patched:
-        patched.setattr(exporting.os, "fsync", full)
+        patched.setattr("os.fsync", full)
         with pytest.raises(MemspoolError, match="No space left"):
             client.export_history(path)
     assert (list(folder.iterdir()), path.read_text()) == ([path], "before")
@@ -154,3 +158,45 @@ def test_an_open_session_whose_turns_were_pruned_still_gets_its_end(bench, targe
     target.advance(86400)
     assert target.drain()
     assert target.home.kinds() == ["session_end"]
+
+
+def test_an_export_clears_away_a_killed_ones_draft_and_spares_a_running_ones(offline, tmp_path):
+    say(offline, "Hello")
+    (folder := tmp_path / "out").mkdir()
+    path = folder / "[a].jsonl"
+    left = {}
+
+    def meanwhile(what, count):
+        if not left:
+            left.update(dict.fromkeys(folder.iterdir(), b"Hello"))
+            offline.export_history(path)
+
+    export_history(offline._runtime, path, progress=meanwhile)
+    [(draft, text)] = left.items()
+    draft.write_bytes(text)
+    offline.export_history(path)
+    assert list(folder.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [
+        ("config.yaml", "no export"),
+        ("state.db-wal", "named as a database"),
+        ("memspool/history.jsonl", "own files"),
+        ("history.jsonl.gz", "gzip"),
+    ],
+)
+def test_an_export_goes_nowhere_that_it_would_harm_or_mislead(offline, home, name, said):
+    before = (home.path / "config.yaml").read_text()
+    assert said in run(home, "export", str(home.path / name), code=1).stderr
+    assert (home.path / "config.yaml").read_text() == before
+    for _ in range(2):
+        run(home, "export", str(home.path / "history.jsonl"))
+
+
+def test_an_export_has_what_waits_in_the_spool(offline):
+    use = ToolUse("fact_store", {"action": "add", "content": "The shed key is blue"})
+    envelope = Envelope("1", "default", "holographic", Style(), 1741944600)
+    offline._runtime.spool.add(envelope, ToolWrite(Origin("s"), use, "", None, False))
+    assert b"shed key" in exported(offline)

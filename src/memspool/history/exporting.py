@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import IO, Any, BinaryIO
 
 from memspool.client.runtime import Runtime
-from memspool.errors import InvalidInput, MemspoolError
+from memspool.errors import JournalError, MemspoolError
 from memspool.events import Kind, decode_origin
-from memspool.history import records
+from memspool.history import export_file, records
 from memspool.history.run import Progress, unwatched
 from memspool.journal import Transaction, exports, forgotten, open_journal, transcripts
 
@@ -31,33 +31,21 @@ def export_history(
 
     Returns the counts of `sessions`, `turns`, `entries`, and of `pending` and `dead` jobs.
     """
+    if not runtime.outbox.forward():
+        raise JournalError(
+            f"nothing was exported, as spooled writes wait: {runtime.outbox.problem}"
+        )
     if not isinstance(destination, str | os.PathLike):
         return _to_stream(runtime, destination, progress)
     path = Path(destination).expanduser()
-    if path.suffix == ".db" and path.exists():
-        raise InvalidInput(
-            f"{path} is a database, and an export would replace it; name another file"
-        )
     try:
         if path.exists() and not path.is_file():  # a pipe or a device
             with path.open("wb") as file:
                 return _to_stream(runtime, file, progress)
-        return _to_file(runtime, path.resolve(), progress)
+        with export_file.replacing(path, runtime.profile.home) as draft:
+            return _write(runtime, draft, progress)
     except OSError as error:
         raise MemspoolError(f"{path} cannot be written: {error.strerror}") from None
-
-
-def _to_file(runtime: Runtime, path: Path, progress: Progress) -> dict[str, Any]:
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            counts = _write(runtime, file, progress)
-            file.flush()
-            os.fsync(descriptor)
-        Path(draft).replace(path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
-    return counts
 
 
 def _to_stream(runtime: Runtime, stream: BinaryIO, progress: Progress) -> dict[str, Any]:
