@@ -198,5 +198,5 @@ def test_an_export_goes_nowhere_that_it_would_harm_or_mislead(offline, home, nam
 def test_an_export_has_what_waits_in_the_spool(offline):
     use = ToolUse("fact_store", {"action": "add", "content": "The shed key is blue"})
     envelope = Envelope("1", "default", "holographic", Style(), 1741944600)
-    offline._runtime.spool.add(envelope, ToolWrite(Origin("s"), use, "", None, False))
+    offline._runtime.spool.add(envelope, ToolWrite(Origin(session_id="s"), use, "", None, False))
     assert b"shed key" in exported(offline)

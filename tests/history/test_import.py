@@ -134,10 +134,8 @@ def test_an_interrupted_import_goes_on_where_it_stopped(home, offline, tmp_path)
 
 
 def test_a_turn_that_comes_live_during_the_import_is_not_doubled(home, offline, monkeypatch):
-    from memspool.history import run
-
     live = [lambda: offline.session("s").sync_turn("question 44", "answer 44")]
-    monkeypatch.setattr(run.time, "sleep", lambda _: live and live.pop()())
+    monkeypatch.setattr("time.sleep", lambda _: live and live.pop()())
     result = imported(offline, chat(exchanges(range(45))))
     offline.session("s").end(exchanges(range(45)))
     assert (result["turns"], result["known"], len(home.turns())) == (44, 1, 45)

@@ -210,7 +210,7 @@ def test_an_interrupted_replay_goes_on_and_doubles_nothing(bench, session, mem0,
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(switch_turns, "time", type("Clock", (), {"sleep": interrupt}))
+        patch.setattr("memspool.history.pacing.time", type("Clock", (), {"sleep": interrupt}))
         for _ in range(2):
             with pytest.raises(KeyboardInterrupt):
                 switch(bench, "mem0", replay=True)

@@ -10,6 +10,7 @@ from memspool.cli.common import HomeOption, JsonOption, fail, say, say_json
 from memspool.client.runtime import Runtime
 from memspool.history.forget import forget as forget_history
 from memspool.history.prune import prune as prune_history
+from memspool.text.counts import counted
 
 _SESSIONS_NAMED = 10
 _JOBS_NAMED = 5
@@ -54,11 +55,13 @@ def prune(
     if as_json:
         say_json(report)
         return
-    others = _count(report["events"] - report["turns"], "other event")
-    say(f"{'Would drop' if dry_run else 'Dropped'} {_count(report['turns'], 'turn')} and {others}.")
+    others = counted(report["events"] - report["turns"], "other event")
+    say(
+        f"{'Would drop' if dry_run else 'Dropped'} {counted(report['turns'], 'turn')} and {others}."
+    )
     if report["kept"]:
         say(
-            f"Kept {_count(report['kept'], 'old event')}: pending or dead work, turns that a "
+            f"Kept {counted(report['kept'], 'old event')}: pending or dead work, turns that a "
             "session's end has yet to read, or current memory entries."
         )
     if report["freed_bytes"] is not None:
@@ -71,9 +74,9 @@ def _show(report: dict[str, Any]) -> None:
         (report["turns"], "turn"),
         (report["entries"], "memory entry"),
         (report["tool_calls"], "tool call"),
-        (report["titles"], "session title or name"),
+        (report["titles"], "session title or name", "session titles or names"),
     )
-    if what := ", ".join(_count(number, noun) for number, noun in counts if number):
+    if what := ", ".join(counted(*count) for count in counts if count[0]):
         say(f"{'Erased' if erased else 'Would erase'} from the journal: {what}.")
     else:
         say("The journal has nothing of that.")
@@ -82,7 +85,7 @@ def _show(report: dict[str, Any]) -> None:
     for excerpt in report["excerpts"]:
         say(f"  {excerpt}", "dim")
     if report["cancelled"]:
-        say(f"{'Cancelled' if erased else 'Would cancel'} {_count(report['cancelled'], 'job')}.")
+        say(f"{'Cancelled' if erased else 'Would cancel'} {counted(report['cancelled'], 'job')}.")
     for provider in report["providers"]:
         _show_provider(provider, erased=erased)
     say("It may still be in:" if erased else "Out of this command's reach:")
@@ -98,19 +101,14 @@ def _show_provider(report: dict[str, Any], *, erased: bool) -> None:
         say(f"{name}: not deleted yet{why}. It is retried until it is done.", "yellow")
         say(f"  `memspool jobs show ID` has the result of: {_some(jobs, _JOBS_NAMED)}")
     elif deletable > 0 and not erased:
-        say(f"{name}: would be asked to delete {_count(deletable, 'write')}.")
+        say(f"{name}: would be asked to delete {counted(deletable, 'write')}.")
     elif deletable > 0:
-        say(f"{name}: deleted what it had of {_count(deletable, 'write')}.")
+        say(f"{name}: deleted what it had of {counted(deletable, 'write')}.")
     elif not writes and not report["not_deleted"]:
         say(f"{name}: {'was' if erased else 'would be'} asked to delete its copy of the session.")
     for kept in report["not_deleted"]:
-        what = f"not deleted, {_count(kept['writes'], 'write')}" if kept["writes"] else "note"
+        what = f"not deleted, {counted(kept['writes'], 'write')}" if kept["writes"] else "note"
         say(f"{name}: {what}: {kept['reason']}.", "yellow")
-
-
-def _count(number: int, noun: str) -> str:
-    plurals = {"memory entry": "memory entries", "session title or name": "session titles or names"}
-    return f"{number:,} {noun if number == 1 else plurals.get(noun, noun + 's')}"
 
 
 def _some(items: list[object], most: int) -> str:

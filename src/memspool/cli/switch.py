@@ -10,6 +10,7 @@ from memspool.cli.common import HomeOption, JsonOption, fail, say, say_json
 from memspool.cli.transfer import shown_progress
 from memspool.config.profile import resolve_home
 from memspool.config.settings import NO_PROVIDER
+from memspool.text.counts import counted
 
 
 def switch(
@@ -71,13 +72,10 @@ def _show(report: dict[str, Any], *, replay: bool, dry_run: bool) -> None:
 
 def _amounts(report: dict[str, Any]) -> str:
     """Empty if there is nothing."""
-
-    def some(name: str, one: str) -> str:
-        return f"{report[name]:,} {one if report[name] == 1 else name}"
-
     if not any(report[name] for name in ("turns", "entries", "facts")):
         return ""
     return (
-        f"{some('turns', 'turn')} in {some('sessions', 'session')}, {some('entries', 'entry')} "
-        f"and {some('facts', 'fact')} from tools (about {report['characters']:,} characters)"
+        f"{counted(report['turns'], 'turn')} in {counted(report['sessions'], 'session')}, "
+        f"{counted(report['entries'], 'entry')} and {counted(report['facts'], 'fact')} from tools "
+        f"(about {report['characters']:,} characters)"
     )

@@ -15,6 +15,7 @@ from memspool.client.runtime import Runtime
 from memspool.errors import JournalError, MemspoolError
 from memspool.events import Kind, decode_origin
 from memspool.history import export_file, records
+from memspool.history.pacing import PATIENCE
 from memspool.history.run import Progress, unwatched
 from memspool.journal import Transaction, exports, forgotten, open_journal, transcripts
 
@@ -61,7 +62,10 @@ def _to_stream(runtime: Runtime, stream: BinaryIO, progress: Progress) -> dict[s
 def _write(runtime: Runtime, file: IO[bytes], progress: Progress) -> dict[str, Any]:
     counts: Counter[str] = Counter()
     profile, number = runtime.profile.name, 0
-    with closing(open_journal(runtime.profile, patience=30)) as database, database.read() as tx:
+    with (
+        closing(open_journal(runtime.profile, patience=PATIENCE)) as database,
+        database.read() as tx,
+    ):
         header = {"format": records.FORMAT, "version": records.VERSION, "exported_at": tx.now}
         file.write(json.dumps(header | {"profile": profile}).encode() + b"\n")
         for number, record in enumerate(_records(tx, profile), 1):

@@ -14,6 +14,7 @@ from memspool.history import records
 from memspool.history.chat_log import items_of
 from memspool.history.conversations import import_conversations
 from memspool.history.memory_entries import import_entries
+from memspool.history.pacing import PATIENCE
 from memspool.history.restoring import restore
 from memspool.history.run import Progress, Run, unwatched
 from memspool.history.sources import state_db
@@ -44,7 +45,7 @@ def import_history(
     """
     runtime.refresh()
     user_id = arguments.optional_name(user_id, "user_id")
-    with closing(open_journal(runtime.profile, patience=30)) as database:
+    with closing(open_journal(runtime.profile, patience=PATIENCE)) as database:
         index_only = index_only or runtime.provider is None
         run = Run(runtime, database, dry_run, index_only, user_id, progress)
         if not isinstance(source, str | os.PathLike):

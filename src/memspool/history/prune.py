@@ -7,7 +7,8 @@ from typing import Any
 
 from memspool.client.runtime import Runtime
 from memspool.events import Kind
-from memspool.history.erasing import chunks, recipient
+from memspool.history.pacing import chunks
+from memspool.history.recipients import recipient
 from memspool.journal import Transaction, forgotten, pruning, receipts, removal, replays
 from memspool.journal.forgotten import Tombstone
 from memspool.text.ages import seconds_in

@@ -8,8 +8,9 @@ from functools import partial
 from memspool.client.transcript import align
 from memspool.errors import InvalidInput
 from memspool.history import records
+from memspool.history.pacing import CHARS_PER_COMMIT, EVENTS_PER_COMMIT
 from memspool.history.restored_events import SCHEMA, Events, Write
-from memspool.history.run import CHARS_PER_COMMIT, EVENTS_PER_COMMIT, Run
+from memspool.history.run import Run
 from memspool.history.scratch import scratch
 from memspool.history.sources.items import Broken
 from memspool.history.sources.json_stream import Record, Step

@@ -1,27 +1,23 @@
 """One import: its options, its counts, and its turns at the journal's write lock."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from memspool.client.runtime import Runtime
+from memspool.history.pacing import short_write
 from memspool.history.sources.items import Broken
 from memspool.journal import Database
 from memspool.journal.events import Appender
 from memspool.journal.streams import Style
+from memspool.text.counts import counted
 
 Progress = Callable[[str, int], None]
 """Told what is being counted, such as `messages read`, and the count so far."""
 
-# Live turns wait for the write lock no longer than it takes to write this much.
-EVENTS_PER_COMMIT = 20
-CHARS_PER_COMMIT = 50_000
-
 _COUNTS = ("sessions", "turns", "entries", "known", "skipped", "forgotten", "queued", "broken")
 _PROBLEMS_LISTED = 1000
-_PATIENCE = 30.0
 
 
 def unwatched(what: str, count: int) -> None:
@@ -57,26 +53,16 @@ class Run:
 
     @contextmanager
     def appending(self) -> Iterator[Appender]:
-        """In a dry run it is a snapshot, and the caller writes nothing.
-
-        A commit is atomic but not yet durable: what a power cut takes, a rerun adds again.
-        """
+        """In a dry run it is a snapshot, and the caller writes nothing."""
         database, provider = self.database, self.runtime.provider
         style = Style(provider.one_stream, provider.gather_turns) if provider else Style()
         name = self.runtime.profile.settings.provider
-        begin = (
-            database.read() if self.dry_run else database.write(durable=False, patience=_PATIENCE)
-        )
-        with begin as tx:
+        with database.read() if self.dry_run else short_write(database) as tx:
             yield Appender(
                 tx, self.profile, name, style, sends=not self.index_only, background=True
             )
-        if not self.dry_run:
-            time.sleep(0.001)  # the write lock has no queue; let others have it
 
 
 def amounts(counts: dict[str, Any]) -> str:
-    def some(name: str, one: str) -> str:
-        return f"{counts[name]:,} {one if counts[name] == 1 else name}"
-
-    return f"{some('turns', 'turn')}, {some('sessions', 'session')} and {some('entries', 'entry')}"
+    turns, sessions = counted(counts["turns"], "turn"), counted(counts["sessions"], "session")
+    return f"{turns}, {sessions} and {counted(counts['entries'], 'entry')}"

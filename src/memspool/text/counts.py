@@ -3,7 +3,7 @@
 import re
 
 
-def counted(number: int, noun: str) -> str:
+def counted(number: int, noun: str, plural: str = "") -> str:
     """Such as `1 entry` and `1,200 entries`."""
-    plural = re.sub(r"(?<![aeiou])y$", "ie", noun) + "s"
+    plural = plural or re.sub(r"(?<![aeiou])y$", "ie", noun) + "s"
     return f"{number:,} {noun if number == 1 else plural}"

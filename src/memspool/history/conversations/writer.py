@@ -11,7 +11,8 @@ from memspool.client.writes import within_limit
 from memspool.events import Kind, Origin, SessionEnd, Turn
 from memspool.history.conversations.matching import GAP, Comparison, Exchange
 from memspool.history.conversations.stage import Stage, StagedChat, State
-from memspool.history.run import CHARS_PER_COMMIT, EVENTS_PER_COMMIT, Run
+from memspool.history.pacing import CHARS_PER_COMMIT, EVENTS_PER_COMMIT
+from memspool.history.run import Run
 from memspool.journal import forgotten, imports, passages, transcripts
 from memspool.journal.events import Appender
 from memspool.journal.passages import Passage

@@ -9,9 +9,10 @@ from functools import cache, partial
 from memspool.client.runtime import Runtime
 from memspool.config.settings import NO_PROVIDER
 from memspool.events import Forget, Kind, Mirror, Origin, Sent, Turn, decode_origin, encode
-from memspool.history.erasing import chunks, recipient
 from memspool.history.forget.choice import Choice, texts_in, values_in
 from memspool.history.forget.finding import Found
+from memspool.history.pacing import chunks
+from memspool.history.recipients import recipient
 from memspool.journal import Transaction, entries, erasures, forgotten, receipts, removal
 from memspool.journal.erasures import Place
 from memspool.journal.events import Appender

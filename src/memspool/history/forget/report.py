@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from memspool.client.runtime import Runtime
-from memspool.history.erasing import recipient
 from memspool.history.forget.choice import Choice
 from memspool.history.forget.eraser import Tally
 from memspool.history.forget.finding import Found
+from memspool.history.recipients import recipient
 from memspool.history.sources.memory_files import TARGETS, entries_in, path_of
 from memspool.journal import Transaction, erasures, jobs, receipts
 from memspool.journal.deliveries import State

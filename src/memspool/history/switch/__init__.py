@@ -14,6 +14,7 @@ from memspool.client.runtime import Runtime
 from memspool.config.profile import Profile
 from memspool.config.settings import NO_PROVIDER
 from memspool.errors import InvalidInput, SettingsError
+from memspool.history.pacing import PATIENCE
 from memspool.history.run import Progress, unwatched
 from memspool.history.switch.memories import replay_memories
 from memspool.history.switch.turns import replay_turns
@@ -26,7 +27,6 @@ from memspool.providers.outcomes import Misconfigured
 from memspool.providers.registry import load_provider, provider_class
 
 _AMOUNTS = ("sessions", "turns", "entries", "facts", "characters")
-_PATIENCE = 30.0
 
 
 def switch_provider(
@@ -52,7 +52,7 @@ def switch_home(
     former, profile = active_in(home), profile_with(home, name)
     counts: Counter[str] = Counter()
     notes = []
-    with closing(open_journal(profile, patience=_PATIENCE)) as database:
+    with closing(open_journal(profile, patience=PATIENCE)) as database:
         others_work(database, profile)  # a journal that is out of reach stops this, unchanged
         if not dry_run:
             changed = activate(home, name) if former != name else []

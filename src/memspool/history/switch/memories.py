@@ -1,12 +1,11 @@
 """Brings a provider's entries and facts up to date, with one mirror write for each that differs."""
 
 import sqlite3
-import time
 from collections import Counter
 from itertools import islice
 
 from memspool.events import Action, Kind, Mirror, decode, decode_origin
-from memspool.history.run import EVENTS_PER_COMMIT
+from memspool.history.pacing import EVENTS_PER_COMMIT, short_write
 from memspool.history.scratch import scratch
 from memspool.history.switch.ledger import ENTRY, SCHEMA, Ledger
 from memspool.history.switch.turns import STREAM
@@ -27,10 +26,9 @@ def replay_memories(
             counts.update("entries" if _is_entry(memory) else "facts" for memory in page)
             counts["characters"] += sum(len(memory["text"]) for memory in page)
             if not dry_run:
-                with database.write(durable=False) as tx:
+                with short_write(database) as tx:
                     for memory in page:
                         _send(Appender(tx, profile, provider, style), memory, ledger.seen_up_to)
-                time.sleep(0.001)  # the write lock has no queue; let others have it
     return counts
 
 

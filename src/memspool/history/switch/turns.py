@@ -3,13 +3,13 @@
 They share one stream, as a provider that draws facts from them lets the later word stand.
 """
 
-import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
 from memspool.events import Kind, Origin, SessionEnd, decode_origin
-from memspool.history.run import EVENTS_PER_COMMIT, Progress
+from memspool.history.pacing import EVENTS_PER_COMMIT, short_write
+from memspool.history.run import Progress
 from memspool.history.scratch import scratch
 from memspool.journal import Database, replays
 from memspool.journal.events import Appender
@@ -31,10 +31,8 @@ def replay_turns(
         counts.update(sessions=bool(lacks.turns), turns=lacks.turns, characters=lacks.characters)
         after = 0 if (lacks.turns or interrupted) and not dry_run else None
         while after is not None:
-            # What a power cut takes, a rerun adds again.
-            with database.write(durable=False) as tx:
+            with short_write(database) as tx:
                 after = _send_some(Appender(tx, profile, provider), chat, after)
-            time.sleep(0.001)  # the write lock has no queue; let others have it
         progress("turns counted" if dry_run else "turns queued", counts["turns"])
     return counts
 
