@@ -1,13 +1,12 @@
 """Commands that take history away: `forget` and `prune`."""
 
 import sys
-from contextlib import closing
 from typing import Annotated, Any
 
 import typer
 
 from memspool.cli.common import HomeOption, JsonOption, fail, say, say_json
-from memspool.client.runtime import Runtime
+from memspool.cli.transfer import existing
 from memspool.history.forget import forget as forget_history
 from memspool.history.prune import prune as prune_history
 from memspool.text.counts import counted
@@ -31,7 +30,7 @@ def forget(
     if [session, user, match].count(None) != 2:
         fail("say what to forget with exactly one of --session, --user and --match")
     show = say_json if as_json else _show
-    with closing(Runtime(home)) as runtime:
+    with existing(home) as runtime:
         if not yes:
             show(forget_history(runtime, session=session, user=user, match=match, dry_run=True))
             if as_json or not sys.stdin.isatty():
@@ -50,7 +49,7 @@ def prune(
     as_json: JsonOption = False,
 ) -> None:
     """Drop old history from the journal. Providers keep it, and unfinished work stays."""
-    with closing(Runtime(home)) as runtime:
+    with existing(home) as runtime:
         report = prune_history(runtime, older_than, dry_run=dry_run)
     if as_json:
         say_json(report)

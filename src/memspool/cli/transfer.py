@@ -11,6 +11,7 @@ import typer
 
 from memspool.cli.common import HomeOption, JsonOption, complain, fail, say, say_json
 from memspool.client.runtime import Runtime
+from memspool.config.profile import Profile
 from memspool.history.run import Progress, amounts
 
 _STANDARD = Path("-")
@@ -75,12 +76,20 @@ def export(
     if file and output:
         fail("name one file, with or without --output")
     path = file or output or _STANDARD
-    with closing(Runtime(home)) as runtime, shown_progress() as progress:
+    with existing(home) as runtime, shown_progress() as progress:
         destination = sys.stdout.buffer if path == _STANDARD else path
         counts = export_history(runtime, destination, progress=progress)
     work = f" Jobs pending: {counts['pending']:,}, dead: {counts['dead']:,}."
     unfinished = counts["pending"] or counts["dead"]
     typer.echo(f"Exported {amounts(counts)}.{work if unfinished else ''}", err=True)
+
+
+def existing(home: Path | None) -> "closing[Runtime]":
+    """A mistyped home must not pass for one with no history."""
+    profile = Profile.load(home)
+    if not profile.home.is_dir() and not profile.settings.database_url:
+        fail(f"there is no home at {profile.home}; check --home and HERMES_HOME")
+    return closing(Runtime(home))
 
 
 @contextmanager
