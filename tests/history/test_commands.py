@@ -12,3 +12,19 @@ def test_a_mistyped_home_is_not_taken_for_an_empty_one(tmp_path, command):
     typo = SimpleNamespace(path=tmp_path / "typo")
     assert "there is no home at" in run(typo, *command.split(), code=1).stderr
     assert not typo.path.exists()
+
+
+def test_a_dry_run_of_forget_succeeds_and_erases_nothing_even_with_yes(offline, home):
+    say(offline, "Hello")
+    assert "Would erase" in run(home, "forget", "--session", "s", "--dry-run", "-y").stdout
+    assert len(home.turns()) == 1
+    assert "Erased" in run(home, "forget", "--session", "s", "-y").stdout
+    assert home.turns() == []
+
+
+def test_a_dry_run_of_switch_names_the_work_that_would_stay_behind(offline, home):
+    say(offline, "Hello")
+    shown = run(home, "switch", "none", "--dry-run").stdout
+    assert "Memory would be off" in shown
+    assert "Still meant for holographic: 1 pending" in shown
+    assert "be sent nothing" in run(home, "switch", "holographic", "--dry-run", "--replay").stdout

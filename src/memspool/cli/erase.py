@@ -22,7 +22,8 @@ def forget(
         str | None,
         typer.Option(metavar="TEXT", help="All that has this literal text, in any letter case."),
     ] = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Erase without asking.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Erase without asking.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show it, and erase nothing.")] = False,
     home: HomeOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -31,8 +32,10 @@ def forget(
         fail("say what to forget with exactly one of --session, --user and --match")
     show = say_json if as_json else _show
     with existing(home) as runtime:
-        if not yes:
+        if dry_run or not yes:
             show(forget_history(runtime, session=session, user=user, match=match, dry_run=True))
+            if dry_run:
+                return
             if as_json or not sys.stdin.isatty():
                 fail("nothing was changed; add --yes to erase")
             if not typer.confirm("Erase this for good?"):

@@ -57,7 +57,9 @@ def switch(
 def _show(report: dict[str, Any], *, replay: bool, dry_run: bool) -> None:
     name, former, amounts = report["provider"], report["former"], _amounts(report)
     if dry_run:
-        say(f"{name} would be the provider{amounts and f', and be sent {amounts}'}.")
+        sent = f", and be sent {amounts or 'nothing'}" if replay else ""
+        chosen = f"{name} would be the provider{sent}."
+        say("Memory would be off." if name == NO_PROVIDER else chosen)
         return
     now = "Memory is off" if name == NO_PROVIDER else f"{name} is the provider"
     since = " already" if former == name else f"; it was {former or 'an unknown one'}"

@@ -51,12 +51,11 @@ def switch_home(
     refuse_if_overridden(name)
     former, profile = active_in(home), profile_with(home, name)
     counts: Counter[str] = Counter()
-    notes = []
     with closing(open_journal(profile, patience=PATIENCE)) as database:
-        others_work(database, profile)  # a journal that is out of reach stops this, unchanged
+        notes = others_work(database, profile)  # a journal out of reach stops this, unchanged
         if not dry_run:
             changed = activate(home, name) if former != name else []
-            notes += hand_over(home, changed)
+            notes = hand_over(home, changed)
         if provider and replay and provider.captures:
             counts = _replay(database, profile, provider, progress, dry_run=dry_run)
         elif replay:
