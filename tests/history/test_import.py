@@ -184,7 +184,9 @@ def test_what_cannot_be_stored_is_named_and_the_rest_is_kept(home):
         ("empty.jsonl", b"", "it is empty"),
         ("chat.jsonl.gz", b"\x1f\x8b\x08\0", "unpack it"),
         ("notes.md", b"Tea", "MEMORY.md or USER.md"),
-        ("state.db", b"garbage " * 100, "cannot be read as Hermes's"),
+        ("MEMORY.md", b"\x1f\x8b\x08\0\x01", "not text"),
+        ("user-chats.md", b'{"role": "user", "content": "Hi"}', "this is JSON"),
+        ("state.db", b"garbage " * 100, "cannot be read as Hermes's.*ends in .json"),
         ("missing.db", None, "No such file"),
     ],
 )

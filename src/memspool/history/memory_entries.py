@@ -3,7 +3,8 @@
 import re
 from pathlib import Path
 
-from memspool.errors import EventTooLarge
+from memspool.config.files import read_text
+from memspool.errors import EventTooLarge, InvalidInput
 from memspool.events import Mirror, Origin, Target
 from memspool.history.run import Run
 from memspool.history.sources.items import Broken
@@ -11,6 +12,7 @@ from memspool.history.sources.memory_files import entries_in, path_of
 from memspool.journal import entries, forgotten, imports
 
 _LINE_ENDS = re.compile(r"(?<![ \t])[ \t]+\n")
+_JSON = re.compile(r'[\s\[]*\{\s*"')
 
 
 def import_entries(run: Run, path: Path, target: Target) -> None:
@@ -19,6 +21,7 @@ def import_entries(run: Run, path: Path, target: Target) -> None:
     written = path.stat().st_mtime
     texts = entries_in(run.runtime, target, path)
     if path.resolve() != path_of(run.runtime, target).resolve():  # the plugin follows that verbatim
+        _refuse_other_kinds(read_text(path))
         texts = list(dict.fromkeys(_LINE_ENDS.sub("\n", text) for text in texts))
     for number, text in enumerate(texts, 1):
         try:
@@ -42,3 +45,11 @@ def import_entries(run: Run, path: Path, target: Target) -> None:
                     entries.mirror(appender, origin, "add", target, text, "")
                 run.count("entries")
                 run.count("queued", not run.index_only)
+
+
+def _refuse_other_kinds(content: str) -> None:
+    """Any file would pass for one long entry."""
+    if "\0" in content.rstrip("\0"):
+        raise InvalidInput("this is not text; save it as UTF-8")
+    if _JSON.match(content) and "\n§" not in content:
+        raise InvalidInput("this is JSON, not memory entries; give it a name that ends in .json")

@@ -46,7 +46,9 @@ def items_in(path: Path) -> Iterator[Item]:
                     break
                 yield _said(row, f"message {number}")
     except sqlite3.Error as error:
-        raise InvalidInput(f"it cannot be read as Hermes's state.db ({error})") from None
+        is_other = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB
+        cure = "; if it is JSON, give it a name that ends in .json" if is_other else ""
+        raise InvalidInput(f"it cannot be read as Hermes's state.db ({error}){cure}") from None
 
 
 def _rows(state: sqlite3.Connection, table: str) -> Iterator[tuple[int, dict[str, Any]]]:
