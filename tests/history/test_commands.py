@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from support.command import run
+from support.erasing import say
 
 
 @pytest.mark.parametrize("command", ["export", "forget --user u1 --yes", "prune --older-than 90d"])
