@@ -132,3 +132,11 @@ def test_recall_reads_each_shape_of_reply_and_keeps_its_url_short(use, fake, rep
 def test_with_auto_recall_off_nothing_is_asked(use, fake):
     assert use(autoRecall="false").serve().client.session("s").prefetch("The cat?") == ""
     assert fake.requests == []
+
+
+def test_the_collector_may_accept_a_turn_without_a_word(use, fake):
+    bench = use()
+    fake.fault = lambda request: Reply(202, b"") if on(AUGMENTATION)(request) else None
+    bench.client.session("s").sync_turn("one", "Noted")
+    assert bench.drain()
+    assert [request.path for request in fake.requests] == [TURN, AUGMENTATION]

@@ -5,6 +5,7 @@ of its own, so a failure of the second never repeats the first.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from hashlib import sha256
 from typing import Any
@@ -13,7 +14,7 @@ from memspool.events import Mirror, Origin, ToolUse, Turn
 from memspool.providers.contract import Adapter, Job, Memory
 from memspool.providers.http import NotFound
 from memspool.providers.memori import tools, turns
-from memspool.providers.memori.cloud import Cloud, Conflict
+from memspool.providers.memori.cloud import Cloud, Conflict, NoWords
 from memspool.providers.memori.settings import LONGEST_ID, USUAL_PROJECT, MemoriSettings
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt, Rejected, Unavailable, Unknown
 from memspool.providers.parts import Said, send_in_parts
@@ -103,7 +104,8 @@ class MemoriAdapter(Adapter):
                 "session": {"id": session, "summary": None},
                 "trace": messages[-1]["trace"],
             }
-            hosts.collector.write("POST", "agent/augmentation", json=body)
+            with suppress(NoWords):  # the vendor's SDK needs no reply here, so there may be none
+                hosts.collector.write("POST", "agent/augmentation", json=body)
 
         _step(job, "recorded", said, record)
         _step(job, "augmented", said, augment)

@@ -14,13 +14,17 @@ from dataclasses import dataclass
 from memspool.errors import describe
 from memspool.providers.http import Failure, HttpApi
 from memspool.providers.memori.settings import MemoriSettings, where
-from memspool.providers.outcomes import Misconfigured, ProviderError, Unavailable
+from memspool.providers.outcomes import Misconfigured, ProviderError, Unavailable, Unknown
 
 _CURE = f"install 'memspool[memori]' for {sys.executable}"
 
 
 class Conflict(Unavailable):
     pass
+
+
+class NoWords(Unknown):
+    """Success, with an empty body."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,8 @@ def _hosts(settings: MemoriSettings) -> Hosts:
 
 
 def _classify(failure: Failure) -> ProviderError | None:
+    if failure.status < 300 and not failure.detail:
+        return NoWords(f"Memori answered {failure.status} without JSON")
     if failure.status == 409:
         return Conflict("Memori answered 409", detail=failure.detail)
     if failure.status == 433:  # the vendor's own, and not as a rule the payload's fault
