@@ -203,3 +203,27 @@ def test_requests_and_the_fake_follow_the_openapi_file(use, fake):
     assert bench.drain()
     assert "Miso" in bench.serve().client.session("t").prefetch("What is the cat called?")
     assert len(check_traffic("supermemory-v5", fake)) == 7
+
+
+def test_a_document_that_cannot_be_looked_up_is_not_billed_again(use, fake):
+    bench = use()
+    fake.fault = lambda request: 404 if request.method == "GET" else None
+    bench.client.session("s").sync_turn("one", "Noted")
+    bench.sweep()
+    fake.documents[0].statuses = ["done"]
+    assert bench.drain()
+    assert (fake.texts(), len(fake.billed)) == (["one"], 1)
+
+
+def test_a_look_up_needs_to_give_no_more_than_a_status(use, fake):
+    bench = use()
+    bare = Reply(200, {"system": {"status": "done"}})
+    fake.fault = lambda request: bare if request.method == "GET" else None
+    session = bench.client.session("s")
+    session.sync_turn("one", "Noted")
+    session.call_tool("supermemory_store", {"content": "Tea"})
+    assert bench.drain()
+    [note] = (each for each in fake.documents if each.content == "Tea")
+    session.call_tool("supermemory_forget", {"id": note.own_id})
+    assert bench.drain()
+    assert fake.texts() == ["one"]

@@ -76,8 +76,9 @@ class Container:
             reply = self._api.read("GET", f"{self._path}/document/{segment(id)}")
         except NotFound:
             return None
-        [found] = _items([reply])
-        return _document(found)
+        if not _object(_object(reply).get("system")).get("status"):
+            raise Unavailable("Supermemory answered with something other than a document")
+        return _document({"id": id, **reply})
 
     def documents(self, **metadata: str) -> Iterator[Document]:
         equal = [{"field": k, "operator": "eq", "value": v} for k, v in metadata.items()]

@@ -4,7 +4,7 @@ from typing import Any
 
 from memspool.providers.contract import Job
 from memspool.providers.supermemory.api import Container
-from memspool.providers.supermemory.documents import is_note
+from memspool.providers.supermemory.documents import id_for, is_note
 from memspool.providers.supermemory.tools import MOST_RESULTS, Forget
 
 MATCH = "match"
@@ -31,9 +31,11 @@ def drop(container: Container, id: str, *, if_absent: bool) -> bool:
         return True
     if (found := container.document(id)) is None:
         return if_absent
-    if is_note(found.metadata):
+    # Of Memspool's ids, the model is only ever given those of notes.
+    note = is_note(found.metadata) if found.metadata else id.startswith(id_for(container.name, ""))
+    if note:
         container.delete([id])
-    return is_note(found.metadata)
+    return note
 
 
 def _best_match(container: Container, job: Job[Any], query: str) -> dict[str, str] | None:

@@ -27,9 +27,10 @@ def ingest(container: Container, job: Job[Any], body: dict[str, Any]) -> None:
     elif found := container.document(body["id"]):
         status = found.status
     else:
-        status = "queued" if polls < _POLLS_TO_APPEAR else "failed"
+        status = "queued" if polls < _POLLS_TO_APPEAR else "missing"
     if status == "failed":
         container.delete([body["id"]])  # or the same text would not be processed again
+    if status in ("failed", "missing"):  # if it is there after all, its repeat costs nothing
         job.steps.record(step, (0, failures + 1))
         raise Unknown("Supermemory accepted a document, and failed to process it", running=False)
     if status != "done" and polls < _MOST_POLLS:
