@@ -1,5 +1,6 @@
 import pytest
 
+from memspool.events import Origin
 from support.server import Reply
 
 
@@ -49,8 +50,24 @@ def test_recall_does_without_what_a_server_lacks_or_fails_at(bench, session, ret
     assert bench.client.status()["healthy"]
 
 
-def test_the_pending_copy_of_a_removed_memory_is_not_recalled(session, retaindb):
+def test_the_rest_does_not_wait_for_the_servers_answer(bench, retaindb):
+    bench.client.session("s").mirror("add", "user", "Likes figs")
+    assert bench.drain()
+    stages = []
+
+    def so_far(found):
+        asked = retaindb.sent("/v1/memory/profile/default/ask")
+        stages.append(([memory.text for memory in found], asked))
+
+    with bench.site.adapter("retaindb") as adapter:
+        for _ in range(2):
+            found = adapter.recall_in_stages("figs", Origin(session_id="s"), so_far)
+    assert (stages, len(found)) == ([(["Likes figs"], [])], 2)
+
+
+def test_neither_a_pending_copy_nor_a_placeholder_is_recalled(session, retaindb):
     memories = [{"id": "pending:m1:0", "content": "Is nano"}, {"id": "m2", "content": "Is helix"}]
+    memories += [{"id": "m3", "content": "Memspool placeholder for write 1"}]
     retaindb.fail(Reply(200, {"memories": memories}), when=lambda r: "profile" in r.path)
     assert session.prefetch("Editor?") == "Remembered:\n- Is helix"
 

@@ -1,6 +1,6 @@
 """Delivers to RetainDB. It draws memories from each turn at once, so an end has nothing to add."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from memspool.config.profile import Profile
@@ -63,7 +63,12 @@ class RetainDBAdapter(Adapter):
         return self._memories.search(call.query, origin, min(call.top_k, tools.MOST_RESULTS))
 
     def recall(self, query: str, origin: Origin) -> list[Memory]:
-        return self._context.recall(query, origin)
+        return self.recall_in_stages(query, origin, lambda _: None)
+
+    def recall_in_stages(
+        self, query: str, origin: Origin, so_far: Callable[[list[Memory]], None]
+    ) -> list[Memory]:
+        return self._context.recall(query, origin, so_far)
 
     def forget(self, job: Job[Forget]) -> dict[str, str]:
         return erase(self._api, job)

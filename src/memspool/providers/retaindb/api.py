@@ -65,8 +65,7 @@ class Api(HttpApi):
         except NotFound:
             self.profile(origin)  # a wrong URL is 404 too, and fails again here
             return False
-        if not (reply is None or (isinstance(reply, dict) and any(reply.values()))):
-            raise unclear()
+        confirmed(reply)
         return True
 
     def profile(self, origin: Origin) -> dict[str, Any]:
@@ -103,6 +102,13 @@ def holding(reply: object, name: str) -> dict[str, Any]:
         if isinstance(items, list) and all(map(_has_id, items)):
             return reply
     raise Unavailable(f"RetainDB answered a read with something other than {name}")
+
+
+def confirmed(reply: object) -> dict[str, Any]:
+    """The reply to a write on a route that promises no field."""
+    if not isinstance(reply, dict | None) or (reply or {}).get("success") is False:
+        raise unclear()
+    return reply or {"success": True}
 
 
 def unclear() -> Unknown:

@@ -10,7 +10,7 @@ from memspool.providers.contract import Memory
 from memspool.providers.http import NotFound, segment
 from memspool.providers.outcomes import ProviderError
 from memspool.providers.retaindb.api import Api, holding, user_of
-from memspool.providers.retaindb.memories import AGAIN, PENDING, as_query
+from memspool.providers.retaindb.memories import AGAIN, PENDING, PLACEHOLDER, as_query
 from memspool.providers.retaindb.settings import AGENT
 from memspool.text.terms import fold
 
@@ -36,14 +36,18 @@ class Context:
                 lines += [heading, *items]
         return {"context": "\n".join(lines), "raw": raw}
 
-    def recall(self, query: str, origin: Origin) -> list[Memory]:
+    def recall(
+        self, query: str, origin: Origin, so_far: Callable[[list[Memory]], None]
+    ) -> list[Memory]:
         _, memories = self._gather(query, origin)
+        own = self._extra("agent model", self._agent_model)
         # An answer takes a model's seconds, which the wait of a session's first turn cannot spare.
         if origin.session_id in self._sessions:
+            so_far(memories + own)
             memories += self._extra("answer", lambda: self._answer(query, origin))
         else:
             self._sessions.append(origin.session_id)
-        return memories + self._extra("agent model", self._agent_model)
+        return memories + own
 
     def _gather(self, query: str, origin: Origin) -> tuple[dict[str, Any], list[Memory]]:
         asked = {"query": as_query(query), "include_memories": True, "max_tokens": _TOKENS}
@@ -98,4 +102,4 @@ def _memories(items: list[dict[str, Any]], *, standing: bool) -> list[Memory]:
         for item in items
         if not (ref := str(item.get("id") or "")).startswith(PENDING)
     )
-    return [memory for memory in found if memory.text][:_ITEMS]
+    return [m for m in found if m.text and not m.text.startswith(PLACEHOLDER)][:_ITEMS]

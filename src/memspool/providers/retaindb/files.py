@@ -10,7 +10,7 @@ from memspool.providers.contract import Job
 from memspool.providers.http import NotFound, segment
 from memspool.providers.outcomes import Receipt, Rejected, Unavailable
 from memspool.providers.retaindb import tools
-from memspool.providers.retaindb.api import Api, Forbidden, holding, unclear, user_of
+from memspool.providers.retaindb.api import Api, Forbidden, confirmed, holding, unclear, user_of
 from memspool.providers.retaindb.download import download
 from memspool.providers.retaindb.settings import AGENT
 
@@ -61,8 +61,13 @@ class Files:
         return {"error": "This RetainDB server has no file store."}
 
     def _list(self, prefix: str | None, limit: int) -> dict[str, Any]:
+        """The name of the list is not documented, so any list in the reply will do."""
         query = {"limit": limit} | ({"prefix": prefix} if prefix else {})
-        return holding(self.api.read("GET", "/v1/files", params=query), "files")
+        reply = self.api.read("GET", "/v1/files", params=query)
+        fields = reply if isinstance(reply, dict) else {"files": reply}
+        if "files" not in fields:
+            fields = {"files": next((v for v in fields.values() if isinstance(v, list)), None)}
+        return holding(fields, "files")
 
     def _about(self, file_id: str) -> dict[str, Any]:
         match self.api.read("GET", _path(file_id)):
@@ -117,10 +122,7 @@ class Files:
 
     def _ingest(self, file_id: str, origin: Origin) -> dict[str, Any]:
         body = {"user_id": user_of(origin), "agent_id": AGENT}
-        reply = self.api.write("POST", f"{_path(file_id)}/ingest", json=body)
-        if not (isinstance(reply, dict) and reply):
-            raise unclear()
-        return reply
+        return confirmed(self.api.write("POST", f"{_path(file_id)}/ingest", json=body))
 
 
 def _path(file_id: str) -> str:

@@ -17,6 +17,8 @@ PENDING = "pending:"
 """Starts the id of a copy that the server shows for some seconds after a write."""
 AGAIN = " ·"
 """Ends a memory that takes the place of one with the very same text."""
+PLACEHOLDER = "Memspool placeholder for write"
+"""Starts a memory that is deleted at once. A server may go on showing it."""
 
 _CONTENT_CHARS = 9990  # of 10,000, to leave room for AGAIN
 _QUERY_CHARS = 5000
@@ -89,7 +91,7 @@ class Memories:
             identical = kept.lower().split() == text.lower().split()
             memory_id, kept = post(text + AGAIN * identical, memory_id)
         else:
-            placeholder, _ = post(f"Memspool placeholder for write {key}")
+            placeholder, _ = post(f"{PLACEHOLDER} {key}")
             self.delete(placeholder, job.origin)
             memory_id, kept = post(text, placeholder)
         if kept is not None and _words(kept) != _words(text):
@@ -97,13 +99,17 @@ class Memories:
         return memory_id
 
     def _post(self, key: str, body: dict[str, Any]) -> tuple[str, str | None]:
-        """A memory's id and, if that memory was there before, its text."""
+        """A memory's id and, if that memory was there before, its text: empty if not told."""
         match self.api.write_once("/v1/memory", key, body):
             case {
                 "write_outcome": "exact_duplicate" | "merged",
                 "memory": {"id": str(memory_id), "content": str(kept)},
             }:
                 return memory_id, kept
+            case {"write_outcome": "exact_duplicate", "memory_id": str(memory_id)}:
+                return memory_id, body["content"]
+            case {"write_outcome": "merged", "memory_id": str(memory_id)}:
+                return memory_id, ""
             case {"memory_id": str(memory_id)} | {"memory": {"id": str(memory_id)}}:
                 return memory_id, None
         raise unclear()

@@ -66,7 +66,7 @@ class _Part:
             self.api.profile(self.job.origin)  # a wrong URL is 404 too, and fails again here
             self._failed("its job has vanished")
         match reply:
-            case {"job": {"status": str(status)} as queued}:
+            case {"job": {"status": str(status)} as queued} | ({"status": str(status)} as queued):
                 if status.upper() == "FAILED" or polls >= _MOST_POLLS:
                     self._failed(queued.get("error") or "its job did not finish")
                 if status.upper() != "COMPLETED":
