@@ -175,6 +175,10 @@ class FakeHoncho(Server):
             self.peers.add((space, peer))
             members[peer] = members.get(peer, flags) | {"joined": _now()}
 
+    def _members(self, request, space, session):
+        peers = self.sessions.get((space, session), {})
+        return self._page(request, [self._made(p, True, workspace_id=space).body for p in peers])
+
     def _flags(self, request, space, session, peer):
         if peer not in self.sessions.get((space, session), {}):
             raise Refusal(404, f"Session peer {peer} not found")
@@ -326,6 +330,7 @@ _ROUTES = {
     ("POST", "/*/sessions"): FakeHoncho._session,
     ("DELETE", "/*/sessions/*"): FakeHoncho._delete_session,
     ("POST", "/*/sessions/*/peers"): FakeHoncho._join,
+    ("GET", "/*/sessions/*/peers"): FakeHoncho._members,
     ("GET", "/*/sessions/*/peers/*/config"): FakeHoncho._flags,
     ("POST", "/*/sessions/*/messages"): FakeHoncho._add_messages,
     ("POST", "/*/sessions/*/messages/list"): FakeHoncho._list_messages,

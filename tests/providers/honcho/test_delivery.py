@@ -4,7 +4,7 @@ import pytest
 
 from support.chat import assistant, user
 from support.openapi import check_traffic
-from support.server import LOSE_REPLY, LOSE_REQUEST
+from support.server import LOSE_REPLY, LOSE_REQUEST, Reply
 
 LONG_TURN = ("The garden needs work. " * 400)[: 9000 - 28] + "The gate code changes in May"
 
@@ -183,3 +183,13 @@ def test_the_traffic_follows_the_vendors_schema(start, honcho):
     ]:
         assert "error" not in session.call_tool(name, arguments)
     assert len(check_traffic("honcho", honcho)) == 18
+
+
+def test_peers_join_though_the_server_shows_unset_flags_for_strangers(start, honcho):
+    unset = Reply(200, {"observe_me": None, "observe_others": None})
+    honcho.fault = lambda request: unset if request.path.endswith("/config") else None
+    bench = start()
+    bench.client.session("s").mirror("add", "user", "Likes figs")
+    assert bench.drain()
+    assert honcho.facts() == ["Likes figs"]
+    assert honcho.sessions["hermes", "shed"]["owner"]["observe_me"]

@@ -1,8 +1,10 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from memspool.events import Origin
+from memspool.providers.outcomes import Unavailable
 from support.waiting import until
 
 VIEW = ("hermes", "hermes", "owner")
@@ -111,8 +113,8 @@ def test_a_failed_dialectic_shows_keeps_the_base_and_is_made_up_for(start, honch
     assert len(honcho.chats()) == 2
 
 
-def test_slow_dialectics_leave_room_for_other_recalls(start, honcho):
-    thought = threading.Event()
+def test_slow_dialectics_leave_room_for_other_recalls_and_skip_none(start, honcho):
+    honcho.think, thought = lambda body: "Late", threading.Event()
     honcho.fault = lambda request: None if not request.is_chat or thought.wait(30) else 500
     bench = start(dialecticCadence=9)
     slow = [threading.Thread(target=recall, args=(bench, "Hm?", name)) for name in "ab"]
@@ -124,8 +126,18 @@ def test_slow_dialectics_leave_room_for_other_recalls(start, honcho):
     thought.set()
     for thread in slow:
         thread.join()
-    recall(bench, session="c")
     assert len(honcho.chats()) == 3
+    assert recall(bench, session="c") == ["Honcho's reading of the user: Late"]
+    assert len(honcho.chats()) == 3
+
+
+def test_a_dialectic_that_fell_due_in_an_outage_is_made_up_for_once(start, honcho):
+    bench = start(dialecticCadence=9)
+    with honcho.outage(), pytest.raises(Unavailable):
+        recall(bench)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(recall, [bench] * 4))
+    assert len(honcho.chats()) == 1
 
 
 def test_a_removed_memory_leaves_both_layers_whatever_their_cadence(start, honcho):
@@ -217,3 +229,20 @@ def test_recall_mode_chooses_context_or_tools(start, honcho):
     assert "by a lake" in client.session("s").prefetch("Where do I live?")
     assert client.tools() == []
     assert "honcho_" not in client.session("s").system_prompt()
+
+
+def test_users_who_share_a_directory_see_nothing_of_each_others_turns(start, honcho):
+    bench = start().serve()
+    u1, u2 = bench.client.session("s", "u1"), bench.client.session("t", "u2")
+    honcho.summaries["shed"] = "Someone rows."
+    u1.sync_turn("I row", "A rower, then")
+    assert bench.client.flush()
+    assert "Someone rows" in u1.prefetch("What do I do?")
+    u2.sync_turn("I fence", "A fencer, then")
+    assert bench.client.flush()
+    assert u2.prefetch("What do I do?") == bench.client.session("o").prefetch("And I?") == ""
+    assert u2.call_tool("honcho_context", {}) == {
+        "result": "## Recent messages\n[u2] I fence\n[assistant] A fencer, then"
+    }
+    del honcho.messages[:2]  # the summary outlasts the messages that a context shows
+    assert u2.prefetch("And what else?") == ""

@@ -5,36 +5,35 @@ for every worker.
 """
 
 import re
-import threading
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 from memspool.events import Origin
 from memspool.providers.contract import Memory, Notes
+from memspool.providers.honcho.briefings import Briefings, Reasoners
 from memspool.providers.honcho.dialectic import Dialectic, shortened
 from memspool.providers.honcho.names import names_for
-from memspool.providers.honcho.replies import PeerContext, SessionContext
+from memspool.providers.honcho.replies import PeerContext
 from memspool.providers.honcho.server import Server, sendable
 from memspool.providers.honcho.sessions import Joined, Sessions
 from memspool.providers.honcho.settings import Options
-from memspool.providers.outcomes import ProviderError
 from memspool.text.split import split
 from memspool.text.terms import fold, query_terms, terms
 
 CHARS_A_TOKEN = 4
 
-_DIALECTICS_AT_ONCE = 2  # or they would fill the worker's slots for recall
 _QUERY_BYTES = 1500  # it travels in the URL
 _SUMMARY_PART = 500
 _FACTS_BEFORE_SUMMARY = 8
 _MOST_FACTS = 30
 _MOST_OWN_FACTS = 5
-_NODS = re.compile(
-    r"/[\w-]+( .*)?|y(es|ep|eah)?|n(o|ope|ah)?|(o?k|okay)|sure|thank(s| you)|got it|cool|nice|great"
-    r"|done|next|continue|proceed|go ahead|do it|lgtm",
-    re.DOTALL,
-)
+_COMMAND = r"/[\w-]+( .*)?"
+_ANSWER = "y(es|ep|eah)?|n(o|ope|ah)?|o?k|okay|sure"
+_PRAISE = "thank(s| you)|cool|great|lgtm|nice"
+_URGING = "continue|do it|done|go ahead|got it|next|proceed"
+_NODS = re.compile(f"{_COMMAND}|{_ANSWER}|{_PRAISE}|{_URGING}", re.DOTALL)
 _NO_FACT = re.compile(r"^(?:## |   ).*\n?", re.MULTILINE)  # headings, and a fact's grounds
 _FACT_START = re.compile(r"\n\s*\n|^\[\d{4}-[\d :T-]+\] |^ ?(?=\*\*)", re.MULTILINE)
 
@@ -45,49 +44,41 @@ class Layers:
         self._sessions = sessions
         self._options = options
         self._dialectic = Dialectic(server, options)
-        self._reasoners = threading.Semaphore(_DIALECTICS_AT_ONCE)
+        self._reasoners = Reasoners()
 
     def recall(
         self, notes: Notes, message: str, origin: Origin, so_far: Callable[[list[Memory]], None]
     ) -> list[Memory]:
         options, within = self._options, partial(self._sessions.within, origin)
         chat = f"{options.url} {options.workspace} {names_for(options, origin)} {origin.session_id}"
-        base_note, briefing_note, owed_note = (f"{n} {chat}" for n in ("base", "briefing", "owed"))
+        base_note, briefings = f"base {chat}", Briefings(notes, chat)
         every_turn = options.injection_frequency == "every-turn"
-        base, briefing = notes.cached(base_note), notes.cached(briefing_note)
+        base, briefing = notes.cached(base_note), briefings.last()
         if _NODS.fullmatch(fold(message).strip(" .!")):
             return self._memories(base if every_turn else None, briefing, message)
 
         turn = notes.count(f"turns {chat}")
+        due = (turn - 1) % options.dialectic_cadence == 0
         stale = base is None or (every_turn and turn - base["turn"] >= options.context_cadence)
         if stale:
-            base = notes.refresh(base_note, partial(within, partial(self._base, message, turn)))
+            fetch = partial(within, partial(self._base, origin, message, turn))
+            with briefings.owed_on_failure() if due else nullcontext():
+                base = notes.refresh(base_note, fetch)
         warm = any(base[part] for part in ("summary", "card", "facts"))
         memories = partial(self._memories, base if every_turn or stale else None, message=message)
-        if notes.cached(owed_note):
-            notes.refresh(owed_note, lambda: False)
-        elif (turn - 1) % options.dialectic_cadence:
+        if not (due or briefings.debt()):
             return memories(briefing)
 
         so_far(memories(briefing))
-        brief = partial(self._dialectic.briefing, message=message, warm=warm)
-        if not self._reasoners.acquire(blocking=False):
-            notes.refresh(owed_note, lambda: True)
-            return memories(briefing)
-        try:
-            return memories(notes.refresh(briefing_note, partial(within, brief)))
-        except ProviderError:
-            notes.refresh(owed_note, lambda: True)
-            raise
-        finally:
-            self._reasoners.release()
+        brief = partial(within, partial(self._dialectic.briefing, message=message, warm=warm))
+        fresh = self._reasoners.run(briefings, brief, due, lambda text: so_far(memories(text)))
+        return memories(briefing if fresh is None else fresh)
 
-    def _base(self, message: str, turn: int, joined: Joined) -> dict[str, Any]:
+    def _base(self, origin: Origin, message: str, turn: int, joined: Joined) -> dict[str, Any]:
         read, about_user = self._server.read, {"target": joined.user}
         observer = f"peers/{joined.observer_of(joined.user)}"
         query = sendable(message).encode()[:_QUERY_BYTES].decode(errors="ignore")
-        path = f"sessions/{joined.session}/context"
-        summary = read(SessionContext, "GET", path, params={"summary": True}).summary
+        summary = self._sessions.context(origin, joined).summary
         params = {**about_user, "search_query": query}
         user = read(PeerContext, "GET", f"{observer}/context", params=params)
         picture = user.representation

@@ -8,7 +8,7 @@ from typing import Any
 
 from memspool.events import Turn
 from memspool.providers.contract import Job
-from memspool.providers.honcho.replies import Created, Message, Page
+from memspool.providers.honcho.replies import SPOKEN_TO, Created, Message, Page
 from memspool.providers.honcho.server import Server, sendable
 from memspool.providers.honcho.sessions import Joined
 from memspool.providers.outcomes import TooLarge
@@ -16,8 +16,6 @@ from memspool.providers.parts import Said, send_in_parts
 from memspool.text.split import split
 
 MARKER = "memspool_key"
-SPOKEN_TO = "memspool_user"
-"""On a reply: the peer that it answers."""
 
 _CONTINUED = "[continued] "
 _MOST_MESSAGES = 100

@@ -6,8 +6,15 @@ from pydantic import AfterValidator, BaseModel, Field, RootModel, model_validato
 
 from memspool.text.safe import storable
 
+SPOKEN_TO = "memspool_user"
+"""In the metadata of the AI's message: the peer that it answers."""
+
 T = TypeVar("T")
 _Text = Annotated[str, AfterValidator(storable)]
+
+
+class Anything(BaseModel):
+    """An object, of which no field is needed."""
 
 
 class Named(BaseModel):
@@ -39,6 +46,7 @@ class Page(BaseModel, Generic[T]):
 
 
 class Flags(BaseModel):
+    observe_me: bool | None = None
     observe_others: bool | None = None
 
 
@@ -56,7 +64,7 @@ class SessionContext(BaseModel):
 class PeerContext(BaseModel):
     """Also what the routes for a card or a representation alone return."""
 
-    peer_id: str | None = None
+    peer_id: str = ""
     representation: _Text | None = None
     peer_card: list[_Text] | None = None
 

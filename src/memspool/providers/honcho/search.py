@@ -6,8 +6,7 @@ join, and some versions count each write as a join.
 
 from collections.abc import Iterator
 
-from memspool.providers.honcho.messages import SPOKEN_TO
-from memspool.providers.honcho.replies import Message, Some
+from memspool.providers.honcho.replies import SPOKEN_TO, Message, Some
 from memspool.providers.honcho.server import Server
 from memspool.providers.honcho.sessions import Joined, Sessions
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from memspool.providers.honcho.names import is_id
 from memspool.providers.honcho.oauth import SignIn, grant_in
-from memspool.providers.honcho.replies import Named, Page
+from memspool.providers.honcho.replies import Anything, Named, Page
 from memspool.providers.honcho.settings import CLOUD_URL, Settings, is_private
 from memspool.providers.http import WRITE_SECONDS, Failure, HttpApi, NotFound
 from memspool.providers.outcomes import (
@@ -100,7 +100,7 @@ class Server:
                 return
 
     def create_workspace(self) -> None:
-        self.read(Named, "POST", "/v3/workspaces", json={"id": self.workspace})
+        self.read(Anything, "POST", "/v3/workspaces", json={"id": self.workspace})
 
     def check(self) -> None:
         """It spends no refresh token, which a failed set-up would put back in the file."""

@@ -7,7 +7,14 @@ from typing import TypeVar
 
 from memspool.events import Origin
 from memspool.providers.honcho.names import Names, names_for
-from memspool.providers.honcho.replies import Flags, Named
+from memspool.providers.honcho.replies import (
+    SPOKEN_TO,
+    Anything,
+    Flags,
+    Named,
+    Page,
+    SessionContext,
+)
 from memspool.providers.honcho.server import Server
 from memspool.providers.honcho.settings import Settings
 from memspool.providers.http import NotFound
@@ -50,11 +57,42 @@ class Sessions:
             return action(self._join(names))
 
     def flags(self, session: str, peer: str) -> Flags | None:
-        """None if the peer is not in the session."""
+        """None unless the peer has joined the session. Unset flags are no proof of that."""
         try:
-            return self._server.read(Flags, "GET", f"sessions/{session}/peers/{peer}/config")
+            flags = self._server.read(Flags, "GET", f"sessions/{session}/peers/{peer}/config")
         except NotFound:
             return None
+        return None if flags == Flags() else flags
+
+    def context(self, origin: Origin, joined: Joined, **view: str) -> SessionContext:
+        """Users who merely share a directory or a title see nothing of each other's turns."""
+        path, query = f"sessions/{joined.session}/context", {"summary": True, **view}
+        found = self._server.read(SessionContext, "GET", path, params=query)
+        in_chat = "gateway_session_key" in (origin.labels or {})
+        if in_chat or not self._has_others(origin, joined, found):
+            return found
+        own = [
+            message
+            for message in found.messages
+            if joined.user in (message.peer_id, (message.metadata or {}).get(SPOKEN_TO))
+        ]
+        return found.model_copy(update={"summary": None, "messages": own})
+
+    def _has_others(self, origin: Origin, joined: Joined, found: SessionContext) -> bool:
+        """The messages are only the latest, so the members are looked at too."""
+        if not origin.user_id:  # the owner's session may hold the AI peers of other profiles
+            listeners = ((message.metadata or {}).get(SPOKEN_TO) for message in found.messages)
+            return any(peer not in (None, joined.user) for peer in listeners)
+        ours = {joined.user, joined.ai}
+        if any(message.peer_id not in ours for message in found.messages):
+            return True
+        if not found.summary:
+            return False
+        try:
+            members = self._server.read(Page[Named], "GET", f"sessions/{joined.session}/peers")
+        except NotFound:
+            return False
+        return any(member.id not in ours for member in members.items)
 
     def _join(self, names: Names) -> Joined:
         """A member does not join again: that would hide its past from Hermes's own search."""
@@ -75,11 +113,11 @@ class Sessions:
         server, path = self._server, f"sessions/{names.session}/peers"
         server.create_workspace()
         for peer in (names.user, names.ai):
-            server.read(Named, "POST", "peers", json={"id": peer})
-        server.read(Named, "POST", "sessions", json={"id": names.session})
+            server.read(Anything, "POST", "peers", json={"id": peer})
+        server.read(Anything, "POST", "sessions", json={"id": names.session})
         flags = {names.user: dict(self._settings.user), names.ai: dict(self._settings.ai)}
         try:
-            server.read(Named, "POST", path, json=flags)
+            server.read(Anything, "POST", path, json=flags)
         except Rejected:  # a session admits only so many peers that observe the others
             flags[names.user]["observe_others"] = False
-            server.read(Named, "POST", path, json=flags)
+            server.read(Anything, "POST", path, json=flags)

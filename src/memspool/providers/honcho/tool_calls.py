@@ -10,7 +10,7 @@ from memspool.providers.honcho import conclusions, tools
 from memspool.providers.honcho.conclusions import Conclusions
 from memspool.providers.honcho.dialectic import Dialectic, shortened
 from memspool.providers.honcho.layers import CHARS_A_TOKEN
-from memspool.providers.honcho.replies import Message, PeerContext, SessionContext
+from memspool.providers.honcho.replies import Message, PeerContext
 from memspool.providers.honcho.search import search
 from memspool.providers.honcho.server import Server, sendable
 from memspool.providers.honcho.sessions import Joined, Sessions
@@ -38,7 +38,7 @@ class ToolCalls:
             tools.PROFILE.name: self._card,
             tools.SEARCH.name: self._search,
             tools.REASONING.name: self._reason,
-            tools.CONTEXT.name: self._context,
+            tools.CONTEXT.name: partial(self._context, origin),
             tools.CONCLUDE.name: self._list,
         }
         tool = next(tool for tool in tools.TOOLS if tool.name == use.name)
@@ -103,10 +103,9 @@ class ToolCalls:
         answer = Dialectic(self._server, self._options).ask(joined, peer, call.query, level)
         return {"result": answer or "Honcho has no answer to that."}
 
-    def _context(self, call: tools.OfPeer, joined: Joined, peer: str) -> Result:
-        path = f"sessions/{joined.session}/context"
-        view = {"summary": True, "peer_target": peer, "peer_perspective": joined.observer_of(peer)}
-        found = self._server.read(SessionContext, "GET", path, params=view)
+    def _context(self, origin: Origin, call: tools.OfPeer, joined: Joined, peer: str) -> Result:
+        view = {"peer_target": peer, "peer_perspective": joined.observer_of(peer)}
+        found = self._sessions.context(origin, joined, **view)
         recent = (_quoted(message, joined) for message in found.messages[-_RECENT_MESSAGES:])
         sections = {
             "Summary": found.summary and found.summary.content,
