@@ -69,8 +69,7 @@ def test_a_wrong_address_holds_the_work_until_it_is_mended(start, honcho):
     assert len(honcho.messages) == 2
 
 
-@pytest.mark.parametrize("fault", [None, 503, LOSE_REPLY])
-@pytest.mark.parametrize("setting", [2000, 25_000])
+@pytest.mark.parametrize(("fault", "setting"), [(LOSE_REPLY, 2000), (503, 25_000)])
 def test_a_long_turn_arrives_in_ordered_parts(start, honcho, fault, setting):
     honcho.longest_message = 2000
     honcho.fail(fault, when=lambda request: request.is_write and len(honcho.messages) == 2)

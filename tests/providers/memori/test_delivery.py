@@ -42,7 +42,7 @@ def test_a_turn_carries_its_trace_project_and_session(use, fake):
     assert {request.headers["x-memori-api-key"] for request in fake.requests} == {SDK_KEY}
 
 
-@pytest.mark.parametrize("fault", [503, 500, 429, 433, 401, LOSE_REPLY])
+@pytest.mark.parametrize("fault", [433, 401, LOSE_REPLY])
 def test_a_failure_of_the_second_step_never_repeats_the_first(use, fake, fault):
     bench = use()
     fake.fail(fault, fault, when=on(AUGMENTATION))

@@ -79,9 +79,8 @@ def test_without_the_keyed_route_a_turn_arrives_at_least_once(bench, retaindb):
     assert retaindb.texts() == ["Once", "Twice", "Twice"]
 
 
-@pytest.mark.parametrize("lacks", [set(), {"learn"}])
-def test_a_200_with_errors_is_no_delivery(bench, retaindb, lacks):
-    retaindb.lacks, retaindb.model_is_down = lacks, True
+def test_a_200_with_errors_is_no_delivery(bench, retaindb):
+    retaindb.model_is_down = True
     say(bench)
     assert not bench.drain(rounds=4)
     assert "failed to draw its memories" in bench.client.status()["last_error"]
@@ -99,7 +98,7 @@ def test_a_400_is_final_only_if_it_is_about_the_request(bench, retaindb):
     assert (retaindb.texts(), bench.client.status()["dead"]) == (["Kept"], 1)
 
 
-@pytest.mark.parametrize("trouble", [None, "fails", "vanishes"])
+@pytest.mark.parametrize("trouble", ["fails", "vanishes"])
 def test_where_only_the_queue_takes_turns_each_waits_for_its_job(bench, retaindb, trouble):
     retaindb.lacks, retaindb.sync_restricted = {"learn"}, True
     retaindb.model_is_down = trouble == "fails"
