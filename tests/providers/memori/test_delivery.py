@@ -134,9 +134,9 @@ def test_with_auto_recall_off_nothing_is_asked(use, fake):
     assert fake.requests == []
 
 
-def test_the_collector_may_accept_a_turn_without_a_word(use, fake):
+def test_an_empty_reply_confirms_a_turn_unless_it_is_a_200_to_the_first_step(use, fake):
     bench = use()
-    fake.fault = lambda request: Reply(202, b"") if on(AUGMENTATION)(request) else None
+    fake.fail(*(Reply(status, b"") for status in (200, 201, 200)))
     bench.client.session("s").sync_turn("one", "Noted")
     assert bench.drain()
-    assert [request.path for request in fake.requests] == [TURN, AUGMENTATION]
+    assert [request.path for request in fake.requests] == [TURN, TURN, AUGMENTATION]

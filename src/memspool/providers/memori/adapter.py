@@ -14,7 +14,7 @@ from memspool.events import Mirror, Origin, ToolUse, Turn
 from memspool.providers.contract import Adapter, Job, Memory
 from memspool.providers.http import NotFound
 from memspool.providers.memori import tools, turns
-from memspool.providers.memori.cloud import Cloud, Conflict, NoWords
+from memspool.providers.memori.cloud import Cloud, Conflict, NoWords, post
 from memspool.providers.memori.settings import LONGEST_ID, USUAL_PROJECT, MemoriSettings
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt, Rejected, Unavailable, Unknown
 from memspool.providers.parts import Said, send_in_parts
@@ -58,7 +58,7 @@ class MemoriAdapter(Adapter):
         if use.name == tools.SIGN_UP.name:
             return self._sign_up(job)
         body = {"content": tools.FEEDBACK.parse(use.arguments).content}
-        self._cloud.hosts.api.write("POST", "agent/feedback", json=body)
+        post(self._cloud.hosts.api, "agent/feedback", body)
         return Receipt(result={"result": "Sent."})
 
     def read_tool(self, use: ToolUse, origin: Origin) -> dict[str, Any]:
@@ -94,7 +94,7 @@ class MemoriAdapter(Adapter):
 
         def record(messages: list[dict[str, Any]]) -> None:
             body = {**shared, "messages": messages, "session": {"id": session}}
-            hosts.api.write("POST", "agent/conversation/turn", json=body)
+            post(hosts.api, "agent/conversation/turn", body)
 
         def augment(messages: list[dict[str, Any]]) -> None:
             body = {
@@ -105,7 +105,7 @@ class MemoriAdapter(Adapter):
                 "trace": messages[-1]["trace"],
             }
             with suppress(NoWords):  # the vendor's SDK needs no reply here, so there may be none
-                hosts.collector.write("POST", "agent/augmentation", json=body)
+                post(hosts.collector, "agent/augmentation", body)
 
         _step(job, "recorded", said, record)
         _step(job, "augmented", said, augment)
@@ -116,7 +116,7 @@ class MemoriAdapter(Adapter):
             return Receipt(result=_MAYBE_SIGNED_UP, contacted=False)
         body = {"email": tools.SIGN_UP.parse(job.payload.arguments).email}
         try:
-            reply = self._cloud.hosts.api.write("POST", "sdk/account", json=body)
+            reply = post(self._cloud.hosts.api, "sdk/account", body)
         except Unknown:
             return Receipt(result=_MAYBE_SIGNED_UP, contacted=False)
         except (Conflict, Rejected) as error:
@@ -151,12 +151,12 @@ class MemoriAdapter(Adapter):
 
 
 def _step(
-    job: Job[Any], name: str, said: list[Said], post: Callable[[list[dict[str, Any]]], None]
+    job: Job[Any], name: str, said: list[Said], deliver: Callable[[list[dict[str, Any]]], None]
 ) -> None:
     """Each step has parts of its own, as one host may refuse a size that the other took."""
 
     def send(key: str, part: list[Said]) -> list[str]:
-        post(turns.messages(part))
+        deliver(turns.messages(part))
         return []
 
     if not job.steps.get(name):

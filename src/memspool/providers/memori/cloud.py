@@ -9,7 +9,9 @@ import importlib
 import importlib.util
 import sys
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from memspool.errors import describe
 from memspool.providers.http import Failure, HttpApi
@@ -24,7 +26,11 @@ class Conflict(Unavailable):
 
 
 class NoWords(Unknown):
-    """Success, with an empty body."""
+    """200 with an empty body, which a proxy may have sent in the server's place."""
+
+
+class _Taken(Unknown):
+    """201 or 202 with an empty body."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,13 @@ class Cloud:
             self._hosts.collector.close()
 
 
+def post(host: HttpApi, route: str, body: dict[str, Any]) -> Any:
+    """The vendor does not say what a write is answered with."""
+    with suppress(_Taken):
+        return host.write("POST", route, json=body)
+    return None
+
+
 def _hosts(settings: MemoriSettings) -> Hosts:
     try:
         sdk = importlib.import_module("memori.agent")
@@ -92,7 +105,8 @@ def _hosts(settings: MemoriSettings) -> Hosts:
 
 def _classify(failure: Failure) -> ProviderError | None:
     if failure.status < 300 and not failure.detail:
-        return NoWords(f"Memori answered {failure.status} without JSON")
+        kind = NoWords if failure.status == 200 else _Taken
+        return kind(f"Memori answered {failure.status} without JSON")
     if failure.status == 409:
         return Conflict("Memori answered 409", detail=failure.detail)
     if failure.status == 433:  # the vendor's own, and not as a rule the payload's fault
