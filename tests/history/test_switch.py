@@ -320,3 +320,21 @@ def test_a_provider_that_is_not_set_up_is_refused(bench):
     with pytest.raises(SettingsError, match="memspool setup openviking"):
         switch(bench, "openviking")
     assert bench.client.status()["provider"] == "holographic"
+
+
+@pytest.mark.parametrize("updated_at", ["holographic", "mem0"])
+def test_forgetting_an_update_does_not_bring_back_what_it_replaced(
+    bench, session, home, mem0, updated_at
+):
+    call(bench, session, "fact_store", action="add", content="Tea, no sugar")
+    fact = call(bench, session, "fact_store", action="add", content="The code is 1234")["fact_id"]
+    if updated_at == "mem0":
+        replay(bench, "mem0")
+        [copy] = (id for id, memory in mem0.memories.items() if "1234" in memory["memory"])
+        call(bench, session, "mem0_update", memory_id=copy, text="The code is 4711")
+    else:
+        call(bench, session, "fact_store", action="update", fact_id=fact, content="It is 4711")
+    forget(bench.client._runtime, match="4711")
+    replay(bench, "mem0")
+    replay(bench, "holographic")
+    assert home.facts() == mem0.texts() == ["Tea, no sugar"]

@@ -73,21 +73,6 @@ def replies(tx: Transaction, ids: Sequence[int]) -> Sequence[Row]:
     return [*results, *details]
 
 
-def with_versions(tx: Transaction, profile: str, ids: Sequence[int]) -> list[int]:
-    """These events, and every other change to a memory whose text one of them changed."""
-    rows = tx.rows(
-        """
-        SELECT other.id FROM events e
-        JOIN events other ON other.profile = :profile AND other.subject = e.subject
-        WHERE e.id IN :ids AND (e.kind = 'mirror_write' OR EXISTS (
-            SELECT 1 FROM deliveries WHERE event_id = e.id AND retracts IS NOT NULL))
-        """,
-        profile=profile,
-        ids=list(ids),
-    )
-    return sorted({*ids, *(row.id for row in rows)})
-
-
 def ends_after(tx: Transaction, turns: Sequence[int]) -> list[int]:
     """The ends and compressions that had these turns as their history, on any stream."""
     following = """(

@@ -13,7 +13,7 @@ from memspool.history.forget.choice import Choice, texts_in, values_in
 from memspool.history.forget.finding import Found
 from memspool.history.pacing import chunks
 from memspool.history.recipients import recipient
-from memspool.journal import Transaction, entries, erasures, forgotten, receipts, removal
+from memspool.journal import Transaction, entries, erasures, forgotten, receipts, removal, versions
 from memspool.journal.erasures import Place
 from memspool.journal.events import Appender
 from memspool.journal.forgotten import Tombstone
@@ -87,7 +87,7 @@ class Eraser:
 
     def _survey(self, tx: Transaction, chosen: Sequence[int]) -> tuple[list[Event], Writes]:
         ids = [
-            i for i in removal.with_versions(tx, self._profile, chosen) if i not in self._counted
+            i for i in versions.with_versions(tx, self._profile, chosen) if i not in self._counted
         ]
         self._counted.update(ids)
         events, tally = removal.load(tx, ids), self.tally

@@ -12,6 +12,7 @@ from memspool.history.switch.tools import Change, Tools, ids_in_ref
 from memspool.journal import Database, replays
 from memspool.journal.database import Row
 from memspool.journal.deliveries import State
+from memspool.journal.versions import FACT
 
 ENTRY = "entry:"
 
@@ -61,7 +62,7 @@ class Ledger:
         if known and (change.replaces or known["text"] == change.text):
             subject = known["subject"]
         else:
-            subject = event.subject or f"fact:{event.uid}"
+            subject = event.subject or FACT + event.uid
         self._set(subject, text=change.text, event=event.id)
         self._note_copies(subject, event, jobs, change.text, change.ids)
 
