@@ -9,7 +9,7 @@ from memspool.providers import Adapter
 from memspool.providers.mem0 import Mem0
 from support.chat import user
 from support.command import run
-from support.erasing import forget, on_disk, say
+from support.erasing import forget, on_disk, prune, say
 from support.hindsight_fake import FakeHindsight, configure
 from support.mem0_platform_fake import FakePlatform
 from support.openapi import check_traffic
@@ -163,7 +163,8 @@ def test_hindsight_loses_documents_records_and_hermess_own_copy(make_bench, home
         check_traffic("hindsight", fake)
 
 
-def test_a_session_that_was_only_indexed_goes_at_the_provider_that_had_it(make_bench, home):
+@pytest.mark.parametrize("pruned", [False, True])
+def test_a_session_that_was_only_indexed_goes_at_the_provider_that_had_it(make_bench, home, pruned):
     with FakeHindsight() as fake:
         configure(home.path, mode="local_external", api_url=fake.url)
         bench = make_bench(home.configure(provider="hindsight"))
@@ -171,6 +172,8 @@ def test_a_session_that_was_only_indexed_goes_at_the_provider_that_had_it(make_b
         home.write("chat.json", json.dumps({"session_id": "s", "messages": [user(SECRET)]}))
         home.client().import_history(home.path / "chat.json", index_only=True)
         home.configure(provider="holographic")
+        if pruned:
+            assert prune(bench.client)["turns"] == 1
         forget(bench.client, session="s")
         assert bench.drain()
         assert fake.items() == []

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from datetime import timedelta
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from memspool.client.runtime import Runtime
 from memspool.events import Kind
 from memspool.history.pacing import chunks
-from memspool.history.recipients import recipient
+from memspool.history.recipients import held_already, recipient
 from memspool.journal import Transaction, forgotten, pruning, receipts, removal, replays
 from memspool.journal.forgotten import Tombstone
 from memspool.text.ages import seconds_in
@@ -23,7 +23,11 @@ def prune(
     seconds = seconds_in(older_than, "the age")
     runtime.refresh()
     profile, database = runtime.profile.name, runtime.database
-    rereads = cache(lambda name: recipient(runtime.profile, name).rereads_turns)
+    recipient_of = cache(partial(recipient, runtime.profile))
+
+    def rereads(name: str) -> bool:
+        return recipient_of(name).rereads_turns
+
     with database.read() as tx:
         before = tx.now - seconds
     size = _size(runtime)
@@ -44,7 +48,7 @@ def prune(
                 versions.update(event.id for event in events if event.subject)
                 dropped.update(event.kind for event in events)
                 if not dry_run:
-                    _drop(tx, profile, events)
+                    _drop(tx, profile, events, held_already(tx, events, recipient_of))
     if not dry_run:
         database.shrink()
     return {
@@ -56,9 +60,11 @@ def prune(
     }
 
 
-def _drop(tx: Transaction, profile: str, events: list[removal.Event]) -> None:
+def _drop(
+    tx: Transaction, profile: str, events: list[removal.Event], held: receipts.Writes
+) -> None:
     sent = receipts.of_events(tx, [event.id for event in events if _may_stand(event)])
-    receipts.keep(tx, profile, sent)
+    receipts.keep(tx, profile, held | sent)
     tombstones = (Tombstone(mark, e.created_at) for e in events for mark in removal.marks_of(e))
     forgotten.add(tx, profile, tombstones)
     removal.delete(tx, [event.id for event in events])

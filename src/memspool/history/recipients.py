@@ -1,9 +1,16 @@
 """What `forget` and `prune` need to know of a provider, whatever state its settings are in."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from memspool.config.profile import Profile
+from memspool.config.settings import NO_PROVIDER
 from memspool.errors import SettingsError
+from memspool.events import Kind, encode
+from memspool.journal import Transaction, removal
+from memspool.journal.erasures import Place, bare
+from memspool.journal.receipts import Writes
+from memspool.journal.removal import Event
 from memspool.journal.streams import Style
 from memspool.providers.registry import load_provider, provider_class
 
@@ -27,3 +34,17 @@ def recipient(profile: Profile, name: str) -> Recipient:
     except SettingsError:  # a worker holds the erasure, and says which setting to mend
         return Recipient(kind.cannot_forget, kind.rereads_turns)
     return Recipient(provider.cannot_forget, provider.rereads_turns, Style(provider.one_stream))
+
+
+def held_already(
+    tx: Transaction, events: Sequence[Event], recipient_of: Callable[[str], Recipient]
+) -> Writes:
+    """Where indexed turns are by other means, such as Hermes's own adapter. No write names them."""
+    turns = [event for event in events if event.kind is Kind.TURN]
+    holders = removal.indexed_for(tx, [turn.id for turn in turns])
+    places: Writes = {}
+    for turn in turns:
+        if (holder := holders.get(turn.id, NO_PROVIDER)) != NO_PROVIDER:
+            stream = recipient_of(holder).style.name_for(Kind.TURN, turn.origin)
+            places[Place(holder, stream, encode(bare(turn.origin)))] = []
+    return places

@@ -8,11 +8,11 @@ from functools import cache, partial
 
 from memspool.client.runtime import Runtime
 from memspool.config.settings import NO_PROVIDER
-from memspool.events import Forget, Kind, Mirror, Origin, Sent, Turn, decode_origin, encode
+from memspool.events import Forget, Kind, Mirror, Origin, Sent, Turn, decode_origin
 from memspool.history.forget.choice import Choice, texts_in, values_in
 from memspool.history.forget.finding import Found
 from memspool.history.pacing import chunks
-from memspool.history.recipients import recipient
+from memspool.history.recipients import held_already, recipient
 from memspool.journal import Transaction, entries, erasures, forgotten, receipts, removal, versions
 from memspool.journal.erasures import Place
 from memspool.journal.events import Appender
@@ -112,13 +112,8 @@ class Eraser:
             for place, sent in receipts.of_events(tx, [*ids, *ends]).items()
             if (kept := [write for write in sent if self._may_hold_text(place, write.call)])
         }
-        # Indexed history is what the provider got by other means, such as Hermes's own adapter.
-        holders = removal.indexed_for(tx, [turn.id for turn in turns])
-        for turn in turns:
-            holder, origin = holders.get(turn.id, NO_PROVIDER), turn.origin
-            if holder != NO_PROVIDER and self._is_whole(origin):
-                stream = self._recipient(holder).style.name_for(Kind.TURN, origin)
-                writes.setdefault(Place(holder, stream, encode(erasures.bare(origin))), [])
+        whole = [turn for turn in turns if self._is_whole(turn.origin)]
+        writes = held_already(tx, whole, self._recipient) | writes
         self._note(writes)
         return events, writes
 
@@ -192,6 +187,8 @@ class Eraser:
             origin = decode_origin(place.origin)
             of_session = any(write.call not in _OF_A_USER for write in sent)
             whole = self._is_whole(origin) and (of_session or not sent)
+            if not (sent or whole):
+                continue
             forget = Forget(tuple(map(self._without_text, sent)), whole_session=whole)
             job = erasures.queue(appender, place.provider, place.stream, origin, forget)
             self.tally.jobs[place.provider][job] = len(sent)
