@@ -8,11 +8,11 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 
 from memspool.events import Kind, Mirror, ToolUse, decode
-from memspool.history.switch.tools import Change, Tools, ids_in_ref
+from memspool.history.switch.tools import Change, Tools
 from memspool.journal import Database, replays
 from memspool.journal.database import Row
 from memspool.journal.deliveries import State
-from memspool.journal.versions import FACT
+from memspool.journal.versions import FACT, ids_in_ref
 
 ENTRY = "entry:"
 

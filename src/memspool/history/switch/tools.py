@@ -1,8 +1,7 @@
 """Reads from a journaled tool call what it did to a memory, whichever provider's tool it was."""
 
 import json
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -11,10 +10,9 @@ from memspool.config.settings import provider_names
 from memspool.errors import InvalidInput, SettingsError
 from memspool.events import FORGET, ToolUse
 from memspool.journal.database import Row
+from memspool.journal.versions import ids_in_result
 from memspool.providers.registry import provider_class
 from memspool.providers.tools import Tool
-
-_NAMES_A_MEMORY = re.compile(r"((fact|memory)_)?(id|uri)s?")
 
 
 @dataclass(frozen=True)
@@ -51,15 +49,4 @@ class Tools:
             self.left_behind += use.file_name is not None
             return None
         named = [write.ref] if write.ref else []
-        return Change(write.remembers, write.retracts, [*named, *_ids_in(result)])
-
-
-def ids_in_ref(ref: str | None) -> list[str]:
-    """A receipt may name several parts."""
-    return re.findall(r'[^\s",\[\]]+', ref or "")
-
-
-def _ids_in(result: dict[str, Any]) -> Iterator[str]:
-    for name, value in result.items():
-        if value and _NAMES_A_MEMORY.fullmatch(name):
-            yield from map(str, value if isinstance(value, list) else [value])
+        return Change(write.remembers, write.retracts, [*named, *ids_in_result(result)])
