@@ -57,7 +57,7 @@ class Eraser:
                 self._survey(tx, ids)
         for ids in chunks(self._found.receipts):
             with self._runtime.database.read() as tx:
-                self._note(receipts.load(tx, ids))
+                self._note(self._receipts(tx, ids))
         return self.tally
 
     def erase(self) -> Tally:
@@ -76,7 +76,7 @@ class Eraser:
                 self._erase_events(appender, ids)
         for ids in chunks(found.receipts):
             with self._runtime.appending() as appender:
-                writes = receipts.load(appender.tx, ids)
+                writes = self._receipts(appender.tx, ids)
                 self._note(writes)
                 self._queue(appender, writes)
                 receipts.delete(appender.tx, ids)
@@ -116,6 +116,14 @@ class Eraser:
         writes = held_already(tx, whole, self._recipient) | writes
         self._note(writes)
         return events, writes
+
+    def _receipts(self, tx: Transaction, ids: Sequence[int]) -> Writes:
+        """One that names no write can only be deleted as a whole session."""
+        return {
+            place: sent
+            for place, sent in receipts.load(tx, ids).items()
+            if sent or self._is_whole(decode_origin(place.origin))
+        }
 
     def _may_hold_text(self, place: Place, call: str) -> bool:
         return call not in _OF_TURNS or self._recipient(place.provider).rereads_turns
@@ -187,8 +195,6 @@ class Eraser:
             origin = decode_origin(place.origin)
             of_session = any(write.call not in _OF_A_USER for write in sent)
             whole = self._is_whole(origin) and (of_session or not sent)
-            if not (sent or whole):
-                continue
             forget = Forget(tuple(map(self._without_text, sent)), whole_session=whole)
             job = erasures.queue(appender, place.provider, place.stream, origin, forget)
             self.tally.jobs[place.provider][job] = len(sent)
