@@ -247,3 +247,8 @@ def test_live_turns_and_imports_in_any_order_give_each_turn_once(home, offline, 
     before = len(home.turns())
     session.end(messages)
     assert len(home.turns()) == before
+
+
+def test_a_stray_nul_does_not_make_a_memory_file_binary(offline, tmp_path):
+    (tmp_path / "USER.md").write_text("Likes\0 figs\n§\nTea" + "\0" * 100)
+    assert imported(offline, tmp_path / "USER.md")["entries"] == 2

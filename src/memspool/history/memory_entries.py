@@ -12,6 +12,7 @@ from memspool.history.sources.memory_files import entries_in, path_of
 from memspool.journal import entries, forgotten, imports
 
 _LINE_ENDS = re.compile(r"(?<![ \t])[ \t]+\n")
+_CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1f]")
 _JSON = re.compile(r'[\s\[]*\{\s*"')
 
 
@@ -49,7 +50,7 @@ def import_entries(run: Run, path: Path, target: Target) -> None:
 
 def _refuse_other_kinds(content: str) -> None:
     """Any file would pass for one long entry."""
-    if "\0" in content.rstrip("\0"):
+    if len(_CONTROLS.findall(content.rstrip("\0"))) > 2 + len(content) // 20:
         raise InvalidInput("this is not text; save it as UTF-8")
     if _JSON.match(content) and "\n§" not in content:
         raise InvalidInput("this is JSON, not memory entries; give it a name that ends in .json")
