@@ -252,3 +252,11 @@ def test_live_turns_and_imports_in_any_order_give_each_turn_once(home, offline, 
 def test_a_stray_nul_does_not_make_a_memory_file_binary(offline, tmp_path):
     (tmp_path / "USER.md").write_text("Likes\0 figs\n§\nTea" + "\0" * 100)
     assert imported(offline, tmp_path / "USER.md")["entries"] == 2
+
+
+def test_a_file_that_is_cut_short_is_not_said_to_be_unread(offline):
+    whole = json.dumps(exchanges(range(3)), indent=2)
+    result = imported(offline, whole.removesuffix("]"))
+    [problem] = result["problems"]
+    assert result["turns"] == 3
+    assert problem["cause"].endswith("the file is cut short")

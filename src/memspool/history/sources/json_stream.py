@@ -14,6 +14,7 @@ from memspool.history.sources.json_text import JsonText, NotJson, TooLong
 
 _LISTS = ("messages", "conversations", "conversation", "sessions", "chats", "history", "data")
 _DEEPEST = 8
+_CUT_SHORT = "the list that starts here is never closed; the file is cut short"
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,7 @@ def _list(text: JsonText, depth: int) -> Iterator[Step]:
     text.move()
     while (first := text.peek()) != "]":
         if not first:
-            raise NotJson(line, "the list that starts here is never closed; the file is cut short")
+            raise NotJson(line, _CUT_SHORT)
         yield from _value(text, depth + 1)
     text.move()
 
@@ -159,5 +160,6 @@ def _skip(text: JsonText, line: int, indent: int, error: NotJson, *, one_line: b
             break
         last = text.line
         text.skip_line()
-    lost = f"; not read from there to line {last}" if last > error.line else ""
+    unread = last > error.line and error.cause != _CUT_SHORT
+    lost = f"; not read from there to line {last}" if unread else ""
     return Broken(f"line {error.line}", error.cause + lost)
