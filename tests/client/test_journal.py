@@ -34,6 +34,11 @@ def test_it_is_private_and_commits_durably(home, offline):
     assert (stat.S_IMODE(home.journal.parent.stat().st_mode), modes) == (0o700, {0o600})
 
 
+@pytest.fixture
+def copied_journal():
+    """Here each journal is really made."""
+
+
 def test_the_list_of_formats_matches_the_migrations():
     scripts = ScriptDirectory(str(Path(migrate.__file__).with_name("migrations")))
     assert tuple(script.revision for script in scripts.walk_revisions())[::-1] == migrate.REVISIONS

@@ -12,7 +12,7 @@ from support.compose import DOCKERFILE, ROOT, Services, config
 from support.monitor import Samples, fetch, flower_tasks
 from support.waiting import until
 
-pytestmark = pytest.mark.fleet
+pytestmark = pytest.mark.slow
 
 PASSWORDS = ("POSTGRES_PASSWORD", "REDIS_PASSWORD", "MEMSPOOL_FLOWER_PASSWORD")
 

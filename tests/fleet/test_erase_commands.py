@@ -12,7 +12,7 @@ from support.hermes import Hermes, calling, script
 from support.model import Model
 from support.terminal import Terminal
 
-pytestmark = pytest.mark.fleet
+pytestmark = pytest.mark.slow
 
 SECRET = "The quokkas are called Zanzibar"
 

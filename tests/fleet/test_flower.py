@@ -14,7 +14,7 @@ from support.monitor import Samples, fetch, flower_tasks
 from support.programs import free_port
 from support.waiting import until
 
-pytestmark = pytest.mark.fleet
+pytestmark = pytest.mark.slow
 
 WRITES = {f"memspool.{k}" for k in ("sync_turn", "pre_compress", "session_end", "mirror_write")}
 

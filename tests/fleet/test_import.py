@@ -13,7 +13,7 @@ from support.terminal import Terminal
 from support.transfer import exported, lines, records, said, sent_turns
 from support.waiting import until
 
-pytestmark = pytest.mark.fleet
+pytestmark = pytest.mark.slow
 
 
 def test_what_stock_hermes_wrote_is_imported_once_and_recalled(home, mem0):

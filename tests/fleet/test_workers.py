@@ -13,7 +13,7 @@ import pytest
 from support.fleet import Fleet, calls
 from support.waiting import until
 
-pytestmark = pytest.mark.fleet
+pytestmark = pytest.mark.slow
 
 SESSIONS = ("a", "b", "c", "d")
 

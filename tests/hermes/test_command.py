@@ -38,7 +38,7 @@ def test_stock_memories_and_new_ones_pass_both_ways(home, model):
     home.run("hermes", "uninstall")
     assert home.kinds().count("mirror_write") == 1
     assert "Editor is helix" in hermes.run("-z", calling("fact_store", action="list"))
-    assert len(home.turns()) == 2
+    assert len(home.turns()) == 3  # the first was indexed by the install, and the last is stock's
 
 
 def test_hermes_own_commands(home, model, mem0):

@@ -332,7 +332,7 @@ class TestTrouble:
         turn(manager, "Hello")
         turn(manager, "Hello")
         assert shown == []
-        home.sql("UPDATE events SET created_at = created_at - 600")
+        home.sql("UPDATE deliveries SET queued_at = queued_at - 600")
         turn(manager, "Hello")
         turn(manager, "Hello")
         [notice] = shown

@@ -8,13 +8,14 @@ from pathlib import Path
 import jsonschema
 import pytest
 
+_DIRECTORY = os.environ.get("OPENAPI_DIR") and Path(os.environ["OPENAPI_DIR"]).resolve()
+
 
 def check_traffic(name, server):
     """Check all that `server` has answered. Returns the operations used, as method and path."""
-    directory = os.environ.get("OPENAPI_DIR")
-    if not directory:
+    if not _DIRECTORY:
         pytest.skip(f"set OPENAPI_DIR to a folder with the vendor's OpenAPI file as {name}.json")
-    spec = json.loads(Path(directory, f"{name}.json").read_text(), object_hook=_with_null)
+    spec = json.loads(Path(_DIRECTORY, f"{name}.json").read_text(), object_hook=_with_null)
     used = set()
     for request, reply in server.replies:
         path = _template(spec, request)

@@ -1,10 +1,4 @@
-"""Keeps the schema current. Alembic is slow to import, so it is loaded only when needed."""
-
-import threading
-from collections.abc import Callable
-from pathlib import Path
-
-from sqlalchemy import Connection, inspect, text
+"""Which formats of the journal this release opens."""
 
 from memspool.errors import JournalDamaged, JournalTooNew
 
@@ -12,18 +6,6 @@ REVISIONS = ("0001", "0002", "0003")
 """Every format this release opens, oldest first. A test keeps it in step with `migrations/`."""
 
 VERSION_TABLE = "alembic_version"
-
-_ONE_AT_A_TIME = threading.Lock()  # Alembic keeps the running migration in a module global
-
-
-def is_current(connection: Connection, name: str) -> bool:
-    tables = inspect(connection).get_table_names()
-    if not tables:
-        return False
-    version = None
-    if VERSION_TABLE in tables:
-        version = connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}"))
-    return is_newest(version, name)
 
 
 def is_newest(version: str | None, name: str) -> bool:
@@ -36,18 +18,3 @@ def is_newest(version: str | None, name: str) -> bool:
             f"than this one, which reads up to {REVISIONS[-1]!r}; upgrade Memspool"
         )
     return version == REVISIONS[-1]
-
-
-def load_upgrade() -> Callable[[Connection], None]:
-    """A function that migrates to the newest format, inside the caller's transaction."""
-    from alembic import command
-    from alembic.config import Config
-
-    def upgrade(connection: Connection) -> None:
-        config = Config(attributes={"connection": connection})
-        scripts = Path(__file__).with_name("migrations")
-        config.set_main_option("script_location", str(scripts).replace("%", "%%"))
-        with _ONE_AT_A_TIME:
-            command.upgrade(config, "head")
-
-    return upgrade

@@ -15,9 +15,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from sqlalchemy import Connection, NullPool, create_engine
-from sqlalchemy.exc import DBAPIError
-
 from memspool.config.stack import try_lock
 from memspool.errors import JournalBusy, JournalDamaged, JournalError
 from memspool.journal import migrate, sqlite_space
@@ -37,19 +34,15 @@ _MATCH = f"""
 class _Channel:
     """One connection, opened on demand and used by one thread at a time."""
 
-    def __init__(self, connect: Callable[[], Connection]) -> None:
+    def __init__(self, connect: Callable[[], sqlite3.Connection]) -> None:
         self.lock = threading.RLock()
         self._connect = connect
-        self._connection: Connection | None = None
+        self._connection: sqlite3.Connection | None = None
 
-    def connection(self) -> Connection:
+    def driver(self) -> sqlite3.Connection:
         if self._connection is None:
             self._connection = self._connect()
         return self._connection
-
-    def driver(self) -> sqlite3.Connection:
-        driver: sqlite3.Connection = self.connection().connection.driver_connection  # type: ignore[assignment]
-        return driver
 
     def close(self) -> None:
         with self.lock:
@@ -64,11 +57,8 @@ class SqliteDatabase(Database):
     def __init__(self, path: Path, patience: float) -> None:
         self.path = path
         self._patience = patience
-        self._engine = create_engine(
-            "sqlite://", creator=self._connect, poolclass=NullPool, hide_parameters=True
-        )
-        self._reader = _Channel(self._engine.connect)
-        self._writer = _Channel(self._engine.connect)
+        self._reader = _Channel(self._connect)
+        self._writer = _Channel(self._connect)
         self._lock_path = Path(f"{path}.lock")
         self._lock_file: int | None = None
         self._inode: int | None = None
@@ -87,8 +77,11 @@ class SqliteDatabase(Database):
                 and not self.path.stat().st_size
             ):
                 raise damaged(self.path, "it has been emptied")
-        with self._explained(), self._reader.lock, _for_schema(self._reader, "BEGIN") as reader:
-            return migrate.is_current(reader, str(self.path))
+        with self.read() as tx:
+            tables = [row.name for row in tx.rows("SELECT name FROM sqlite_master")]
+            sql = f"SELECT version_num FROM {migrate.VERSION_TABLE}"
+            version = tx.value(sql) if migrate.VERSION_TABLE in tables else None
+        return bool(tables) and migrate.is_newest(version, str(self.path))
 
     def prepare(self) -> None:
         with self._explained():
@@ -104,12 +97,12 @@ class SqliteDatabase(Database):
         if self.is_prepared():
             return
         self.migrated = self.path.stat().st_size > 0
-        upgrade = migrate.load_upgrade()  # slow, so done before the lock is taken
+        from memspool.journal.upgrade import upgrade_sqlite  # slow, so before the lock is taken
+
         with self._explained(), self._locked(max(self._patience, 10)):
             self._writer.driver().execute("PRAGMA auto_vacuum=INCREMENTAL")  # for a new file
             self._writer.driver().execute("PRAGMA journal_mode=WAL")
-            with _for_schema(self._writer, "BEGIN IMMEDIATE") as writer:
-                upgrade(writer)
+            upgrade_sqlite(self._connect)
             self._lock_path.write_text("created\n")
 
     @contextmanager
@@ -234,18 +227,8 @@ class SqliteDatabase(Database):
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except DBAPIError as error:
-            raise explain(error.orig or error, self.path) from None
         except (sqlite3.Error, OSError) as error:
             raise explain(error, self.path) from None
-
-
-@contextmanager
-def _for_schema(channel: _Channel, begin: str) -> Iterator[Connection]:
-    """A transaction as Alembic wants it."""
-    with channel.connection().begin():
-        channel.driver().execute(begin)
-        yield channel.connection()
 
 
 # A forked child inherits SQLite's record of the parent's locks, but not the locks. Even its own new

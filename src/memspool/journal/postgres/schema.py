@@ -4,8 +4,6 @@ import uuid
 
 from psycopg import Cursor
 from psycopg.rows import tuple_row
-from sqlalchemy import NullPool, create_engine
-from sqlalchemy.exc import DBAPIError
 
 from memspool.errors import SettingsError
 from memspool.journal import migrate
@@ -35,15 +33,15 @@ def current_id(connection: Connection, server: Server) -> str | None:
 
 def bring_up_to_date(server: Server, patience: float) -> None:
     """In one transaction, under a lock at which processes that start together wait."""
-    upgrade = migrate.load_upgrade()
+    from memspool.journal.upgrade import transaction, upgrade
+
     driver = server.connect(patience)
     driver.patience, driver.autocommit = _MIGRATION_SECONDS, False
     driver.cursor_factory, driver.row_factory = Cursor, tuple_row  # as SQLAlchemy expects them
-    engine = create_engine("postgresql+psycopg://", creator=lambda: driver, poolclass=NullPool)
     try:
         if driver.info.parameter_status("server_encoding") != "UTF8":
             raise SettingsError(f"the database {server.name} must be created with ENCODING 'UTF8'")
-        with engine.begin() as connection:
+        with transaction("postgresql+psycopg", lambda: driver) as connection:
             connection.exec_driver_sql(
                 "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
                 f"SET LOCAL search_path = {NAME}; SET LOCAL lock_timeout = '30s'; "
@@ -54,13 +52,10 @@ def bring_up_to_date(server: Server, patience: float) -> None:
             found = f"SELECT 1 FROM pg_namespace WHERE nspname = '{NAME}'"
             if not connection.exec_driver_sql(found).first():
                 connection.exec_driver_sql(f"CREATE SCHEMA {NAME}")
-            if not migrate.is_current(connection, server.name):
-                upgrade(connection)
+            upgrade(connection)
             connection.exec_driver_sql(
                 "INSERT INTO meta (name, value) VALUES ('id', %s) ON CONFLICT DO NOTHING",
                 (uuid.uuid4().hex,),
             )
-    except DBAPIError as error:
-        raise error.orig or error from None
     finally:
         driver.close()
