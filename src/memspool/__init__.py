@@ -35,7 +35,7 @@ __all__ = [
     "SettingsError",
 ]
 
-# The clients need SQLAlchemy and pydantic, which a bare `import memspool` should not pay for.
+# The clients need pydantic, which a bare `import memspool` should not pay for.
 _LOADED_ON_USE = {
     "AsyncClient": "memspool.api.async_client",
     "AsyncSession": "memspool.api.async_client",

@@ -69,6 +69,7 @@ def test_a_conversation_runs_nothing_of_the_client_on_the_loop(make_bench, home)
             assert (await client.status())["pending"] == 0
             return await (await client.session("next", "ann")).prefetch("cat")
 
+    gc.collect()  # or an earlier test's journal might be finalised on the loop
     sys.setprofile(lambda frame, *_: on_the_loop.add(frame.f_globals.get("__name__", "")))
     try:
         context = asyncio.run(talk())

@@ -5,6 +5,7 @@ import subprocess
 import time
 
 import httpx
+import pytest
 
 from support.hermes import PROGRAM, Hermes, calling
 from support.programs import free_port
@@ -27,6 +28,8 @@ def test_a_fact_told_in_one_run_reaches_the_model_in_the_next(home, model):
     assert "memory-context" not in json.dumps(home.turns())
 
 
+@pytest.mark.slow
+@pytest.mark.sqlite
 def test_stock_memories_and_new_ones_pass_both_ways(home, model):
     hermes = Hermes(home, model, memory={"provider": "holographic", "memory_enabled": True})
     hermes.run("-z", calling("fact_store", action="add", content="The shed key is blue"))
@@ -41,6 +44,7 @@ def test_stock_memories_and_new_ones_pass_both_ways(home, model):
     assert len(home.turns()) == 3  # the first was indexed by the install, and the last is stock's
 
 
+@pytest.mark.slow
 def test_hermes_own_commands(home, model, mem0):
     hermes = Hermes(home, model, memory={"provider": "mem0"})
     home.write("mem0.json", json.dumps({"host": mem0.url}))
@@ -53,6 +57,7 @@ def test_hermes_own_commands(home, model, mem0):
     assert "available ✓" in shown
 
 
+@pytest.mark.slow
 def test_hermes_exits_while_the_provider_hangs(home, mem0, make_hermes):
     mem0.fault = lambda request: mem0.hang()
     hermes = make_hermes(home.use_mem0(mem0).configure(first_recall_wait=0))
@@ -62,6 +67,7 @@ def test_hermes_exits_while_the_provider_hangs(home, mem0, make_hermes):
     assert home.client().status()["pending"] >= 1
 
 
+@pytest.mark.sqlite
 def test_a_one_shot_run_answers_and_shows_trouble_apart_from_that(home, make_hermes):
     hermes = make_hermes(home)
     home.journal.parent.mkdir()
@@ -74,6 +80,8 @@ def test_a_one_shot_run_answers_and_shows_trouble_apart_from_that(home, make_her
     assert done.stderr.count("hermes memspool status") == 1
 
 
+@pytest.mark.slow
+@pytest.mark.sqlite
 def test_a_chat_with_undo_compress_branch_resume_and_new(home, mem0, make_hermes):
     compression = {"protect_first_n": 1, "protect_last_n": 2}
     hermes = make_hermes(home.use_mem0(mem0).configure(autostart=False), compression=compression)
@@ -111,6 +119,7 @@ def test_a_chat_with_undo_compress_branch_resume_and_new(home, mem0, make_hermes
     assert home.sql("SELECT COUNT(*), SUM(uncommitted) FROM sessions") == [(3, 0)]
 
 
+@pytest.mark.slow
 def test_two_gateway_users_and_two_profiles_see_only_their_own_journal(make_home, make_hermes):
     home, work = make_home("home"), make_home("home/profiles/work")
     hermes = make_hermes(home.configure(autostart=False))

@@ -193,6 +193,7 @@ class TestCheckpoint:
             manager.plugin.on_pre_compress(exchanges(range(6)), require_checkpoint=True)
         assert sum(map(len, bench.home.turns())) == 12
 
+    @pytest.mark.sqlite
     def test_only_a_required_one_raises(self, home, start):
         plugin = start(home).plugin
         home.journal.unlink()
@@ -380,6 +381,7 @@ class TestTrouble:
         assert "Miso" in plugin.prefetch("cat")
 
 
+@pytest.mark.slow
 def test_a_thousand_requests_leak_nothing(home, start):
     kind = type(start(home).plugin)
 

@@ -142,11 +142,12 @@ def test_all_profiles_are_covered_even_if_one_fails(make_home):
 
 
 def test_uninstall_drains_first_and_refuses_to_strand_work(home, mem0):
-    home.write("config.yaml", "memory:\n  provider: mem0\n  memspool: {autostart: false}\n")
+    settings = {"autostart": bool(home.database_url), "database_url": home.database_url}
+    home.write("config.yaml", json.dumps({"memory": {"provider": "mem0", "memspool": settings}}))
     home.write("mem0.json", json.dumps({"host": mem0.url}))
     install(home.path)
-    home.client().session("s").sync_turn("The shed key is blue", "Noted")
     with mem0.outage():
+        home.client().session("s").sync_turn("The shed key is blue", "Noted")
         assert "--force" in home.run("hermes", "uninstall", "--timeout", "1", code=1).stderr
     assert memory(home)["provider"] == "memspool"
     remove(home)
@@ -168,6 +169,7 @@ class TestAnotherEnvironment:
         path.chmod(0o755)
         return path
 
+    @pytest.mark.sqlite
     def test_install_changes_nothing_and_gives_the_cure(self, home, python, tmp_path):
         inner = f"#!/bin/sh\n'''exec' \"{python}\" \"$0\" \"$@\"\n' '''\n"
         inner = self.script(python.with_name("hermes"), inner)

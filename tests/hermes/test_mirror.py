@@ -1,5 +1,7 @@
 """Hermes's own memory tool writes the files, with the hook and without."""
 
+import json
+
 import pytest
 
 from memspool.config.editing import update_yaml
@@ -41,10 +43,10 @@ def user_md(home):
 
 def changes(home):
     sql = (
-        "SELECT payload ->> 'action' FROM events WHERE kind = 'mirror_write' "
+        "SELECT payload FROM events WHERE kind = 'mirror_write' "
         "AND id IN (SELECT event_id FROM deliveries) ORDER BY id"
     )
-    return [action for (action,) in home.sql(sql)]
+    return [json.loads(payload)["action"] for (payload,) in home.sql(sql)]
 
 
 @pytest.mark.parametrize("hook", ["first", "after the comparison", "never"])

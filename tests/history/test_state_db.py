@@ -9,6 +9,7 @@ import pytest
 
 from memspool.hermes.chat import Chat
 from memspool.hermes.install import install
+from memspool.hermes.past import index_past
 from memspool.hermes.state import record_of
 from support.chat import assistant, exchanges, tool_use, user
 from support.transfer import imported, lines, said, sent_turns
@@ -168,6 +169,13 @@ def test_resuming_takes_back_no_twin_of_a_turn_that_was_undone_before(home, offl
     resumed = Chat(home.path, "s", {}).session(offline._runtime)
     resumed.undo(record_of(home.path, "s").undone)
     assert "shed" in offline.session("new").prefetch("shed")
+
+
+def test_install_gives_the_owner_no_session_of_an_unknown_caller(home, offline, state):
+    write(state, "theirs", [user("My pin is under the mat"), assistant("Noted")], "api_server")
+    write(state, "own", [user("The cat is called Miso"), assistant("Nice")])
+    index_past(home.path, lambda *_: None)
+    assert home.turns() == [["The cat is called Miso", "Nice"]]
 
 
 def test_install_indexes_the_past_and_sends_nothing(home, offline, state):

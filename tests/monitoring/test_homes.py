@@ -9,6 +9,8 @@ from memspool.cli import homes
 from memspool.cli.homes import Homes
 from memspool.errors import SettingsError
 
+pytestmark = pytest.mark.sqlite  # or each scratch home would be in a fleet of its own
+
 
 @pytest.fixture
 def root(make_home, monkeypatch):

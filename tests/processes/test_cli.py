@@ -15,6 +15,7 @@ from support.home import alive
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.sqlite
 def test_the_demo(home, transport, monkeypatch):
     monkeypatch.setenv("MEMSPOOL_PROVIDER", "none")
     said = home.run("demo").stdout
@@ -61,6 +62,7 @@ def test_a_broken_line_is_named(tmp_path, line, said):
         list(read_messages(file))
 
 
+@pytest.mark.sqlite
 def test_status_flush_recall_and_tool(home, offline):
     offline.session("s", "u1").sync_turn("The cat is called [bold]Miso\x1b[0m", "Nice")
     status = json.loads(home.run("status", "--json", code=1).stdout)

@@ -76,6 +76,7 @@ def test_a_hung_call_and_a_killed_worker(home, mem0):
     assert mem0.texts() == ["one", "two", "three"]
 
 
+@pytest.mark.slow
 def test_a_slow_call_keeps_its_lease_and_a_frozen_worker_loses_it(home, mem0):
     release = threading.Event()
     mem0.fault = lambda request: release.wait(60) and None
@@ -153,6 +154,7 @@ def test_a_store_held_by_another_process(home):
     assert home.facts() == ["Tea, no sugar"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shared_redis", [False, True])
 def test_a_local_store_has_one_owner_among_two_workers(home, request, shared_redis):
     if shared_redis:

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import psutil
+import pytest
 
 from memspool.config.stack import StackFiles, StackInfo
 from support.home import alive
@@ -51,6 +52,7 @@ def test_agents_that_start_and_exit_at_once_get_one_stack(home, mem0):
     assert len(home.client().status()["workers"]) == 1
 
 
+@pytest.mark.slow
 def test_an_old_process_id_is_never_signalled(home):
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as bystander:
         home.journal.parent.mkdir()
@@ -64,6 +66,7 @@ def test_an_old_process_id_is_never_signalled(home):
         bystander.kill()
 
 
+@pytest.mark.slow
 def test_a_killed_supervisor_leaves_no_orphans_and_the_next_write_starts_another(home, transport):
     client = home.client()
     home.run("up", "--detach")
@@ -86,6 +89,7 @@ def test_a_redis_that_outlived_its_stack_is_replaced(home, with_redis):
     until(lambda: not alive(redis))
 
 
+@pytest.mark.slow
 def test_a_redis_that_cannot_start_is_done_without(home, tmp_path, monkeypatch):
     broken = tmp_path / "redis-server"
     broken.write_text("#!/bin/sh\nexit 1\n")
@@ -111,6 +115,7 @@ def test_up_in_the_foreground_stops_on_a_signal(home):
     assert not alive(worker)
 
 
+@pytest.mark.slow
 def test_down_does_not_wait_for_a_hung_provider(home, mem0):
     mem0.fault = lambda request: mem0.hang()
     client = home.use_mem0(mem0).configure(lease_seconds=1, settle_seconds=0).client()
@@ -140,6 +145,7 @@ def test_a_key_that_the_agent_loaded_from_one_home_does_not_reach_another(
     assert "x-api-key" not in until(lambda: mem0.requests)[0].headers
 
 
+@pytest.mark.slow
 def test_a_frozen_worker_is_replaced(home):
     client = home.configure(lease_seconds=1).client()
     home.run("up", "--detach")

@@ -92,7 +92,7 @@ def setup(
     if problem:
         fail(f"{name} cannot be used: {problem}. Its settings are saved, but it is not active")
     say(f"{name} is the provider{', and it answers' if check else ''}.", "green")
-    if activated and (profile.postgres_url or profile.journal_path.exists()):
+    if activated and profile.has_journal:
         _hand_over(place, name, activated)
     hermes = HomeFiles.read(place).section("memory").values
     if str(hermes.get("provider")).strip().lower() != "memspool":

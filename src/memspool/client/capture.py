@@ -31,6 +31,7 @@ class Capture:
         messages, digests = _assemble(cleaner, transcript, *sides)
         if not messages:
             return
+        author = author and cleaner.text(author)
         author = author or (messages[0].name if messages[0].role == "user" else None)
         turn = Turn(tuple(messages))
         cleaner.check(turn)

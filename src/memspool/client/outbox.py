@@ -14,6 +14,7 @@ from contextlib import closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from threading import Event, Lock, Thread
+from weakref import WeakMethod
 
 from memspool.client.spool import Envelope, Spool
 from memspool.client.writes import Write
@@ -32,17 +33,15 @@ _RETRY_SECONDS = 1.0
 
 class Outbox:
     def __init__(
-        self,
-        database: Database,
-        profile: Callable[[], Profile],
-        committed: Callable[[Appender], None],
+        self, database: Database, profile: Profile, committed: Callable[[Appender], None]
     ) -> None:
-        self.spool = Spool(profile().home)
+        """`committed` is a method, whose object this does not keep alive."""
+        self.profile = profile
+        self.spool = Spool(profile.home)
         self.unsaved = Unsaved()
         self._failure: Exception | None = None
         self._database = database
-        self._profile = profile
-        self._committed = committed
+        self._committed = WeakMethod(committed)
         self._forwarders: dict[int, _Forwarder] = {}
 
     @property
@@ -57,7 +56,7 @@ class Outbox:
 
     def put(self, write: Write, style: Style) -> int | None:
         """The write is on disk when this returns. A tool's job, unless it had to be spooled."""
-        profile, database = self._profile(), self._database
+        profile, database = self.profile, self._database
         provider = profile.settings.provider
         envelope = Envelope(uuid.uuid4().hex, profile.name, provider, style, time.time())
         with database.hurried():
@@ -117,7 +116,7 @@ class Outbox:
 
     def _journal_of(self, name: str) -> "closing[Database] | nullcontext[Database]":
         """A home that was cloned or renamed has brought the spool of another profile along."""
-        profile = self._profile()
+        profile = self.profile
         if name == profile.name or not self._database.shared:
             return nullcontext(self._database)
         settings = profile.settings.model_copy(update={"profile": name})
@@ -134,13 +133,13 @@ class Outbox:
                 if spooled and forgotten.has_all_of(tx, profile, write.origin, envelope.at):
                     return None
                 appender = Appender(tx, profile, envelope.provider, envelope.style, at=at)
-                applied = write.apply(appender, self._profile().settings)
+                applied = write.apply(appender, self.profile.settings)
                 if applied.whole and (spooled or database.shared):
                     applied_writes.add(tx, profile, envelope.id)
                 if not spooled:
                     self.unsaved.save(tx, profile)
-            if database is self._database:
-                self._committed(appender)
+            if database is self._database and (committed := self._committed()):
+                committed(appender)
             if applied.whole:
                 return applied.job
             time.sleep(0.005)  # the write lock has no queue; let others have it

@@ -42,7 +42,7 @@ class Runtime:
         self.outdated = False
         """The settings now name another profile, journal or Redis. That takes a new runtime."""
         self._started_at = -_RESTART_SECONDS
-        self.outbox = Outbox(self.database, lambda: self.profile, self._tell_worker)
+        self.outbox = Outbox(self.database, profile, self._tell_worker)
         self.spool = self.outbox.spool
         if forwards:
             self.outbox.start()
@@ -64,6 +64,7 @@ class Runtime:
                     "profile, database_url or redis_url changed; restart this program"
                 )
             self._adopt(profile)
+            self.outbox.profile = profile
             self.settings_problem = None
         except SettingsError as error:
             self.settings_problem = str(error)

@@ -77,6 +77,11 @@ class Profile:
         return state_dir(self.home) / "journal.db"
 
     @property
+    def has_journal(self) -> bool:
+        """False of a home that Memspool has never been used in."""
+        return self.postgres_url is not None or self.journal_path.exists()
+
+    @property
     def identity(self) -> tuple[object, ...]:
         """The settings that a running process cannot change."""
         return self.name, self.postgres_url or self.journal_path, self.settings.redis_url

@@ -77,7 +77,7 @@ def install(home: Path, progress: Progress = unwatched) -> list[str]:
     name = profile.settings.provider
     active_provider(profile)  # raises if its settings are wrong
 
-    if changes and profile.journal_path.exists():
+    if changes and profile.has_journal:
         _skip_changes_meanwhile(home)
 
     lines = [f"Wrote the plugin to {_shim(home)}."] if _write_shim(home) else []
@@ -162,7 +162,7 @@ def _skip_changes_meanwhile(home: Path) -> None:
 
 
 def _drain(home: Path, timeout: float) -> list[str]:
-    if not Profile.load(home).journal_path.exists():
+    if not Profile.load(home).has_journal:
         return []
     with closing(Runtime(home)) as runtime:
         with runtime.database.write() as tx:

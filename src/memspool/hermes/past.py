@@ -50,7 +50,7 @@ def _index(runtime: Runtime, path: Path, progress: Progress) -> dict[str, Any]:
     """A memory file is indexed once. From then on the plugin follows its changes."""
     target = next((each for each in TARGETS if path_of(runtime, each).name == path.name), None)
     if target is None:
-        return import_history(runtime, path, index_only=True, progress=progress)
+        return import_history(runtime, path, index_only=True, progress=progress, unasked=True)
     profile = runtime.profile
     with runtime.database.read() as tx:
         if memory_files.last_seen(tx, profile.name, target) is not None:

@@ -36,6 +36,7 @@ def import_history(
     index_only: bool = False,
     user_id: str | None = None,
     progress: Progress = unwatched,
+    unasked: bool = False,
 ) -> dict[str, Any]:
     """From a file, a folder, or a binary file object with JSON in it. Safe to repeat.
 
@@ -47,7 +48,7 @@ def import_history(
     user_id = arguments.optional_name(user_id, "user_id")
     with closing(open_journal(runtime.profile, patience=PATIENCE)) as database:
         index_only = index_only or runtime.provider is None
-        run = Run(runtime, database, dry_run, index_only, user_id, progress)
+        run = Run(runtime, database, dry_run, index_only, user_id, progress, unasked)
         if not isinstance(source, str | os.PathLike):
             _import(run, source)
         elif (path := Path(source).expanduser()).is_dir():

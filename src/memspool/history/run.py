@@ -33,6 +33,8 @@ class Run:
     index_only: bool
     user_id: str | None
     progress: Progress
+    unasked: bool = False
+    """It is part of an install, and the user has not chosen the file."""
     file: str = ""
     counts: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_COUNTS, 0))
     problems: list[dict[str, Any]] = field(default_factory=list)

@@ -24,4 +24,6 @@ def import_conversations(run: Run, items: Iterable[Item]) -> None:
             if not chat.skipped:
                 with run.database.read() as tx:
                     origin = names.origin_of(tx, run.profile, staged, chat, run.user_id)
+                if run.unasked and origin.platform == "api_server" and not origin.user:
+                    continue  # it may be any caller's, and would be recalled as the owner's
                 Writer(run, staged, chat, origin).write()
