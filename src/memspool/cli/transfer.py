@@ -116,7 +116,7 @@ def shown_progress() -> Iterator[Progress]:
 def _summary(result: dict[str, Any], *, dry_run: bool) -> Iterator[str]:
     yield f"{'Would import' if dry_run else 'Imported'} {amounts(result)}."
     labels = {
-        "known": "In the journal already",
+        "known": "Seen before, whether kept, forgotten or pruned since",
         "skipped": "Left out as undone, or as cron's and subagents'",
         "forgotten": "Left out as forgotten or pruned",
         "broken": "Broken, and not imported",
