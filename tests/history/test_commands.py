@@ -1,5 +1,7 @@
 """What the commands on history have in common."""
 
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -29,3 +31,11 @@ def test_a_dry_run_of_switch_names_the_work_that_would_stay_behind(offline, home
     assert "Memory would be off" in shown
     assert "Still meant for holographic: 1 pending" in shown
     assert "be sent nothing" in run(home, "switch", "holographic", "--dry-run", "--replay").stdout
+
+
+@pytest.mark.parametrize(("command", "name"), [("export >&-", "output"), ("import - <&-", "input")])
+def test_a_closed_standard_stream_is_named(home, command, name):
+    shell = ["/bin/sh", "-c", f'"$0" -m memspool {command} --home "$1"', sys.executable, home.path]
+    done = subprocess.run(shell, stderr=subprocess.PIPE, text=True, check=False)
+    assert done.returncode == 1
+    assert done.stderr == f"memspool: standard {name} is closed; name a file\n"

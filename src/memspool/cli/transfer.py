@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, BinaryIO, TextIO
 
 import typer
 
@@ -39,7 +39,7 @@ def import_(
     """Add past conversations and memories, each once. Exits with 1 if a line was broken."""
     from memspool.history.importing import import_history
 
-    source = sys.stdin.buffer if path == _STANDARD else path
+    source = _bytes_of(sys.stdin, "input") if path == _STANDARD else path
     with closing(Runtime(home)) as runtime:
         try:
             with shown_progress() as progress:
@@ -77,7 +77,7 @@ def export(
         fail("name one file, with or without --output")
     path = file or output or _STANDARD
     with existing(home) as runtime, shown_progress() as progress:
-        destination = sys.stdout.buffer if path == _STANDARD else path
+        destination = _bytes_of(sys.stdout, "output") if path == _STANDARD else path
         counts = export_history(runtime, destination, progress=progress)
     work = f" Jobs pending: {counts['pending']:,}, dead: {counts['dead']:,}."
     unfinished = counts["pending"] or counts["dead"]
@@ -111,6 +111,12 @@ def shown_progress() -> Iterator[Progress]:
     finally:
         if terminal:
             typer.echo("\r\x1b[K", nl=False, err=True)
+
+
+def _bytes_of(stream: TextIO | None, name: str) -> BinaryIO:
+    if stream is None:
+        fail(f"standard {name} is closed; name a file")
+    return stream.buffer
 
 
 def _summary(result: dict[str, Any], *, dry_run: bool) -> Iterator[str]:
