@@ -6,8 +6,8 @@ ever a list of plain words. Terms are stored: a change here needs a migration th
 
 import re
 import unicodedata
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Collection
+from itertools import chain
 
 import Stemmer
 
@@ -24,7 +24,7 @@ _MARKS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
 _TOKEN = re.compile(
     rf"[{_UNSPACED}]+|[{_HANGUL}]+|(?:[^\W_{_UNSPACED}{_HANGUL}]|[{_MARKS}])+",
 )
-_ASCII_TOKEN = re.compile(r"[a-z0-9]+")
+_ASCII_FOLDED = bytes(c if bytes([c]).isalnum() else ord(" ") for c in range(256)).lower()
 _IS_UNSPACED = re.compile(rf"[{_UNSPACED}]").match
 _IS_HAN = re.compile(rf"[{_HAN}]").match
 _IS_HANGUL = re.compile(rf"[{_HANGUL}]").match
@@ -40,6 +40,7 @@ _LANGUAGE_OF_SCRIPT = {
     "TAMIL": "tamil",
 }
 _LONGEST_WORD = 64
+_WORDS_KEPT = 30_000
 _SHORTEST_STEM = 3
 _MOST_QUERY_TERMS = 64
 
@@ -51,13 +52,12 @@ def fold(text: str) -> str:
 
 def terms(text: str, *, keep_stop_words: bool = False) -> list[str]:
     """The terms of `text` in order. Each holds only letters, digits and marks."""
-    words = _ASCII_TOKEN.findall(text.lower()) if text.isascii() else _TOKEN.findall(fold(text))
-    return [
-        term
-        for word in words
-        if keep_stop_words or word not in STOP_WORDS
-        for term in (_cached_terms_of(word) if len(word) <= _LONGEST_WORD else _terms_of(word))
-    ]
+    if text.isascii():
+        words = text.encode().translate(_ASCII_FOLDED).decode().split()
+    else:
+        words = _TOKEN.findall(fold(text))
+    known = _TERMS_OR_STOP_WORDS if keep_stop_words else _TERMS
+    return list(chain.from_iterable(map(known.__getitem__, words)))
 
 
 def query_terms(text: str) -> list[str]:
@@ -83,7 +83,22 @@ def _terms_of(word: str) -> tuple[str, ...]:
     return (_stem(word[:_LONGEST_WORD]),)
 
 
-_cached_terms_of = lru_cache(maxsize=20_000)(_terms_of)
+class _Known(dict[str, tuple[str, ...]]):
+    """The terms of the words met so far. Each word of each turn is looked up here."""
+
+    def __init__(self, ignored: Collection[str]) -> None:
+        self._ignored = ignored
+
+    def __missing__(self, word: str) -> tuple[str, ...]:
+        found = () if word in self._ignored else _terms_of(word)
+        if len(self) >= _WORDS_KEPT:
+            self.clear()
+        if len(word) <= _LONGEST_WORD:
+            self[word] = found
+        return found
+
+
+_TERMS, _TERMS_OR_STOP_WORDS = _Known(STOP_WORDS), _Known(())
 
 
 def _pairs(run: str) -> list[str]:
