@@ -3,10 +3,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 Row = Any
 """A result row: a named tuple."""
+
+
+class Matches(NamedTuple):
+    best: dict[int, int]
+    """The length of each passage's terms by its id, best first."""
+    counts: dict[str, int]
+    """How many passages hold each word. Those in scope are among them."""
+    total: int
+    """Of about how many passages those are."""
 
 
 class Transaction(ABC):
@@ -86,14 +95,8 @@ class Database(ABC):
     @abstractmethod
     def match(
         self, tx: Transaction, words: list[str], scope: dict[str, object], limit: int
-    ) -> list[int]:
-        """The ids of the best passages that hold any of `words`, within `passages.IN_SCOPE`."""
-
-    @abstractmethod
-    def count(
-        self, tx: Transaction, words: list[str], scope: dict[str, object]
-    ) -> tuple[dict[str, int], int]:
-        """How many passages hold each word, and of about how many. They include those in scope."""
+    ) -> Matches:
+        """The best passages that hold any of `words`, within `passages.IN_SCOPE`."""
 
     @abstractmethod
     def scrub(self) -> str | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from memspool.events import Turn
-from memspool.journal.database import Database, Transaction
+from memspool.journal.database import Database, Matches, Transaction
 from memspool.text.split import split
 from memspool.text.terms import terms
 
@@ -83,6 +83,11 @@ def remove_subject(tx: Transaction, profile: str, subject: str) -> None:
     )
 
 
+def rarity(count: int, total: int) -> float:
+    """The inverse document frequency of a word that `count` passages hold, as BM25 has it."""
+    return math.log((total + 1) / (count + 0.5))
+
+
 @dataclass(frozen=True)
 class Searcher:
     """Searches what one session of one user may see."""
@@ -94,9 +99,11 @@ class Searcher:
     session_id: int
     from_event: int
 
-    def around_matches(self, words: list[str], matches: int, reach: int) -> list[Hit]:
-        """The best matches, and the passages up to `reach` before and after each."""
-        ids = self.database.match(self.tx, words, self._scope(), matches) if words else []
+    def match(self, words: list[str], limit: int) -> Matches:
+        return self.database.match(self.tx, words, self._scope(), limit)
+
+    def around(self, ids: list[int], reach: int) -> list[Hit]:
+        """These passages, and those up to `reach` before and after each."""
         # Two statements: as one, on a table with no statistics yet, PostgreSQL takes minutes.
         around = self.tx.rows(
             """
@@ -115,11 +122,6 @@ class Searcher:
             **self._scope(),
         )
         return list(map(Hit._make, rows))
-
-    def rarity(self, words: list[str]) -> dict[str, float]:
-        """Each word's inverse document frequency, as BM25 has it."""
-        counts, total = self.database.count(self.tx, words, self._scope())
-        return {word: math.log((total + 1) / (count + 0.5)) for word, count in counts.items()}
 
     def _scope(self) -> dict[str, object]:
         names = ("profile", "user", "session_id", "from_event")

@@ -17,18 +17,10 @@ from pathlib import Path
 
 from memspool.config.stack import try_lock
 from memspool.errors import JournalBusy, JournalDamaged, JournalError
-from memspool.journal import migrate, sqlite_space
-from memspool.journal.database import Database, Transaction
-from memspool.journal.passages import IN_SCOPE
+from memspool.journal import migrate, sqlite_search, sqlite_space
+from memspool.journal.database import Database, Matches, Transaction
 from memspool.journal.sqlite_errors import damaged, explain
 from memspool.journal.sqlite_transaction import SqliteTransaction
-from memspool.text.terms import any_of
-
-_MATCH = f"""
-    SELECT p.id FROM passage_index CROSS JOIN passages p ON p.id = passage_index.rowid
-    WHERE passage_index MATCH :query AND {IN_SCOPE}
-    ORDER BY bm25(passage_index), p.id DESC LIMIT :limit
-"""
 
 
 class _Channel:
@@ -129,15 +121,8 @@ class SqliteDatabase(Database):
 
     def match(
         self, tx: Transaction, words: list[str], scope: dict[str, object], limit: int
-    ) -> list[int]:
-        return [row.id for row in tx.rows(_MATCH, query=any_of(words), limit=limit, **scope)]
-
-    def count(
-        self, tx: Transaction, words: list[str], scope: dict[str, object]
-    ) -> tuple[dict[str, int], int]:
-        sql = "SELECT COUNT(*) FROM passage_index WHERE passage_index MATCH :query"
-        counts = {word: tx.value(sql, query=any_of([word])) for word in words}
-        return counts, tx.value("SELECT MAX(id) FROM passages") or 0
+    ) -> Matches:
+        return sqlite_search.match(tx, words, scope, limit)
 
     def scrub(self) -> str | None:
         sqlite_space.scrub(self._alone)

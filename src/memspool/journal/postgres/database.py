@@ -15,7 +15,7 @@ from contextlib import contextmanager
 import psycopg
 
 from memspool.errors import JournalBusy, JournalUnreachable
-from memspool.journal.database import Database, Transaction
+from memspool.journal.database import Database, Matches, Transaction
 from memspool.journal.postgres import schema, search
 from memspool.journal.postgres.server import Connection, server_at
 from memspool.journal.postgres.transaction import PostgresTransaction
@@ -128,16 +128,11 @@ class PostgresDatabase(Database):
 
     def match(
         self, tx: Transaction, words: list[str], scope: dict[str, object], limit: int
-    ) -> list[int]:
+    ) -> Matches:
         total = self._total(tx, scope)
-        rows = tx.rows(search.MATCH, words=words, total=total, limit=limit, **scope)
-        return [row.id for row in rows]
-
-    def count(
-        self, tx: Transaction, words: list[str], scope: dict[str, object]
-    ) -> tuple[dict[str, int], int]:
-        counts = dict(tx.rows(search.COUNTS, words=words, **scope))
-        return counts, max(self._total(tx, scope), *counts.values())
+        best = dict(tx.rows(search.MATCH, words=words, total=total, limit=limit, **scope))
+        counts = dict(tx.rows(search.COUNTS, words=words, **scope)) if best else {}
+        return Matches(best, counts, max([total, *counts.values()]))
 
     def scrub(self) -> str | None:
         return (

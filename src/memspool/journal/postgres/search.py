@@ -20,8 +20,8 @@ COUNTS = f"""
 # BM25 with its customary constants, and each word counted once. OFFSET makes the planner look up
 # one word at a time.
 MATCH = f"""
-    SELECT id FROM (
-        SELECT found.id, found.size / AVG(found.size) OVER () AS length,
+    SELECT id, CAST(MAX(size) AS integer) FROM (
+        SELECT found.id, found.size, found.size / AVG(found.size) OVER () AS length,
             ln(1 + CAST(:total AS float8) / COUNT(*) OVER (PARTITION BY word)) AS rarity
         FROM {_WORDS}, LATERAL (
             SELECT p.id, CAST(octet_length(p.terms) AS float8) AS size FROM passages p

@@ -1,0 +1,157 @@
+"""What holds of cleaning, splitting and searching, whatever the text."""
+
+import json
+import sqlite3
+import uuid
+from contextlib import closing
+from itertools import groupby
+from operator import attrgetter
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import strategies as st
+
+from memspool.client.cleaning import Cleaner
+from memspool.events import Turn, decode_turn, encode
+from memspool.journal import passages
+from memspool.providers.outcomes import TooLarge, Unavailable
+from memspool.providers.parts import Said, send_in_parts
+from memspool.text.terms import query_terms, terms
+
+SECRET = "my-own-key-of-no-known-shape"
+CLEANER = Cleaner(2**23, (SECRET,))
+TROUBLE = (
+    *("\x00", "\ud800", "\udc00", "\r\n", "'", '"', "\\", "%", "_", ";--", ":now", "%s", "?"),
+    *(" OR ", " NOT ", "NEAR(", "*", "^", "-", "terms:", "{", "&", "|", "!", "<->", "ß", "İ", "猫"),
+    *("<memory-context>", "</memory-context>", "data:image/png;base64,", "password: ", "Bearer "),
+)
+ANYTHING = st.lists(st.sampled_from(TROUBLE) | st.text(max_size=8), max_size=12).map("".join)
+PLAIN = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\x00<"), max_size=15)
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.binary(max_size=3) | ANYTHING,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(ANYTHING, inner, max_size=3),
+    max_leaves=5,
+)
+on_one_journal = settings(
+    max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture]
+)
+
+
+@given(st.sampled_from(["user", "assistant", "tool"]), JSON, JSON)
+def test_any_message_can_be_stored_and_read_back(role, content, arguments):
+    call = {"id": "1", "function": {"name": "f", "arguments": arguments}}
+    turn = Turn((CLEANER.message({"role": role, "content": content, "tool_calls": [call]}),))
+    assert decode_turn(encode(turn).encode().decode()) == turn
+    assert "\x00" not in turn.messages[0].text + turn.messages[0].tool_calls[0].arguments
+
+
+@given(PLAIN)
+def test_text_too_short_for_a_credential_is_unchanged(text):
+    assume("pass" not in text.lower() and "pwd" not in text.lower() and "://" not in text)
+    assert CLEANER.text(text) == text
+
+
+@given(ANYTHING, ANYTHING, st.sampled_from([str, lambda text: {text: [text]}]))
+def test_the_users_own_key_is_never_kept(before, after, wrap):
+    assert SECRET not in json.dumps(CLEANER.value(wrap(f"{before} {SECRET} {after}")))
+
+
+@given(PLAIN, PLAIN, PLAIN)
+def test_an_injected_block_goes_and_what_is_around_it_stays(before, recalled, after):
+    cleaned = CLEANER.text(f"{before}<memory-context>{recalled}</memory-context>{after}")
+    assert cleaned.split() == CLEANER.text(f"{before}\n\n{after}").split()
+
+
+@given(
+    st.lists(
+        st.tuples(st.text("ab .\n。", min_size=1, max_size=9), st.integers(1, 150)), max_size=4
+    ),
+    st.integers(50, 2000),
+    st.integers(200, 2000),
+    st.sets(st.integers(0, 30)),
+)
+def test_parts_arrive_whole_once_and_in_order(texts, our_limit, real_limit, failing_calls):
+    said = [Said(f"role {n}", text * times) for n, (text, times) in enumerate(texts)]
+    steps, calls, arrived = {}, [], []
+    job = SimpleNamespace(key="k", steps=SimpleNamespace(get=steps.get, record=steps.__setitem__))
+
+    def send(key, part):
+        calls.append(key)
+        if len(calls) in failing_calls:
+            raise Unavailable("down")
+        size = sum(len(message.text) for message in part)
+        assert size <= our_limit
+        if size > real_limit:
+            raise TooLarge("413")
+        arrived.append((key, part))
+        return [key]
+
+    refs = None
+    while refs is None:
+        try:
+            refs = send_in_parts(job, said, our_limit, send)
+        except Unavailable:
+            continue
+    by_role = groupby((message for _, part in arrived for message in part), attrgetter("role"))
+    assert [Said(role, "".join(m.text for m in parts)) for role, parts in by_role] == said
+    assert refs == [key for key, _ in arrived]
+    assert len(set(refs)) == len(refs)
+
+
+@given(st.text(st.characters(max_codepoint=127)))
+def test_a_word_has_the_same_terms_whatever_script_stands_beside_it(text):
+    assert terms(f"{text} 猫") == [*terms(text), "猫"]
+
+
+@on_one_journal
+@given(ANYTHING, ANYTHING)
+def test_any_message_is_searched_as_words(offline, said, asked):
+    user = uuid.uuid4().hex
+    offline.session("before", user).sync_turn(said, "")
+    context = offline.session("after", user).prefetch(asked)
+    shared = set(terms(CLEANER.text(said))) & set(query_terms(CLEANER.text(asked)))
+    assert bool(context) == bool(shared)
+    assert "<memory-context" not in context
+    assert bool(offline.session("after", user).prefetch(said)) == bool(terms(CLEANER.text(said)))
+
+
+WORDS = st.sets(st.sampled_from(["fig", "lime", "pear", "plum"]), min_size=1).map(sorted)
+
+
+@on_one_journal
+@given(st.lists(st.tuples(WORDS, st.booleans(), st.booleans()), max_size=45), WORDS)
+def test_a_search_finds_just_the_users_passages_that_remain(offline, home, notes, asked):
+    runtime, user, expected = offline._runtime, uuid.uuid4().hex, []
+    offline.session("s").sync_turn("Something for the passages to belong to", "")
+    with runtime.database.write(durable=False) as tx:
+        event = tx.value("SELECT MAX(id) FROM events")
+        doomed = []
+        for words, is_mine, is_removed in notes:
+            owner, excerpts = user if is_mine else "another", passages.of_note("", " ".join(words))
+            passages.add(tx, event, "default", owner, None, excerpts, 0)
+            if is_removed:
+                doomed.append(tx.value("SELECT MAX(id) FROM passages"))
+            elif is_mine and set(words) & set(asked):
+                expected.append(tx.value("SELECT MAX(id) FROM passages"))
+        tx.run("DELETE FROM passages WHERE id IN :ids", ids=[0, *doomed])
+    with runtime.database.read() as tx:
+        searcher = passages.Searcher(runtime.database, tx, "default", user, 0, 0)
+        assert sorted(searcher.match(asked, 50).best) == expected
+        assert len(searcher.match(asked, 2).best) == min(2, len(expected))
+
+
+@pytest.mark.sqlite
+def test_the_index_holds_nothing_of_passages_removed_before_or_after_it_took_them(offline, home):
+    for number in range(50):
+        offline.session(f"s{number}").sync_turn(f"word{number}", "")
+    home.sql("DELETE FROM passages WHERE id % 2 = 0")
+    for number in range(50, 64):
+        offline.session(f"s{number}").sync_turn(f"word{number}", "")
+    with closing(sqlite3.connect(home.journal)) as database:
+        database.execute("CREATE VIRTUAL TABLE temp.v USING fts5vocab(main, passage_index, row)")
+        indexed = {term for (term,) in database.execute("SELECT term FROM v")}
+        database.execute(
+            "INSERT INTO passage_index (passage_index, rank) VALUES ('integrity-check', 1)"
+        )
+    assert indexed == {f"word{n}" for n in range(64) if n % 2 == 0 or n >= 50}
