@@ -15,6 +15,7 @@ from typing import Any
 
 from memspool.events import Kind, Origin, Payload, decode, decode_origin
 from memspool.journal import erasures, passages, providers
+from memspool.journal.backlog import QUEUED_AT
 from memspool.journal.database import Row, Transaction
 from memspool.journal.streams import Lease
 
@@ -38,6 +39,7 @@ class Delivery:
     session_id: int | None
     subject: str | None
     created_at: float
+    queued_at: float
     origin: Origin
     payload: Payload
     in_flight: bool
@@ -171,7 +173,7 @@ def _pending(
     return tx.rows(
         f"""
         SELECT d.id, d.event_id, d.batch, d.in_flight, d.in_doubt, d.retracts, d.failures,
-            d.strikes, d.failed_at, d.steps,
+            d.strikes, d.failed_at, d.steps, {QUEUED_AT} AS queued_at,
             e.uid, e.kind, e.session_id, e.subject, e.created_at, e.origin, e.payload
         FROM deliveries d JOIN events e ON e.id = d.event_id
         WHERE d.state = 'pending' AND d.stream_id = :stream_id AND {condition}
@@ -194,6 +196,7 @@ def _delivery(row: Row) -> Delivery:
         session_id=row.session_id,
         subject=row.subject,
         created_at=row.created_at,
+        queued_at=row.queued_at,
         origin=decode_origin(row.origin),
         payload=decode(kind, row.payload),
         in_flight=bool(row.in_flight),

@@ -11,6 +11,7 @@ from memspool.journal.database import Transaction
 
 _RECALLS_REMEMBERED = 3
 _THIS = "profile = :profile AND provider = :provider"
+_PAUSE = "SELECT 1 FROM pauses WHERE profile = :profile"
 
 
 class Breaker(StrEnum):
@@ -43,16 +44,16 @@ class Health:
 
 def health(tx: Transaction, profile: str, provider: str) -> Health:
     row = tx.row(
-        "SELECT breaker, failures, openings, error, succeeded_at, recovered_at, "
-        f"recall_epoch, recall_seconds, recall_error, reads_refused FROM providers WHERE {_THIS}",
+        "SELECT breaker, failures, openings, error, succeeded_at, recovered_at, recall_epoch, "
+        f"recall_seconds, recall_error, reads_refused, EXISTS ({_PAUSE}) AS paused "
+        f"FROM providers WHERE {_THIS}",
         profile=profile,
         provider=provider,
     )
-    paused = is_paused(tx, profile)
     if row is None:
-        return Health(paused=paused)
+        return Health(paused=is_paused(tx, profile))
     parsed = {
-        "paused": paused,
+        "paused": bool(row.paused),
         "breaker": Breaker(row.breaker),
         "succeeded_at": json.loads(row.succeeded_at or "{}"),
         "recall_seconds": tuple(json.loads(row.recall_seconds or "[]")),
@@ -61,7 +62,7 @@ def health(tx: Transaction, profile: str, provider: str) -> Health:
 
 
 def is_paused(tx: Transaction, profile: str) -> bool:
-    return bool(tx.value("SELECT 1 FROM pauses WHERE profile = :profile", profile=profile))
+    return bool(tx.value(_PAUSE, profile=profile))
 
 
 def pause(tx: Transaction, profile: str) -> None:
@@ -111,13 +112,14 @@ def record_success(
         succeeded_at=json.dumps({**before.succeeded_at, kind.value: tx.now}),
         recovered_at=tx.now if recovered else before.recovered_at,
     )
-    tx.run(
-        "UPDATE providers SET breaker = 'closed', failures = 0, openings = 0, retry_at = NULL, "
-        f"not_before = NULL, error = NULL WHERE {_THIS} AND (failures > 0 OR breaker <> 'closed') "
-        "AND (not_before IS NULL OR not_before <= :now)",
-        profile=profile,
-        provider=provider,
-    )
+    if before.failures or before.breaker is not Breaker.CLOSED:
+        tx.run(
+            "UPDATE providers SET breaker = 'closed', failures = 0, openings = 0, retry_at = NULL, "
+            f"not_before = NULL, error = NULL WHERE {_THIS} "
+            "AND (not_before IS NULL OR not_before <= :now)",
+            profile=profile,
+            provider=provider,
+        )
 
 
 def count_failure(tx: Transaction, profile: str, provider: str) -> None:

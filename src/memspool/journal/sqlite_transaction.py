@@ -27,9 +27,12 @@ class SqliteTransaction(Transaction):
 
     def _execute(self, sql: str, parameters: dict[str, object]) -> sqlite3.Cursor:
         parameters["now"] = self.now
-        if "ids" in parameters:
+        ids = parameters.get("ids")
+        if isinstance(ids, Sequence) and len(ids) == 1:  # the usual case, and half the cost
+            sql, parameters["ids"] = sql.replace(":ids", "(:ids)"), ids[0]
+        elif ids is not None:
             sql = sql.replace(":ids", "(SELECT value FROM json_each(:ids))")
-            parameters["ids"] = json.dumps(parameters["ids"], ensure_ascii=False)
+            parameters["ids"] = json.dumps(ids, ensure_ascii=False)
         return self._connection.execute(sql, parameters)
 
 

@@ -25,6 +25,7 @@ class Lease:
     token: int
     profile: str
     provider: str
+    background: bool
 
 
 @dataclass(frozen=True)
@@ -132,13 +133,13 @@ def acquire(tx: Transaction, stream_id: int, profile: str, seconds: float) -> Le
         UPDATE streams SET lease_token = lease_token + 1, lease_until = :now + :seconds,
             rung_until = NULL
         WHERE id = :id AND profile = :profile AND due_at <= :now AND {_FREE}
-        RETURNING lease_token, provider
+        RETURNING lease_token, provider, background
         """,
         id=stream_id,
         profile=profile,
         seconds=seconds,
     )
-    return Lease(stream_id, row.lease_token, profile, row.provider) if row else None
+    return row and Lease(stream_id, row.lease_token, profile, row.provider, bool(row.background))
 
 
 def renew(tx: Transaction, lease: Lease, seconds: float) -> bool:

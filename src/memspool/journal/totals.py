@@ -5,7 +5,6 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 
-from memspool.journal.backlog import QUEUED_AT
 from memspool.journal.database import Transaction
 
 LAG_BOUNDS = (0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 1800.0, 7200.0, 86400.0, math.inf)
@@ -51,13 +50,8 @@ def add(tx: Transaction, profile: str, provider: str, amounts: Mapping[str, floa
     )
 
 
-def delivered(tx: Transaction, profile: str, provider: str, job_ids: Sequence[int]) -> None:
-    rows = tx.rows(
-        f"SELECT {QUEUED_AT} FROM deliveries d JOIN events e ON e.id = d.event_id "
-        "WHERE d.id IN :ids",
-        ids=job_ids,
-    )
-    lags = [max(tx.now - queued_at, 0) for (queued_at,) in rows]
+def delivered(tx: Transaction, profile: str, provider: str, queued_at: Sequence[float]) -> None:
+    lags = [max(tx.now - each, 0) for each in queued_at]
     buckets = Counter(lag_bucket(next(b for b in LAG_BOUNDS if lag <= b)) for lag in lags)
     add(tx, profile, provider, {**buckets, LAG_SUM: sum(lags)})
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from memspool.events import Kind
 from memspool.journal import Transaction, deliveries, limits, providers, streams, totals
 from memspool.journal.deliveries import Attempt, Delivery
-from memspool.journal.providers import Breaker
+from memspool.journal.providers import Breaker, Health
 from memspool.journal.streams import Lease, LeaseLost, Waiting
 from memspool.providers.contract import Guarantee
 from memspool.providers.outcomes import (
@@ -42,18 +42,17 @@ class Report:
 def deliver(
     site: Site, stream_id: int, kind: Kind, task_id: str, stopping: threading.Event
 ) -> Report:
-    with site.database.write() as tx:
-        stream = streams.describe(tx, stream_id)
-        if stream is None or providers.is_paused(tx, site.name):
-            return Report()
-        bounds = site.limits(stream.provider)
-        if not limits.room(tx, site.name, stream.provider, bounds, background=stream.background):
-            return Report()
-        lease = streams.acquire(tx, stream_id, site.name, site.profile.settings.lease_seconds)
-        if lease is None:
-            return Report()
-        run = _Run(site, lease, kind, task_id, stopping)
-        batch = run.next_batch(tx)
+    def begin(tx: Transaction) -> tuple[_Run, list[Delivery]] | None:
+        if lease := _lease(tx, site, stream_id):
+            run = _Run(site, lease, kind, task_id, stopping)
+            return run, run.next_batch(tx)
+        return None
+
+    began_at = time.monotonic()
+    if not (begun := site.commits.run(begin)):
+        return Report()
+    run, batch = begun
+    lease, run.held_at = run.lease, began_at
     site.leases.add(lease)
     try:
         while batch:
@@ -67,9 +66,17 @@ def deliver(
     finally:
         site.leases.discard(lease)
         site.runs += 1
-    if bounds or stream.background:
-        run.report.more = None  # room is scarce, and sweepers give it to the longest waiting
     return run.report
+
+
+def _lease(tx: Transaction, site: Site, stream_id: int) -> Lease | None:
+    stream = streams.describe(tx, stream_id)
+    if stream is None or providers.is_paused(tx, site.name):
+        return None
+    bounds = site.limits(stream.provider)
+    if not limits.room(tx, site.name, stream.provider, bounds, background=stream.background):
+        return None
+    return streams.acquire(tx, stream_id, site.name, site.profile.settings.lease_seconds)
 
 
 class _Run:
@@ -80,14 +87,16 @@ class _Run:
     ) -> None:
         self.report = Report()
         self._site = site
-        self._lease = lease
+        self.lease = lease
+        self.held_at = 0.0
+        """A time no later than the last transaction that renewed the lease."""
         self._kind = kind
         self._task_id = task_id
         self._stopping = stopping
         self._settings = site.profile.settings
         self._key = (lease.profile, lease.provider)
         self._deadline = time.monotonic() + _TURN_SECONDS
-        self._safe_until = self._wait = 0.0
+        self._wait = 0.0
         self._limits = site.limits(lease.provider)
         try:
             provider = site.provider(lease.provider)
@@ -97,32 +106,33 @@ class _Run:
             self._batch_limits, reads_back = (1, 0), True  # the attempt will put this on record
         self._settle_seconds = self._settings.settle_seconds if reads_back else 0
 
-    def next_batch(self, tx: Transaction) -> list[Delivery]:
-        batch = deliveries.head(tx, self._lease, *self._batch_limits)
+    def next_batch(self, tx: Transaction, health: Health | None = None) -> list[Delivery]:
+        """`health` is the provider's, if this transaction has read it and it still holds."""
+        batch = deliveries.head(tx, self.lease, *self._batch_limits)
         if batch and batch[0].in_flight:
             self._fail(tx, batch, Unknown("its worker stopped in the middle of the call"))
         elif not batch or batch[0].kind is not self._kind or self._out_of_time():
             self._release(tx)
-        elif not self._admitted(tx):
-            streams.release(tx, self._lease.stream_id, self._lease.provider)
+        elif not self._admitted(tx, health or providers.health(tx, *self._key)):
+            streams.release(tx, self.lease.stream_id, self.lease.provider)
         else:
             deliveries.begin(tx, batch)
-            self._safe_until = time.monotonic() + self._settings.lease_seconds / 2
             return batch
         return []
 
     def attempt(self, batch: list[Delivery]) -> list[Delivery]:
         if self._wait:
             time.sleep(self._wait)
-        if time.monotonic() > self._safe_until:  # this process stalled since it last held the lease
+        if time.monotonic() - self.held_at > self._settings.lease_seconds / 2:  # it has stalled
             with self._site.database.write() as tx:
-                streams.fence(tx, self._lease, self._settings.lease_seconds)
-        outcome = calls.send(self._site, self._lease, batch)
+                streams.fence(tx, self.lease, self._settings.lease_seconds)
+        outcome = calls.send(self._site, self.lease, batch)
+        self.held_at = time.monotonic()
         following = self._site.record(lambda tx: self._settle(tx, batch, outcome))
         if isinstance(outcome, Receipt):
             self.report.delivered += len(batch)
             for each in batch:
-                log.debug("Job %d is delivered", each.id, extra=_about(self._lease, each))
+                log.debug("Job %d is delivered", each.id, extra=_about(self.lease, each))
         if batch[0].retracts:
             self._site.cache.purge()
         return following
@@ -130,20 +140,19 @@ class _Run:
     def _settle(
         self, tx: Transaction, batch: list[Delivery], outcome: Receipt | ProviderError
     ) -> list[Delivery]:
-        streams.fence(tx, self._lease, self._settings.lease_seconds)
+        streams.fence(tx, self.lease, self._settings.lease_seconds)
         if isinstance(outcome, Receipt):
-            deliveries.complete(tx, self._lease, batch, outcome.ref, outcome.result)
-            totals.delivered(tx, *self._key, [each.id for each in batch])
+            deliveries.complete(tx, self.lease, batch, outcome.ref, outcome.result)
+            totals.delivered(tx, *self._key, [each.queued_at for each in batch])
             if outcome.contacted:
-                self._provider_works(tx, batch[0])
-            else:
-                providers.return_probe(tx, *self._key)
+                return self.next_batch(tx, self._provider_works(tx, batch[0]))
+            providers.return_probe(tx, *self._key)
             return self.next_batch(tx)
         if isinstance(outcome, Unfinished):
             deliveries.pause(tx, batch, outcome.trouble)
             providers.return_probe(tx, *self._key)
             wait = outcome.poll_after
-            streams.postpone(tx, self._lease, wait, at_least=0, retries=0, task_id=None)
+            streams.postpone(tx, self.lease, wait, at_least=0, retries=0, task_id=None)
         else:
             self._fail(tx, batch, outcome)
         return []
@@ -171,7 +180,7 @@ class _Run:
             )
         streams.postpone(
             tx,
-            self._lease,
+            self.lease,
             verdict.delay,
             at_least=verdict.at_least,
             retries=first.failures + 1,
@@ -179,7 +188,7 @@ class _Run:
         )
         self.report.error, self.report.retry_in = str(error), max(verdict.delay, verdict.at_least)
         log.warning(
-            "Job %d will be tried again: %s", first.id, error, extra=_about(self._lease, first)
+            "Job %d will be tried again: %s", first.id, error, extra=_about(self.lease, first)
         )
 
     def _give_up(self, tx: Transaction, batch: list[Delivery], error: ProviderError) -> None:
@@ -189,20 +198,22 @@ class _Run:
             poison = "" if isinstance(error, Rejected) else ", again and again, while taking others"
             self.report.error = f"{error}{poison}"
             deliveries.bury(tx, batch[0], self.report.error)
-            about = _about(self._lease, batch[0])
+            about = _about(self.lease, batch[0])
             log.error("Job %d is a dead letter: %s", batch[0].id, self.report.error, extra=about)
         providers.return_probe(tx, *self._key)
         self._release(tx)
 
-    def _provider_works(self, tx: Transaction, delivered: Delivery) -> None:
+    def _provider_works(self, tx: Transaction, delivered: Delivery) -> Health | None:
+        """Returns its health, unless that may have changed."""
         before = providers.health(tx, *self._key)
         recovered = delivered.failures > 0
         providers.record_success(tx, *self._key, before, delivered.kind, recovered=recovered)
-        if before.breaker is not Breaker.CLOSED:
-            streams.hasten(tx, self._lease.profile)
+        if before.breaker is Breaker.CLOSED:
+            return before
+        streams.hasten(tx, self.lease.profile)
+        return None
 
-    def _admitted(self, tx: Transaction) -> bool:
-        health = providers.health(tx, *self._key)
+    def _admitted(self, tx: Transaction, health: Health) -> bool:
         wait = None if health.paused else limits.take_turn(tx, *self._key, self._limits)
         if wait is None:
             return False
@@ -214,7 +225,9 @@ class _Run:
         return self._stopping.is_set() or time.monotonic() > self._deadline
 
     def _release(self, tx: Transaction) -> None:
-        self.report.more = streams.release(tx, self._lease.stream_id, self._lease.provider)
+        more = streams.release(tx, self.lease.stream_id, self.lease.provider)
+        # Where room is scarce, sweepers give it to the longest waiting.
+        self.report.more = None if self._limits or self.lease.background else more
 
 
 def _about(lease: Lease, delivery: Delivery) -> dict[str, object]:

@@ -17,6 +17,7 @@ from memspool.providers.contract import Adapter, Provider
 from memspool.providers.outcomes import Misconfigured
 from memspool.providers.registry import load_provider
 from memspool.recall.cache import RecallCache
+from memspool.tasks.commits import SharedCommits
 from memspool.tasks.notes import JournalNotes
 from memspool.tasks.ownership import Ownership
 
@@ -33,6 +34,7 @@ class Site:
         self.profile = profile
         self.name = profile.name
         self.database = open_journal(profile, patience=_PATIENCE_SECONDS)
+        self.commits = SharedCommits(self.database)
         self.route = route_of(self.database.id, self.name)
         self.cache = RecallCache(self.database, profile)
         self.leases: set[Lease] = set()
@@ -137,8 +139,7 @@ class Site:
         deadline = time.monotonic() + _OUTAGE_SECONDS
         while True:
             try:
-                with self.database.write() as tx:
-                    return work(tx)
+                return self.commits.run(work)
             except JournalUnreachable as error:
                 if error.in_doubt or time.monotonic() > deadline:
                     raise

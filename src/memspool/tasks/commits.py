@@ -1,0 +1,76 @@
+"""Lets tasks that write at the same moment share one transaction, and so one wait for the disk."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+from memspool.journal import Database, Transaction
+
+T = TypeVar("T")
+
+_OPEN_SECONDS = 0.05  # a transaction has one time, which must not be stale for those who join late
+
+
+@dataclass
+class _Entry:
+    work: Callable[[Transaction], Any]
+    done: bool = False
+    result: Any = None
+    error: BaseException | None = None
+
+
+class SharedCommits:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._waiting: deque[_Entry] = deque()
+        self._changed = threading.Condition()
+        self._committing = False
+
+    def run(self, work: Callable[[Transaction], T]) -> T:
+        """What `work` wrote is on disk when this returns, and undone if it raises.
+
+        It may run on another thread, and more than once: another's failure undoes it too.
+        """
+        entry = _Entry(work)
+        with self._changed:
+            self._waiting.append(entry)
+            self._changed.wait_for(lambda: entry.done or not self._committing)
+            if leads := not entry.done:
+                self._committing = True
+        if leads:
+            try:
+                while not entry.done:
+                    self._commit_waiting()
+            finally:
+                with self._changed:
+                    self._committing = False
+                    self._changed.notify_all()
+        if entry.error:
+            raise entry.error
+        return cast(T, entry.result)
+
+    def _commit_waiting(self) -> None:
+        group: list[_Entry] = []
+        working = False
+        closes_at = time.monotonic() + _OPEN_SECONDS
+        try:
+            with self._database.write() as tx:
+                first = len(self._waiting)
+                while self._waiting and (len(group) < first or time.monotonic() < closes_at):
+                    group.append(entry := self._waiting.popleft())
+                    working = True
+                    entry.result = entry.work(tx)
+                    working = False
+        except BaseException as error:  # noqa: BLE001 - raised on the threads that it concerns
+            if working:
+                self._waiting.extendleft(reversed(group[:-1]))
+                group = group[-1:]
+            elif not group:  # the journal cannot be had, and each need not wait to learn that
+                group = [self._waiting.popleft() for _ in range(len(self._waiting))]
+            for entry in group:
+                entry.error = error
+        for entry in group:
+            entry.done = True
