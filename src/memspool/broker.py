@@ -55,6 +55,7 @@ def make_app(redis_url: str | None, **transport_options: float) -> Any:
         if redis_url is None
         else transport_options,
         task_ignore_result=True,
+        result_backend_thread_safe=True,  # or each new thread reads every package's entry points
         task_publish_retry=False,
         task_send_sent_event=redis_url is not None,
         accept_content=["json"],

@@ -48,7 +48,7 @@ import json
 from memspool.providers.memori.cloud import Cloud
 from memspool.providers.memori.settings import MemoriSettings
 hosts = Cloud(MemoriSettings(api_key="key", entity_id="ann")).hosts
-print(json.dumps([str(host._client.base_url) for host in (hosts.api, hosts.collector)]))
+print(json.dumps([str(host._idle[0].base_url) for host in (hosts.api, hosts.collector)]))
 """
 
 

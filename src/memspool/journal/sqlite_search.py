@@ -1,11 +1,13 @@
 """Full-text matching on SQLite.
 
 FTS5 only lists the passages that hold each word. Its own ranking would read every one of them, at
-twenty times the cost, so the lists are added up here and only the best passages are read.
+ten times the cost, so the lists are added up here and only the best passages are read.
+The lists are taken whole: cutting them to their newest entries would lose old memories.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice, repeat
 
 from memspool.journal.database import Matches, Transaction
 from memspool.journal.passages import IN_SCOPE, rarity
@@ -13,48 +15,56 @@ from memspool.text.terms import any_of
 
 _HOLDERS = "SELECT json_group_array(rowid) FROM passage_index WHERE passage_index MATCH :query"
 _NOT_INDEXED = "SELECT id, terms FROM passages WHERE id > (SELECT last_id FROM passages_indexed)"
-_SIZES = f"SELECT id, length(terms) FROM passages p WHERE id IN :ids AND {IN_SCOPE}"
+_LENGTHS = "SELECT id, sz FROM passage_index_docsize WHERE id IN :ids"  # FTS5's count of terms
+_VISIBLE = f"SELECT id, length(terms) FROM passages p WHERE id IN :ids AND {IN_SCOPE}"
 
-_READ_FOR_EACH = 2  # match that is wanted, as their lengths may yet change their order
+_WEIGHED = 300  # many passages hold the same words, and then the short ones are the best
 
 
 def match(tx: Transaction, words: list[str], scope: dict[str, object], limit: int) -> Matches:
-    holders = _holders(tx, words)
+    holders = {word: json.loads(tx.value(_HOLDERS, query=any_of([word]))) for word in words}
+    lengths = {}
+    for passage_id, terms in tx.rows(_NOT_INDEXED):
+        lengths[passage_id] = len(held := terms.split())
+        for word in holders.keys() & held:
+            holders[word].append(passage_id)
     counts = {word: len(ids) for word, ids in holders.items()}
     total = tx.value("SELECT MAX(id) FROM passages") or 0
+
     scores: dict[int, float] = {}
     for word in sorted(words, key=counts.__getitem__):
         weight, ids = rarity(counts[word], total), holders[word]
         raised = {each: scores[each] + weight for each in scores.keys() & ids}
-        scores |= dict.fromkeys(reversed(ids), weight)  # of equals, the newer stays ahead
-        scores |= raised
+        scores.update(zip(reversed(ids), repeat(weight)))  # of equals, the newer stays ahead
+        scores.update(raised)
 
-    sizes: dict[int, int] = {}
-    wanted = _READ_FOR_EACH * limit
-    for ids in _growing(sorted(scores, key=scores.__getitem__, reverse=True), wanted):
-        sizes.update(tx.rows(_SIZES, ids=ids, **scope))
-        if len(sizes) >= limit:
+    best: dict[int, int] = {}
+    for ids in _growing(_ranked(tx, scores, lengths), limit):
+        visible = dict(tx.rows(_VISIBLE, ids=ids, **scope))
+        best |= {each: visible[each] for each in ids if each in visible}
+        if len(best) >= limit:
             break
-    usual = sum(sizes.values()) / (len(sizes) or 1)
-    # BM25 with its customary constants, and each word counted once.
-    final = {each: scores[each] / (1.3 + 0.9 * size / usual) for each, size in sizes.items()}
-    best = sorted(final, key=lambda each: (final[each], each), reverse=True)[:limit]
-    return Matches({each: sizes[each] for each in best}, counts, total)
+    return Matches(dict(islice(best.items(), limit)), counts, total)
 
 
-def _holders(tx: Transaction, words: list[str]) -> dict[str, list[int]]:
-    """For each word, the passages of all users that hold it, oldest first."""
-    holders = {word: json.loads(tx.value(_HOLDERS, query=any_of([word]))) for word in words}
-    wanted = set(words)
-    for passage in tx.rows(_NOT_INDEXED):
-        for word in wanted.intersection(passage.terms.split()):
-            holders[word].append(passage.id)
-    return holders
+def _ranked(tx: Transaction, scores: dict[int, float], lengths: dict[int, int]) -> Iterator[int]:
+    """By BM25 with its customary constants and each word counted once, some hundreds at a time."""
+    for ids in _growing(sorted(scores, key=scores.__getitem__, reverse=True), _WEIGHED):
+        lengths |= {each: _varint(size) for each, size in tx.rows(_LENGTHS, ids=ids)}
+        usual = sum(map(lengths.__getitem__, ids)) / len(ids)
+        yield from sorted(ids, key=lambda i: -scores[i] / (1.3 + 0.9 * lengths[i] / usual))
 
 
-def _growing(ids: list[int], size: int) -> Iterator[list[int]]:
-    """Most of the best may be other users'."""
-    start = 0
-    while start < len(ids):
-        yield ids[start : start + size]
-        start, size = start + size, 2 * size
+def _growing(ids: Iterable[int], size: int) -> Iterator[list[int]]:
+    """The first are usually enough, but may all be other users'."""
+    rest = iter(ids)
+    while some := list(islice(rest, size)):
+        yield some
+        size *= 2
+
+
+def _varint(encoded: bytes) -> int:
+    value = 0
+    for byte in encoded:
+        value = value << 7 | byte & 0x7F
+    return value

@@ -6,9 +6,10 @@ import math
 import os
 import ssl
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 from urllib.parse import quote
 
@@ -89,7 +90,8 @@ class HttpApi:
         self._place = url.netloc.decode()
         sent = httpx.Headers({**(headers or {}), **key_headers}, encoding="utf-8")
         trusted = _tls(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
-        self._client = httpx.Client(base_url=url, headers=sent, verify=trusted)
+        self._connect = partial(httpx.Client, base_url=url, headers=sent, verify=trusted)
+        self._idle = [self._connect()]
 
     def read(self, method: str, path: str, *, seconds: float = 0, **request: Any) -> Any:
         """A request that changes nothing, so that no failure leaves a doubt."""
@@ -102,14 +104,30 @@ class HttpApi:
         return self._send(method, path, seconds or WRITE_SECONDS, request)
 
     def close(self) -> None:
-        self._client.close()
+        while self._idle:
+            self._idle.pop().close()
+
+    @contextmanager
+    def _client(self) -> Iterator[httpx.Client]:
+        """One for each call under way, as a shared one keeps polling its sockets under a lock."""
+        try:
+            client = self._idle.pop()
+        except IndexError:
+            client = self._connect()
+        try:
+            yield client
+        finally:
+            self._idle.append(client)
 
     def _send(self, method: str, path: str, seconds: float, request: dict[str, Any]) -> Any:
         timeout = httpx.Timeout(seconds, connect=_CONNECT_SECONDS)
         deadline = time.monotonic() + seconds
         content = bytearray()
         try:
-            with self._client.stream(method, path, timeout=timeout, **request) as response:
+            with (
+                self._client() as client,
+                client.stream(method, path, timeout=timeout, **request) as response,
+            ):
                 for chunk in response.iter_bytes():
                     content += chunk
                     if len(content) > _LARGEST_REPLY or time.monotonic() > deadline:

@@ -8,7 +8,7 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 def storable(text: str) -> str:
     """Replace NUL and lone surrogates, which SQL and UTF-8 refuse, with U+FFFD."""
-    if not _UNSTORABLE.search(text):
+    if (text.isascii() and "\x00" not in text) or not _UNSTORABLE.search(text):
         return text
     paired = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return paired.replace("\x00", "\ufffd")
