@@ -1,6 +1,6 @@
 """Evidence recall of `prefetch` on LoCoMo, with no model and no worker.
 
-    python benchmarks/recall.py locomo10.json [--at-least 0.75] [--database-url postgresql://...]
+    python benchmarks/recall.py locomo10.json [--at-least 0.75] [--buried 3000] [--database-url URL]
 
 LoCoMo (Maharana, Lee, Tulyakov, Bansal, Barbieri and Fang, 2024) is licensed CC BY-NC 4.0, so it is
 not shipped here. `docs/benchmarks.md` gives the method and the figures.
@@ -9,6 +9,7 @@ not shipped here. `docs/benchmarks.md` gives the method and the figures.
 import argparse
 import json
 import os
+import random
 import re
 import statistics
 import sys
@@ -42,11 +43,30 @@ def store(client: Client, conversation: dict[str, Any]) -> dict[str, str]:
     return texts
 
 
-def score(sample: dict[str, Any]) -> Iterator[tuple[int, float]]:
+def bury(client: Client, others: list[dict[str, Any]], turns: int) -> None:
+    """Add later turns of about 2 KB, whose words are drawn from the other conversations."""
+    words = [
+        word
+        for other in others
+        for name, messages in other["conversation"].items()
+        if re.fullmatch(r"session_\d+", name)
+        for message in messages
+        for word in message["text"].split()
+    ]
+    rng = random.Random(1)
+    for number in range(turns):
+        sides = (" ".join(rng.choices(words, k=count)) for count in (40, 330))
+        client.session(f"later {number // 50}").sync_turn(*sides)
+
+
+def score(
+    sample: dict[str, Any], others: list[dict[str, Any]], later: int
+) -> Iterator[tuple[int, float]]:
     """Each question's category, and the share of its evidence that is whole in the context."""
     os.environ["MEMSPOOL_PROFILE"] = f"benchmark-{uuid.uuid4()}"
     with tempfile.TemporaryDirectory() as home, Client(home) as client:
         texts = store(client, sample["conversation"])
+        bury(client, others, later)
         session = client.session("questions")
         for question in sample["qa"]:
             # A few entries list several ids in one string. An id that names no message is a miss.
@@ -63,6 +83,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path, help="a LoCoMo JSON file")
     parser.add_argument("--at-least", type=float, default=0, help="exit with 1 below this score")
+    parser.add_argument(
+        "--buried", type=int, default=0, metavar="TURNS", help="under so much noise"
+    )
     parser.add_argument("--database-url", help="a scratch database, in which the turns are left")
     options = parser.parse_args()
     for name in [name for name in os.environ if name.startswith("MEMSPOOL_")]:
@@ -74,7 +97,8 @@ def main() -> int:
     samples = json.loads(options.data.read_text(encoding="utf-8-sig"))
     shares = defaultdict(list)
     for sample in samples:
-        for category, share in score(sample):
+        others = [other for other in samples if other is not sample]
+        for category, share in score(sample, others, options.buried):
             shares[category].append(share)
     for category, found in sorted(shares.items()):
         print(f"{CATEGORIES[category]:<12} {statistics.mean(found):.3f}  ({len(found)} questions)")

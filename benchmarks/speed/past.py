@@ -1,0 +1,30 @@
+"""Fills a journal with delivered history, many turns to a transaction."""
+
+import uuid
+from contextlib import closing
+from itertools import islice
+
+import corpus
+
+from memspool.client.runtime import Runtime
+from memspool.events import Message, Origin, SessionEnd, Turn
+from memspool.journal import passages
+from memspool.journal.sessions import SessionWriter
+
+_TURNS_PER_SESSION = 50
+
+
+def fill(home, turns, chars=2000):
+    source = corpus.turns(turns, seed=turns, chars=chars)
+    with closing(Runtime(home.path)) as runtime:
+        while some := list(islice(source, _TURNS_PER_SESSION)):
+            with runtime.appending() as appender:
+                origin = Origin(session_id=uuid.uuid4().hex)
+                session = SessionWriter(appender, origin, runtime.profile.settings)
+                for _, user, assistant in some:
+                    turn = Turn((Message("user", user), Message("assistant", assistant)))
+                    session.add_turn(turn, passages.of_turn(turn, None), None)
+                session.end(SessionEnd())
+        with runtime.database.write() as tx:
+            tx.run("UPDATE deliveries SET state = 'delivered' WHERE state = 'pending'")
+            tx.run("UPDATE streams SET due_at = NULL, head_kind = NULL")
