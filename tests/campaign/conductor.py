@@ -1,0 +1,110 @@
+"""Runs a campaign. The seed fixes the faults and what agents say, but not the timing."""
+
+import os
+import random
+import sys
+import time
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from unittest.mock import patch
+
+from campaign.faults import FAULTS
+from campaign.stage import AGENTS, Stage
+from support.waiting import until
+
+GUARANTEES = ("idempotent", "read-back")
+_SECONDS_BETWEEN_FAULTS = 2
+
+
+@dataclass(frozen=True)
+class Plan:
+    seed: int
+    events: int
+    faults: int
+    kinds: tuple = tuple(FAULTS)
+    guarantees: tuple = GUARANTEES
+    without: str | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    faults: Counter
+    accepted: Counter
+    verdicts: dict
+    """By the provider's guarantee."""
+    crashes: int
+    """Agents that ended in an exception."""
+
+    @property
+    def passed(self):
+        return not self.crashes and not any(each.faults for each in self.verdicts.values())
+
+
+def run(plan, directory, progress=lambda faults, events: None):
+    agents = AGENTS * len(plan.guarantees)
+    pause = 0.7 * agents * plan.faults * _SECONDS_BETWEEN_FAULTS / plan.events
+    with _adapter_installed(directory), ExitStack() as stack:
+        options = {"seed": plan.seed, "pause": pause, "without": plan.without}
+        stages = [
+            stack.enter_context(Stage(directory / name, name, **options))
+            for name in plan.guarantees
+        ]
+        for stage in stages:
+            stage.open()
+        until(lambda: all(stage.ledger.records for stage in stages))
+        faults = _inflict(plan, stages, progress)
+        for stage in stages:
+            stage.stop_agents()
+        for stage in stages:
+            stage.settle(120 + plan.events / 50)
+        judged = {stage.guarantee: stage.judge() for stage in stages}
+        crashes = sum(a.process.returncode > 0 for stage in stages for a in stage.agents)
+    accepted = Counter(c.kind for calls, _ in judged.values() for c in calls if c.accepted)
+    return Result(faults, accepted, {name: each[1] for name, each in judged.items()}, crashes)
+
+
+def _inflict(plan, stages, progress):
+    """Faults overlap. One that found nothing to hit is not counted."""
+    rng, landed, lasting = random.Random(plan.seed), Counter(), []
+    deck, next_at = [], 0
+    with ExitStack() as all_healed:
+        while True:
+            events = sum(stage.accepted() for stage in stages)
+            wanted = landed.total() < plan.faults or events < plan.events
+            if not wanted and not lasting:
+                return landed
+            if wanted and time.monotonic() >= next_at:
+                deck = deck or rng.sample(plan.kinds, len(plan.kinds))
+                kind, healed = deck.pop(), all_healed.enter_context(ExitStack())
+                fault = FAULTS[kind](rng.choice(stages), random.Random(rng.random()))
+                seconds = healed.enter_context(fault)
+                landed[kind] += seconds is not None
+                lasting.append((time.monotonic() + (seconds or 0), healed))
+                next_at = time.monotonic() + rng.uniform(0, 2 * _SECONDS_BETWEEN_FAULTS)
+                progress(landed.total(), events)
+            for each in [each for each in lasting if each[0] <= time.monotonic()]:
+                lasting.remove(each)
+                each[1].close()
+            for stage in stages:
+                stage.staff()
+            time.sleep(0.1)
+
+
+@contextmanager
+def _adapter_installed(directory):
+    info = directory / "path" / "ledger-0.dist-info"
+    info.mkdir(parents=True)
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: ledger\nVersion: 0\n")
+    point = "[memspool.providers]\nledger = campaign.adapter:Provider\n"
+    (info / "entry_points.txt").write_text(point)
+    path = [str(info.parent), str(Path(__file__).resolve().parents[1])]
+    variables = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("MEMSPOOL_", "CELERY_"))
+    }
+    variables |= {"PYTHONPATH": os.pathsep.join(path), "no_proxy": "127.0.0.1"}
+    with patch.dict(os.environ, variables, clear=True), patch("sys.path", [*sys.path, *path]):
+        yield

@@ -1,0 +1,106 @@
+"""Each fault is a context manager. It yields how many seconds it lasts, or None if it missed."""
+
+import queue
+import random
+import threading
+import time
+from contextlib import contextmanager, suppress
+from functools import partial
+
+import psutil
+
+from campaign.stage import LEASE_SECONDS, SETTLE_SECONDS
+from support.server import LOSE_REPLY, LOSE_REQUEST, Reply
+
+_PAST_A_TAKEOVER = LEASE_SECONDS + SETTLE_SECONDS + 2
+
+
+@contextmanager
+def _kill(role, stage, rng):
+    yield 0 if _signalled(_one_of(stage.processes(role), rng), psutil.Process.kill) else None
+
+
+@contextmanager
+def _freeze(role, stage, rng):
+    seconds = rng.choice([0.5, LEASE_SECONDS, _PAST_A_TAKEOVER])
+    with _frozen(_one_of(stage.processes(role), rng)) as hit:
+        yield seconds if hit else None
+
+
+@contextmanager
+def _freeze_in_a_long_write(stage, rng):
+    """The worker has further parts to send when it wakes, and must not."""
+    senders, frozen = queue.SimpleQueue(), threading.Event()
+
+    def hold(request):
+        if request.body["key"].endswith(".1"):
+            senders.put(int(request.headers["worker"]))
+            frozen.wait(5)
+
+    sender = None
+    with _at_the_provider(stage, hold), suppress(queue.Empty):
+        sender = senders.get(timeout=3)
+    with _frozen(next((p for p in stage.processes("worker") if p.pid == sender), None)) as hit:
+        frozen.set()
+        yield _PAST_A_TAKEOVER if hit else None
+
+
+@contextmanager
+def _answer(outcome, share, stage, rng):
+    seconds, chance, met = rng.uniform(0.5, 2), random.Random(rng.random()), threading.Event()
+
+    def fault(request):
+        if met.is_set() and chance.random() >= share:
+            return None
+        met.set()
+        return outcome(chance)
+
+    with _at_the_provider(stage, fault):
+        yield seconds if met.wait(3) else None
+
+
+@contextmanager
+def _at_the_provider(stage, fault):
+    stage.ledger.faults.append(fault)
+    try:
+        yield
+    finally:
+        stage.ledger.faults.remove(fault)
+
+
+@contextmanager
+def _frozen(process):
+    try:
+        yield _signalled(process, psutil.Process.suspend)
+    finally:
+        _signalled(process, psutil.Process.resume)
+
+
+def _one_of(processes, rng):
+    share = rng.random()
+    return processes[int(share * len(processes))] if processes else None
+
+
+def _signalled(process, send):
+    """psutil refuses a process whose id has since gone to another."""
+    try:
+        return process is not None and send(process) is None
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _stall(chance):
+    time.sleep(chance.uniform(0, _PAST_A_TAKEOVER))
+
+
+FAULTS = {
+    **{f"kill-{role}": partial(_kill, role) for role in ("agent", "worker", "redis", "supervisor")},
+    **{f"freeze-{role}": partial(_freeze, role) for role in ("agent", "worker", "redis")},
+    "freeze-in-a-long-write": _freeze_in_a_long_write,
+    "outage": partial(_answer, lambda _: Reply(503), 1),
+    "rate-limit": partial(_answer, lambda _: Reply(429, headers={"Retry-After": 1}), 0.2),
+    "errors": partial(_answer, lambda _: Reply(500), 0.1),
+    "stalls": partial(_answer, _stall, 0.1),
+    "lost-requests": partial(_answer, lambda _: LOSE_REQUEST, 0.1),
+    "lost-replies": partial(_answer, lambda _: LOSE_REPLY, 0.1),
+}
