@@ -9,7 +9,7 @@ from operator import attrgetter
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import HealthCheck, assume, example, given, settings
 from hypothesis import strategies as st
 
 from memspool.client.cleaning import Cleaner
@@ -38,6 +38,7 @@ on_one_journal = settings(
 )
 
 
+@example("user", "a\x00b", "\ud800")
 @given(st.sampled_from(["user", "assistant", "tool"]), JSON, JSON)
 def test_any_message_can_be_stored_and_read_back(role, content, arguments):
     call = {"id": "1", "function": {"name": "f", "arguments": arguments}}

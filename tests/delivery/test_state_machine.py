@@ -4,6 +4,7 @@ import uuid
 from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 import pytest
 from hypothesis import settings
@@ -50,6 +51,7 @@ class Journal(RuleBasedStateMachine):
         self.streams = {}
         self.ids = {}
         self.finished = {}
+        self.retried = set()
         self.workers = []
         """Each with a lease and a batch. Any may have been overtaken."""
 
@@ -89,7 +91,8 @@ class Journal(RuleBasedStateMachine):
                 return
             batch = deliveries.head(tx, lease, most, 10**6)
             deliveries.begin(tx, batch)
-        assert [job.id for job in batch] == (stream.tried or stream.pending[:most])
+        fresh = list(takewhile(lambda job: job not in self.retried, stream.pending[:most]))
+        assert [job.id for job in batch] == (stream.tried or fresh or stream.pending[:1])
         assert batch[0].in_flight == stream.in_flight
         stream.tried, stream.in_flight = [job.id for job in batch], True
         stream.holder, stream.leased_until = lease, self.now + LEASE
@@ -133,12 +136,13 @@ class Journal(RuleBasedStateMachine):
                 deliveries.complete(tx, lease, batch, None, None)
             else:
                 deliveries.fail(tx, batch, Attempt(outcome, "no"), in_doubt=False, strikes=0)
-            if outcome == "failed" or (outcome == "dead" and len(batch) > 1):
+            if outcome == "failed":
                 streams.postpone(tx, lease, BACK_OFF, at_least=0, retries=1, task_id=None)
                 stream.not_before = self.now + BACK_OFF
                 return
-            if outcome == "dead":
-                deliveries.bury(tx, batch[0], "no")
+            for job in batch if outcome == "dead" else ():
+                deliveries.break_up(tx, [job])
+                deliveries.bury(tx, job, "no")
             more = streams.release(tx, lease.stream_id, lease.provider)
         self.finished |= dict.fromkeys(stream.tried, outcome)
         stream.pending, stream.tried = stream.pending[len(batch) :], []
@@ -154,6 +158,7 @@ class Journal(RuleBasedStateMachine):
         self.finished[job] = "discarded"
         if retry:
             del self.finished[job]
+            self.retried.add(job)
             self.streams[stream_id].pending.append(job)
 
     @rule()
@@ -176,6 +181,15 @@ class Journal(RuleBasedStateMachine):
         assert due == {each for each, stream in self.streams.items() if self.is_due(stream)}
         assert Counter(counts) == Counter(self.finished.values(), pending=pending)
         assert busy == bool(pending)
+
+    @invariant()
+    def each_stream_has_the_right_job_next(self):
+        with self.database.read() as tx:
+            for stream_id, stream in self.streams.items():
+                lease = streams.Lease(stream_id, 0, self.profile, "mem0", background=False)
+                assert [job.id for job in deliveries.head(tx, lease, 1, 0)][:1] == stream.pending[
+                    :1
+                ]
 
 
 def test_the_journal_agrees_with_its_model(home):
