@@ -83,7 +83,8 @@ def _inflict(plan, stages, progress):
                 landed[kind] += seconds is not None
                 lasting.append((time.monotonic() + (seconds or 0), healed))
                 next_at = time.monotonic() + rng.uniform(0, 2 * _SECONDS_BETWEEN_FAULTS)
-                progress(landed.total(), events)
+                if seconds is not None:
+                    progress(landed.total(), events)
             for each in [each for each in lasting if each[0] <= time.monotonic()]:
                 lasting.remove(each)
                 each[1].close()

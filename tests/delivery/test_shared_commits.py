@@ -44,8 +44,14 @@ def noted(home):
 
 
 def test_those_who_wait_share_one_transaction(database, home):
-    futures = together(SharedCommits(database), *map(note, "abc"))
+    futures = together(SharedCommits(database, 60), *map(note, "abc"))
     assert len({future.result() for future in futures}) == 1
+    assert noted(home) == ["a", "b", "c"]
+
+
+def test_a_transaction_that_has_had_its_time_takes_no_more(database, home):
+    futures = together(SharedCommits(database, 0), *map(note, "abc"))
+    assert len({future.result() for future in futures}) == 3
     assert noted(home) == ["a", "b", "c"]
 
 
@@ -60,7 +66,7 @@ def lose_the_lease(tx):
 )
 def test_a_failure_undoes_its_own_work_alone(database, home, fault, error):
     before, failing, after = together(
-        SharedCommits(database), note("a"), note("b", fault), note("c")
+        SharedCommits(database, 60), note("a"), note("b", fault), note("c")
     )
     assert isinstance(failing.exception(), error)
     assert before.result() is after.result()

@@ -11,8 +11,6 @@ from memspool.journal import Database, Transaction
 
 T = TypeVar("T")
 
-_OPEN_SECONDS = 0.05  # a transaction has one time, which must not be stale for those who join late
-
 
 @dataclass
 class _Entry:
@@ -23,7 +21,9 @@ class _Entry:
 
 
 class SharedCommits:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, open_seconds: float = 0.02) -> None:
+        """After `open_seconds` a transaction takes no more work, as agents may be waiting."""
+        self._open_seconds = open_seconds
         self._database = database
         self._waiting: deque[_Entry] = deque()
         self._changed = threading.Condition()
@@ -55,11 +55,10 @@ class SharedCommits:
     def _commit_waiting(self) -> None:
         group: list[_Entry] = []
         working = False
-        closes_at = time.monotonic() + _OPEN_SECONDS
         try:
             with self._database.write() as tx:
-                first = len(self._waiting)
-                while self._waiting and (len(group) < first or time.monotonic() < closes_at):
+                closes_at = time.monotonic() + self._open_seconds
+                while self._waiting and (not group or time.monotonic() < closes_at):
                     group.append(entry := self._waiting.popleft())
                     working = True
                     entry.result = entry.work(tx)

@@ -86,10 +86,10 @@ class _Run:
         self, site: Site, lease: Lease, kind: Kind, task_id: str, stopping: threading.Event
     ) -> None:
         self.report = Report()
-        self._site = site
         self.lease = lease
         self.held_at = 0.0
         """A time no later than the last transaction that renewed the lease."""
+        self._site = site
         self._kind = kind
         self._task_id = task_id
         self._stopping = stopping
