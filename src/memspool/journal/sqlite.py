@@ -180,9 +180,10 @@ class SqliteDatabase(Database):
             if self._lock_file is None:
                 self._lock_file = os.open(self._lock_path, os.O_RDWR | os.O_CREAT, 0o600)
             while not try_lock(self._lock_file):
-                if time.monotonic() >= deadline:
+                if (left := deadline - time.monotonic()) <= 0:
                     raise self._busy(patience)
-                time.sleep(0.0005)
+                # Briskly at first: a worker with a backlog leaves the lock free only for instants.
+                time.sleep(0.00002 if patience - left < 0.03 else 0.0005)
             try:
                 yield
             finally:
