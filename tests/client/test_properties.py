@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from memspool.client.cleaning import Cleaner
 from memspool.events import Turn, decode_turn, encode
-from memspool.journal import passages
+from memspool.journal import passages, sqlite_search
 from memspool.providers.outcomes import TooLarge, Unavailable
 from memspool.providers.parts import Said, send_in_parts
 from memspool.text.terms import query_terms, terms
@@ -140,6 +140,21 @@ def test_a_search_finds_just_the_users_passages_that_remain(offline, home, notes
         searcher = passages.Searcher(runtime.database, tx, "default", user, 0, 0)
         assert sorted(searcher.match(asked, 50).best) == expected
         assert len(searcher.match(asked, 2).best) == min(2, len(expected))
+
+
+@given(st.lists(st.sets(st.integers(1, 30)), max_size=6), st.integers(1, 10))
+def test_passing_over_hopeless_passages_changes_no_leading_score(holders, wanted):
+    words = [(passages.rarity(len(ids), 30), sorted(ids)) for ids in sorted(holders, key=len)]
+    exact = [sum(weight for weight, ids in words if each in ids) for each in set().union(*holders)]
+    leading = sorted(sqlite_search._scores(words, wanted).values(), reverse=True)[:wanted]
+    assert leading == pytest.approx(sorted(exact, reverse=True)[:wanted])
+
+
+def test_a_users_one_passage_is_found_behind_hundreds_of_better_ones_of_others(offline):
+    offline.session("hers", "ann").sync_turn("A fig, and other things besides", "")
+    crowd = [{"role": "user", "content": f"fig lime {number}"} for number in range(400)]
+    offline.session("his", "bob").end(crowd)
+    assert "besides" in offline.session("new", "ann").prefetch("fig lime")
 
 
 @pytest.mark.sqlite

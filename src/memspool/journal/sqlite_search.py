@@ -20,6 +20,9 @@ _VISIBLE = f"SELECT id, length(terms) FROM passages p WHERE id IN :ids AND {IN_S
 
 _WEIGHED = 300  # many passages hold the same words, and then the short ones are the best
 
+_Word = tuple[float, list[int]]
+"""Its weight, and the passages that hold it, oldest first."""
+
 
 def match(tx: Transaction, words: list[str], scope: dict[str, object], limit: int) -> Matches:
     holders = {word: json.loads(tx.value(_HOLDERS, query=any_of([word]))) for word in words}
@@ -30,16 +33,10 @@ def match(tx: Transaction, words: list[str], scope: dict[str, object], limit: in
             holders[word].append(passage_id)
     counts = {word: len(ids) for word, ids in holders.items()}
     total = tx.value("SELECT MAX(id) FROM passages") or 0
-
-    scores: dict[int, float] = {}
-    for word in sorted(words, key=counts.__getitem__):
-        weight, ids = rarity(counts[word], total), holders[word]
-        raised = {each: scores[each] + weight for each in scores.keys() & ids}
-        scores.update(zip(reversed(ids), repeat(weight)))  # of equals, the newer stays ahead
-        scores.update(raised)
+    rarest_first = [(rarity(len(ids), total), ids) for ids in sorted(holders.values(), key=len)]
 
     best: dict[int, int] = {}
-    for ids in _growing(_ranked(tx, scores, lengths), limit):
+    for ids in _growing(_ranked(tx, rarest_first, lengths), limit):
         visible = dict(tx.rows(_VISIBLE, ids=ids, **scope))
         best |= {each: visible[each] for each in ids if each in visible}
         if len(best) >= limit:
@@ -47,12 +44,36 @@ def match(tx: Transaction, words: list[str], scope: dict[str, object], limit: in
     return Matches(dict(islice(best.items(), limit)), counts, total)
 
 
-def _ranked(tx: Transaction, scores: dict[int, float], lengths: dict[int, int]) -> Iterator[int]:
+def _ranked(tx: Transaction, words: list[_Word], lengths: dict[int, int]) -> Iterator[int]:
     """By BM25 with its customary constants and each word counted once, some hundreds at a time."""
-    for ids in _growing(sorted(scores, key=scores.__getitem__, reverse=True), _WEIGHED):
+    wanted = _WEIGHED
+    given: set[int] = set()
+    while True:
+        scores = _scores(words, wanted)
+        leading = sorted(scores, key=scores.__getitem__, reverse=True)[:wanted]
+        if not (ids := [each for each in leading if each not in given]):
+            return
         lengths |= {each: _varint(size) for each, size in tx.rows(_LENGTHS, ids=ids)}
         usual = sum(map(lengths.__getitem__, ids)) / len(ids)
         yield from sorted(ids, key=lambda i: -scores[i] / (1.3 + 0.9 * lengths[i] / usual))
+        given.update(ids)
+        wanted *= 8
+
+
+def _scores(rarest_first: list[_Word], wanted: int) -> dict[int, float]:
+    """The sum of its words' weights, for each passage that can be among the `wanted` best."""
+    scores: dict[int, float] = {}
+    within_reach = sum(weight for weight, _ in rarest_first)
+    to_beat = 0.0
+    for weight, ids in rarest_first:
+        raised = {each: scores[each] + weight for each in scores.keys() & ids}
+        if within_reach > to_beat:
+            scores.update(zip(reversed(ids), repeat(weight)))  # of equals, the newer stays ahead
+        scores.update(raised)
+        within_reach -= weight
+        if not to_beat and len(scores) >= wanted:
+            to_beat = weight
+    return scores
 
 
 def _growing(ids: Iterable[int], size: int) -> Iterator[list[int]]:
