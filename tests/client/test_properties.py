@@ -110,11 +110,13 @@ def test_a_word_has_the_same_terms_whatever_script_stands_beside_it(text):
 def test_any_message_is_searched_as_words(offline, said, asked):
     user = uuid.uuid4().hex
     offline.session("before", user).sync_turn(said, "")
-    context = offline.session("after", user).prefetch(asked)
-    shared = set(terms(CLEANER.text(said))) & set(query_terms(CLEANER.text(asked)))
-    assert bool(context) == bool(shared)
-    assert "<memory-context" not in context
-    assert bool(offline.session("after", user).prefetch(said)) == bool(terms(CLEANER.text(said)))
+    held = set(terms(CLEANER.text(said)))
+    for _ in ("while it is new", "once the index has taken it"):
+        context = offline.session("after", user).prefetch(asked)
+        assert bool(context) == bool(held & set(query_terms(CLEANER.text(asked))))
+        assert "<memory-context" not in context
+        assert bool(offline.session("after", user).prefetch(said)) == bool(held)
+        offline.session("filler", "another").sync_turn("the " * 8000, "")
 
 
 WORDS = st.sets(st.sampled_from(["fig", "lime", "pear", "plum"]), min_size=1).map(sorted)

@@ -41,9 +41,8 @@ def prefetch(runtime: Runtime, origin: Origin, message: object, *, asked_before:
         searcher = Searcher(
             runtime.database, tx, name, origin.user, context.session_id, context.from_event
         )
-        hits = history.search(
-            searcher, words if settings.recall_history else [], settings.recall_chars
-        )
+        sought = words if settings.recall_history else []
+        hits = history.search(searcher, sought, settings.recall_chars)
 
     if request is not None and (left := started + wait - time.monotonic()) > 0:
         runtime.wait_for(lambda tx: not requests.is_open(tx, request), left)
