@@ -1,6 +1,6 @@
 """Memspool beside Celery, huey, DBOS and stock Hermes, on the same 2 KB turns in one run.
 
-Needs the extra `test`, `redis-server`, and 3 GB in the temporary directory, whose disk it measures.
+Needs the extra `test`, `redis-server`, and 4 GB in the temporary directory, whose disk it measures.
 `docs/benchmarks.md` gives the method and the figures.
 """
 
