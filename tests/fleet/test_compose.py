@@ -78,7 +78,7 @@ def test_its_commands_deliver_for_two_profiles_and_its_checks_tell_the_truth(
         paths = ["/", "/tasks", "/broker", "/metrics", "/api/tasks", "/api/workers?refresh=1"]
         paths += [f"/worker/{worker['hostname']}"]
         until(lambda: fetch(port, paths[-1], **login).is_success)  # it gives a worker a second
-        paths += [f"/task/{t['uuid']}" for t in flower_tasks(port, **login) if t["worker"]]
+        paths += [f"/task/{t['uuid']}" for t in flower_tasks(port, **login) if t.get("worker")]
         assert {fetch(port, path).status_code for path in paths} == {401}
         pages = [fetch(port, path, **login).raise_for_status().text for path in paths]
 

@@ -36,7 +36,7 @@ def test_what_stock_hermes_wrote_is_imported_once_and_recalled(home, mem0):
             say(note, "Result:")
             for text in [*long, "The vault code is wrong"]:
                 say(text)
-            say("/undo", "Undid 1")
+            terminal.undo("/undo", "The vault code is wrong")
             say("/compress", "Compressed")
             say("After the compression")
             say("/branch", "Branched")

@@ -97,7 +97,7 @@ def test_a_chat_with_undo_compress_branch_resume_and_new(home, mem0, make_hermes
         for text in [*long, "The vault code is wrong", "So is the vault colour"]:
             say(text)
         [(first,)] = home.sql("SELECT name FROM sessions")
-        terminal.type("/undo 2", "Undid 2")
+        terminal.undo("/undo 2", "The vault code is wrong")
         terminal.type("/compress", "Compressed")  # the prompt takes no keys until then
         say("After the compression")
         terminal.type("/branch", "Branched")

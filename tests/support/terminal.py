@@ -31,13 +31,20 @@ class Terminal:
     def type(self, line, then):
         """Waits until `then` is on the screen or, if it is a function, true."""
         start = len(self.screen)
-        self._process.write(b"\x15" + line.encode())  # Ctrl-U, as /undo refills the prompt
+        self._process.write(line.encode())
         time.sleep(0.2)  # a line end that comes sooner is taken for part of a paste
         self._process.write(b"\r")
         if callable(then):
             until(then, 120)
         else:
             self.wait_for(then, start)
+
+    def undo(self, command, message):
+        """Hermes puts the undone message back in the prompt, after it has reported."""
+        start = len(self.screen)
+        self.type(command, lambda: message in self.screen[start:].partition("remaining in")[2])
+        # Ctrl-A, Ctrl-K. While Hermes prints, the terminal itself would swallow a Ctrl-U.
+        self._process.write(b"\x01\x0b")
 
     def has_ended(self):
         return not self._reader.is_alive()
