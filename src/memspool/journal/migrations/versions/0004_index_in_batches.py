@@ -1,7 +1,7 @@
 """SQLite's full-text index takes passages 32 at a time. Until then a search reads them directly.
 
-Each commit that touches the index writes a segment of its own, which costs as much as all the rest
-of a turn, and which every search must look into until it has been merged.
+Each commit that touches the index writes a segment of its own, which slows that commit, and which
+every search must look into until it has been merged.
 """
 
 from alembic import op
