@@ -19,9 +19,9 @@ import others  # noqa: E402
 import ours  # noqa: E402
 import past  # noqa: E402
 import report  # noqa: E402
-import sink  # noqa: E402
 
 from memspool.workers import private_redis  # noqa: E402
+from support.packages import register_provider  # noqa: E402
 
 THREADS = 4
 
@@ -73,7 +73,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch, others.endpoint(recall_seconds=0.5) as url:
         root = Path(scratch)
         peers = others.install_peers(root / "peers")
-        sink.install(root / "path")
+        register_provider(root / "path", "sink", "sink:Sink")
         sys.path.append(str(root / "path"))
         os.environ["PYTHONPATH"] = os.pathsep.join([str(HERE), str(root / "path")])
 

@@ -30,7 +30,7 @@ def tables(rounds, once):
         ("Draining, of Celery's rate", at_least, 3, ratio("Memspool /s", "Celery /s")),
         ("Draining to HTTP, of httpx's", at_least, 0.5, ratio("Memspool to HTTP /s", "httpx /s")),
         ("`prefetch`, per cent of stock's wait", at_most, 1, [100 * small / stock]),
-        ("`prefetch`, with ten times the turns", at_most, 3, [large / small]),
+        ("`prefetch`, with ten times the turns", at_most, 3, [_growth(once["prefetch"])]),
         ("`sync_turn`, with a long transcript", at_most, 3, [_growth(once["transcript"])]),
         ("`sync_turn`, in a full journal", at_most, 1.5, [_growth(once["full"])]),
         ("Idle stack, MB", at_most, 150, once["idle"][:1]),

@@ -35,11 +35,3 @@ class SinkAdapter(providers.Adapter):
 
     def close(self):
         pass
-
-
-def install(directory):
-    """Makes it known to any Python that has `directory` and this file's on its path."""
-    info = directory / "sink-0.dist-info"
-    info.mkdir(parents=True)
-    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: sink\nVersion: 0\n")
-    (info / "entry_points.txt").write_text("[memspool.providers]\nsink = sink:Sink\n")

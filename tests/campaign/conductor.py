@@ -12,6 +12,7 @@ from unittest.mock import patch
 
 from campaign.faults import FAULTS
 from campaign.stage import AGENTS, Stage
+from support.packages import register_provider
 from support.waiting import until
 
 GUARANTEES = ("idempotent", "read-back")
@@ -95,12 +96,8 @@ def _inflict(plan, stages, progress):
 
 @contextmanager
 def _adapter_installed(directory):
-    info = directory / "path" / "ledger-0.dist-info"
-    info.mkdir(parents=True)
-    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: ledger\nVersion: 0\n")
-    point = "[memspool.providers]\nledger = campaign.adapter:Provider\n"
-    (info / "entry_points.txt").write_text(point)
-    path = [str(info.parent), str(Path(__file__).resolve().parents[1])]
+    register_provider(directory / "path", "ledger", "campaign.adapter:Provider")
+    path = [str(directory / "path"), str(Path(__file__).resolve().parents[1])]
     variables = {
         name: value
         for name, value in os.environ.items()

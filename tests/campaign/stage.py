@@ -113,8 +113,7 @@ class Stage(ExitStack):
             agent.stop()
 
     def settle(self, seconds):
-        """Wait until every session is closed and every job is settled."""
-        self.stop_agents()
+        """With the agents stopped, wait until every session is closed and every job is settled."""
         self.home.client()  # which forwards what the last agents left in the spool
         until(lambda: not (self.home.path / "memspool" / "spool").exists(), seconds)
         self.home.run("up", "--detach")
