@@ -1,4 +1,4 @@
-"""A fault campaign on SQLite. Needs the extra `test` and `redis-server`."""
+"""A fault campaign. Needs the extra `test`, `redis-server` and, for a fleet, PostgreSQL."""
 
 import argparse
 import shutil
@@ -10,7 +10,9 @@ sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 from campaign.adapter import SAFEGUARDS  # noqa: E402
 from campaign.conductor import Plan, run  # noqa: E402
+from campaign.faults import KINDS  # noqa: E402
 from memspool.workers import private_redis  # noqa: E402
+from support import postgres  # noqa: E402
 
 
 def positive(text):
@@ -30,6 +32,7 @@ def listed(counts):
 
 def main():
     parser = argparse.ArgumentParser("python tests/campaign", description=__doc__)
+    parser.add_argument("--journal", choices=KINDS, default="sqlite")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--events", type=positive, default=100_000, help="at least so many")
     parser.add_argument("--faults", type=positive, default=200, help="at least so many")
@@ -37,6 +40,8 @@ def main():
     plan = Plan(**vars(parser.parse_args()))
     if not private_redis.find_program():
         parser.error("it needs redis-server on PATH")
+    if plan.journal == "postgresql" and not postgres.PROGRAMS:
+        parser.error(f"it {postgres.MISSING}")
     directory = Path(tempfile.mkdtemp(prefix="memspool-campaign-"))
     print(f"The homes are in {directory}, and stay there if it fails.", file=sys.stderr)
     result = run(plan, directory, show_progress)

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
 
-from campaign.faults import FAULTS
+from campaign.faults import FAULTS, KINDS
+from campaign.sites import FleetSite, LocalSite
 from campaign.stage import AGENTS, Stage
 from support.packages import register_provider
 from support.waiting import until
@@ -24,7 +25,9 @@ class Plan:
     seed: int
     events: int
     faults: int
-    kinds: tuple = tuple(FAULTS)
+    journal: str = "sqlite"
+    kinds: tuple = ()
+    """Of fault. If there are none, all that the journal's site can suffer."""
     guarantees: tuple = GUARANTEES
     without: str | None = None
 
@@ -48,12 +51,14 @@ def run(plan, directory, progress=lambda faults, events: None):
     pause = 0.7 * agents * plan.faults * _SECONDS_BETWEEN_FAULTS / plan.events
     with _adapter_installed(directory), ExitStack() as stack:
         options = {"seed": plan.seed, "pause": pause, "without": plan.without}
-        stages = [
-            stack.enter_context(Stage(directory / name, name, **options))
-            for name in plan.guarantees
-        ]
+        fleet = plan.journal == "postgresql" and stack.enter_context(FleetSite(directory))
+        stages = []
+        for name in plan.guarantees:
+            site = fleet or stack.enter_context(LocalSite(directory / name))
+            stages.append(stack.enter_context(Stage(site, name, **options)))
         for stage in stages:
-            stage.open()
+            stage.site.open()
+            stage.staff()
         until(lambda: all(stage.ledger.records for stage in stages))
         faults = _inflict(plan, stages, progress)
         for stage in stages:
@@ -69,7 +74,7 @@ def run(plan, directory, progress=lambda faults, events: None):
 def _inflict(plan, stages, progress):
     """Faults overlap. One that found nothing to hit is not counted."""
     rng, landed, lasting = random.Random(plan.seed), Counter(), []
-    deck, next_at = [], 0
+    kinds, deck, next_at = plan.kinds or KINDS[plan.journal], [], 0
     with ExitStack() as all_healed:
         while True:
             events = sum(stage.accepted() for stage in stages)
@@ -77,7 +82,7 @@ def _inflict(plan, stages, progress):
             if not wanted and not lasting:
                 return landed
             if wanted and time.monotonic() >= next_at:
-                deck = deck or rng.sample(plan.kinds, len(plan.kinds))
+                deck = deck or rng.sample(kinds, len(kinds))
                 kind, healed = deck.pop(), all_healed.enter_context(ExitStack())
                 fault = FAULTS[kind](rng.choice(stages), random.Random(rng.random()))
                 seconds = healed.enter_context(fault)

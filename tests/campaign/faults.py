@@ -4,7 +4,7 @@ import queue
 import random
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 import psutil
@@ -13,6 +13,7 @@ from campaign.stage import LEASE_SECONDS, SETTLE_SECONDS
 from support.server import LOSE_REPLY, LOSE_REQUEST, Reply
 
 _PAST_A_TAKEOVER = LEASE_SECONDS + SETTLE_SECONDS + 2
+_LENGTHS = (0.5, LEASE_SECONDS, _PAST_A_TAKEOVER)
 
 
 @contextmanager
@@ -22,9 +23,36 @@ def _kill(role, stage, rng):
 
 @contextmanager
 def _freeze(role, stage, rng):
-    seconds = rng.choice([0.5, LEASE_SECONDS, _PAST_A_TAKEOVER])
+    seconds = rng.choice(_LENGTHS)
     with _frozen(_one_of(stage.processes(role), rng)) as hit:
         yield seconds if hit else None
+
+
+@contextmanager
+def _kill_postgres(stage, rng):
+    postgres, seconds = stage.site.postgres, rng.choice(_LENGTHS)
+    if not postgres.processes():
+        yield None
+        return
+    postgres.crash()
+    try:
+        yield seconds
+    finally:
+        postgres.start()
+
+
+@contextmanager
+def _kill_a_postgres_child(stage, rng):
+    """PostgreSQL then drops every connection, and recovers by itself."""
+    child = _one_of(stage.site.postgres.processes()[1:], rng)
+    yield 0 if _signalled(child, psutil.Process.kill) else None
+
+
+@contextmanager
+def _freeze_postgres(stage, rng):
+    with ExitStack() as thawed:
+        hits = [thawed.enter_context(_frozen(each)) for each in stage.site.postgres.processes()]
+        yield rng.choice(_LENGTHS) if any(hits) else None
 
 
 @contextmanager
@@ -103,4 +131,11 @@ FAULTS = {
     "stalls": partial(_answer, _stall, 0.1),
     "lost-requests": partial(_answer, lambda _: LOSE_REQUEST, 0.1),
     "lost-replies": partial(_answer, lambda _: LOSE_REPLY, 0.1),
+    "kill-postgres": _kill_postgres,
+    "kill-a-postgres-child": _kill_a_postgres_child,
+    "freeze-postgres": _freeze_postgres,
+}
+KINDS = {
+    "sqlite": [kind for kind in FAULTS if "postgres" not in kind],
+    "postgresql": [kind for kind in FAULTS if "supervisor" not in kind],
 }

@@ -4,7 +4,7 @@ import pytest
 
 from campaign.checker import Call, Record, check
 from campaign.conductor import Plan, run
-from campaign.faults import FAULTS
+from campaign.faults import KINDS
 
 
 @pytest.fixture
@@ -14,8 +14,9 @@ def campaign(with_redis, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.timeout(400)
-def test_nothing_is_lost_doubled_or_reordered(campaign):
-    result = campaign(events=2000, faults=len(FAULTS))
+@pytest.mark.parametrize("journal", KINDS)
+def test_nothing_is_lost_doubled_or_reordered(campaign, journal):
+    result = campaign(journal=journal, events=2000, faults=len(KINDS[journal]))
     assert result.passed, result
     assert set(result.accepted) == {"turn", "checkpoint", "end", "mirror"}
 

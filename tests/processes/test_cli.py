@@ -10,7 +10,7 @@ import pytest
 from memspool import InvalidInput
 from memspool.history.chat_log import read_messages
 from support.chat import assistant, user
-from support.home import alive
+from support.waiting import alive
 
 ROOT = Path(__file__).parents[2]
 

@@ -12,8 +12,7 @@ import psutil
 import pytest
 
 from memspool.config.stack import StackFiles, StackInfo
-from support.home import alive
-from support.waiting import until
+from support.waiting import alive, until
 
 SYNC_AND_EXIT = "from memspool import Client; Client().session('s').sync_turn('%s', 'x')"
 

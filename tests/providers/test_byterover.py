@@ -17,8 +17,7 @@ from memspool.providers.byterover import brv as commands
 from memspool.testing import Contract, Rig
 from support.brv_fake import RUNNING, FakeBrv, error, refusal
 from support.chat import assistant, tool_use, user
-from support.home import alive
-from support.waiting import until
+from support.waiting import alive, until
 
 NO_MODEL = refusal('No provider connected. Run "brv providers connect byterover" to use it.')
 TIMED_OUT = {"error": "Task timed out after 1800s", "entry": RUNNING}

@@ -9,8 +9,7 @@ import pytest
 
 from memspool.providers import Misconfigured, Unavailable, daemon
 from memspool.providers.daemon import Daemon
-from support.home import alive
-from support.waiting import until
+from support.waiting import alive, until
 
 LIVES = ["/bin/sh", "-c", 'echo "started $$ $WORD$PYTHONPATH"; exec /bin/sleep 600']
 DIES = ["/bin/sh", "-c", "echo started; exit 7"]

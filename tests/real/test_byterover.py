@@ -11,11 +11,10 @@ import psutil
 import pytest
 
 from support.chat import assistant, tool_use, user
-from support.home import alive
 from support.model import NAME, Model, call
 from support.programs import free_port, installed
 from support.server import Reply
-from support.waiting import until
+from support.waiting import alive, until
 
 pytestmark = pytest.mark.real
 

@@ -17,14 +17,13 @@ from memspool.events import Origin
 from memspool.providers.outcomes import Misconfigured
 from memspool.testing import ContractWithDeleteTool
 from support.erasing import forget, say
-from support.home import alive
 from support.mem0_library import KEY, Library, facts, said_by_user
 from support.mem0_platform_fake import FakePlatform
 from support.mem0_rig import Mem0Rig
 from support.model import Model
 from support.programs import installed
 from support.server import LOSE_REQUEST, Reply
-from support.waiting import until
+from support.waiting import alive, until
 
 pytestmark = pytest.mark.real
 

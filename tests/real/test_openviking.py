@@ -15,11 +15,11 @@ import pytest
 from support import model as models
 from support.chat import assistant, user
 from support.erasing import forget, say
-from support.home import Home, alive
+from support.home import Home
 from support.programs import free_port, installed
 from support.proxy import Proxy
 from support.server import LOSE_REPLY, Reply, Server
-from support.waiting import until
+from support.waiting import alive, until
 
 pytestmark = pytest.mark.real
 

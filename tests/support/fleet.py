@@ -27,14 +27,14 @@ class _Provider(FakeMem0):
 
 
 class Fleet(ExitStack):
-    def __init__(self, path):
+    def __init__(self, path, *, durable=False):
         super().__init__()
         self.path = path
-        self._workers = []
+        self.workers = []
         self.log = path / "workers.log"
         self._socket = private_redis.new_socket()
         self.callback(private_redis.dismiss, self._socket)
-        self.postgres = self.enter_context(Postgres())
+        self.postgres = self.enter_context(Postgres(durable=durable))
         self.database_url = self.postgres.database()
         self.start_redis()
 
@@ -59,11 +59,11 @@ class Fleet(ExitStack):
         served.write(".env", f"MEM0_API_KEY={provider.key}")
         return served, self.home("agents", name, provider="mem0").client(), provider
 
-    def worker(self, *homes):
-        command = [sys.executable, "-m", "memspool", "worker", "--verbose"]
+    def worker(self, *homes, verbose=True):
+        command = [sys.executable, "-m", "memspool", "worker", *["--verbose"] * verbose]
         with self.log.open("ab") as log:
             worker = self._spawn([*command, *(f"--home={h.path}" for h in homes)], stderr=log)
-        self._workers.append(worker)
+        self.workers.append(worker)
         return worker
 
     def records(self):
@@ -73,7 +73,7 @@ class Fleet(ExitStack):
         """For each worker, how many queues it waits on."""
         with redis.Redis.from_url(f"unix://{self._socket}") as server, server.monitor() as monitor:
             queues = {}
-            while len(queues) < len([p for p in self._workers if p.poll() is None]):
+            while len(queues) < len([p for p in self.workers if p.poll() is None]):
                 if (command := monitor.next_command()["command"]).startswith("BRPOP"):
                     names = set(re.findall(r"memspool\.\w+\.\w+", command))
                     queues[next(n for n in names if ".worker." in n)] = len(names)

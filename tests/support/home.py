@@ -129,10 +129,3 @@ class Home:
         for client in self._clients:
             client.close()
         launcher.stop(self.path)
-
-
-def alive(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False

@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -15,9 +16,9 @@ import psycopg
 import pytest
 
 from memspool.journal.postgres import PostgresDatabase
-from support.waiting import until
+from support.waiting import alive, until
 
-_MISSING = "needs PostgreSQL's initdb on PATH (apt install postgresql, or conda-forge's postgresql)"
+MISSING = "needs PostgreSQL's initdb on PATH (apt install postgresql, or conda-forge's postgresql)"
 
 # In memory where there is room, as each database is hundreds of files.
 _ROOMY = Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free > 2**31
@@ -36,7 +37,7 @@ PROGRAMS = _programs()  # now, as some tests empty PATH
 class Postgres:
     def __init__(self, *, durable=False):
         if not PROGRAMS:
-            pytest.skip(_MISSING)
+            pytest.skip(MISSING)
         self.password = secrets.token_hex(12)
         self._numbers = itertools.count()
         self._made = []
@@ -74,21 +75,31 @@ class Postgres:
         until(self._answers, 60)
 
     def kill(self):
-        """As in a crash: no checkpoint, and no word to the clients."""
+        """An immediate shutdown: no checkpoint, so that the next start has to recover."""
         if self._process:
             self.signal(signal.SIGCONT)
             self._process.send_signal(signal.SIGQUIT)
             self._process.wait(30)
             self._process = None
 
+    def crash(self):
+        """Harsher than `kill`, and it leaves shared memory behind for `start` to clear."""
+        self.signal(signal.SIGSTOP)  # so that it forks no more
+        processes = self.processes()
+        self.signal(signal.SIGKILL)
+        self._process.wait(30)
+        self._process = None
+        until(lambda: not any(alive(each.pid) for each in processes))
+
+    def processes(self):
+        """The main one first."""
+        main = self._process and psutil.Process(self._process.pid)
+        return [main, *main.children()] if main else []
+
     def signal(self, number):
-        main = psutil.Process(self._process.pid)
-        main.send_signal(number)
-        for child in main.children():
-            try:
-                child.send_signal(number)
-            except psutil.NoSuchProcess:
-                continue
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
 
     def url(self, name="postgres"):
         return f"postgresql://memspool:{self.password}@127.0.0.1:{self.port}/{name}"
