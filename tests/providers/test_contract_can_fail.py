@@ -36,7 +36,7 @@ TRUSTS_ANY_READ = server, "memories_read", lambda reply: backend.results_in(repl
 FOLLOWS = httpx.Client, "__init__", partialmethod(httpx.Client.__init__, follow_redirects=True)
 FLAWS = [
     ("an_outage", sorts(503, Rejected("refused"))),
-    ("a_429", (http, "_retry_after", lambda value: 0)),
+    ("a_429", (http, "seconds_to_wait", lambda value: 0)),
     ("a_401", sorts(401, Unavailable("down"))),
     ("a_401", (http, "as_detail", lambda words, keys: words)),
     ("a_rejected_turn", (adapter.Mem0Adapter, "sync_turns", batch_counts_as_sent)),

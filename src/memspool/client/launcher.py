@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from memspool.config.files import read_env
+from memspool.config.locks import privately
 from memspool.config.profile import Profile, resolve_home
 from memspool.config.stack import StackFiles
 from memspool.errors import MemspoolError
@@ -49,7 +50,7 @@ def stop(home: Path) -> bool:
 
 def _spawn(profile: Profile, files: StackFiles, lock: int) -> None:
     command = [sys.executable, "-P", "-m", "memspool.workers", "stack", str(files.home), str(lock)]
-    with open(files.log, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as log:
+    with open(files.log, "ab", opener=privately) as log:
         # The shell exits at once, so the stack is no child of the agent's and leaves it no zombie.
         subprocess.run(
             ["/bin/sh", "-c", '"$@" &', "sh", *command],

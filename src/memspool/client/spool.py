@@ -19,8 +19,8 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from memspool.client.writes import BY_NAME, Write
+from memspool.config.locks import privately, try_lock
 from memspool.config.profile import state_dir
-from memspool.config.stack import try_lock
 from memspool.errors import InvalidInput, JournalError, JournalTooNew
 from memspool.journal.streams import Style
 
@@ -111,7 +111,7 @@ class Spool:
         try:
             with suppress(FileExistsError):
                 self.directory.mkdir(mode=0o700)
-            with open(draft, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            with open(draft, "wb", opener=privately) as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())

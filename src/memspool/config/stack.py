@@ -12,6 +12,7 @@ import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from memspool.config.locks import try_lock
 from memspool.config.profile import Profile, state_dir
 
 
@@ -84,14 +85,6 @@ class StackFiles:
 
     def withdraw(self) -> None:
         self._info.unlink(missing_ok=True)
-
-
-def try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def redis_url(profile: Profile) -> str | None:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from memspool.config.stack import try_lock
+from memspool.config.locks import try_lock
 from memspool.errors import JournalBusy, JournalDamaged, JournalError
 from memspool.journal import migrate, sqlite_search, sqlite_space
 from memspool.journal.database import Database, Matches, Transaction

@@ -8,6 +8,7 @@ import fcntl
 import hashlib
 import json
 import os
+import socket
 import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +17,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
+from memspool.config.locks import privately, try_lock
 from memspool.config.profile import state_dir
 from memspool.providers.outcomes import Misconfigured, ProviderError, Starting, Unavailable
 
@@ -60,9 +62,7 @@ class Daemon:
             self._base.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with self._open("guard") as guard, self._open("running") as running:
                 fcntl.flock(guard, fcntl.LOCK_EX)
-                try:
-                    fcntl.flock(running, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
+                if not try_lock(running.fileno()):
                     return self._not_ready(self._last_run())
                 return self._start_unless_pausing(command, settings or {}, running)
         except OSError as error:
@@ -139,8 +139,17 @@ class Daemon:
 
     @contextmanager
     def _open(self, suffix: str) -> Iterator[BinaryIO]:
-        with open(self._file(suffix), "a+b", opener=lambda p, f: os.open(p, f, 0o600)) as file:
+        with open(self._file(suffix), "a+b", opener=privately) as file:
             yield file
 
     def _file(self, suffix: str) -> Path:
         return Path(f"{self._base}.{suffix}")
+
+
+def is_stopped(host: str, port: int) -> bool:
+    """Whether nothing listens there. A server that is slow to accept is not stopped."""
+    try:
+        socket.create_connection((host, port), timeout=2).close()
+    except OSError as error:
+        return not isinstance(error, TimeoutError)
+    return False

@@ -5,9 +5,9 @@ import time
 from memspool.events import Forget, Sent
 from memspool.providers.contract import Job
 from memspool.providers.outcomes import Unfinished
+from memspool.providers.steps import once
 
 _MOST_AFTER_A_SPLIT = 4
-_WAITING = "waiting since"
 _POLL_SECONDS = 2.0
 _PATIENCE_SECONDS = 3600.0
 
@@ -27,7 +27,5 @@ def part_keys(write: Sent, limit: int) -> list[str]:
 
 def wait_for_running_work(job: Job[Forget]) -> None:
     """Work that still runs would store its result after the delete. Returns after an hour of it."""
-    if job.steps.get(_WAITING) is None:
-        job.steps.record(_WAITING, time.time())
-    if time.time() - job.steps.get(_WAITING) < _PATIENCE_SECONDS:
+    if time.time() - once(job.steps, "waiting since", time.time) < _PATIENCE_SECONDS:
         raise Unfinished(_POLL_SECONDS)

@@ -1,8 +1,6 @@
 """JSON over HTTP for adapters, with every failure sorted into an outcome."""
 
-import email.utils
 import json
-import math
 import os
 import ssl
 import time
@@ -23,13 +21,14 @@ from memspool.providers.outcomes import (
     Unavailable,
     Unknown,
     as_detail,
+    only_reading,
+    seconds_to_wait,
 )
 
 READ_SECONDS = 20.0
 WRITE_SECONDS = 120.0
 _CONNECT_SECONDS = 5.0
 _LARGEST_REPLY = 32 * 1024 * 1024
-_LONGEST_RETRY_AFTER = 3600.0
 _NEVER_SENT = (
     httpx.ConnectError,
     httpx.ConnectTimeout,
@@ -94,11 +93,8 @@ class HttpApi:
         self._idle = [self._connect()]
 
     def read(self, method: str, path: str, *, seconds: float = 0, **request: Any) -> Any:
-        """A request that changes nothing, so that no failure leaves a doubt."""
-        try:
+        with only_reading():
             return self._send(method, path, seconds or READ_SECONDS, request)
-        except Unknown as error:
-            raise Unavailable(str(error), detail=error.detail) from None
 
     def write(self, method: str, path: str, *, seconds: float = 0, **request: Any) -> Any:
         return self._send(method, path, seconds or WRITE_SECONDS, request)
@@ -160,7 +156,7 @@ class HttpApi:
             kind = NotFound if status == 404 else Misconfigured
             return kind(f"{said}; check {self._url_setting}", detail=detail)
         if status in (408, 409, 423, 425, 429, 503, 507):
-            wait = _retry_after(headers.get("retry-after", ""))
+            wait = seconds_to_wait(headers.get("retry-after", ""))
             return Unavailable(said, detail=detail, retry_after=wait)
         if status == 413:
             return TooLarge(said, detail=detail)
@@ -174,12 +170,3 @@ class HttpApi:
 def _tls(*_places: str | None) -> ssl.SSLContext:
     """Reading the certificates costs more than many requests do."""
     return httpx.create_ssl_context()
-
-
-def _retry_after(value: str) -> float:
-    try:
-        seconds = float(value)
-    except ValueError:
-        date = email.utils.parsedate_tz(value)
-        seconds = email.utils.mktime_tz(date) - time.time() if date else 0
-    return min(max(seconds, 0), _LONGEST_RETRY_AFTER) if math.isfinite(seconds) else 0

@@ -10,7 +10,11 @@ ProviderError
 └── Unfinished       accepted, and still being worked on
 """
 
-from collections.abc import Iterable
+import email.utils
+import math
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +23,7 @@ from memspool.text.redact import redact
 from memspool.text.safe import storable
 
 _DETAIL_CHARS = 1000
+_LONGEST_RETRY_AFTER = 3600.0
 
 
 @dataclass(frozen=True)
@@ -90,3 +95,22 @@ class Unfinished(ProviderError):
         super().__init__("accepted by the provider, not finished yet")
         self.poll_after = poll_after
         self.trouble = trouble
+
+
+@contextmanager
+def only_reading() -> Iterator[None]:
+    """Around a call that changes nothing, so that no failure leaves a doubt."""
+    try:
+        yield
+    except Unknown as error:
+        raise Unavailable(str(error), detail=error.detail) from None
+
+
+def seconds_to_wait(retry_after: str) -> float:
+    """From the header of that name, a number or a date. 0 if it is neither."""
+    try:
+        seconds = float(retry_after)
+    except ValueError:
+        date = email.utils.parsedate_tz(retry_after)
+        seconds = email.utils.mktime_tz(date) - time.time() if date else 0
+    return min(max(seconds, 0), _LONGEST_RETRY_AFTER) if math.isfinite(seconds) else 0

@@ -1,9 +1,11 @@
 """Sends text that is over a provider's limit as ordered parts. Nothing is cut."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+from memspool.events import Turn
 from memspool.providers.contract import Job
 from memspool.providers.outcomes import TooLarge
 from memspool.text.split import split
@@ -46,6 +48,19 @@ def send_in_parts(job: Job[Any], said: list[Said], limit: int, send: Send) -> li
         return send_within(key, part, size * 3 // 5) if done == _TOO_LARGE else list(done)
 
     return send_within(job.key, said, limit)
+
+
+def send_batch(
+    jobs: Sequence[Job[Turn]],
+    said: list[Said],
+    limit: int,
+    send: Callable[[Job[Turn], str, list[Said]], list[str]],
+) -> list[str]:
+    """Several turns go whole or not at all, as the members of a rejected batch are sent again."""
+    job = replace(jobs[0], key=jobs[0].batch_key)
+    if len(jobs) > 1:
+        return send(job, job.key, said)
+    return send_in_parts(job, said, limit, partial(send, job))
 
 
 def _pack(said: list[Said], limit: int) -> list[list[Said]]:

@@ -8,9 +8,8 @@ from memspool.journal import erasures, streams
 from memspool.journal.streams import Lease
 from memspool.providers.contract import Adapter, Job
 from memspool.providers.outcomes import Receipt, Unfinished
+from memspool.providers.steps import once
 from memspool.tasks.site import Site
-
-_DOUBTED = "in doubt since"
 
 
 def carry_out(site: Site, lease: Lease, adapter: Adapter, job: Job[Forget]) -> Receipt:
@@ -32,7 +31,5 @@ def carry_out(site: Site, lease: Lease, adapter: Adapter, job: Job[Forget]) -> R
 
 def _let_settle(job: Job[Forget], now: float, seconds: float) -> None:
     """A write that had no receipt may still be on its way in, and would land after the delete."""
-    if job.steps.get(_DOUBTED) is None:
-        job.steps.record(_DOUBTED, now)
-    if (left := job.steps.get(_DOUBTED) + seconds - now) > 0:
+    if (left := once(job.steps, "in doubt since", lambda: now) + seconds - now) > 0:
         raise Unfinished(left)

@@ -1,6 +1,8 @@
 """Makes text harmless to databases, encoders and terminals."""
 
+import json
 import re
+from typing import Any
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -18,3 +20,14 @@ def printable(text: str) -> str:
     """Spell out the control characters that a terminal would obey."""
     unix_text = storable(text).replace("\r\n", "\n")
     return _CONTROLS.sub(lambda match: f"\\x{ord(match[0]):02x}", unix_text)
+
+
+def as_object(text: str, *, unreadable: str = "value") -> dict[str, Any]:
+    """JSON text as an object that a request can carry. Other text goes under `unreadable`."""
+    try:
+        value = json.loads(text or "{}")
+        # JSON can spell what cannot be sent: NaN, or half of a surrogate pair.
+        json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
+    except (ValueError, RecursionError):
+        return {unreadable: text}
+    return value if isinstance(value, dict) else {"value": value}

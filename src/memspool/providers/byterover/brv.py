@@ -12,7 +12,7 @@ from memspool.config.profile import secrets_in, state_dir
 from memspool.config.sources import HomeFiles
 from memspool.providers.byterover import replies
 from memspool.providers.byterover.process import Program
-from memspool.providers.outcomes import Misconfigured, Unavailable, Unknown
+from memspool.providers.outcomes import Misconfigured, Unavailable, Unknown, only_reading
 
 T = TypeVar("T")
 
@@ -110,11 +110,10 @@ class Brv:
         return self._program.stop_stray_writer()
 
     def _read(self, shape: type[T], command: Sequence[str], question: str = "") -> T:
-        try:
+        with only_reading():
             data = self._run(command, question[:_QUESTION_CHARS], _READ_SECONDS, writes=False)
+        try:
             return TypeAdapter(shape).validate_python(data)
-        except Unknown as error:
-            raise Unavailable(str(error), detail=error.detail) from None
         except ValidationError:
             raise Unavailable(f"the reply to `brv {command[0]}` has an unknown form") from None
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from memspool.config.locks import try_lock
 from memspool.providers.outcomes import Misconfigured, Unavailable
 
 _USUAL_PLACES = ("~/.brv-cli/bin", "/usr/local/bin", "~/.npm-global/bin")
@@ -76,11 +77,9 @@ class Program:
         """End a dead worker's command, which could yet hand in its text. True if there was one."""
         try:
             with self.writer_file.open("rb") as file:
-                try:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if try_lock(file.fileno()):
                     return False
-                except BlockingIOError:
-                    host, _, pid = file.read().decode().rpartition(" ")
+                host, _, pid = file.read().decode().rpartition(" ")
         except FileNotFoundError:
             return False
         if host == socket.gethostname():

@@ -7,7 +7,6 @@ same. It detaches the daemon, and has a lock against two starts.
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import threading
@@ -23,6 +22,7 @@ from memspool.config.files import read_env
 from memspool.config.profile import state_dir
 from memspool.config.sources import HomeFiles
 from memspool.errors import SettingsError
+from memspool.providers.daemon import is_stopped
 from memspool.providers.hindsight.server import open_api
 from memspool.providers.hindsight.settings import HindsightSettings
 from memspool.providers.http import HttpApi
@@ -180,8 +180,4 @@ def _python() -> str:
 def _listens(url: str) -> bool:
     """The daemon may have been stopped, or have left for being idle."""
     address = httpx.URL(url)
-    try:
-        socket.create_connection((address.host, address.port), timeout=5).close()
-    except OSError:
-        return False
-    return True
+    return not is_stopped(address.host, address.port or 80)

@@ -17,6 +17,7 @@ from memspool.providers.honcho.sessions import Joined, Sessions
 from memspool.providers.honcho.settings import Settings
 from memspool.providers.honcho.tool_calls import ToolCalls
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt
+from memspool.providers.steps import once
 
 
 class HonchoAdapter(Adapter):
@@ -62,12 +63,12 @@ class HonchoAdapter(Adapter):
 
     def _mirror(self, job: Job[Mirror], joined: Joined) -> Receipt:
         change, about_user = job.payload, Conclusions(self._server, joined, joined.user)
-        # Hermes's own adapter stores the entries of USER.md. Only the exact text finds one.
-        foreign = not job.ref and change.previous and change.target == "user"
-        if foreign and job.steps.get("old ids") is None:
-            job.steps.record("old ids", about_user.saying(change.previous)[-1:])
+        old_ids = (job.ref or "").split()
+        if not job.ref and change.previous and change.target == "user":
+            # Hermes's own adapter stores the entries of USER.md. Only the exact text finds one.
+            old_ids = once(job.steps, "old ids", lambda: about_user.saying(change.previous)[-1:])
         new_ids = about_user.add(job, change.text) if change.text else []
-        for old_id in job.ref.split() if job.ref else job.steps.get("old ids") or ():
+        for old_id in old_ids:
             conclusions.delete(self._server, old_id)
         return Receipt(ref=" ".join(new_ids) or None)
 

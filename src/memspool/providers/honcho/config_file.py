@@ -1,6 +1,5 @@
 """Finds the `honcho.json` that a profile reads, and the profile's host block in it."""
 
-import fcntl
 import os
 import re
 import time
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from memspool.config.files import as_mapping, read_json
+from memspool.config.locks import try_lock
 from memspool.config.profile import hermes_name, hermes_root
 from memspool.config.sources import HomeFiles, environment
 from memspool.errors import SettingsError
@@ -76,19 +76,11 @@ def locked(path: Path) -> Iterator[None]:
             lock = stack.enter_context(Path(f"{path}.lock").open("ab"))
         except OSError as error:
             raise SettingsError(f"{path}.lock cannot be written: {error.strerror}") from None
-        while not _take(lock.fileno()):
+        while not try_lock(lock.fileno()):
             if time.monotonic() > deadline:
                 raise SettingsError(f"another process does not let go of {path}.lock; stop it")
             time.sleep(0.02)
         yield
-
-
-def _take(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _host(files: HomeFiles, top: Mapping[str, Any]) -> str:

@@ -5,7 +5,6 @@ whether to send it again.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +15,8 @@ from memspool.providers.mem0 import tools
 from memspool.providers.mem0.backend import MARKER, Backend
 from memspool.providers.mem0.settings import PART_CHARS, Mem0Settings
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt, TooLarge
-from memspool.providers.parts import Said, send_in_parts
+from memspool.providers.parts import Said, send_batch, send_in_parts
+from memspool.providers.steps import once
 
 _RECALLED = 10
 _HISTORY = (
@@ -34,11 +34,7 @@ class Mem0Adapter(Adapter):
         said = [Said(m.role, m.text) for job in jobs for m in job.payload.dialogue]
         if not said:
             return NOTHING_TO_SEND
-        first = replace(jobs[0], key=jobs[0].batch_key)
-        if len(jobs) == 1:
-            ids = self._add(first, said, infer=True)
-        else:  # whole or not at all: the members of a rejected batch are sent again
-            ids = self._add_part(first, first.key, said, infer=True)
+        ids = send_batch(jobs, said, PART_CHARS, partial(self._add_part, infer=True))
         return Receipt(ref=" ".join(ids) or None)
 
     def mirror(self, job: Job[Mirror]) -> Receipt:
@@ -47,9 +43,7 @@ class Mem0Adapter(Adapter):
         old_ids = job.ref.split() if job.ref else self._ids_of_foreign_entry(job, user)
         if change.action == "replace" and self._replace_in_place(job, old_ids, user):
             return Receipt(ref=old_ids[0])
-        new_ids = []
-        if change.text:
-            new_ids = self._add(job, [Said("user", change.text)], infer=False, target=change.target)
+        new_ids = self._add(job, change.text, target=change.target) if change.text else []
         for memory_id in old_ids:
             self._backend.delete(memory_id, user)
         return Receipt(ref=" ".join(new_ids) or None)
@@ -58,9 +52,7 @@ class Mem0Adapter(Adapter):
         use = job.payload
         user = self._settings.user_for(job.origin)
         if use.name == tools.ADD.name:
-            ids = self._add(
-                job, [Said("user", tools.ADD.parse(use.arguments).content)], infer=False
-            )
+            ids = self._add(job, tools.ADD.parse(use.arguments).content)
             return Receipt(" ".join(ids) or None, {"result": "Stored.", "memory_ids": ids})
         memory_id = tools.DELETE.parse(use.arguments).memory_id
         if use.name == tools.UPDATE.name:
@@ -107,9 +99,10 @@ class Mem0Adapter(Adapter):
     def close(self) -> None:
         self._backend.close()
 
-    def _add(self, job: Job[Any], said: list[Said], *, infer: bool, **labels: str) -> list[str]:
-        send = partial(self._add_part, job, infer=infer, **labels)
-        return send_in_parts(job, said, PART_CHARS, send)
+    def _add(self, job: Job[Any], text: str, **labels: str) -> list[str]:
+        """Word for word."""
+        send = partial(self._add_part, job, infer=False, **labels)
+        return send_in_parts(job, [Said("user", text)], PART_CHARS, send)
 
     def _add_part(
         self, job: Job[Any], key: str, part: list[Said], /, *, infer: bool, **labels: str
@@ -148,11 +141,14 @@ class Mem0Adapter(Adapter):
     def _ids_of_foreign_entry(self, job: Job[Mirror], user: str) -> list[str]:
         """For an entry that Memspool did not write. Nothing less than its exact text will do."""
         text = job.payload.previous
-        if text and job.steps.get("old ids") is None:
+
+        def find() -> list[str]:
             found = self._backend.search(text, user, _RECALLED)
-            same = [m.id for m in found if m.text.strip() == text and "target" not in m.metadata]
-            job.steps.record("old ids", same[:1])  # after an update, the search would miss it
-        return list(job.steps.get("old ids") or [])
+            return [m.id for m in found if m.text.strip() == text and "target" not in m.metadata][
+                :1
+            ]
+
+        return list(once(job.steps, "old ids", find)) if text else []
 
     def _replace_in_place(self, job: Job[Mirror], ids: list[str], user: str) -> bool:
         if len(ids) != 1 or len(job.payload.text) > PART_CHARS:

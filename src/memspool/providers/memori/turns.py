@@ -1,11 +1,11 @@
 """Words a job as the one thing that Memori takes: an exchange, with its tool trace."""
 
-import json
 from typing import Any
 
 from memspool.events import Mirror, Turn
 from memspool.providers.memori.tools import TOOLS
 from memspool.providers.parts import Said
+from memspool.text.safe import as_object
 
 # What these take is sent by a job of its own, and what they return came from Memori.
 _MEMORY_TOOLS = ("memory", *(tool.name for tool in TOOLS))
@@ -47,7 +47,7 @@ def messages(part: list[Said]) -> list[dict[str, Any]]:
     tools = [
         {
             "name": call.partition(" ")[2],
-            "args": _arguments(fields.get("args", "")),
+            "args": as_object(fields.get("args", ""), unreadable="_raw"),
             "result": fields.get("result"),
         }
         for call, fields in calls.items()
@@ -57,12 +57,3 @@ def messages(part: list[Said]) -> list[dict[str, Any]]:
         {"role": role, "content": text, "type": "text", "trace": traces[role]}
         for role, text in texts.items()
     ]
-
-
-def _arguments(text: str) -> dict[str, Any]:
-    try:
-        value = json.loads(text or "{}")
-        json.dumps(value, allow_nan=False, ensure_ascii=False).encode()  # it has to be sent, too
-    except (ValueError, RecursionError):
-        return {"_raw": text}
-    return value if isinstance(value, dict) else {"value": value}

@@ -2,13 +2,12 @@
 
 import os
 import shutil
-import socket
 import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from memspool.config.sources import HomeFiles
-from memspool.providers.daemon import Daemon
+from memspool.providers.daemon import Daemon, is_stopped
 from memspool.providers.outcomes import ProviderError, Unavailable
 
 _PROGRAM = "openviking-server"
@@ -20,7 +19,7 @@ def start_if_stopped(endpoint: str, files: HomeFiles) -> ProviderError | None:
     host, port = url.hostname, url.port or 80
     if url.scheme != "http" or url.path or host not in ("localhost", "127.0.0.1", "::1"):
         return None
-    if not _refuses(host, port):
+    if not is_stopped(host, port):
         return None
     path = files.env.get("PATH") or os.environ.get("PATH", os.defpath)
     program = shutil.which(_PROGRAM, path=f"{path}{os.pathsep}{Path(sys.executable).parent}")
@@ -32,11 +31,3 @@ def start_if_stopped(endpoint: str, files: HomeFiles) -> ProviderError | None:
     # Its ov.conf may be named in the home's .env, and may refer to keys there.
     command = [program, "--host", host, "--port", str(port)]
     return Daemon(files.home, _PROGRAM).start(command, files.env)
-
-
-def _refuses(host: str, port: int) -> bool:
-    try:
-        socket.create_connection((host, port), timeout=2).close()
-    except OSError as error:
-        return not isinstance(error, TimeoutError)
-    return False

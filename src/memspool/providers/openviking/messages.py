@@ -1,10 +1,10 @@
 """Turns a conversation into OpenViking's messages, each of one part."""
 
-import json
 from typing import Any
 
 from memspool.events import Message, ToolCall, Turn
 from memspool.providers.openviking.tools import READERS
+from memspool.text.safe import as_object
 from memspool.text.split import split
 
 Wire = dict[str, Any]
@@ -54,11 +54,11 @@ def _tool_part(call: ToolCall | None, result: Message | None = None) -> Wire:
         "type": "tool",
         "tool_id": call.id if call else (result and result.tool_call_id) or "",
         "tool_name": call.name if call else (result and result.name) or "",
-        "tool_input": _as_object(call.arguments) if call else {},
+        "tool_input": as_object(call.arguments) if call else {},
         "tool_status": "pending",
     }
     if result:
-        status = "error" if _failed(_as_object(result.text)) else "completed"
+        status = "error" if _failed(as_object(result.text)) else "completed"
         part |= {"tool_output": result.text, "tool_status": status}
     return part
 
@@ -70,13 +70,3 @@ def _failed(result: Wire) -> bool:
         or result.get("success") is False
         or str(result.get("status")).lower() in ("error", "failed", "failure")
     )
-
-
-def _as_object(text: str) -> Wire:
-    try:
-        value = json.loads(text or "{}")
-        # JSON can spell what a request cannot carry: NaN, or half of a surrogate pair.
-        json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
-    except (ValueError, RecursionError):
-        value = text
-    return value if isinstance(value, dict) else {"value": value}

@@ -12,6 +12,7 @@ from memspool.providers.outcomes import Rejected
 from memspool.providers.parts import Said, send_in_parts
 from memspool.providers.retaindb.api import Api, chars_within, holding, timestamp, unclear
 from memspool.providers.retaindb.tools import MOST_RESULTS, USUAL_IMPORTANCE
+from memspool.providers.steps import once
 
 PENDING = "pending:"
 """Starts the id of a copy that the server shows for some seconds after a write."""
@@ -117,10 +118,11 @@ class Memories:
     def _ids_of_foreign_entry(self, job: Job[Mirror], kind: str) -> list[str]:
         """For an entry that Memspool did not write. Nothing less than its exact text will do."""
         text = job.payload.previous
-        if text and job.steps.get("old ids") is None:
+
+        def find() -> list[str]:
             results = self.search(text, job.origin, MOST_RESULTS)["results"]
             found = (result.get("memory") or {} for result in results)
-            same = [
+            return [
                 memory["id"]
                 for memory in found
                 if str(memory.get("content")).removesuffix(AGAIN).split() == text.split()
@@ -128,8 +130,8 @@ class Memories:
                 and memory.get("user_id") in (None, self.api.scope(job.origin)["user_id"])
                 and not memory["id"].startswith(PENDING)
             ]
-            job.steps.record("old ids", same)
-        return list(job.steps.get("old ids") or [])
+
+        return list(once(job.steps, "old ids", find)) if text else []
 
 
 def _words(text: str) -> list[str]:

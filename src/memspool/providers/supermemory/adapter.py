@@ -4,7 +4,6 @@ A session is never one growing document: a resent append would be stored, and bi
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from memspool.config.profile import Profile
@@ -12,7 +11,7 @@ from memspool.errors import InvalidInput
 from memspool.events import Forget, Mirror, Origin, ToolUse, Turn
 from memspool.providers.contract import Adapter, Job, Memory
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt, Rejected
-from memspool.providers.parts import Said, send_in_parts
+from memspool.providers.parts import Said, send_batch, send_in_parts
 from memspool.providers.supermemory import api, documents, tools
 from memspool.providers.supermemory.api import Container, Forbidden, Hit
 from memspool.providers.supermemory.erasing import erase
@@ -31,16 +30,14 @@ class SupermemoryAdapter(Adapter):
         said = [Said(m.role, m.text) for job in jobs for m in job.payload.dialogue]
         if not said:
             return NOTHING_TO_SEND
-        job, container = replace(jobs[0], key=jobs[0].batch_key), self._container(jobs[0].origin)
+        container = self._container(jobs[0].origin)
 
-        def send(key: str, part: list[Said]) -> list[str]:
+        def send(job: Job[Turn], key: str, part: list[Said]) -> list[str]:
             id = documents.id_for(container.name, key)
             ingest(container, job, self._guided(documents.conversation(job, id, part)))
             return [id]
 
-        # A batch goes whole or not at all: the members of a rejected one are sent again.
-        ids = send(job.key, said) if len(jobs) > 1 else send_in_parts(job, said, PART_CHARS, send)
-        return Receipt(ref=" ".join(ids))
+        return Receipt(ref=" ".join(send_batch(jobs, said, PART_CHARS, send)))
 
     def mirror(self, job: Job[Mirror]) -> Receipt:
         """The old text goes first, or Supermemory would draw the new memories as its updates."""

@@ -17,7 +17,7 @@ from memspool.providers.mem0.backend import (
 )
 from memspool.providers.mem0.library.process import LibraryProcess
 from memspool.providers.mem0.library.settings import SECTIONS, LibrarySettings
-from memspool.providers.outcomes import Misconfigured, Unavailable, Unknown
+from memspool.providers.outcomes import Misconfigured, only_reading
 
 # Either may have to cover the library's import, and a model on this machine can be slow.
 _READ_SECONDS = 60.0
@@ -68,10 +68,8 @@ class Library(Backend):
         )
 
     def _read(self, operation: str, **arguments: Any) -> Any:
-        try:
+        with only_reading():
             return self._process.call(operation, _READ_SECONDS, **arguments)
-        except Unknown as error:
-            raise Unavailable(str(error), detail=error.detail) from None
 
 
 def _of(user: str) -> dict[str, str]:

@@ -4,7 +4,6 @@ It is opened on demand, and closed when it has been idle or another profile wait
 holds it while a model thinks. Whoever waits holds a lock file, which the holder looks at.
 """
 
-import fcntl
 import json
 import threading
 import time
@@ -15,6 +14,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from memspool.config.editing import write_atomically
+from memspool.config.locks import try_lock
 from memspool.providers.outcomes import Misconfigured, Unavailable
 
 IN_USE = threading.RLock()
@@ -90,12 +90,10 @@ class SharedQdrant:
         """Asking Qdrant itself would load the whole store before each refusal."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
         with (self._path / ".lock").open("a") as lock:
-            while time.monotonic() < deadline:
-                try:
-                    return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    time.sleep(_TICK_SECONDS)
-        raise self._held()
+            while not try_lock(lock.fileno()):
+                if time.monotonic() > deadline:
+                    raise self._held()
+                time.sleep(_TICK_SECONDS)
 
     def _held(self) -> Unavailable:
         return Unavailable(

@@ -20,11 +20,11 @@ from memspool.providers.outcomes import (
     TooLarge,
     Unavailable,
     Unknown,
+    seconds_to_wait,
 )
 
 _TOO_LONG = re.compile(r"context[ _](length|window)|too long|too many tokens|maximum input", re.I)
 _REFUSED = re.compile(r"content.?(management )?(policy|filter)", re.I)
-_LONGEST_RETRY_AFTER = 3600
 
 
 class Abort(BaseException):
@@ -140,8 +140,7 @@ def _model_outcome(section: str, error: Exception) -> ProviderError:
         return Rejected(f"{said}: its content policy refuses the text", detail=detail)
     if status in (408, 409, 429) or status >= 500:
         headers = getattr(getattr(error, "response", None), "headers", {})
-        wait = str(headers.get("retry-after", ""))
-        seconds = min(int(wait), _LONGEST_RETRY_AFTER) if wait.isdecimal() else 0
+        seconds = seconds_to_wait(str(headers.get("retry-after", "")))
         return Unavailable(said, detail=detail, retry_after=seconds)
     # This text or the settings may be at fault: only other writes can tell.
     return Unknown(f"{said}; {cure}", detail=detail)
