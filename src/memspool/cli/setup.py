@@ -94,8 +94,7 @@ def setup(
     say(f"{name} is the provider{', and it answers' if check else ''}.", "green")
     if activated and profile.has_journal:
         _hand_over(place, name, activated)
-    hermes = HomeFiles.read(place).section("memory").values
-    if str(hermes.get("provider")).strip().lower() != "memspool":
+    if HomeFiles.read(place).hermes_provider != "memspool":
         say("To use it from Hermes, run `memspool hermes install`.")
 
 

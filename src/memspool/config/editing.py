@@ -1,6 +1,6 @@
 """Changes settings files: atomically, keeping their comments, layout, mode and links.
 
-Each function takes changes by key, where None removes the key, and says whether the file changed.
+Each `update_` takes changes by key, where None removes the key, and lists the file if it changed.
 A key that is present in another letter case is the same key. A file that cannot be parsed is left
 as it is, with an error.
 """
@@ -26,10 +26,10 @@ from memspool.errors import SettingsError
 _PRIVATE = 0o600
 
 
-def update_yaml(path: Path, changes: Mapping[str, object]) -> bool:
+def update_yaml(path: Path, changes: Mapping[str, object]) -> list[Path]:
     """Keys are dotted paths, such as `memory.provider`, and values are scalars."""
     text = edited_yaml(path, changes)
-    return text != read_text(path) and write_atomically(path, text)
+    return _written(path, text) if text != read_text(path) else []
 
 
 def edited_yaml(path: Path, changes: Mapping[str, object]) -> str:
@@ -41,18 +41,18 @@ def edited_yaml(path: Path, changes: Mapping[str, object]) -> str:
     return text
 
 
-def update_json(path: Path, changes: Mapping[str, object]) -> bool:
+def update_json(path: Path, changes: Mapping[str, object]) -> list[Path]:
     """A mapping among the values is merged into the one in the file."""
     read_json(path)
     text = read_text(path).strip() or "{}"
     before, content = json.loads(text) or {}, json.loads(text) or {}
     _merge(content, changes)
     if content == before:
-        return False
-    return write_atomically(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+        return []
+    return _written(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
 
-def update_env(path: Path, changes: Mapping[str, str | None]) -> bool:
+def update_env(path: Path, changes: Mapping[str, str | None]) -> list[Path]:
     """The file ends up readable by its owner alone, as it holds keys."""
     before = read_text(path)
     left = dict(changes)
@@ -69,7 +69,7 @@ def update_env(path: Path, changes: Mapping[str, str | None]) -> bool:
             text += original[: len(original) - len(original.lstrip())] + _assignment(name, value)
     if added := "".join(_assignment(name, value) for name, value in left.items()):
         text += ("\n" if text and not text.endswith("\n") else "") + added
-    return text != before and write_atomically(path, text, mode=_PRIVATE)
+    return _written(path, text, _PRIVATE) if text != before else []
 
 
 @contextmanager
@@ -86,7 +86,7 @@ def restored_on_error(paths: Iterable[Path]) -> Iterator[None]:
         raise
 
 
-def write_atomically(path: Path, text: str | bytes, *, mode: int | None = None) -> bool:
+def write_atomically(path: Path, text: str | bytes, *, mode: int | None = None) -> None:
     """An old file keeps its owner and line ends. `mode` defaults to its own, or else private."""
     path = path.resolve()
     try:
@@ -108,7 +108,11 @@ def write_atomically(path: Path, text: str | bytes, *, mode: int | None = None) 
             Path(draft).unlink(missing_ok=True)
     except OSError as error:
         raise SettingsError(f"{path} cannot be written: {error.strerror}") from None
-    return True
+
+
+def _written(path: Path, text: str, mode: int | None = None) -> list[Path]:
+    write_atomically(path, text, mode=mode)
+    return [path]
 
 
 def _like(old: bytes, text: str) -> bytes:

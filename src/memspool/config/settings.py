@@ -1,7 +1,6 @@
 """Memspool's own settings. `docs/settings.md` explains each."""
 
 import re
-from dataclasses import replace
 from importlib.metadata import EntryPoint, entry_points
 from typing import Annotated
 from urllib.parse import parse_qsl, urlsplit
@@ -31,7 +30,7 @@ BUILT_IN_PROVIDERS = (
 DEFAULT_PROVIDER = "holographic"
 NO_PROVIDER = "none"
 POSTGRES = "postgresql://"
-_PREFIX = "MEMSPOOL_"
+PREFIX = "MEMSPOOL_"
 _REDIS_OPTIONS = ("ssl_cert_reqs", "ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 _YEAR = 365 * 86400
 
@@ -109,11 +108,14 @@ class Settings(Model):
 
 def load_settings(files: HomeFiles, *, provider: str | None = None) -> Settings:
     """`provider` stands in for the one that the files name."""
-    own = files.section("memory", "memspool")
+    own, *variables = own_sources(files)
     refuse_unknown_keys(Settings, own)
-    memory = files.section("memory")
-    active = memory.values.get("provider")
-    inherited = {} if str(active).strip().lower() == "memspool" else {"provider": active}
-    hermes = replace(memory, values=inherited)
+    inherited = () if files.hermes_provider == "memspool" else ("provider",)
+    hermes = files.section("memory").only(*inherited)
     chosen = Source({"provider": provider}, "the command line")
-    return parse(Settings, hermes, own, files.dotenv(_PREFIX), environment(_PREFIX), chosen)
+    return parse(Settings, hermes, own, *variables, chosen)
+
+
+def own_sources(files: HomeFiles) -> list[Source]:
+    """A later one wins."""
+    return [files.section("memory", "memspool"), files.dotenv(PREFIX), environment(PREFIX)]

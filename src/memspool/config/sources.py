@@ -1,14 +1,15 @@
 """Merges settings from several places into one typed model, remembering where each came from."""
 
 import difflib
+import math
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
 from memspool.config.files import as_mapping, read_env, read_json, read_yaml
 from memspool.errors import SettingsError
@@ -36,6 +37,9 @@ class Source:
     def label(self, key: str) -> str:
         return f"{self.place}: {self.prefix}{key.upper() if self.prefix.isupper() else key}"
 
+    def only(self, *keys: str) -> Self:
+        return replace(self, values={key: self.values[key] for key in self.values if key in keys})
+
 
 @dataclass(frozen=True)
 class HomeFiles:
@@ -61,6 +65,15 @@ class HomeFiles:
     def dotenv(self, prefix: str) -> Source:
         return Source(_with_prefix(self.env, prefix), str(self.home / ".env"), prefix)
 
+    def variables(self, prefix: str) -> tuple[Source, Source]:
+        """As a provider sees them inside Hermes, which loads `.env` over the environment."""
+        return environment(prefix), self.dotenv(prefix)
+
+    @property
+    def hermes_provider(self) -> str:
+        """The one that Hermes itself is set to use, in lower case."""
+        return str(self.section("memory").values.get("provider") or "").strip().lower()
+
     def json(self, name: str) -> Source:
         return Source(read_json(self.home / name), str(self.home / name))
 
@@ -73,6 +86,11 @@ class HomeFiles:
 
 def environment(prefix: str) -> Source:
     return Source(_with_prefix(os.environ, prefix), "the environment", prefix)
+
+
+def clamped(least: float, most: float = math.inf, kind: type | None = None) -> AfterValidator:
+    """As in Hermes, a number outside its range counts as the nearest one inside."""
+    return AfterValidator(lambda value: (kind or type(value))(min(max(value, least), most)))
 
 
 def parse(model: type[M], *sources: Source) -> M:

@@ -132,7 +132,7 @@ def uninstall(home: Path, timeout: float, *, force: bool) -> list[str]:
 
 
 def is_chosen(home: Path) -> bool:
-    return _name(_settings(home)[_ACTIVE]) == _NAME
+    return HomeFiles.read(home).hermes_provider == _NAME
 
 
 def plugin_fault(home: Path) -> str | None:

@@ -4,12 +4,11 @@ from pathlib import Path
 
 from memspool.config.editing import restored_on_error, update_env, update_yaml
 from memspool.config.profile import Profile
-from memspool.config.settings import NO_PROVIDER, load_settings
+from memspool.config.settings import NO_PROVIDER, PREFIX, load_settings
 from memspool.config.sources import HomeFiles, environment
 from memspool.errors import SettingsError
 
-_PREFIX = "MEMSPOOL_"
-_VARIABLE = f"{_PREFIX}PROVIDER"
+_VARIABLE = f"{PREFIX}PROVIDER"
 
 
 def active_in(home: Path) -> str | None:
@@ -28,7 +27,7 @@ def profile_with(home: Path, name: str) -> Profile:
 
 
 def refuse_if_overridden(name: str) -> None:
-    chosen = str(environment(_PREFIX).values.get("provider", "")).strip().lower()
+    chosen = str(environment(PREFIX).values.get("provider", "")).strip().lower()
     if chosen not in ("", name):
         raise SettingsError(
             f"{_VARIABLE} in the environment keeps {chosen[:40]} active; unset it, for agents too. "
@@ -41,7 +40,7 @@ def activate(home: Path, name: str) -> list[Path]:
     refuse_if_overridden(name)
     config, dotenv = home / "config.yaml", home / ".env"
     with restored_on_error([config, dotenv]):
-        changed = [config] * update_yaml(config, {"memory.memspool.provider": name})
+        changed = update_yaml(config, {"memory.memspool.provider": name})
         if active_in(home) != name:
-            changed += [dotenv] * update_env(dotenv, {_VARIABLE: name})
+            changed += update_env(dotenv, {_VARIABLE: name})
     return changed

@@ -27,3 +27,8 @@ class Question:
     required: bool = False
     when: Callable[[Answers], bool] = lambda _: True
     """Whether to ask it, given the earlier answers."""
+
+
+def yes_or_no(key: str, prompt: str, present: bool) -> Question:
+    """Its answer is `true` or `false`."""
+    return Question(key=key, prompt=prompt, default=str(present).lower(), choices=("true", "false"))

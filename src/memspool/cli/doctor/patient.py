@@ -3,15 +3,14 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
 from memspool.config.files import read_env
 from memspool.config.profile import Profile, secrets_in
-from memspool.config.settings import NO_PROVIDER, Settings, provider_names
-from memspool.config.sources import HomeFiles, environment, parse
+from memspool.config.settings import NO_PROVIDER, Settings, own_sources, provider_names
+from memspool.config.sources import HomeFiles, parse
 from memspool.errors import MemspoolError, SettingsError
 from memspool.journal import Database, open_journal
 from memspool.journal.condition import Condition, condition_of
@@ -20,7 +19,6 @@ from memspool.providers.registry import active_provider, provider_class
 
 T = TypeVar("T")
 
-_PREFIX = "MEMSPOOL_"
 _ESSENTIAL = ("profile", "database_url", "redis_url", "autostart")
 
 
@@ -95,12 +93,5 @@ class Patient:
 
 
 def _essentials(files: HomeFiles) -> Profile:
-    sources = (
-        replace(source, values={k: v for k, v in source.values.items() if k in _ESSENTIAL})
-        for source in (
-            files.section("memory", "memspool"),
-            files.dotenv(_PREFIX),
-            environment(_PREFIX),
-        )
-    )
+    sources = (source.only(*_ESSENTIAL) for source in own_sources(files))
     return Profile(files, parse(Settings, *sources).model_copy(update={"provider": NO_PROVIDER}))

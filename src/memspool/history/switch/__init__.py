@@ -127,7 +127,7 @@ def _who_else(profile: Profile, changed: list[Path]) -> Iterator[str]:
     if not changed:
         return
     name = profile.settings.provider
-    hermes = str(profile.files.section("memory").values.get("provider") or "").strip().lower()
+    hermes = profile.files.hermes_provider
     if profile.home / ".env" in changed:
         yield "Restart running agents: one that has loaded .env keeps the former provider."
     elif hermes == "memspool":

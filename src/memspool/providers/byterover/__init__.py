@@ -2,16 +2,18 @@
 
 from pathlib import Path
 
-from memspool.config.editing import update_yaml
 from memspool.config.profile import Profile
+from memspool.providers.built_in import BuiltIn
+from memspool.providers.byterover import setup
 from memspool.providers.byterover.settings import load_settings
 from memspool.providers.byterover.tools import TOOLS
-from memspool.providers.contract import Adapter, Guarantee, Provider
-from memspool.providers.setup import About, Answers, Question
+from memspool.providers.contract import Adapter, Guarantee
+from memspool.providers.setup import About
 
 
-class ByteRover(Provider):
+class ByteRover(BuiltIn):
     name = "byterover"
+    setup = setup
     about = About(
         storage="Markdown notes on this machine",
         cost="Its model's calls",
@@ -47,25 +49,6 @@ class ByteRover(Provider):
         from memspool.providers.byterover.brv import Brv
 
         return ByteRoverAdapter(Brv(self._files))
-
-    @classmethod
-    def questions(cls, profile: Profile) -> list[Question]:
-        return [
-            Question(
-                key="auto_extract",
-                prompt="Curate turns, compressions and memory edits without being asked",
-                default=str(load_settings(profile.files).auto_extract).lower(),
-                choices=("true", "false"),
-            )
-        ]
-
-    @classmethod
-    def save(cls, profile: Profile, answers: Answers) -> list[Path]:
-        if "auto_extract" not in answers:
-            return []
-        path = profile.home / "config.yaml"
-        change = {"memory.byterover.auto_extract": answers["auto_extract"].lower() == "true"}
-        return [path] if update_yaml(path, change) else []
 
 
 load = ByteRover

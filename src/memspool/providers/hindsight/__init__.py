@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from memspool.config.profile import Profile
-from memspool.providers.contract import Adapter, Guarantee, Provider
+from memspool.providers.built_in import BuiltIn
+from memspool.providers.contract import Adapter, Guarantee
 from memspool.providers.hindsight import setup
 from memspool.providers.hindsight.settings import PART_CHARS, config_files, load_settings
 from memspool.providers.hindsight.tools import tools_within
-from memspool.providers.setup import About, Answers, Question
+from memspool.providers.setup import About
 
 _RETAINS = "Each turn is saved to it without your help."
 _RECALLS = "What it knows about a message is put before you when that message arrives."
@@ -18,8 +19,9 @@ _TOOLS = (
 )
 
 
-class Hindsight(Provider):
+class Hindsight(BuiltIn):
     name = "hindsight"
+    setup = setup
     about = About(
         storage="Hindsight Cloud, your server, or this machine",
         cost="The cloud's fees, or its model's calls",
@@ -49,14 +51,6 @@ class Hindsight(Provider):
     @classmethod
     def settings_files(cls, profile: Profile) -> Sequence[Path]:
         return config_files(profile.home)
-
-    @classmethod
-    def questions(cls, profile: Profile) -> Sequence[Question]:
-        return setup.questions(profile.files)
-
-    @classmethod
-    def save(cls, profile: Profile, answers: Answers) -> Sequence[Path]:
-        return setup.save(profile.files, answers)
 
     def store(self) -> tuple[str, str]:
         settings = self.settings

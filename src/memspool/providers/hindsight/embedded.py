@@ -134,7 +134,7 @@ class Embedded:
         path = self._profile_file("env")
         saved = read_env(path)
         changes = {k: value for k, value in wanted.items() if (saved.get(k) or None) != value}
-        restart = not self._settings_handed_over and bool(changes) and update_env(path, changes)
+        restart = bool(changes and not self._settings_handed_over and update_env(path, changes))
         self._settings_handed_over = True
         return restart
 

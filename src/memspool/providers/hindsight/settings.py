@@ -7,14 +7,13 @@ more count only when there is no such file.
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from memspool.config.files import as_mapping, read_json, read_text
-from memspool.config.sources import HomeFiles, Model, Source, environment, parse
+from memspool.config.sources import HomeFiles, Model, Source, parse
 from memspool.providers.hindsight.banks import checked_template
 from memspool.providers.tools import AnyCase
 
@@ -186,7 +185,7 @@ def sources(files: HomeFiles) -> list[Source]:
     """A later one wins."""
     path = config_in_force(files.home)
     known = _FILL_GAPS if path else _WITHOUT_A_FILE
-    found = [_only(known, source) for source in (environment(_PREFIX), files.dotenv(_PREFIX))]
+    found = [source.only(*known) for source in files.variables(_PREFIX)]
     if path is None:
         return found
     values = {key: value for key, value in read_json(path).items() if value != []}
@@ -194,13 +193,9 @@ def sources(files: HomeFiles) -> list[Source]:
         values["recall_types"] = _FACT_TYPES
     banks = as_mapping(values.get("banks"), f"{path}: banks")
     bank = as_mapping(banks.get("hermes"), f"{path}: banks.hermes")
-    nested = _only({"bankid", "budget"}, Source(bank, str(path), "banks.hermes."))
+    nested = Source(bank, str(path), "banks.hermes.").only("bankid", "budget")
     return [*found, nested, Source(values, str(path))]
 
 
 def load_settings(files: HomeFiles) -> HindsightSettings:
     return parse(HindsightSettings, *sources(files))
-
-
-def _only(keys: Iterable[str], source: Source) -> Source:
-    return replace(source, values={key: source.values[key] for key in keys if key in source.values})

@@ -138,9 +138,9 @@ def save(files: HomeFiles, answers: Answers) -> list[Path]:
         if key in answers or moved:
             variables[variable] = answers.get(key, str(moved))
             changes |= dict.fromkeys(names)
-    changed = [files.home / ".env"] if update_env(files.home / ".env", variables) else []
+    in_env = update_env(files.home / ".env", variables)
     inherited = update_json(own, hidden)
-    return [own, *changed] if update_json(own, changes) or inherited else changed
+    return (update_json(own, changes) or inherited) + in_env
 
 
 def _hidden_by(own: Path, files: HomeFiles, now: dict[str, str]) -> dict[str, object]:

@@ -2,16 +2,18 @@
 
 from pathlib import Path
 
-from memspool.config.editing import update_yaml
 from memspool.config.profile import Profile
-from memspool.providers.contract import Adapter, Guarantee, Provider
+from memspool.providers.built_in import BuiltIn
+from memspool.providers.contract import Adapter, Guarantee
+from memspool.providers.holographic import setup
 from memspool.providers.holographic.settings import load_settings
 from memspool.providers.holographic.tools import TOOLS
-from memspool.providers.setup import About, Answers, Question
+from memspool.providers.setup import About
 
 
-class Holographic(Provider):
+class Holographic(BuiltIn):
     name = "holographic"
+    setup = setup
     about = About(storage="A SQLite file in the home", cost="Free", needs="Nothing")
     guarantee = Guarantee.IDEMPOTENT
     tools = TOOLS
@@ -37,31 +39,6 @@ class Holographic(Provider):
         from memspool.providers.holographic.adapter import HolographicAdapter
 
         return HolographicAdapter(self._path, self.settings)
-
-    @classmethod
-    def questions(cls, profile: Profile) -> list[Question]:
-        now = load_settings(profile.files)
-        return [
-            Question(key="db_path", prompt="The store's file", default=now.db_path),
-            Question(
-                key="auto_extract",
-                prompt="Draw facts from each session when it ends",
-                default=str(now.auto_extract).lower(),
-                choices=("true", "false"),
-            ),
-        ]
-
-    @classmethod
-    def save(cls, profile: Profile, answers: Answers) -> list[Path]:
-        now = load_settings(profile.files)
-        wanted = {"db_path": answers["db_path"], "auto_extract": answers["auto_extract"] == "true"}
-        changes = {
-            f"plugins.hermes-memory-store.{key}": value
-            for key, value in wanted.items()
-            if value != getattr(now, key)
-        }
-        path = profile.home / "config.yaml"
-        return [path] if update_yaml(path, changes) else []
 
 
 load = Holographic

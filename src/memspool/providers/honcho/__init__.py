@@ -6,12 +6,13 @@ from typing import Any
 
 from memspool.config.files import as_mapping
 from memspool.config.profile import Profile
-from memspool.providers.contract import Adapter, Guarantee, Provider
+from memspool.providers.built_in import BuiltIn
+from memspool.providers.contract import Adapter, Guarantee
 from memspool.providers.honcho import setup
 from memspool.providers.honcho.config_file import candidates
 from memspool.providers.honcho.settings import Settings, load_settings
 from memspool.providers.honcho.tools import TOOLS
-from memspool.providers.setup import About, Answers, Question
+from memspool.providers.setup import About
 from memspool.providers.tools import Tool
 
 _TURNS_A_REQUEST = 25
@@ -19,8 +20,9 @@ _WHOLE_SESSION = 1_000_000
 _LEARNS = "Long-term memory is kept in Honcho, which learns about the user from your conversations."
 
 
-class Honcho(Provider):
+class Honcho(BuiltIn):
     name = "honcho"
+    setup = setup
     about = About(
         storage="Honcho's cloud, or your server",
         cost="A Honcho plan, or your model's calls",
@@ -61,14 +63,6 @@ class Honcho(Provider):
     @classmethod
     def settings_files(cls, profile: Profile) -> list[Path]:
         return candidates(profile.home)
-
-    @classmethod
-    def questions(cls, profile: Profile) -> Sequence[Question]:
-        return setup.questions(profile.files)
-
-    @classmethod
-    def save(cls, profile: Profile, answers: Answers) -> Sequence[Path]:
-        return setup.save(profile.files, answers)
 
     def connect(self) -> Adapter:
         from memspool.providers.honcho.adapter import HonchoAdapter

@@ -12,7 +12,7 @@ from typing import Any
 from memspool.config.files import as_mapping, read_json
 from memspool.config.locks import try_lock
 from memspool.config.profile import hermes_name, hermes_root
-from memspool.config.sources import HomeFiles, environment
+from memspool.config.sources import HomeFiles
 from memspool.errors import SettingsError
 
 FILE = "honcho.json"
@@ -84,7 +84,7 @@ def locked(path: Path) -> Iterator[None]:
 
 
 def _host(files: HomeFiles, top: Mapping[str, Any]) -> str:
-    for source in (files.dotenv("HERMES_HONCHO_"), environment("HERMES_HONCHO_")):
+    for source in reversed(files.variables("HERMES_HONCHO_")):
         if named := source.values.get("host", "").strip():
             return str(named)
     profile = hermes_name(files.home)

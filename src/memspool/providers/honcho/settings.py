@@ -14,7 +14,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic.alias_generators import to_camel
 
 from memspool.config.files import as_mapping
-from memspool.config.sources import HomeFiles, Model, Source, environment, parse
+from memspool.config.sources import HomeFiles, Model, Source, clamped, parse
 from memspool.providers.honcho.config_file import DEFAULT_HOST, ConfigFile
 from memspool.providers.tools import AnyCase
 
@@ -54,7 +54,7 @@ def _frequency(value: str) -> str:
 
 Level = Annotated[Literal["minimal", "low", "medium", "high", "max"], AnyCase]
 _Word = BeforeValidator(_word)
-_Cadence = Annotated[int, AfterValidator(lambda turns: max(turns, 1))]
+_Cadence = Annotated[int, clamped(1)]
 _Names = Annotated[dict[str, str], BeforeValidator(_names)]
 
 
@@ -65,7 +65,7 @@ class Options(Model):
     api_key: str | None = Field(None, repr=False)
     base_url: str | None = None
     environment: Annotated[Literal["production", "local"], _Word] = "production"
-    timeout: Annotated[float, AfterValidator(lambda seconds: max(seconds, 0))] = 0
+    timeout: Annotated[float, clamped(0)] = 0
 
     workspace: str = DEFAULT_HOST
     ai_peer: str = DEFAULT_HOST
@@ -87,7 +87,7 @@ class Options(Model):
     context_tokens: int = Field(0, ge=0)
     context_cadence: _Cadence = 1
     dialectic_cadence: _Cadence = 1
-    dialectic_depth: Annotated[int, AfterValidator(lambda passes: min(max(passes, 1), 3))] = 1
+    dialectic_depth: Annotated[int, clamped(1, 3)] = 1
     dialectic_depth_levels: Annotated[list[Level] | None, BeforeValidator(_listed)] = None
     dialectic_reasoning_level: Level = "low"
     dialectic_dynamic: bool = True
@@ -144,7 +144,7 @@ def load_settings(files: HomeFiles) -> Settings:
         _Renamed.of(in_yaml, {"timeout": ["timeout", "request_timeout"], "base_url": ["base_url"]}),
         *(
             _Renamed.of(source, {name: [name] for name in variables})
-            for source in (environment("HONCHO_"), files.dotenv("HONCHO_"))
+            for source in files.variables("HONCHO_")
         ),
         _keys(top, place, "", Options.model_fields),
         _keys(block, place, prefix, set(Options.model_fields) - {"base_url", "sessions"}),

@@ -74,7 +74,7 @@ def save(files: HomeFiles, answers: Answers) -> list[Path]:
 
     top: dict[str, Any] = {}
     variables: dict[str, str | None] = {}
-    changed = []
+    changed: list[Path] = []
     if url != CLOUD_URL and (moves or not now.base_url):
         top = {"baseUrl": url, "base_url": None}
     elif moves:
@@ -84,8 +84,7 @@ def save(files: HomeFiles, answers: Answers) -> list[Path]:
         block |= top
         variables["HONCHO_BASE_URL"] = None
         if "base_url" in files.section("honcho").values:
-            update_yaml(files.home / "config.yaml", {"honcho.base_url": None})
-            changed.append(files.home / "config.yaml")
+            changed += update_yaml(files.home / "config.yaml", {"honcho.base_url": None})
 
     path = _file_to_write(files.home, file, moves=moves)
     if "api_key" in answers:
@@ -104,7 +103,7 @@ def save(files: HomeFiles, answers: Answers) -> list[Path]:
             write_atomically(path, _copy_of(file))
             changed.append(path)
         changed += _write(path, top, file.block_name, block)
-    changed += [files.home / ".env"] * update_env(files.home / ".env", variables)
+    changed += update_env(files.home / ".env", variables)
     for other in others:
         changed += _add_block(other, kept.get(other.home), path)
         if "api_key" in answers and file.host == file.default.host:
@@ -175,8 +174,7 @@ def _pass_on_key(files: HomeFiles, path: Path, old: object, new: str | None) -> 
 
 
 def _write(path: Path, top: dict[str, Any], host: str, block: dict[str, Any]) -> list[Path]:
-    if not update_json(path, top | {"hosts": {host: block}}):
-        return []
-    if block.get("apiKey"):
+    changed = update_json(path, top | {"hosts": {host: block}})
+    if changed and block.get("apiKey"):
         path.chmod(0o600)
-    return [path]
+    return changed

@@ -1,21 +1,21 @@
 """Mem0: its hosted platform, a server of your own, or its library."""
 
-from collections.abc import Sequence
-from pathlib import Path
-
 from memspool.config.profile import Profile
-from memspool.providers.contract import Adapter, Guarantee, Provider
+from memspool.providers.built_in import BuiltIn
+from memspool.providers.contract import Adapter, Guarantee
 from memspool.providers.mem0 import setup
 from memspool.providers.mem0.backend import Backend
 from memspool.providers.mem0.library.settings import load_library_settings
 from memspool.providers.mem0.settings import FILE, PART_CHARS, load_settings
 from memspool.providers.mem0.tools import TOOLS
 from memspool.providers.outcomes import Misconfigured
-from memspool.providers.setup import About, Answers, Question
+from memspool.providers.setup import About
 
 
-class Mem0(Provider):
+class Mem0(BuiltIn):
     name = "mem0"
+    setup = setup
+    file = FILE
     about = About(
         storage="Mem0's cloud, your server, or local",
         cost="A Mem0 plan, or your model's calls",
@@ -42,18 +42,6 @@ class Mem0(Provider):
             self._library = load_library_settings(profile.files)
             self.local = self._library.local
             self.secrets = [*self.secrets, *self._library.secrets]
-
-    @classmethod
-    def settings_files(cls, profile: Profile) -> list[Path]:
-        return [profile.home / FILE]
-
-    @classmethod
-    def questions(cls, profile: Profile) -> Sequence[Question]:
-        return setup.questions(profile.files)
-
-    @classmethod
-    def save(cls, profile: Profile, answers: Answers) -> Sequence[Path]:
-        return setup.save(profile.files, answers)
 
     def store(self) -> tuple[str, str]:
         settings = self.settings

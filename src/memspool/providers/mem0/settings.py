@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from memspool.config.sources import HomeFiles, Model, environment, parse
+from memspool.config.sources import HomeFiles, Model, parse
 from memspool.events import Origin
 from memspool.providers.tools import AnyCase
 
@@ -37,4 +37,4 @@ class Mem0Settings(Model):
 
 
 def load_settings(files: HomeFiles) -> Mem0Settings:
-    return parse(Mem0Settings, environment("MEM0_"), files.dotenv("MEM0_"), files.json(FILE))
+    return parse(Mem0Settings, *files.variables("MEM0_"), files.json(FILE))

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from memspool.providers.mem0.library.settings import (
     setting_value,
 )
 from memspool.providers.mem0.settings import FILE, load_settings
-from memspool.providers.setup import Answers, Question
+from memspool.providers.setup import Answers, Question, yes_or_no
 
 _MODELS = {
     "llm": {"openai": "gpt-5-mini", "ollama": "llama3.1:8b"},
@@ -50,11 +51,8 @@ def questions(files: HomeFiles) -> list[Question]:
             secret=True,
             when=lambda answers: answers.get("mode") != "oss",
         ),
-        Question(
-            key="rerank",
-            prompt="Rerank the results of mem0_search",
-            default=str(now.rerank).lower(),
-            choices=("true", "false"),
+        replace(
+            yes_or_no("rerank", "Rerank the results of mem0_search", now.rerank),
             when=_if(mode="platform"),
         ),
         *_model_questions("llm", "language model", blocks.get("llm", _NONE)),
@@ -100,9 +98,8 @@ def save(files: HomeFiles, answers: Answers) -> list[Path]:
         variables["OPENAI_API_KEY"] = answers["openai_api_key"]
     if mode == "oss":
         changes["oss"] = _oss(files, answers)
-    changed = [files.home / ".env"] if update_env(files.home / ".env", variables) else []
-    if update_json(files.home / FILE, changes):
-        changed.insert(0, files.home / FILE)
+    in_env = update_env(files.home / ".env", variables)
+    changed = update_json(files.home / FILE, changes) + in_env
     if answers.get("pg_password"):  # Hermes reads it from nowhere else
         (files.home / FILE).chmod(0o600)
     return changed

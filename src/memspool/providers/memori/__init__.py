@@ -1,18 +1,18 @@
 """Memori's cloud."""
 
-from collections.abc import Sequence
-from pathlib import Path
-
 from memspool.config.profile import Profile
-from memspool.providers.contract import Adapter, Guarantee, Provider
+from memspool.providers.built_in import BuiltIn
+from memspool.providers.contract import Adapter, Guarantee
 from memspool.providers.memori import setup
 from memspool.providers.memori.settings import FILE, USUAL_PROJECT, load_settings
 from memspool.providers.memori.tools import TOOLS
-from memspool.providers.setup import About, Answers, Question
+from memspool.providers.setup import About
 
 
-class Memori(Provider):
+class Memori(BuiltIn):
     name = "memori"
+    setup = setup
+    file = FILE
     about = About(
         storage="Memori's cloud",
         cost="A monthly quota of memories",
@@ -46,18 +46,6 @@ class Memori(Provider):
         from memspool.providers.memori.adapter import MemoriAdapter
 
         return MemoriAdapter(self.settings, self._profile)
-
-    @classmethod
-    def settings_files(cls, profile: Profile) -> list[Path]:
-        return [profile.home / FILE]
-
-    @classmethod
-    def questions(cls, profile: Profile) -> Sequence[Question]:
-        return setup.questions(profile.files)
-
-    @classmethod
-    def save(cls, profile: Profile, answers: Answers) -> Sequence[Path]:
-        return setup.save(profile.files, answers)
 
 
 load = Memori

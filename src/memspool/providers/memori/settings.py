@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from memspool.config.sources import HomeFiles, Model, Source, environment, parse
+from memspool.config.sources import HomeFiles, Model, Source, parse
 
 FILE = "memori.json"
 PREFIX = "MEMORI_"
@@ -36,9 +36,7 @@ class _File(Source):
 def load_settings(files: HomeFiles) -> MemoriSettings:
     file = files.json(FILE)
     values = {field: file.values.get(key.lower()) for field, key in FILE_KEYS.items()}
-    return parse(
-        MemoriSettings, _File(values, file.place), environment(PREFIX), files.dotenv(PREFIX)
-    )
+    return parse(MemoriSettings, _File(values, file.place), *files.variables(PREFIX))
 
 
 def where(field: str) -> str:

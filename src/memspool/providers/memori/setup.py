@@ -6,7 +6,7 @@ from pathlib import Path
 from memspool.config.editing import update_env, update_json
 from memspool.config.sources import HomeFiles
 from memspool.providers.memori.settings import FILE, FILE_KEYS, PREFIX, load_settings
-from memspool.providers.setup import Answers, Question
+from memspool.providers.setup import Answers, Question, yes_or_no
 
 
 def questions(files: HomeFiles) -> list[Question]:
@@ -20,11 +20,10 @@ def questions(files: HomeFiles) -> list[Question]:
             required=True,
         ),
         Question(key="project_id", prompt="Project, if not hermes", default=now.project_id),
-        Question(
-            key="auto_recall",
-            prompt="Recall before each turn, which counts against the quota",
-            default=str(now.auto_recall).lower(),
-            choices=("true", "false"),
+        yes_or_no(
+            "auto_recall",
+            "Recall before each turn, which counts against the quota",
+            now.auto_recall,
         ),
     ]
 
@@ -41,6 +40,4 @@ def save(files: HomeFiles, answers: Answers) -> list[Path]:
         elif value != getattr(now, field):  # only .env can beat the environment
             changes[FILE_KEYS[field]] = value
             variables[name] = answer if os.environ.get(name) else None
-    file, env = files.home / FILE, files.home / ".env"
-    changed = {file: update_json(file, changes), env: update_env(env, variables)}
-    return [path for path in changed if changed[path]]
+    return update_json(files.home / FILE, changes) + update_env(files.home / ".env", variables)

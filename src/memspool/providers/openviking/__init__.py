@@ -1,10 +1,10 @@
 """OpenViking, on this machine or another."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from memspool.config.profile import Profile
-from memspool.providers.contract import Adapter, Guarantee, Provider
+from memspool.providers.built_in import BuiltIn
+from memspool.providers.contract import Adapter, Guarantee
 from memspool.providers.openviking import setup
 from memspool.providers.openviking.settings import (
     DEFAULT_ENDPOINT,
@@ -13,11 +13,12 @@ from memspool.providers.openviking.settings import (
     load_recall,
 )
 from memspool.providers.openviking.tools import TOOLS
-from memspool.providers.setup import About, Answers, Question
+from memspool.providers.setup import About
 
 
-class OpenViking(Provider):
+class OpenViking(BuiltIn):
     name = "openviking"
+    setup = setup
     about = About(
         storage="Your own OpenViking server",
         cost="Its models' calls",
@@ -55,14 +56,6 @@ class OpenViking(Provider):
     @classmethod
     def settings_files(cls, profile: Profile) -> list[Path]:
         return [path] if (path := linked_file(profile.files)) else []
-
-    @classmethod
-    def questions(cls, profile: Profile) -> Sequence[Question]:
-        return setup.questions(profile.files)
-
-    @classmethod
-    def save(cls, profile: Profile, answers: Answers) -> Sequence[Path]:
-        return setup.save(profile.files, answers)
 
 
 load = OpenViking

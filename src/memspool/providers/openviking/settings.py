@@ -1,14 +1,13 @@
 """OpenViking's settings, where Hermes has them: `.env`, the environment, a linked `ovcli.conf`."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
 from memspool.config.files import expand_user, read_json
-from memspool.config.sources import HomeFiles, Model, Source, environment, parse
+from memspool.config.sources import HomeFiles, Model, Source, clamped, parse
 
 PREFIX = "OPENVIKING_"
 DEFAULT_ENDPOINT = "http://127.0.0.1:1933"
@@ -31,10 +30,6 @@ def _identifier(value: str) -> str:
     return value
 
 
-def _within(least: float, most: float, kind: type = float) -> AfterValidator:
-    return AfterValidator(lambda value: kind(min(max(value, least), most)))
-
-
 _Identifier = Annotated[str, AfterValidator(_identifier)]
 
 
@@ -47,14 +42,12 @@ class Connection(Model):
 
 
 class RecallSettings(Model):
-    """As in Hermes, a number outside its range counts as the nearest one inside."""
-
-    limit: Annotated[float, _within(1, 100, int)] = 6
-    score_threshold: Annotated[float, _within(0, 1)] = 0.15
-    max_injected_chars: Annotated[float, _within(100, 50_000, int)] = 4000
-    timeout_seconds: Annotated[float, _within(0.25, 60)] = 4
-    request_timeout_seconds: Annotated[float, _within(0.25, 60)] = 3
-    full_read_limit: Annotated[float, _within(0, 100, int)] = 2
+    limit: Annotated[float, clamped(1, 100, int)] = 6
+    score_threshold: Annotated[float, clamped(0, 1)] = 0.15
+    max_injected_chars: Annotated[float, clamped(100, 50_000, int)] = 4000
+    timeout_seconds: Annotated[float, clamped(0.25, 60)] = 4
+    request_timeout_seconds: Annotated[float, clamped(0.25, 60)] = 3
+    full_read_limit: Annotated[float, clamped(0, 100, int)] = 2
     prefer_abstract: bool = False
     resources: bool = False
 
@@ -88,10 +81,8 @@ def linked_file(files: HomeFiles) -> Path | None:
 
 def _variables(files: HomeFiles, prefix: str) -> tuple[Source, Source]:
     """A name in `.env` hides that in the environment, even with an empty value."""
-    outer, own = environment(prefix), files.dotenv(prefix)
-    return replace(
-        outer, values={k: v for k, v in outer.values.items() if k not in own.values}
-    ), own
+    outer, own = files.variables(prefix)
+    return outer.only(*outer.values.keys() - own.values.keys()), own
 
 
 def _cli_values(path: Path) -> dict[str, Any]:

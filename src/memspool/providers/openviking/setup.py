@@ -45,7 +45,6 @@ def questions(files: HomeFiles) -> list[Question]:
 
 
 def save(files: HomeFiles, answers: Answers) -> list[Path]:
-    config, env = files.home / "config.yaml", files.home / ".env"
     variables: dict[str, str | None]
     settings: dict[str, object]
     if _links(answers):
@@ -60,11 +59,9 @@ def save(files: HomeFiles, answers: Answers) -> list[Path]:
         if answers.get("api_key") == "":
             variables["api_key"] = None
         settings = {_LINKED: False} if linked_file(files) else {}
-    changed = {
-        env: update_env(env, {PREFIX + key.upper(): value for key, value in variables.items()}),
-        config: update_yaml(config, settings),
-    }
-    return [path for path in changed if changed[path]]
+    named = {PREFIX + key.upper(): value for key, value in variables.items()}
+    in_env = update_env(files.home / ".env", named)
+    return in_env + update_yaml(files.home / "config.yaml", settings)
 
 
 def _own(key: str, prompt: str, default: str | None) -> Question:

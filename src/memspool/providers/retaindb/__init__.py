@@ -1,18 +1,17 @@
 """RetainDB: its cloud, or a server of your own."""
 
-from collections.abc import Sequence
-from pathlib import Path
-
-from memspool.config.editing import update_env
 from memspool.config.profile import Profile
-from memspool.providers.contract import Adapter, Guarantee, Provider
+from memspool.providers.built_in import BuiltIn
+from memspool.providers.contract import Adapter, Guarantee
+from memspool.providers.retaindb import setup
 from memspool.providers.retaindb.settings import PREFIX, load_settings
 from memspool.providers.retaindb.tools import TOOLS
-from memspool.providers.setup import About, Answers, Question
+from memspool.providers.setup import About
 
 
-class RetainDB(Provider):
+class RetainDB(BuiltIn):
     name = "retaindb"
+    setup = setup
     about = About(
         storage="RetainDB's cloud, or your server",
         cost="A RetainDB plan, or your model's calls",
@@ -34,28 +33,6 @@ class RetainDB(Provider):
         self.settings = load_settings(profile.files)
         self.secrets = [self.settings.api_key] if self.settings.api_key else []
         self._profile = profile
-
-    @classmethod
-    def questions(cls, profile: Profile) -> Sequence[Question]:
-        now = load_settings(profile.files)
-        return [
-            Question(
-                key="api_key", prompt="API key", default=now.api_key, secret=True, required=True
-            ),
-            Question(key="base_url", prompt="The API's URL", default=now.base_url),
-            Question(key="project", prompt="Project", default=now.project),
-        ]
-
-    @classmethod
-    def save(cls, profile: Profile, answers: Answers) -> Sequence[Path]:
-        """A project that is not new is left unsaid, so that a clone of the profile gets its own."""
-        changes = dict(answers)
-        now = load_settings(profile.files)
-        if not now.names_project and changes.get("project") == now.project:
-            del changes["project"]
-        path = profile.home / ".env"
-        variables = {PREFIX + key.upper(): value for key, value in changes.items()}
-        return [path] if update_env(path, variables) else []
 
     def store(self) -> tuple[str, str]:
         place = f"the project {self.settings.project} at {self.settings.base_url}"

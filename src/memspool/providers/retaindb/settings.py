@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from memspool.config.sources import HomeFiles, Model, Source, environment, parse
+from memspool.config.sources import HomeFiles, Model, Source, parse
 
 PREFIX = "RETAINDB_"
 CLOUD = "https://api.retaindb.com"
@@ -42,7 +42,7 @@ def load_settings(files: HomeFiles) -> RetainDBSettings:
     """
     section = files.section("memory", "retaindb")
     answered = parse(_Place, section)
-    variables = environment(PREFIX), files.dotenv(PREFIX)
+    variables = files.variables(PREFIX)
     settings = parse(_Variables, *variables)
     if answered.base_url != CLOUD and "base_url" not in settings.model_fields_set:
         settings = parse(_Variables, Source(vars(answered), section.place), *variables)

@@ -1,18 +1,18 @@
 """Supermemory, on its API v5: the hosted service, or a server of your own."""
 
-from collections.abc import Sequence
-from pathlib import Path
-
 from memspool.config.profile import Profile
-from memspool.providers.contract import Adapter, Guarantee, Provider
-from memspool.providers.setup import About, Answers, Question
+from memspool.providers.built_in import BuiltIn
+from memspool.providers.contract import Adapter, Guarantee
+from memspool.providers.setup import About
 from memspool.providers.supermemory import setup
 from memspool.providers.supermemory.settings import FILE, PART_CHARS, load_settings
 from memspool.providers.supermemory.tools import TOOLS, with_containers
 
 
-class Supermemory(Provider):
+class Supermemory(BuiltIn):
     name = "supermemory"
+    setup = setup
+    file = FILE
     about = About(
         storage="Supermemory's cloud, or your server",
         cost="Credits, by tokens and searches",
@@ -55,18 +55,6 @@ class Supermemory(Provider):
         from memspool.providers.supermemory.adapter import SupermemoryAdapter
 
         return SupermemoryAdapter(self.settings, self._profile)
-
-    @classmethod
-    def settings_files(cls, profile: Profile) -> list[Path]:
-        return [profile.home / FILE]
-
-    @classmethod
-    def questions(cls, profile: Profile) -> Sequence[Question]:
-        return setup.questions(profile.files)
-
-    @classmethod
-    def save(cls, profile: Profile, answers: Answers) -> Sequence[Path]:
-        return setup.save(profile.files, answers)
 
 
 load = Supermemory

@@ -1,13 +1,11 @@
 """Supermemory's settings, where Hermes has them: `supermemory.json` and three variables."""
 
 import re
-from collections.abc import Callable
-from dataclasses import replace
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from memspool.config.sources import HomeFiles, Model, Source, environment, parse
+from memspool.config.sources import HomeFiles, Model, clamped, parse
 from memspool.errors import SettingsError
 from memspool.providers.tools import AnyCase
 
@@ -43,10 +41,6 @@ def _tags(value: object) -> list[str]:
     return list(dict.fromkeys(tags))
 
 
-def _within(least: float, most: float) -> Callable[[float], float]:
-    return lambda value: min(max(value, least), most)
-
-
 def _context(text: str) -> str:
     """The service counts in UTF-16."""
     units = text.encode("utf-16-le", "ignore")[: 2 * _LONGEST_CONTEXT]
@@ -59,10 +53,10 @@ class SupermemorySettings(Model):
     container_tag: str = _USUAL_TAG
     auto_recall: bool = True
     auto_capture: bool = True
-    max_recall_results: Annotated[int, AfterValidator(_within(1, 20))] = 10
-    profile_frequency: Annotated[int, AfterValidator(_within(1, 500))] = 50
+    max_recall_results: Annotated[int, clamped(1, 20)] = 10
+    profile_frequency: Annotated[int, clamped(1, 500)] = 50
     search_mode: Annotated[Literal["hybrid", "memories", "documents", "chunks"], AnyCase] = "hybrid"
-    api_timeout: Annotated[float, AfterValidator(_within(0.5, 15))] = 5
+    api_timeout: Annotated[float, clamped(0.5, 15)] = 5
     entity_context: Annotated[str, AfterValidator(_context)] = _CONTEXT
     enable_custom_container_tags: bool = False
     custom_containers: Annotated[list[str], BeforeValidator(_tags)] = Field(default_factory=list)
@@ -81,14 +75,10 @@ class SupermemorySettings(Model):
 def load_settings(files: HomeFiles) -> SupermemorySettings:
     """The file has the last word on the URL, and the variables on the container."""
     file = files.json(FILE)
-    variables = environment(PREFIX), files.dotenv(PREFIX)
+    variables = files.variables(PREFIX)
     return parse(
         SupermemorySettings,
-        *(_only(source, "api_key", "base_url") for source in variables),
-        _only(file, *SupermemorySettings.model_fields.keys() - {"api_key"}),
-        *(_only(source, "container_tag") for source in variables),
+        *(source.only("api_key", "base_url") for source in variables),
+        file.only(*SupermemorySettings.model_fields.keys() - {"api_key"}),
+        *(source.only("container_tag") for source in variables),
     )
-
-
-def _only(source: Source, *keys: str) -> Source:
-    return replace(source, values={key: source.values.get(key) for key in keys})

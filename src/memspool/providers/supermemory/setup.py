@@ -5,7 +5,7 @@ from pathlib import Path
 
 from memspool.config.editing import update_env, update_json
 from memspool.config.sources import HomeFiles
-from memspool.providers.setup import Answers, Question
+from memspool.providers.setup import Answers, Question, yes_or_no
 from memspool.providers.supermemory.settings import FILE, PREFIX, load_settings
 
 _SWITCHES = {
@@ -27,15 +27,7 @@ def questions(files: HomeFiles) -> list[Question]:
             prompt="Container ({identity} stands for the profile's name)",
             default=now.container_tag,
         ),
-        *(
-            Question(
-                key=key,
-                prompt=prompt,
-                default=str(getattr(now, key)).lower(),
-                choices=("true", "false"),
-            )
-            for key, prompt in _SWITCHES.items()
-        ),
+        *(yes_or_no(key, prompt, getattr(now, key)) for key, prompt in _SWITCHES.items()),
     ]
 
 
@@ -52,6 +44,4 @@ def save(files: HomeFiles, answers: Answers) -> list[Path]:
         variables[f"{PREFIX}API_KEY"] = answers["api_key"]
     if "container_tag" in changes:  # only .env can beat the environment
         variables[_TAG] = answers["container_tag"] if os.environ.get(_TAG) else None
-    file, env = files.home / FILE, files.home / ".env"
-    changed = {file: update_json(file, changes), env: update_env(env, variables)}
-    return [path for path in changed if changed[path]]
+    return update_json(files.home / FILE, changes) + update_env(files.home / ".env", variables)
