@@ -63,6 +63,21 @@ def make_app(redis_url: str | None, **transport_options: float) -> Any:
     return app
 
 
+def fault_of(redis_url: str, seconds: float) -> str | None:
+    """Why that Redis cannot be used, if it cannot."""
+    import redis
+
+    timeouts = {"socket_timeout": seconds, "socket_connect_timeout": seconds}
+    try:
+        with redis.Redis.from_url(redis_url, **timeouts) as server:
+            server.ping()
+    except redis.AuthenticationError:
+        return "refuses the password"
+    except (redis.RedisError, OSError) as error:
+        return f"does not answer ({str(error).rstrip('.')})"
+    return None
+
+
 def _for_kombu(url: str | None) -> str:
     if url is None:
         return _IN_PROCESS

@@ -45,7 +45,7 @@ def live_through(bench, mem0):
 
 def own_the_history(home):
     """What came with the export: turns that are only indexed, and one that is forgotten."""
-    from memspool.history.records import VERSION
+    from memspool.history.export.records import VERSION
 
     chats = [
         {"id": "sunday", "messages": [user("The shed key is blue", timestamp=1741944600)]},

@@ -2,7 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
@@ -100,3 +100,21 @@ def test_all_who_wait_hear_that_the_journal_is_locked(database, home):
     assert [type(future.exception()) for future in futures] == [JournalBusy] * 3
     commits.run(note("d"))
     assert noted(home) == ["d"]
+
+
+@pytest.mark.parametrize(("status", "said"), [(503, "will be tried again"), (422, "dead letter")])
+def test_a_failure_is_logged_once_though_its_record_is_made_twice(
+    bench, mem0, monkeypatch, caplog, status, said
+):
+    def after_an_undone_try(work):
+        with suppress(LeaseLost), bench.site.database.write() as tx:
+            work(tx)
+            raise LeaseLost  # another task's
+        return run(work)
+
+    run = bench.site.commits.run
+    monkeypatch.setattr(bench.site.commits, "run", after_an_undone_try)
+    mem0.fail(status)
+    bench.client.session("s").sync_turn("question", "answer")
+    bench.sweep()
+    assert caplog.text.count(said) == 1

@@ -6,7 +6,7 @@ from memspool import InvalidInput, MemspoolError
 from memspool.client.spool import Envelope
 from memspool.client.writes import ToolWrite
 from memspool.events import Origin, ToolUse
-from memspool.history.exporting import export_history
+from memspool.history.export.writing import export_history
 from memspool.journal.streams import Style
 from support.chat import exchanges
 from support.command import run

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from memspool.history.records import VERSION
+from memspool.history.export.records import VERSION
 from memspool.journal.migrate import REVISIONS
 from support.chat import user
 from support.transfer import exported, imported, lines

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from memspool import InvalidInput, SettingsError
-from memspool.history.exporting import export_history
+from memspool.history.export.writing import export_history
 from memspool.history.forget import forget
 from memspool.history.importing import import_history
 from memspool.history.switch import switch_provider

@@ -7,8 +7,8 @@ import json
 import pytest
 
 from memspool import InvalidInput
-from memspool.history.chat_log import items_of
 from memspool.history.sources import json_text
+from memspool.history.sources.chat_log import items_of
 from memspool.history.sources.fields import time_in
 from memspool.history.sources.items import Broken, Chat, Said
 from memspool.history.sources.json_stream import walk

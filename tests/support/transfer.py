@@ -3,7 +3,7 @@
 import io
 import json
 
-from memspool.history.exporting import export_history
+from memspool.history.export.writing import export_history
 from memspool.history.importing import import_history
 
 

@@ -38,7 +38,7 @@ class Client(client.Client):
 
     def export_history(self, destination: File) -> dict[str, Any]:
         """Write the whole history as JSON Lines, which `import_history` reads."""
-        from memspool.history.exporting import export_history
+        from memspool.history.export.writing import export_history
 
         return export_history(self._runtime, _file(destination, "write"))
 

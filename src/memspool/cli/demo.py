@@ -22,8 +22,8 @@ from memspool.client.runtime import Runtime
 from memspool.config.profile import secrets_in
 from memspool.config.settings import Settings
 from memspool.events import Kind
-from memspool.history.chat_log import read_messages
-from memspool.journal import jobs
+from memspool.history.sources.chat_log import read_messages
+from memspool.journal import job_search, jobs
 from memspool.journal.deliveries import State
 from memspool.text.terms import terms
 
@@ -104,8 +104,8 @@ def _audit(runtime: Runtime, exchanges: list[_Exchange]) -> bool:
     """Compare what was sent with what the journal and the store hold now."""
     name = runtime.profile.name
     with runtime.database.read() as tx:
-        delivered = jobs.find(tx, name, [State.DELIVERED], sys.maxsize)
-        turns = [jobs.inspect(tx, name, job.id) for job in delivered if job.kind == Kind.TURN]
+        delivered = job_search.Filter(states=[State.DELIVERED], kinds=[Kind.TURN])
+        turns = [jobs.inspect(tx, name, job) for job in job_search.ids_of(tx, name, delivered)]
     with closing(sqlite3.connect(_store(runtime))) as store:
         facts = [row[0] for row in store.execute("SELECT content FROM facts ORDER BY fact_id")]
     said = [exchange.user.strip() for exchange in exchanges]

@@ -1,8 +1,8 @@
 """Commands that compare, choose and check a provider."""
 
 import sys
-import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,14 +13,15 @@ from memspool.cli.common import HomeOption, JsonOption, console, fail, plain, sa
 from memspool.cli.questions import answers_to, ask, parse_settings
 from memspool.client import launcher
 from memspool.client.runtime import Runtime
-from memspool.client.tool_calls import read
+from memspool.client.tool_calls import once_started, read
 from memspool.config.editing import restored_on_error
 from memspool.config.profile import resolve_home
 from memspool.config.settings import provider_names
 from memspool.config.sources import HomeFiles
 from memspool.errors import MemspoolError, SettingsError
 from memspool.events import CHECK, Origin
-from memspool.history.switch_settings import activate, active_in, profile_with
+from memspool.history.switch import hand_over
+from memspool.history.switch.settings import activate, active_in, profile_with
 from memspool.providers.registry import provider_class
 from memspool.providers.setup import Question
 
@@ -99,8 +100,6 @@ def setup(
 
 
 def _hand_over(home: Path, name: str, changed: list[Path]) -> None:
-    from memspool.history.switch import hand_over
-
     for note in hand_over(home, changed):
         say(note, "yellow")
     say(f"To give it your earlier history, run `memspool switch {name} --replay`.")
@@ -131,14 +130,11 @@ def _problem(home: Path, name: str, timeout: float) -> str | None:
     with closing(Runtime(home)) as runtime:
         staffed = runtime.find_worker(start=False)
         runtime.find_worker(start=True)
-        deadline = time.monotonic() + timeout
+        ask_worker = partial(
+            read, runtime, Origin(session_id="memspool-setup"), CHECK, provider=name
+        )
         try:
-            while True:
-                left = max(deadline - time.monotonic(), 1)
-                reply = read(runtime, Origin(session_id="memspool-setup"), CHECK, left, name)
-                if not reply.get("starting") or time.monotonic() > deadline:
-                    return reply.get("error")
-                time.sleep(1)
+            return once_started(ask_worker, timeout).get("error")
         finally:
             if not staffed and not runtime.profile.settings.autostart:
                 launcher.stop(home)

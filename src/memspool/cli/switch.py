@@ -10,6 +10,7 @@ from memspool.cli.common import HomeOption, JsonOption, fail, say, say_json
 from memspool.cli.transfer import shown_progress
 from memspool.config.profile import resolve_home
 from memspool.config.settings import NO_PROVIDER
+from memspool.history.switch import switch_home
 from memspool.text.counts import counted
 
 
@@ -24,8 +25,6 @@ def switch(
     as_json: JsonOption = False,
 ) -> None:
     """Change the provider. What is pending still goes to the one that it was meant for."""
-    from memspool.history.switch import switch_home
-
     place = resolve_home(home)
 
     def run(*, dry_run: bool) -> dict[str, Any]:

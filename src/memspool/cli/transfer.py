@@ -71,7 +71,7 @@ def export(
     home: HomeOption = None,
 ) -> None:
     """Write the whole history as JSON Lines, which `memspool import` reads."""
-    from memspool.history.exporting import export_history
+    from memspool.history.export.writing import export_history
 
     if file and output:
         fail("name one file, with or without --output")

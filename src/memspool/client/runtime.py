@@ -74,13 +74,13 @@ class Runtime:
     def appending(self) -> Iterator[Appender]:
         """A durable transaction, after which a worker is told."""
         with self.database.write() as tx:
-            appender = Appender(tx, self.profile.name, self.profile.settings.provider, self._style)
+            appender = Appender(tx, self.profile.name, self.profile.settings.provider, self.style)
             yield appender
         self._tell_worker(appender)
 
     def write(self, write: Write) -> int | None:
         """Keep an agent's write, whether or not the journal is in reach. Returns a tool's job."""
-        return self.outbox.put(write, self._style)
+        return self.outbox.put(write, self.style)
 
     def ask(
         self,
@@ -138,7 +138,7 @@ class Runtime:
 
     def _adopt(self, profile: Profile) -> None:
         self.provider = provider = active_provider(profile, self._watch)
-        self._style = Style(provider.one_stream, provider.gather_turns) if provider else Style()
+        self.style = Style(provider.one_stream, provider.gather_turns) if provider else Style()
         keys = provider.secrets if provider else ()
         secrets = secrets_in(os.environ, profile.files.env, keys=keys)
         self.cleaner = Cleaner(profile.settings.max_event_bytes, secrets)

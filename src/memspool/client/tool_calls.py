@@ -1,6 +1,7 @@
 """Runs a provider's tool through a worker. Whatever the model should hear is in the result."""
 
 import json
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -74,6 +75,16 @@ def read(
     if reply is None:
         return {"error": f"{use.name} had no answer within {seconds:g} s; see `memspool status`."}
     return reply
+
+
+def once_started(ask: Callable[[float], dict[str, Any]], seconds: float) -> dict[str, Any]:
+    """The reply to a connection check, which is repeated while the provider is starting."""
+    deadline = time.monotonic() + seconds
+    while True:
+        reply = ask(max(round(deadline - time.monotonic()), 1))
+        if not reply.get("starting") or time.monotonic() > deadline:
+            return reply
+        time.sleep(1)
 
 
 def _wait(runtime: Runtime, job: int | None, seconds: float) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from memspool.events import Message, Target, Turn
 from memspool.hermes.state import Undone
 from memspool.history.sources.hermes_messages import users_words
 from memspool.history.sources.memory_files import TARGETS, entries_in, path_of
-from memspool.journal import Transaction, memory_files, sessions, undo
+from memspool.journal import Transaction, memory_files, transcripts, undo
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ class HermesSession(Session):
             return user
         earlier = Message("user", self._runtime.cleaner.content(last.removesuffix(user)))
         profile, chat = self._runtime.profile.name, self._origin.session_id
-        seen = self._if_in_reach(lambda tx: sessions.seen(tx, profile, chat)) or []
+        seen = self._if_in_reach(lambda tx: transcripts.whole(tx, profile, chat)) or []
         return user if digest(earlier) in seen[-1:] else last
 
     def commit(self, messages: Messages) -> None:

@@ -1,1 +1,1 @@
-"""Conversations in files."""
+"""Import, export, switch, forget and prune."""

@@ -10,14 +10,14 @@ from typing import Any, BinaryIO
 from memspool.client import arguments
 from memspool.client.runtime import Runtime
 from memspool.errors import InvalidInput
-from memspool.history import records
-from memspool.history.chat_log import items_of
 from memspool.history.conversations import import_conversations
+from memspool.history.export import records
+from memspool.history.export.restoring import restore
 from memspool.history.memory_entries import import_entries
 from memspool.history.pacing import PATIENCE
-from memspool.history.restoring import restore
 from memspool.history.run import Progress, Run, unwatched
 from memspool.history.sources import state_db
+from memspool.history.sources.chat_log import items_of
 from memspool.history.sources.items import Broken
 from memspool.history.sources.json_stream import Record, walk
 from memspool.history.sources.memory_files import TARGETS

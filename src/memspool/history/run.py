@@ -10,7 +10,6 @@ from memspool.history.pacing import short_write
 from memspool.history.sources.items import Broken
 from memspool.journal import Database
 from memspool.journal.events import Appender
-from memspool.journal.streams import Style
 from memspool.text.counts import counted
 
 Progress = Callable[[str, int], None]
@@ -56,8 +55,7 @@ class Run:
     @contextmanager
     def appending(self) -> Iterator[Appender]:
         """In a dry run it is a snapshot, and the caller writes nothing."""
-        database, provider = self.database, self.runtime.provider
-        style = Style(provider.one_stream, provider.gather_turns) if provider else Style()
+        database, style = self.database, self.runtime.style
         name = self.runtime.profile.settings.provider
         with database.read() if self.dry_run else short_write(database) as tx:
             yield Appender(

@@ -25,11 +25,12 @@ def mirror(
 ) -> None:
     """Apply one change. `fragment` picks the entry to replace or remove, and may be its `whole`."""
     tx = appender.tx
-    scope = {"profile": appender.profile, "user": origin.user, "target": target}
     current = tx.rows(
         "SELECT id, subject, text FROM entries "
         "WHERE profile = :profile AND user_id = :user AND target = :target",
-        **scope,
+        profile=appender.profile,
+        user=origin.user,
+        target=target,
     )
     if whole:
         entry = next((row for row in current if row.text == fragment), None)
@@ -50,19 +51,25 @@ def mirror(
         tx.run("DELETE FROM entries WHERE id = :id", id=entry.id)
         passages.remove_subject(tx, appender.profile, subject)
     if text:
-        tx.run(
-            "INSERT INTO entries (profile, user_id, target, subject, text) "
-            "VALUES (:profile, :user, :target, :subject, :text)",
-            subject=subject,
-            text=text,
-            **scope,
-        )
+        add(tx, appender.profile, origin.user, target, subject, text)
     appender.append(
         origin,
         Mirror(action, target, text, previous),
         subject=subject,
         excerpts=passages.of_note(_LABELS[target], text),
         retracts=None if action == "add" else Retraction(text=previous),
+    )
+
+
+def add(tx: Transaction, profile: str, user: str, target: Target, subject: str, text: str) -> None:
+    tx.run(
+        "INSERT INTO entries (profile, user_id, target, subject, text) "
+        "VALUES (:profile, :user, :target, :subject, :text)",
+        profile=profile,
+        user=user,
+        target=target,
+        subject=subject,
+        text=text,
     )
 
 

@@ -4,7 +4,7 @@ import json
 import unicodedata
 from collections.abc import Sequence
 
-from memspool.events import Kind, Origin, Target, decode_origin, encode
+from memspool.events import Kind, Origin, Target, decode_origin
 from memspool.journal.database import Row, Transaction
 from memspool.journal.events import Appender
 from memspool.journal.sessions import Ahead
@@ -18,22 +18,6 @@ _UNSENT = """
         SELECT 1 FROM deliveries d JOIN streams s ON s.id = d.stream_id
         WHERE d.event_id = e.id AND (s.provider = :provider OR e.indexed_for IS NULL))
 """
-
-
-def session_id(tx: Transaction, profile: str, provider: str, origin: Origin) -> int:
-    found: int = tx.value(
-        """
-        INSERT INTO sessions (profile, user_id, name, provider, origin)
-        VALUES (:profile, :user, :name, :provider, :origin)
-        ON CONFLICT (profile, user_id, name) DO UPDATE SET turns = sessions.turns RETURNING id
-        """,
-        profile=profile,
-        user=origin.user,
-        name=origin.session_id,
-        provider=provider,
-        origin=encode(origin),
-    )
-    return found
 
 
 def sessions_named(tx: Transaction, profile: str, name: str) -> dict[int, Origin]:

@@ -83,17 +83,6 @@ def last_failed(tx: Transaction, profile: str, state: State) -> Job | None:
     return _first(tx, profile, condition)
 
 
-def find(tx: Transaction, profile: str, states: list[State], limit: int) -> list[Job]:
-    """The newest jobs in these states, oldest first."""
-    rows = tx.rows(
-        f"SELECT {SUMMARY} {JOBS} AND d.state IN :ids ORDER BY d.id DESC LIMIT :limit",
-        profile=profile,
-        ids=[state.value for state in states],
-        limit=limit,
-    )
-    return [Job(*row) for row in reversed(rows)]
-
-
 def inspect(tx: Transaction, profile: str, job_id: int) -> dict[str, Any]:
     """Everything about one job, its text included."""
     row = _get(tx, profile, job_id, f"{SUMMARY}, e.origin, e.payload, d.result")

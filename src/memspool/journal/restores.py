@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from memspool.events import Kind, Mirror, Origin, Payload, encode
+from memspool.events import Kind, Origin, Payload, encode
 from memspool.journal import jobs, passages, streams
 from memspool.journal.database import Row, Transaction
 from memspool.journal.deliveries import State
@@ -75,18 +75,6 @@ def drop_entry(tx: Transaction, profile: str, subject: str) -> None:
     sql = "DELETE FROM entries WHERE profile = :profile AND subject = :subject"
     if tx.run(sql, profile=profile, subject=subject):
         passages.remove_subject(tx, profile, subject)
-
-
-def add_entry(tx: Transaction, profile: str, user: str, subject: str, entry: Mirror) -> None:
-    tx.run(
-        "INSERT INTO entries (profile, user_id, target, subject, text) "
-        "VALUES (:profile, :user, :target, :subject, :text)",
-        profile=profile,
-        user=user,
-        target=entry.target,
-        subject=subject,
-        text=entry.text,
-    )
 
 
 def jobs_of(tx: Transaction, event_id: int) -> Sequence[Row]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from memspool.config.settings import Settings
 from memspool.events import Kind, Origin, PreCompress, SessionEnd, Turn, decode_origin, encode
-from memspool.journal import forgotten
+from memspool.journal import forgotten, transcripts
 from memspool.journal.database import Row, Transaction
 from memspool.journal.events import Appender
 from memspool.journal.passages import Passage
@@ -17,7 +17,6 @@ _REOPENED_IDLE_SECONDS = 10
 
 _COLUMNS = "id, provider, origin, turns, uncommitted, ended, ahead"
 _OF_USER = "profile = :profile AND user_id = :user AND name = :name"
-_TRANSCRIPT = "FROM transcripts WHERE profile = :profile AND session = :name"
 
 
 @dataclass(frozen=True)
@@ -37,20 +36,8 @@ class SessionWriter:
         self._tx = tx = appender.tx
         self._origin = origin = forgotten.cleared(tx, appender.profile, origin)
         self._settings = settings
-        self._chat = {"profile": appender.profile, "name": origin.session_id}
-        row = tx.one(
-            f"""
-            INSERT INTO sessions (profile, user_id, name, provider, origin)
-            VALUES (:profile, :user, :name, :provider, :origin)
-            ON CONFLICT (profile, user_id, name) DO UPDATE SET turns = sessions.turns
-            RETURNING {_COLUMNS}
-            """,
-            profile=appender.profile,
-            user=origin.user,
-            name=origin.session_id,
-            provider=appender.provider,
-            origin=encode(origin),
-        )
+        self._chat = tx, appender.profile, origin.session_id
+        row = ensure(tx, appender.profile, appender.provider, origin)
         self._id: int = row.id
         self._uncommitted: int = row.uncommitted
         self._ended = bool(row.ended)
@@ -128,15 +115,15 @@ class SessionWriter:
             self._tx.run(sql, id=self._id, ahead=json.dumps(ahead, default=vars))
 
     def seen(self) -> list[str]:
-        return seen(self._tx, **self._chat)
+        return transcripts.whole(*self._chat)
 
     def inherit(self, parents: Sequence[str]) -> None:
         """A branch starts with a transcript journaled under another name, perhaps in mid-turn."""
         tx, profile = self._tx, self._appender.profile
-        if tx.value(f"SELECT 1 {_TRANSCRIPT} LIMIT 1", **self._chat):
+        if transcripts.version(*self._chat):
             return
         for name in parents:
-            if digests := seen(tx, profile, name):
+            if digests := transcripts.whole(tx, profile, name):
                 self.extend_seen(digests)
                 sql = f"SELECT ahead FROM sessions WHERE {_OF_USER}"
                 ahead = tx.value(sql, profile=profile, user=self._origin.user, name=name)
@@ -144,20 +131,27 @@ class SessionWriter:
                 return
 
     def extend_seen(self, digests: Sequence[str]) -> None:
-        sql = (
-            "INSERT INTO transcripts (profile, session, digests) VALUES (:profile, :name, :digests)"
-        )
-        self._tx.run(sql, digests=" ".join(digests), **self._chat)
+        transcripts.insert(*self._chat, digests)
 
     def replace_seen(self, digests: Sequence[str]) -> None:
-        self._tx.run(f"DELETE {_TRANSCRIPT}", **self._chat)
-        self.extend_seen(digests)
+        transcripts.replace(*self._chat, digests)
 
 
-def seen(tx: Transaction, profile: str, name: str) -> list[str]:
-    """A digest of each message that the journal holds, from any user of this chat, in order."""
-    rows = tx.rows(f"SELECT digests {_TRANSCRIPT} ORDER BY id", profile=profile, name=name)
-    return [digest for row in rows for digest in row.digests.split()]
+def ensure(tx: Transaction, profile: str, provider: str, origin: Origin) -> Row:
+    """The session's row, which is made if it is new."""
+    return tx.one(
+        f"""
+        INSERT INTO sessions (profile, user_id, name, provider, origin)
+        VALUES (:profile, :user, :name, :provider, :origin)
+        ON CONFLICT (profile, user_id, name) DO UPDATE SET turns = sessions.turns
+        RETURNING {_COLUMNS}
+        """,
+        profile=profile,
+        user=origin.user,
+        name=origin.session_id,
+        provider=provider,
+        origin=encode(origin),
+    )
 
 
 def _ahead(stored: str | None) -> list[Ahead]:

@@ -1,4 +1,4 @@
-"""A chat's seen digests, for callers that cannot hold them all. `sessions.seen` gives the list."""
+"""A digest of each message that the journal holds of a chat, from any of its users, in order."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,7 +8,13 @@ from memspool.journal.paging import paged
 _OF_CHAT = "FROM transcripts WHERE profile = :profile AND session = :name"
 
 
+def whole(tx: Transaction, profile: str, name: str) -> list[str]:
+    rows = tx.rows(f"SELECT digests {_OF_CHAT} ORDER BY id", profile=profile, name=name)
+    return [digest for row in rows for digest in row.digests.split()]
+
+
 def each(tx: Transaction, profile: str, name: str) -> Iterator[str]:
+    """For a caller that cannot hold them all."""
     for row in paged(tx, f"SELECT id, digests {_OF_CHAT}", profile=profile, name=name):
         yield from row.digests.split()
 

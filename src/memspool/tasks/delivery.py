@@ -57,6 +57,7 @@ def deliver(
     try:
         while batch:
             batch = run.attempt(batch)
+        run.log_failure()
     except LeaseLost:
         log.warning(
             "Stream %d went to another worker, which will settle it",
@@ -97,6 +98,7 @@ class _Run:
         self._key = (lease.profile, lease.provider)
         self._deadline = time.monotonic() + _TURN_SECONDS
         self._wait = 0.0
+        self._failed: Delivery | None = None
         self._limits = site.limits(lease.provider)
         try:
             provider = site.provider(lease.provider)
@@ -137,6 +139,17 @@ class _Run:
             self._site.cache.purge()
         return following
 
+    def log_failure(self) -> None:
+        """After the commit, as a transaction may be undone and run again."""
+        job, report = self._failed, self.report
+        if job is None or report.error is None:
+            return
+        about = _about(self.lease, job)
+        if report.retry_in is None:
+            log.error("Job %d is a dead letter: %s", job.id, report.error, extra=about)
+        else:
+            log.warning("Job %d will be tried again: %s", job.id, report.error, extra=about)
+
     def _settle(
         self, tx: Transaction, batch: list[Delivery], outcome: Receipt | ProviderError
     ) -> list[Delivery]:
@@ -158,7 +171,7 @@ class _Run:
         return []
 
     def _fail(self, tx: Transaction, batch: list[Delivery], error: ProviderError) -> None:
-        first = batch[0]
+        self._failed = first = batch[0]
         health = providers.health(tx, *self._key)
         verdict = policy.judge(error, first, health, self._settle_seconds, _RNG)
         attempt = Attempt(_outcome_name(error), str(error), error.detail)
@@ -187,9 +200,6 @@ class _Run:
             task_id=self._task_id,
         )
         self.report.error, self.report.retry_in = str(error), max(verdict.delay, verdict.at_least)
-        log.warning(
-            "Job %d will be tried again: %s", first.id, error, extra=_about(self.lease, first)
-        )
 
     def _give_up(self, tx: Transaction, batch: list[Delivery], error: ProviderError) -> None:
         if len(batch) > 1:
@@ -198,8 +208,6 @@ class _Run:
             poison = "" if isinstance(error, Rejected) else ", again and again, while taking others"
             self.report.error = f"{error}{poison}"
             deliveries.bury(tx, batch[0], self.report.error)
-            about = _about(self.lease, batch[0])
-            log.error("Job %d is a dead letter: %s", batch[0].id, self.report.error, extra=about)
         providers.return_probe(tx, *self._key)
         self._release(tx)
 

@@ -9,12 +9,11 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
-import redis
 from celery import bootsteps, signals
 from celery.app.trace import setup_worker_optimizations
 from celery.worker import state
 
-from memspool.broker import Ring
+from memspool.broker import Ring, fault_of
 from memspool.config.profile import Profile
 from memspool.config.settings import NO_PROVIDER
 from memspool.errors import JournalError, SettingsError
@@ -87,7 +86,8 @@ class Worker:
         problems = [*self.liveness(), *(duty.problem for duty in self._duties if duty.problem)]
         if self._stopping.is_set():
             problems.append("the worker is stopping")
-        elif not (self._connected and _answers(self._redis_url)):
+        # A frozen Redis leaves the consumer's connection open.
+        elif not self._connected or (self._redis_url and fault_of(self._redis_url, 2)):
             problems.append("the worker is not connected to its broker")
         return list(dict.fromkeys(problems))
 
@@ -161,17 +161,6 @@ class Worker:
                 upkeep.leave()
         except JournalError as error:
             log.warning("Could not sign off: %s", error)
-
-
-def _answers(redis_url: str | None) -> bool:
-    """A frozen Redis leaves the consumer's connection open."""
-    if redis_url is None:
-        return True
-    try:
-        with redis.Redis.from_url(redis_url, socket_timeout=2, socket_connect_timeout=2) as server:
-            return bool(server.ping())
-    except redis.RedisError:
-        return False
 
 
 def _warm_up(site: Site) -> None:

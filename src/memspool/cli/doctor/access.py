@@ -1,7 +1,6 @@
 """Whether the provider answers, with the keys that deliveries would use."""
 
 import threading
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import closing
@@ -14,7 +13,7 @@ from memspool.cli.doctor.findings import Finding, ok, problem, skipped
 from memspool.cli.doctor.patient import Patient
 from memspool.client.runtime import Runtime
 from memspool.client.status import cause_and_cure
-from memspool.client.tool_calls import read
+from memspool.client.tool_calls import once_started, read
 from memspool.config.settings import DEFAULT_PROVIDER
 from memspool.config.stack import StackFiles
 from memspool.errors import describe
@@ -68,11 +67,7 @@ def _unopened_store(patient: Patient, provider: Provider) -> Path | None:
 
 
 def _verdict(patient: Patient, provider: Provider, ask: _Ask, asker: str) -> Finding:
-    deadline = time.monotonic() + patient.timeout
-    while (reply := ask(max(round(deadline - time.monotonic()), 1))).get("starting"):
-        if time.monotonic() > deadline:
-            break
-        time.sleep(1)
+    reply = once_started(ask, patient.timeout)
     if "error" not in reply:
         return ok(f"{provider.name} answers {asker}.")
     cause, cure = cause_and_cure(

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from memspool.broker import fault_of
 from memspool.cli.doctor.findings import Finding, command, ok, problem, skipped, warning
 from memspool.cli.doctor.patient import Patient
 from memspool.client import status
@@ -56,7 +57,7 @@ def broker(patient: Patient) -> Iterator[Finding]:
     elif url := redis_url(profile):
         own = profile.settings.redis_url
         name = "The Redis at redis_url" if own else "The stack's private Redis"
-        if reason := _redis_fault(url):
+        if reason := fault_of(url, _REDIS_SECONDS):
             patient.broker_is_down = True
             cure = (
                 status.NO_REDIS[1] if own else "Run `memspool down`, then `memspool up --detach`."
@@ -137,17 +138,3 @@ def _without_journal(patient: Patient) -> Finding:
         return _NO_SETTINGS
     unused = patient.journal in (Condition.UNPREPARED, Condition.TRAVELLED)
     return skipped(f"the journal {'awaits its next use' if unused else 'cannot be used'}")
-
-
-def _redis_fault(url: str) -> str | None:
-    import redis
-
-    seconds = {"socket_timeout": _REDIS_SECONDS, "socket_connect_timeout": _REDIS_SECONDS}
-    try:
-        with redis.Redis.from_url(url, **seconds) as server:
-            server.ping()
-    except redis.AuthenticationError:
-        return "refuses the password"
-    except (redis.RedisError, OSError) as error:
-        return f"does not answer ({str(error).rstrip('.')})"
-    return None

@@ -13,7 +13,7 @@ from memspool.history.conversations.matching import GAP, Comparison, Exchange
 from memspool.history.conversations.stage import Stage, StagedChat, State
 from memspool.history.pacing import CHARS_PER_COMMIT, EVENTS_PER_COMMIT
 from memspool.history.run import Run
-from memspool.journal import forgotten, imports, passages, transcripts
+from memspool.journal import forgotten, imports, passages, sessions, transcripts
 from memspool.journal.events import Appender
 from memspool.journal.passages import Passage
 from memspool.journal.sessions import Ahead
@@ -74,8 +74,8 @@ class Writer:
         provider = self.run.runtime.profile.settings.provider
         with self.run.database.read() as tx:
             named = imports.sessions_named(tx, self.run.profile, self.origin.session_id)
-            sessions = [id for id in named if imports.unsent(tx, provider, id, 0, limit=1)]
-        for session in sessions:
+            behind = [id for id in named if imports.unsent(tx, provider, id, 0, limit=1)]
+        for session in behind:
             after = 0
             while True:
                 with self.run.appending() as appender:
@@ -106,8 +106,8 @@ class Writer:
         with self.run.database.read() as tx:
             self._version = transcripts.version(tx, profile, name)
             comparison = Comparison(self.stage, self.chat.id, transcripts.each(tx, profile, name))
-            sessions = list(imports.sessions_named(tx, profile, name))
-            began = imports.began(tx, sessions) if sessions else None
+            named = list(imports.sessions_named(tx, profile, name))
+            began = imports.began(tx, named) if named else None
             origin = forgotten.cleared(tx, profile, self.origin)
         self._length, self._inserted, self._total = comparison.length, Counter(), 0
         at = self.chat.started
@@ -162,7 +162,7 @@ class Writer:
 
     def _append(self, appender: Appender, addition: _Addition, *, final: bool) -> None:
         tx, origin = appender.tx, replace(addition.origin, author=None)
-        session = imports.session_id(tx, appender.profile, appender.provider, origin)
+        session = sessions.ensure(tx, appender.profile, appender.provider, origin).id
         owed = self._open.setdefault(session, _Open(origin))
         appender.at = owed.at = addition.at
         for turn, excerpts in addition.turns:

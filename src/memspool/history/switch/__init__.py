@@ -17,8 +17,8 @@ from memspool.errors import InvalidInput, SettingsError
 from memspool.history.pacing import PATIENCE
 from memspool.history.run import Progress, unwatched
 from memspool.history.switch.memories import replay_memories
+from memspool.history.switch.settings import activate, active_in, profile_with, refuse_if_overridden
 from memspool.history.switch.turns import replay_turns
-from memspool.history.switch_settings import activate, active_in, profile_with, refuse_if_overridden
 from memspool.journal import Database, backlog, jobs, open_journal, providers, replays, sessions
 from memspool.journal.events import Appender
 from memspool.journal.streams import Style

@@ -8,9 +8,9 @@ from itertools import groupby
 
 from memspool.client.transcript import digest
 from memspool.events import Kind, Mirror, Payload, Turn, decode_turn
-from memspool.history import records
+from memspool.history.export import records
 from memspool.history.run import Run
-from memspool.journal import Transaction, forgotten, imports, passages, restores
+from memspool.journal import Transaction, entries, forgotten, imports, passages, restores, sessions
 from memspool.journal.deliveries import State
 from memspool.journal.events import Appender
 from memspool.journal.passages import Passage
@@ -105,16 +105,18 @@ class Events:
             restores.drop_event(tx, profile, twin)
         origin, session = forgotten.cleared(tx, profile, event.origin), None
         if event.kind in _OF_A_SESSION:
-            session = imports.session_id(
+            session = sessions.ensure(
                 tx, profile, appender.provider, replace(origin, author=None)
-            )
+            ).id
         if isinstance(payload, Mirror) and event.subject:
             if restores.changed_since(tx, profile, event.subject, event.at):
                 excerpts = []
             else:
                 restores.drop_entry(tx, profile, event.subject)
                 if event.current:
-                    restores.add_entry(tx, profile, origin.user, event.subject, payload)
+                    entries.add(
+                        tx, profile, origin.user, payload.target, event.subject, payload.text
+                    )
         columns = event.model_dump(include={"uid", "key", "subject", "at", "undone", "indexed_for"})
         added = restores.add_event(tx, profile, origin, payload, session_id=session, **columns)
         passages.add(tx, added, profile, origin.user, session, excerpts, event.at)

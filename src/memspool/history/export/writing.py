@@ -14,7 +14,8 @@ from typing import IO, Any, BinaryIO
 from memspool.client.runtime import Runtime
 from memspool.errors import JournalError, MemspoolError
 from memspool.events import Kind, decode_origin
-from memspool.history import export_file, records
+from memspool.history.export import records
+from memspool.history.export.destination import replacing
 from memspool.history.pacing import PATIENCE
 from memspool.history.run import Progress, unwatched
 from memspool.journal import Transaction, exports, forgotten, open_journal, transcripts
@@ -43,7 +44,7 @@ def export_history(
         if path.exists() and not path.is_file():  # a pipe or a device
             with path.open("wb") as file:
                 return _to_stream(runtime, file, progress)
-        with export_file.replacing(path, runtime.profile.home) as draft:
+        with replacing(path, runtime.profile.home) as draft:
             return _write(runtime, draft, progress)
     except OSError as error:
         raise MemspoolError(f"{path} cannot be written: {error.strerror}") from None

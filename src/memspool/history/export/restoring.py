@@ -7,14 +7,14 @@ from functools import partial
 
 from memspool.client.transcript import align
 from memspool.errors import InvalidInput
-from memspool.history import records
+from memspool.history.export import records
+from memspool.history.export.restored_events import SCHEMA, Events, Write
 from memspool.history.pacing import CHARS_PER_COMMIT, EVENTS_PER_COMMIT
-from memspool.history.restored_events import SCHEMA, Events, Write
 from memspool.history.run import Run
 from memspool.history.scratch import scratch
 from memspool.history.sources.items import Broken
 from memspool.history.sources.json_stream import Record, Step
-from memspool.journal import erasures, forgotten, imports, restores, transcripts
+from memspool.journal import erasures, forgotten, imports, restores, sessions, transcripts
 from memspool.journal.events import Appender
 
 _SCHEMA = "CREATE TABLE sessions (record);"
@@ -31,8 +31,8 @@ def restore(run: Run, steps: Iterable[Step]) -> None:
         if not run.dry_run:
             _commit(run, ((write, 0) for write in events.pending()))
             rows = space.execute("SELECT record FROM sessions")
-            sessions = (records.Session.model_validate_json(record) for (record,) in rows)
-            _commit(run, ((partial(_resume, run, session), 0) for session in sessions))
+            given = (records.Session.model_validate_json(record) for (record,) in rows)
+            _commit(run, ((partial(_resume, run, session), 0) for session in given))
 
 
 def _records(run: Run, steps: Iterable[Step]) -> Iterator[records.Record]:
@@ -113,7 +113,7 @@ def _add_session(run: Run, session: records.Session, appender: Appender) -> None
         run.count("sessions")
         if not run.dry_run:
             origin = forgotten.cleared(tx, profile, session.origin)
-            imports.session_id(tx, profile, session.provider, origin)
+            sessions.ensure(tx, profile, session.provider, origin)
 
 
 def _add_transcript(part: records.Transcript, appender: Appender) -> None:
@@ -121,7 +121,7 @@ def _add_transcript(part: records.Transcript, appender: Appender) -> None:
     held = transcripts.part(*chat, part.start, len(part.digests))
     if held == part.digests[: len(held)]:
         transcripts.insert(*chat, part.digests[len(held) :])
-    elif (alignment := align(list(transcripts.each(*chat)), part.digests)).new:
+    elif (alignment := align(transcripts.whole(*chat), part.digests)).new:
         merged = [m if isinstance(m, str) else part.digests[m] for m in alignment.merged]
         transcripts.replace(*chat, merged)
 
@@ -131,7 +131,7 @@ def _resume(run: Run, session: records.Session, appender: Appender) -> None:
     owed = session.uncommitted and not run.index_only
     restores.resume_session(
         tx,
-        imports.session_id(tx, profile, session.provider, session.origin),
+        sessions.ensure(tx, profile, session.provider, session.origin).id,
         run.runtime.profile.settings.session_idle_seconds if owed else None,
         context=restores.event_id(tx, profile, session.context_after or "") or 0,
         **session.model_dump(include={"provider", "turns", "uncommitted", "ended"}),

@@ -12,7 +12,7 @@ from typing import IO
 
 from memspool.config.profile import state_dir
 from memspool.errors import InvalidInput
-from memspool.history import records
+from memspool.history.export import records
 
 _DRAFT = ".memspool-draft"
 _OF_ANOTHER_KIND = re.compile(r"\.(db|sqlite3?|md|markdown)(-wal|-shm)?$")

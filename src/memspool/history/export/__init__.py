@@ -1,0 +1,1 @@
+"""The export: its format, writing one, and restoring one."""
