@@ -31,6 +31,8 @@ async def main() -> None:
     parser.add_argument("lines", nargs="+", metavar="'USER: MESSAGE'")
     parser.add_argument("--home", required=True, help="a directory for the agent's memory")
     options = parser.parse_args()
+    if not all(": " in line for line in options.lines):
+        parser.error("give each message as 'USER: MESSAGE'")
 
     async with AsyncClient(options.home) as client:
         await asyncio.gather(*(chat(client, line) for line in options.lines))
