@@ -21,6 +21,7 @@ class Notebook(providers.Provider):
     tools = (WRITE, FIND)
     system_prompt = "Keep what matters with note_write, and look it up with note_find."
     local = True
+    cannot_forget = None
 
     def __init__(self, profile):
         self.folder = profile.home / "notebook"
@@ -55,6 +56,13 @@ class NotebookAdapter(providers.Adapter):
     def recall(self, query, origin):
         notes = ((path.read_text("utf-8"), path.name) for path in self.folder.glob("*.txt"))
         return [providers.Memory(text, name) for text, name in notes if words(text) & words(query)]
+
+    def forget(self, job):
+        for write in job.payload.writes:
+            for key in write.keys or [write.key]:  # a batch of turns has a file for each
+                for path in self.folder.glob(f"*-{key}.txt"):
+                    path.unlink(missing_ok=True)
+        return {}
 
     def close(self):
         pass
