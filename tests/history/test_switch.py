@@ -8,6 +8,7 @@ from memspool import InvalidInput, SettingsError
 from memspool.history.export.writing import export_history
 from memspool.history.forget import forget
 from memspool.history.importing import import_history
+from memspool.history.prune import prune
 from memspool.history.switch import switch_provider
 from memspool.history.switch import turns as switch_turns
 from memspool.journal import jobs, undo
@@ -171,6 +172,34 @@ def test_facts_follow_the_user_there_and_back(bench, session, home, mem0, hindsi
     assert replay(bench, "holographic") == (0, 0, 0, 3)
     assert home.facts() == ["Still pending", "Port 83", "Coffee"]
     assert replay(bench, "mem0") == (0, 0, 0, 0)
+
+
+@pytest.mark.parametrize("updated_first", [False, True])
+def test_a_replayed_fact_is_followed_across_a_prune(bench, session, mem0, updated_first):
+    def store(action, **arguments):
+        switch(bench, "holographic")
+        return call(bench, session, "fact_store", action=action, **arguments)
+
+    def pruned():
+        bench.advance(100)
+        return prune(bench.client._runtime, 50)["events"]
+
+    fact = store("add", content="Port 81")["fact_id"]
+    if updated_first:
+        store("update", fact_id=fact, content="Port 82")
+    replay(bench, "mem0")
+    store("add", content="Never replayed")
+    assert pruned() == 1
+
+    store("update", fact_id=fact, content="Port 83")
+    replay(bench, "mem0")
+    assert mem0.texts() == ["Port 83"]
+    store("remove", fact_id=fact)
+    pruned()
+    replay(bench, "mem0")
+    assert mem0.texts() == []
+    pruned()
+    assert bench.home.kinds() == []
 
 
 def test_a_fact_removed_elsewhere_leaves_the_provider_whose_tool_wrote_it(

@@ -64,7 +64,7 @@ def prune(
     if report["kept"]:
         say(
             f"Kept {counted(report['kept'], 'old event')}: pending or dead work, turns that a "
-            "session's end has yet to read, or current memory entries."
+            "session's end has yet to read, current memory entries, or replayed facts."
         )
     if report["freed_bytes"] is not None:
         say(f"The journal is {report['freed_bytes'] / 1e6:.1f} MB smaller.")
@@ -81,7 +81,7 @@ def _show(report: dict[str, Any]) -> None:
     if what := ", ".join(counted(*count) for count in counts if count[0]):
         say(f"{'Erased' if erased else 'Would erase'} from the journal: {what}.")
     else:
-        say("The journal has nothing of that.")
+        say("The journal has none of that text.")
     if sessions := report["sessions"]:
         say(f"Sessions: {_some(sessions, _SESSIONS_NAMED)}")
     for excerpt in report["excerpts"]:

@@ -9,6 +9,8 @@ from memspool.client.runtime import Runtime
 from memspool.events import Kind
 from memspool.history.pacing import chunks
 from memspool.history.recipients import held_already, recipient
+from memspool.history.scratch import scratch
+from memspool.history.switch.ledger import SCHEMA, Ledger
 from memspool.journal import Transaction, forgotten, pruning, receipts, removal, replays
 from memspool.journal.forgotten import Tombstone
 from memspool.text.ages import seconds_in
@@ -30,7 +32,7 @@ def prune(
 
     with database.read() as tx:
         before = tx.now - seconds
-    size = _size(runtime)
+    size, linked = _size(runtime), _linked(runtime)
     dropped: Counter[Kind] = Counter()
     versions: set[int] = set()
     kept = after = 0
@@ -42,7 +44,7 @@ def prune(
         after = page[-1]
         for ids in chunks(page):
             with database.read() if dry_run else database.write() as tx:
-                free = set(pruning.unneeded(tx, profile, ids, before, rereads))
+                free = set(pruning.unneeded(tx, profile, ids, before, rereads)) - linked
                 kept += len(set(ids) - free - versions)
                 events = removal.load(tx, list(free - versions))
                 versions.update(event.id for event in events if event.subject)
@@ -58,6 +60,14 @@ def prune(
         "kept": kept,
         "freed_bytes": None if dry_run or database.shared else max(size - _size(runtime), 0),
     }
+
+
+def _linked(runtime: Runtime) -> set[int]:
+    """Only a fact's writes say which copies of it are one, so that a change can reach them all."""
+    with scratch(SCHEMA) as space:
+        ledger = Ledger(space, runtime.profile.settings.provider)
+        ledger.read(runtime.database, runtime.profile.name)
+        return ledger.of_replayed_facts()
 
 
 def _drop(

@@ -20,6 +20,8 @@ SCHEMA = """
     CREATE TABLE memories (subject PRIMARY KEY, target DEFAULT 'memory', text, event,
         held DEFAULT '', held_by, stream, given_up);
     CREATE TABLE ids (provider, id, subject, PRIMARY KEY (provider, id));
+    CREATE TABLE writes (event, subject, restated);
+    CREATE TABLE copies (subject, provider, text, PRIMARY KEY (subject, provider));
 """
 
 
@@ -51,8 +53,18 @@ class Ledger:
             "SELECT * FROM memories WHERE text <> held AND text IS NOT given_up ORDER BY rowid"
         )
 
+    def of_replayed_facts(self) -> set[int]:
+        """The writes to each fact that a replay has copied, and that some provider still holds."""
+        rows = self._space.execute(
+            "SELECT event FROM writes WHERE subject NOT LIKE ? "
+            "AND subject IN (SELECT subject FROM writes WHERE restated) "
+            "AND subject IN (SELECT subject FROM copies WHERE text <> '')",
+            [f"{ENTRY}%"],
+        )
+        return {event for (event,) in rows}
+
     def _mirrored(self, event: Row, jobs: Sequence[Row], change: Mirror, now: str) -> None:
-        if not (event.caller_key or "").startswith(replays.RESTATED):
+        if not _is_restated(event):
             self._set(event.subject, target=change.target, text=now, event=event.id)
         self._note_copies(event.subject, event, jobs, change.text)
 
@@ -69,14 +81,19 @@ class Ledger:
     def _note_copies(
         self, subject: str, event: Row, jobs: Sequence[Row], text: str, ids: Sequence[str] = ()
     ) -> None:
+        write = event.id, subject, _is_restated(event)
+        self._space.execute("INSERT INTO writes VALUES (?, ?, ?)", write)
         if event.indexed_for == self._provider:
             self._set(subject, held=text)
         for job in jobs:
             copies = ((job.provider, each, subject) for each in (*ids, *ids_in_ref(job.ref)))
             self._space.executemany("INSERT OR REPLACE INTO ids VALUES (?, ?, ?)", copies)
+            if arrives := job.state in (State.PENDING, State.DELIVERED):
+                copy = subject, job.provider, text
+                self._space.execute("INSERT OR REPLACE INTO copies VALUES (?, ?, ?)", copy)
             if job.provider != self._provider:
                 continue
-            if job.state in (State.PENDING, State.DELIVERED):
+            if arrives:
                 self._set(subject, held=text, held_by=event.id, stream=job.stream, given_up=None)
             else:
                 self._set(subject, stream=job.stream, given_up=text)
@@ -94,3 +111,7 @@ class Ledger:
         changes = ", ".join(f"{name} = :{name}" for name in columns)
         sql = f"UPDATE memories SET {changes} WHERE subject = :subject"
         self._space.execute(sql, {"subject": subject, **columns})
+
+
+def _is_restated(event: Row) -> bool:
+    return bool((event.caller_key or "").startswith(replays.RESTATED))
