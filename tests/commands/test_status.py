@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import socket
 import time
 from types import SimpleNamespace
@@ -81,3 +82,19 @@ def test_spooled_writes_are_shown_while_the_journal_is_out_of_reach(home):
         assert re.search(r"(?s)Spooled +1.*out of reach.*flush", run(home, "status", code=1).stdout)
         assert "wait for the journal" in run(home, "doctor", code=1).stdout
         assert "pending after 0 s: 1" in run(home, "flush", "--timeout", "0", code=1).stderr
+
+
+def test_a_home_that_was_not_there_is_pointed_out(make_home):
+    home = make_home("mistyped")
+    shutil.rmtree(home.path)
+    assert "there was no home" in run(home, "status").stderr
+    assert run(home, "status").stderr == ""
+
+
+def test_recall_says_when_the_provider_is_late(bench, home, mem0):
+    home.configure(first_recall_wait=30)
+    bench.serve()
+    assert "not answered" not in run(home, "recall", "the cat").stderr
+    home.configure(first_recall_wait=0.1)
+    mem0.fault = lambda request: mem0.hang()
+    assert "not answered" in run(home, "recall", "the cat").stderr

@@ -181,13 +181,16 @@ def test_an_export_clears_away_a_killed_ones_draft_and_spares_a_running_ones(off
 @pytest.mark.parametrize(
     ("name", "said"),
     [
-        ("config.yaml", "no export"),
+        ("config.yaml", "settings"),
+        (".env", "settings"),
+        ("mem0.json", "no export"),
         ("state.db-wal", "named as a database"),
         ("memspool/history.jsonl", "own files"),
         ("history.jsonl.gz", "gzip"),
     ],
 )
 def test_an_export_goes_nowhere_that_it_would_harm_or_mislead(offline, home, name, said):
+    home.write("mem0.json", "{}")
     before = (home.path / "config.yaml").read_text()
     assert said in run(home, "export", str(home.path / name), code=1).stderr
     assert (home.path / "config.yaml").read_text() == before

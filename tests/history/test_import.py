@@ -1,3 +1,4 @@
+import io
 import itertools
 import json
 
@@ -260,3 +261,9 @@ def test_a_file_that_is_cut_short_is_not_said_to_be_unread(offline):
     [problem] = result["problems"]
     assert result["turns"] == 3
     assert problem["cause"].endswith("the file is cut short")
+
+
+def test_a_broken_line_with_both_sides_of_a_turn_counts_once(offline):
+    line = b'{"user": "a", "assistant": "b", "date": "01/02/2024"}\n'
+    report = offline.import_history(io.BytesIO(line))
+    assert (report["broken"], len(report["problems"])) == (1, 1)

@@ -29,6 +29,7 @@ def test_setup_without_prompts_saves_and_checks(home, mem0):
     assert "401" in refused.stderr
     assert "a-wrong-key" not in refused.stdout + refused.stderr
     assert not (home.path / ".env").exists()
+    assert "No stack is running" in home.run("down").stdout  # it would keep this environment
 
     assert "it answers" in home.run(*command, "api_key=-", typed=f"{mem0.key}\n").stdout
     assert (home.path / ".env").read_text() == f"MEM0_API_KEY={mem0.key}\n"
@@ -76,6 +77,11 @@ QUESTIONS = [
 
 def test_present_values_are_kept_and_a_present_key_is_not_written_again():
     assert answers_to(QUESTIONS, {}, asking=False) == {"mode": "cloud"}
+
+
+def test_an_answer_that_cannot_be_emptied_says_so(capsys):
+    assert answers_to(QUESTIONS, {"key": ""}, asking=False) == {"mode": "cloud"}
+    assert "key cannot be empty" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -283,3 +283,12 @@ class TestEmbedded:
         monkeypatch.setattr(os, "geteuid", lambda: 0)
         with pytest.raises(Misconfigured, match="ordinary user"):
             load(home).connect()
+
+
+def test_set_up_gives_the_daemon_a_key_for_a_model_that_needs_none(home):
+    keyless = {"llm_provider": "openai_compatible", "llm_base_url": "http://localhost:1/v1"}
+    set_up(home, mode="local_embedded", **keyless)
+    assert load(home).settings.llm_key == "none"
+    set_up(home, llm_api_key="a-key")
+    set_up(home, **keyless)
+    assert load(home).settings.llm_key == "a-key"

@@ -6,6 +6,7 @@ import pytest
 
 import memspool
 from memspool import Client, SettingsError
+from memspool.config.files import read_env
 from memspool.config.profile import Profile
 from memspool.config.settings import Settings
 
@@ -145,3 +146,10 @@ def test_the_names_for_other_packages_providers_stay():
         "HttpRig",
         "Rig",
     ]
+
+
+def test_a_broken_line_of_the_env_file_is_named_once_and_spoils_no_other(tmp_path, caplog):
+    (tmp_path / ".env").write_text("A=1\n\nsk-not an assignment\nB=${A}2\n")
+    for _ in range(2):
+        assert read_env(tmp_path / ".env") == {"A": "1", "B": "12"}
+    assert caplog.messages == [f"{tmp_path / '.env'}, line 3 is not NAME=VALUE, and is ignored"]

@@ -1,6 +1,7 @@
 """Options and output that the commands share. Users' text is never read as markup."""
 
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -11,10 +12,18 @@ from rich.text import Text
 
 from memspool.text.safe import printable
 
-HomeOption = Annotated[
-    Path | None,
-    typer.Option("--home", help="The Hermes home. [default: HERMES_HOME, else ~/.hermes]"),
-]
+_HOME = "The Hermes home. [default: HERMES_HOME, else ~/.hermes]"
+
+
+def _warn_if_new(home: Path | None) -> Path | None:
+    if home and not os.path.exists(os.path.expanduser(home)):  # noqa: PTH110, PTH111 - never raise
+        complain(f"there was no home at {home}, so this is a new and empty one; check --home")
+    return home
+
+
+HomeOption = Annotated[Path | None, typer.Option("--home", help=_HOME)]
+UsedHomeOption = Annotated[Path | None, typer.Option("--home", help=_HOME, callback=_warn_if_new)]
+"""For a command that would report a mistyped home as a healthy one."""
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 UserOption = Annotated[str | None, typer.Option("--user", help="Act as this user.", metavar="ID")]
 

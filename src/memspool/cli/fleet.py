@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from memspool.cli.common import HomeOption, fail
+from memspool.cli.common import UsedHomeOption, fail
 from memspool.cli.homes import Homes
 from memspool.config.profile import Profile
 from memspool.config.stack import StackFiles
@@ -68,7 +68,7 @@ def worker(
 
 
 def flower(
-    home: HomeOption = None,
+    home: UsedHomeOption = None,
     port: Annotated[int, _port("The port to listen on.")] = 5555,
     address: Annotated[
         str, typer.Option(metavar="IP", help="Any but loopback needs MEMSPOOL_FLOWER_PASSWORD.")
@@ -90,7 +90,7 @@ def flower(
 
 
 def metrics(
-    home: HomeOption = None,
+    home: UsedHomeOption = None,
     port: Annotated[int | None, _port("Serve them at /metrics on this port.")] = None,
     address: Annotated[str, typer.Option(metavar="IP", help="The address of that port.")] = (
         _LOOPBACK

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 from rich.table import Table
 
-from memspool.cli.common import HomeOption, JsonOption, complain, console, plain, say, say_json
+from memspool.cli.common import JsonOption, UsedHomeOption, complain, console, plain, say, say_json
 from memspool.cli.job_filters import filtered
 from memspool.client.runtime import Runtime
 from memspool.errors import InvalidInput
@@ -34,7 +34,7 @@ def list_jobs(
     wanted: Filter,
     limit: Annotated[int, typer.Option(min=1, max=2**31, help="Show the newest so many.")] = 50,
     attempts: Annotated[bool, typer.Option("--attempts", help="Show each attempt.")] = False,
-    home: HomeOption = None,
+    home: UsedHomeOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List jobs, without their text: the pending and dead ones, unless --state is given."""
@@ -56,7 +56,7 @@ def list_jobs(
 @app.command()
 def show(
     job_id: Annotated[int, typer.Argument(metavar="ID", min=0, max=_LARGEST_ID)],
-    home: HomeOption = None,
+    home: UsedHomeOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="The output is JSON either way.")] = False,
 ) -> None:
     """Print a job with its text, its attempts and the provider's replies."""
@@ -67,7 +67,7 @@ def show(
 @app.command()
 @filtered
 def retry(
-    wanted: Filter, ids: JobIds = None, everything: AllOption = False, home: HomeOption = None
+    wanted: Filter, ids: JobIds = None, everything: AllOption = False, home: UsedHomeOption = None
 ) -> None:
     """Queue dead letters again, oldest first, behind what their streams have now."""
     if set(wanted.states) - {State.DEAD}:
@@ -87,7 +87,7 @@ def discard(
     ids: JobIds = None,
     everything: AllOption = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
-    home: HomeOption = None,
+    home: UsedHomeOption = None,
 ) -> None:
     """Never deliver these jobs. Their events stay in the journal.
 

@@ -5,19 +5,34 @@ from typing import Annotated
 
 import typer
 
-from memspool.cli.common import HomeOption, JsonOption, UserOption, say, say_json
+from memspool.cli.common import (
+    HomeOption,
+    JsonOption,
+    UsedHomeOption,
+    UserOption,
+    complain,
+    say,
+    say_json,
+)
 from memspool.client import Client
+from memspool.client.runtime import Runtime
+from memspool.errors import JournalError
+from memspool.events import Kind
+from memspool.journal import requests
 
 
 def recall(
     text: Annotated[str, typer.Argument(help="A user's message.")],
     user: UserOption = None,
-    home: HomeOption = None,
+    home: UsedHomeOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Print the context that a new session would get for a message."""
     with Client(home) as client:
+        before = _open_recalls(client._runtime)
         context = client.session(str(uuid.uuid4()), user).prefetch(text)
+        if _open_recalls(client._runtime) - before:
+            complain("the provider has not answered yet; run this again in a moment")
     if as_json:
         say_json({"context": context})
     elif context:
@@ -38,3 +53,12 @@ def tool(
         result = client.session("memspool-tool", user).call_tool(name, arguments)
     say_json(result)
     raise typer.Exit(1 if "error" in result else 0)
+
+
+def _open_recalls(runtime: Runtime) -> set[int]:
+    try:
+        with runtime.database.hurried(), runtime.database.read() as tx:
+            asked = requests.unanswered(tx, runtime.profile.name)
+    except JournalError:  # the recall itself says so
+        return set()
+    return {request.id for request in asked if request.kind is Kind.RECALL}

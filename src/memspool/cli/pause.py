@@ -2,12 +2,12 @@
 
 from contextlib import closing
 
-from memspool.cli.common import HomeOption, say
+from memspool.cli.common import UsedHomeOption, say
 from memspool.client.runtime import Runtime
 from memspool.journal import providers
 
 
-def pause(home: HomeOption = None) -> None:
+def pause(home: UsedHomeOption = None) -> None:
     """Stop delivering, on every worker. Writes are still accepted, and recall still works."""
     with closing(Runtime(home)) as runtime, runtime.database.write() as tx:
         providers.pause(tx, runtime.profile.name)
@@ -15,7 +15,7 @@ def pause(home: HomeOption = None) -> None:
     say("Calls that are under way will finish.")
 
 
-def resume(home: HomeOption = None) -> None:
+def resume(home: UsedHomeOption = None) -> None:
     """Deliver again after a pause."""
     with closing(Runtime(home)) as runtime, runtime.appending() as appender:
         was_paused = providers.resume(appender.tx, appender.profile)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import typer
 
-from memspool.cli.common import say
+from memspool.cli.common import complain, say
 from memspool.errors import InvalidInput
 from memspool.providers.setup import Question
 from memspool.text.safe import printable
@@ -38,9 +38,12 @@ def answers_to(
         if not question.when(answers):
             continue
         applied.add(question.key)
+        removable = question.secret and not question.required
+        if given.get(question.key) == "" and question.default and not removable:
+            complain(f"{question.key} cannot be empty, and stays as it is")
         if value := ask(question) if asking else _settled(question, given.get(question.key, "")):
             answers[question.key] = value
-        elif question.secret and question.key in given and not question.required:
+        elif removable and question.key in given:
             answers[question.key] = ""
     if idle := [key for key in given if key not in applied]:
         chosen = (f"{q.key}={answers[q.key]}" for q in questions if q.choices and q.key in answers)

@@ -72,7 +72,7 @@ def setup(
     profile = profile_with(place, name)
     answers = answers_to(kind.questions(profile), parse_settings(settings or []), asking=asking)
     config, former, problem = place / "config.yaml", active_in(place), None
-    activated = []
+    activated, had_journal = [], profile.has_journal
     try:
         with restored_on_error([config, place / ".env", *kind.settings_files(profile)]):
             changed = list(kind.save(profile, answers))
@@ -93,7 +93,7 @@ def setup(
     if problem:
         fail(f"{name} cannot be used: {problem}. Its settings are saved, but it is not active")
     say(f"{name} is the provider{', and it answers' if check else ''}.", "green")
-    if activated and profile.has_journal:
+    if activated and had_journal:
         _hand_over(place, name, activated)
     if HomeFiles.read(place).hermes_provider != "memspool":
         say("To use it from Hermes, run `memspool hermes install`.")
@@ -133,8 +133,11 @@ def _problem(home: Path, name: str, timeout: float) -> str | None:
         ask_worker = partial(
             read, runtime, Origin(session_id="memspool-setup"), CHECK, provider=name
         )
+        problem: str | None = None
         try:
-            return once_started(ask_worker, timeout).get("error")
+            problem = once_started(ask_worker, timeout).get("error")
+            return problem
         finally:
-            if not staffed and not runtime.profile.settings.autostart:
+            # The next try may come with another PATH, which a running stack would not see.
+            if not staffed and (problem or not runtime.profile.settings.autostart):
                 launcher.stop(home)

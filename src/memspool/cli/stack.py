@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from memspool.cli.common import HomeOption, JsonOption, fail, say
+from memspool.cli.common import HomeOption, JsonOption, UsedHomeOption, fail, say
 from memspool.cli.status import show
 from memspool.client import client, launcher
 from memspool.client import status as health
@@ -52,7 +52,7 @@ def down(home: HomeOption = None) -> None:
 
 
 def flush(
-    home: HomeOption = None,
+    home: UsedHomeOption = None,
     timeout: Annotated[float, typer.Option(min=0, metavar="S", help="Seconds to wait.")] = 30,
     as_json: JsonOption = False,
 ) -> None:

@@ -14,7 +14,7 @@ from rich.console import Group
 from rich.live import Live
 from rich.table import Table
 
-from memspool.cli.common import HomeOption, JsonOption, console, plain, say, say_json
+from memspool.cli.common import JsonOption, UsedHomeOption, console, plain, say, say_json
 from memspool.client import status as health
 from memspool.client.runtime import Runtime
 from memspool.errors import MemspoolError
@@ -25,7 +25,7 @@ Report = dict[str, Any]
 
 
 def status(
-    home: HomeOption = None,
+    home: UsedHomeOption = None,
     as_json: JsonOption = False,
     watch: Annotated[
         bool, typer.Option("--watch", "-w", help="Report every two seconds, until Ctrl-C.")

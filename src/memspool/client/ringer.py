@@ -5,7 +5,7 @@ import os
 import queue
 import threading
 
-from memspool.broker import Publisher, Ring
+from memspool.broker import Publisher, Ring, fault_of
 from memspool.errors import describe
 
 log = logging.getLogger(__name__)
@@ -60,9 +60,8 @@ class _Ringer:
             self._publishers[redis_url].send(ring)
         except Exception as error:  # noqa: BLE001 - this thread's outer edge
             if redis_url not in self._failing:
-                log.warning(
-                    "The broker is out of reach; work waits in the journal: %s", describe(error)
-                )
+                fault = fault_of(redis_url, 0.25) or f"failed: {describe(error)}"
+                log.warning("Work waits in the journal, as Redis %s", fault)
             self._failing.add(redis_url)
         else:
             self._failing.discard(redis_url)

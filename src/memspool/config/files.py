@@ -3,14 +3,19 @@
 import codecs
 import io
 import json
+import logging
 import os
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import yaml
 from dotenv import dotenv_values
+from dotenv.parser import parse_stream
 
 from memspool.errors import SettingsError
+
+log = logging.getLogger(__name__)
 
 
 def encoding_of(start: bytes) -> str:
@@ -59,8 +64,21 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def read_env(path: Path) -> dict[str, str]:
-    values = dotenv_values(stream=io.StringIO(read_text(path)))
+    """A line that is no assignment is passed over, as Hermes does."""
+    readable = ""
+    for binding in parse_stream(io.StringIO(read_text(path))):
+        text, line = binding.original
+        if binding.error:
+            _report_once(path, line + text[: len(text) - len(text.lstrip())].count("\n"))
+        else:
+            readable += text
+    values = dotenv_values(stream=io.StringIO(readable))
     return {name: value for name, value in values.items() if value is not None}
+
+
+@cache
+def _report_once(path: Path, line: int) -> None:
+    log.warning("%s, line %d is not NAME=VALUE, and is ignored", path, line)
 
 
 def as_mapping(content: object, where: str) -> dict[str, Any]:

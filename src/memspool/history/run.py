@@ -48,9 +48,12 @@ class Run:
             self.progress("turns done", self.counts["turns"] + self.counts["known"])
 
     def report(self, broken: Broken) -> None:
+        problem = {"file": self.file, **vars(broken)}
+        if [problem] == self.problems[-1:]:  # one line may hold both sides of a turn
+            return
         self.count("broken")
         if len(self.problems) < _PROBLEMS_LISTED:
-            self.problems.append({"file": self.file, **vars(broken)})
+            self.problems.append(problem)
 
     @contextmanager
     def appending(self) -> Iterator[Appender]:

@@ -10,6 +10,7 @@ from memspool.cli.doctor.patient import Patient
 from memspool.client import status
 from memspool.client.spool import Spool
 from memspool.config.profile import Profile
+from memspool.config.settings import PREFIX, Settings
 from memspool.config.stack import StackFiles, redis_url
 from memspool.journal import jobs
 from memspool.journal import workers as heartbeats
@@ -29,6 +30,9 @@ def settings(patient: Patient) -> Iterator[Finding]:
         yield warning(f"There is no home at {patient.home}, so the defaults apply.", cure)
     elif profile:
         yield ok(f"The profile {profile.name} in {profile.home} uses {profile.settings.provider}.")
+    for source in profile.files.variables(PREFIX) if profile else ():
+        for key in sorted(source.values.keys() - {*Settings.model_fields, "flower_password"}):
+            yield warning(f"{source.label(key)} is not a setting.", "Mend its name, or remove it.")
 
 
 def journal(patient: Patient) -> Iterator[Finding]:

@@ -45,6 +45,8 @@ def _objection(path: Path, home: Path) -> str | None:
         return "would not be compressed; pipe the export, as in `memspool export | gzip > x.gz`"
     if path.is_relative_to(state_dir(home).resolve()):
         return "is among Memspool's own files, where `forget` must leave no text; choose another"
+    if path in (home / ".env", home / "config.yaml"):
+        return "is where the home's settings are read from; name another"
     if path.is_relative_to(home) and path.exists():
         with path.open("rb") as file:
             start = file.read(40)

@@ -172,8 +172,8 @@ def _python() -> str:
     if program and (python := Path(program).resolve().with_name("python")).exists():
         return str(python)
     raise Misconfigured(
-        "Hindsight's embedded mode needs its program; run `pip install hindsight-all` beside "
-        "Memspool, or in an environment whose hindsight-embed is on PATH"
+        "Hindsight's embedded mode needs its program; run `pip install hindsight-all 'openai<3'` "
+        "beside Memspool, or in an environment whose hindsight-embed is on PATH"
     )
 
 

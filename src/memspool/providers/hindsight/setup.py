@@ -138,9 +138,16 @@ def save(files: HomeFiles, answers: Answers) -> list[Path]:
         if key in answers or moved:
             variables[variable] = answers.get(key, str(moved))
             changes |= dict.fromkeys(names)
+    key_now = variables.get("HINDSIGHT_LLM_API_KEY", now.get("llmapikey") or now.get("llm_api_key"))
+    if answers.get("llm_provider") == "openai_compatible" and not (key_now or _daemons_key(files)):
+        variables["HINDSIGHT_LLM_API_KEY"] = "none"  # the daemon insists on one
     in_env = update_env(files.home / ".env", variables)
     inherited = update_json(own, hidden)
     return (update_json(own, changes) or inherited) + in_env
+
+
+def _daemons_key(files: HomeFiles) -> bool:
+    return any(source.values.get("llm_api_key") for source in files.variables("HINDSIGHT_API_"))
 
 
 def _hidden_by(own: Path, files: HomeFiles, now: dict[str, str]) -> dict[str, object]:
