@@ -1,5 +1,7 @@
 """An agent whose PostgreSQL is out of reach."""
 
+import fcntl
+import os
 import shutil
 import stat
 import threading
@@ -8,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from memspool import JournalError
+from memspool.client import spool
 from support import postgres as database
 from support.waiting import until
 from support.wire import Wire
@@ -207,3 +210,50 @@ def test_many_threads_spool_at_once_as_it_is_being_forwarded(agent, wire):
     said = [asked.split() for asked, _ in agent.turns()]
     for name in range(32):
         assert [n for who, n in said if who == str(name)] == ["0", "1", "2", "3"]
+
+
+def spool_turns(agent, wire, numbers):
+    wire.state = "down"
+    client = agent.client()
+    for n in numbers:
+        client.session("s").sync_turn(f"turn {n}", "x")
+    return client
+
+
+def test_a_write_behind_a_long_spool_neither_lists_nor_forwards_it(agent, wire, monkeypatch):
+    client = spool_turns(agent, wire, range(30))
+    monkeypatch.setattr(client._runtime.outbox, "start", lambda: None)
+    client.close()
+    wire.state = "up"
+    listers, names = [], spool._names
+    monkeypatch.setattr(
+        spool, "_names", lambda path: listers.append(threading.current_thread()) or names(path)
+    )
+    client.session("s").sync_turn("turn 30", "x")
+    assert threading.current_thread() not in listers
+    assert client._runtime.outbox.forward()
+    assert agent.turns() == [[f"turn {n}", "x"] for n in range(31)]
+
+
+def test_a_listing_that_misses_a_new_write_does_not_reorder_it(agent, wire, monkeypatch):
+    """A directory that grows while it is read may show a later file, and not an earlier one."""
+    client = spool_turns(agent, wire, range(3))
+    client.close()
+    missed, listdir = [spooled(agent)[1].name], os.listdir
+
+    def torn(path):
+        hidden = missed.pop() if missed else None
+        return [name for name in listdir(path) if name != hidden]
+
+    monkeypatch.setattr(os, "listdir", torn)
+    assert client._runtime.spool.files() == spooled(agent)
+
+
+def test_an_agent_that_froze_with_the_spools_lock_costs_no_turn(agent, wire):
+    client = spool_turns(agent, wire, range(1))
+    with (agent.path / "memspool" / "spool.lock").open("rb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        client.session("s").sync_turn("turn 1", "x")
+    wire.state = "up"
+    until(lambda: not spooled(agent))
+    assert agent.turns() == [["turn 0", "x"], ["turn 1", "x"]]

@@ -12,6 +12,7 @@ import uuid
 from collections.abc import Callable
 from contextlib import closing, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from threading import Event, Lock, Thread
 from weakref import WeakMethod
@@ -29,6 +30,7 @@ log = logging.getLogger(__name__)
 
 _CATCH_UP_SECONDS = 0.3
 _RETRY_SECONDS = 1.0
+_FEW = 20  # a writer forwards so many itself; more are left to the background
 
 
 class Outbox:
@@ -60,7 +62,7 @@ class Outbox:
         provider = profile.settings.provider
         envelope = Envelope(uuid.uuid4().hex, profile.name, provider, style, time.time())
         with database.hurried():
-            if not self.spool.exists() or (not self.problem and self.forward(_CATCH_UP_SECONDS)):
+            if not self.spool.exists() or self._caught_up():
                 try:
                     job = self._apply(database, envelope, write, spooled=False)
                 except JournalError as error:
@@ -74,15 +76,18 @@ class Outbox:
         self.start()
         return None
 
-    def forward(self, seconds: float = math.inf) -> bool:
-        """Move what the spool has to the journal. True once it is empty."""
+    def forward(self, seconds: float = math.inf, *, gives_way: bool = False) -> bool:
+        """Move what the spool has to the journal. True once it is empty.
+
+        One that `gives_way` leaves a long spool to another that is at it, as two are no faster.
+        """
         deadline = time.monotonic() + seconds
         try:
             while self.spool.exists():
-                for path in self.spool.files():
-                    self._forward(path)
+                for path in (files := self.spool.files()):
+                    overtaken = not self._forward(path) and gives_way and len(files) > _FEW
                     self._failure = None
-                    if time.monotonic() > deadline:
+                    if overtaken or time.monotonic() > deadline:
                         return self.spool.remove_if_empty()
                     time.sleep(0.001)  # let live writers have the journal
                 if self.spool.remove_if_empty():
@@ -97,14 +102,20 @@ class Outbox:
         """Forward in the background, for as long as the spool has anything."""
         if self.spool.exists():
             # A forked child has a thread and a lock of its own.
-            self._forwarders.setdefault(os.getpid(), _Forwarder()).wake(self.forward)
+            forwarder = self._forwarders.setdefault(os.getpid(), _Forwarder())
+            forwarder.wake(partial(self.forward, gives_way=True))
 
     def stop(self) -> None:
         self._failure = None
         if forwarder := self._forwarders.pop(os.getpid(), None):
             forwarder.stop()
 
-    def _forward(self, path: Path) -> None:
+    def _caught_up(self) -> bool:
+        hopeless = self.problem or self.spool.has_more_than(_FEW)
+        return not hopeless and self.forward(_CATCH_UP_SECONDS)
+
+    def _forward(self, path: Path) -> bool:
+        """False if another forwarder was first."""
         try:
             if found := self.spool.read(path):
                 with self._journal_of(found[0].profile) as database:
@@ -112,7 +123,11 @@ class Outbox:
         except InvalidInput as error:
             self.spool.set_aside(path)
             log.error("A spooled write was refused, and is in %s: %s", self.spool.refused, error)
-        path.unlink(missing_ok=True)
+        try:
+            path.unlink()
+        except FileNotFoundError:
+            return False
+        return True
 
     def _journal_of(self, name: str) -> "closing[Database] | nullcontext[Database]":
         """A home that was cloned or renamed has brought the spool of another profile along."""

@@ -6,6 +6,7 @@ The files are numbered in order. The directory exists only while it has one, so 
 
 import fcntl
 import json
+import logging
 import os
 import threading
 import time
@@ -13,6 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,8 @@ from memspool.config.locks import privately, try_lock
 from memspool.config.profile import state_dir
 from memspool.errors import InvalidInput, JournalError, JournalTooNew
 from memspool.journal.streams import Style
+
+log = logging.getLogger(__name__)
 
 _FORMAT = 1
 _LOCK_SECONDS = 0.7
@@ -51,14 +55,25 @@ class Spool:
         return os.path.isdir(self._path)  # noqa: PTH112 - runs on every write, where pathlib is slow
 
     def count(self) -> int:
-        return len(self.files())
+        return len(_names(self.directory))
+
+    def has_more_than(self, count: int) -> bool:
+        """At a cost that does not grow with the spool."""
+        try:
+            with os.scandir(self.directory) as entries:
+                writes = (entry for entry in entries if _is_write(entry.name))
+                return any(islice(writes, count, None))
+        except FileNotFoundError:
+            return False
 
     def files(self) -> list[Path]:
-        """Oldest first."""
-        try:
-            return [self.directory / name for name in _names(self.directory)]
-        except FileNotFoundError:
-            return []
+        """Oldest first, with no gap.
+
+        A listing may show a file that came meanwhile, and miss an earlier one that did. A second
+        listing is whole as far as the first one reached.
+        """
+        last = max(_names(self.directory), default="")
+        return [self.directory / name for name in sorted(_names(self.directory)) if name <= last]
 
     def add(self, envelope: Envelope, write: Write) -> None:
         """It is on disk when this returns."""
@@ -96,13 +111,15 @@ class Spool:
                 path.replace(self.refused / path.name)
 
     def remove_if_empty(self) -> bool:
+        if self.has_more_than(0):  # without keeping writers from the lock
+            return False
         with self._locked():
-            if self.exists() and not _names(self.directory):
+            if self.exists() and not self.has_more_than(0):
                 for draft in self.directory.glob("*.draft"):  # not accepted yet, or never
                     draft.unlink(missing_ok=True)
                 with suppress(OSError):  # a new draft, or a file of somebody else's
                     self.directory.rmdir()
-            return not self.files()
+            return not self.has_more_than(0)
 
     def _place(self, data: bytes, write_id: str) -> bool:
         """The slow part comes before the lock, at which every writer of this home queues."""
@@ -128,7 +145,10 @@ class Spool:
 
     @contextmanager
     def _locked(self) -> Iterator[int]:
-        """Yields the lock file's descriptor. The file holds the last number given out."""
+        """Yields the lock file's descriptor. The file holds the last number given out.
+
+        The lock only keeps numbers rising if the clock is set back, so no write is lost for it.
+        """
         deadline = time.monotonic() + _LOCK_SECONDS
         # Threads queue here, and leave the polling to one of them.
         with _THREADS.setdefault((os.getpid(), self._path), threading.Lock()):
@@ -137,9 +157,8 @@ class Spool:
                 tries = 0
                 while not try_lock(lock):
                     if (tries := tries + 1) > _LEAST_TRIES and time.monotonic() > deadline:
-                        raise JournalError(
-                            f"the spool {self.directory} stayed locked; look for a stopped process"
-                        )
+                        log.warning("%s.lock is kept by a stopped process; going on", self._path)
+                        break
                     time.sleep(0.001)
                 yield lock
             finally:
@@ -157,8 +176,14 @@ class Spool:
 
 
 def _names(directory: Path) -> list[str]:
-    names = os.listdir(directory)  # noqa: PTH208 - there may be thousands
-    return sorted(name for name in names if name.endswith(".json") and name[:20].isdigit())
+    try:
+        return list(filter(_is_write, os.listdir(directory)))  # noqa: PTH208 - there are thousands
+    except FileNotFoundError:
+        return []
+
+
+def _is_write(name: str) -> bool:
+    return name.endswith(".json") and name[:20].isdigit()
 
 
 def _sync(directory: Path) -> None:

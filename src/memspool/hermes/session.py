@@ -78,7 +78,7 @@ class HermesSession(Session):
     def compare_memory_files(self, turn_began: float) -> None:
         """A change from before this turn is put down to whoever had spoken last."""
         runtime = self._runtime
-        if not self._captures or runtime.spool.count():  # a later comparison will see it all
+        if not self._captures or runtime.spool.has_more_than(0):  # a later comparison sees it all
             return
         for target in TARGETS:
             with runtime.database.read() as tx:

@@ -20,7 +20,9 @@ class PostgresTransaction(Transaction):
         return int(self._execute(sql, parameters).rowcount)
 
     def run_each(self, sql: str, rows: Sequence[dict[str, object]]) -> None:
-        if rows:
+        if len(rows) == 1:  # a pipeline would cost more than it saves
+            self._execute(sql, rows[0])
+        elif rows:
             numbered, names = _numbered(sql)
             self._connection.cursor().executemany(numbered, [self._values(names, r) for r in rows])
 
