@@ -130,8 +130,9 @@ class PostgresDatabase(Database):
         self, tx: Transaction, words: list[str], scope: dict[str, object], limit: int
     ) -> Matches:
         total = self._total(tx, scope)
-        best = dict(tx.rows(search.MATCH, words=words, total=total, limit=limit, **scope))
-        counts = dict(tx.rows(search.COUNTS, words=words, **scope)) if best else {}
+        rows = tx.rows(search.MATCH, words=words, total=total, limit=limit, **scope)
+        best = {row.id: row.number for row in rows if row.word is None}
+        counts = {row.word: row.number for row in rows if row.word is not None}
         return Matches(best, counts, max([total, *counts.values()]))
 
     def scrub(self) -> str | None:

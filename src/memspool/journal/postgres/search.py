@@ -12,20 +12,23 @@ _WORDS = "unnest(CAST(:words AS text[])) AS asked (word)"
 
 TOTAL = f"SELECT COUNT(*) FROM passages p WHERE {_INDEXED} @> ARRAY[{_OWNER}]"
 
-COUNTS = f"""
-    SELECT word, (SELECT COUNT(*) FROM passages p WHERE {_INDEXED} @> ARRAY[word, {_OWNER}])
-    FROM {_WORDS}
-"""
-
-# BM25 with its customary constants, and each word counted once. OFFSET makes the planner look up
-# one word at a time.
+# The best passages by BM25, with its customary constants and each word counted once, and then a row
+# for each word. A word's passages are read once, and are never sorted.
 MATCH = f"""
-    SELECT id, CAST(MAX(size) AS integer) FROM (
-        SELECT found.id, found.size, found.size / AVG(found.size) OVER () AS length,
-            ln(1 + CAST(:total AS float8) / COUNT(*) OVER (PARTITION BY word)) AS rarity
+    WITH found AS MATERIALIZED (
+        SELECT word, held.*, ln(1 + CAST(:total AS float8) / GREATEST(holders, 1)) AS rarity
         FROM {_WORDS}, LATERAL (
-            SELECT p.id, CAST(octet_length(p.terms) AS float8) AS size FROM passages p
-            WHERE {_INDEXED} @> ARRAY[word, {_OWNER}] AND {IN_SCOPE} OFFSET 0) AS found
-    ) AS hits
-    GROUP BY id ORDER BY SUM(rarity / (1.3 + 0.9 * length)) DESC, id DESC LIMIT :limit
+            SELECT COUNT(*) AS holders, CAST(SUM(size) AS float8) AS bytes,
+                array_agg(id) FILTER (WHERE visible) AS ids,
+                array_agg(size) FILTER (WHERE visible) AS sizes
+            FROM (
+                SELECT p.id, octet_length(p.terms) AS size, ({IN_SCOPE}) AS visible
+                FROM passages p WHERE {_INDEXED} @> ARRAY[word, {_OWNER}] OFFSET 0) AS passage
+        ) AS held)
+    (SELECT NULL AS word, id, size AS number,
+        SUM(rarity / (1.3 + size * (SELECT 0.9 * SUM(holders) / SUM(bytes) FROM found))) AS score
+    FROM (SELECT rarity, unnest(ids) AS id, unnest(sizes) AS size FROM found) AS hit
+    GROUP BY id, size ORDER BY score DESC, id DESC LIMIT :limit)
+    UNION ALL SELECT word, NULL, holders, NULL FROM found
+    ORDER BY score DESC, id DESC
 """
