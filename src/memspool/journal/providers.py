@@ -4,10 +4,11 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import lru_cache
 
 from memspool.events import Kind
 from memspool.journal import notes, streams
-from memspool.journal.database import Transaction
+from memspool.journal.database import Row, Transaction
 
 _RECALLS_REMEMBERED = 3
 _THIS = "profile = :profile AND provider = :provider"
@@ -50,8 +51,11 @@ def health(tx: Transaction, profile: str, provider: str) -> Health:
         profile=profile,
         provider=provider,
     )
-    if row is None:
-        return Health(paused=is_paused(tx, profile))
+    return _parsed(row) if row else Health(paused=is_paused(tx, profile))
+
+
+@lru_cache(maxsize=16)  # the deliveries that share a transaction read the same row
+def _parsed(row: Row) -> Health:
     parsed = {
         "paused": bool(row.paused),
         "breaker": Breaker(row.breaker),
@@ -104,14 +108,15 @@ def record_success(
     tx: Transaction, profile: str, provider: str, before: Health, kind: Kind, *, recovered: bool
 ) -> None:
     """Close the breaker, unless the provider has asked another worker for a pause since."""
-    _update(
-        tx,
-        profile,
-        provider,
-        "succeeded_at = :succeeded_at, recovered_at = :recovered_at, reads_refused = NULL",
-        succeeded_at=json.dumps({**before.succeeded_at, kind.value: tx.now}),
-        recovered_at=tx.now if recovered else before.recovered_at,
-    )
+    if recovered or before.reads_refused or before.succeeded_at.get(kind) != tx.now:
+        _update(
+            tx,
+            profile,
+            provider,
+            "succeeded_at = :succeeded_at, recovered_at = :recovered_at, reads_refused = NULL",
+            succeeded_at=json.dumps({**before.succeeded_at, kind.value: tx.now}),
+            recovered_at=tx.now if recovered else before.recovered_at,
+        )
     if before.failures or before.breaker is not Breaker.CLOSED:
         tx.run(
             "UPDATE providers SET breaker = 'closed', failures = 0, openings = 0, retry_at = NULL, "
