@@ -62,7 +62,7 @@ def run(plan, directory, progress=lambda faults, events: None):
         until(lambda: all(stage.ledger.records for stage in stages))
         faults = _inflict(plan, stages, progress)
         for stage in stages:
-            stage.stop_agents()
+            stage.wind_down()
         for stage in stages:
             stage.settle(120 + plan.events / 50)
         judged = {stage.guarantee: stage.judge() for stage in stages}

@@ -87,9 +87,12 @@ class Stage(ExitStack):
         for agent in self.agents:
             agent.stop()
 
+    def wind_down(self):
+        self.stop_agents()
+        self._home.client()  # which forwards what they left in the spool
+
     def settle(self, seconds):
-        """With the agents stopped, wait until every session is closed and every job is settled."""
-        self._home.client()  # which forwards what the last agents left in the spool
+        """Wait until every session is closed and every job is settled."""
         until(lambda: not (self._home.path / "memspool" / "spool").exists(), seconds)
         self.site.open()
         unfinished = (

@@ -112,7 +112,7 @@ def test_a_server_that_stops_answering(agent, wire):
 def test_agents_and_a_clone_that_forward_together(agent, wire, make_home):
     wire.state = "down"
     with agent.client() as client:
-        for n in range(20):
+        for n in range(50):
             client.session("s").sync_turn(f"turn {n}", "x")
     clone = make_home("profiles/clone")
     shutil.copytree(agent.path, clone.path, dirs_exist_ok=True)
@@ -121,11 +121,12 @@ def test_agents_and_a_clone_that_forward_together(agent, wire, make_home):
     for each in agents:
         each.start()
     until(lambda: not spooled(agent) and not spooled(clone))
-    assert agent.turns() == [[f"turn {n}", "x"] for n in range(20)]
+    assert agent.turns() == [[f"turn {n}", "x"] for n in range(50)]
     assert agent.sql("SELECT DISTINCT profile FROM events") == [("default",)]
 
 
-def test_a_refused_or_damaged_write_is_set_aside_and_holds_up_nothing(agent, wire):
+@pytest.mark.parametrize("more", [0, 25])
+def test_a_refused_or_damaged_write_is_set_aside_and_holds_up_nothing(agent, wire, more):
     wire.state = "down"
     with agent.client() as client:
         session = client.session("s")
@@ -133,12 +134,14 @@ def test_a_refused_or_damaged_write_is_set_aside_and_holds_up_nothing(agent, wir
             session.mirror("add", "user", text)
         session.mirror("remove", "user", old_text="Likes")
         session.sync_turn("torn", "x")
-        session.sync_turn("last", "x")
+        for n in range(1 + more):
+            session.sync_turn(f"turn {n}", "x")
     spooled(agent)[3].write_text('{"format": 1, "env')
     wire.state = "up"
     client = agent.client()
     until(lambda: not spooled(agent))
-    assert agent.turns() == [["last", "x"]]
+    assert agent.turns() == [[f"turn {n}", "x"] for n in range(1 + more)]
+    assert agent.kinds().count("mirror_write") == 2
     assert len(list(agent.path.glob("memspool/spool-refused/*"))) == 2
     assert "refused: 2" in str(client.status()["problems"])
 
@@ -246,7 +249,7 @@ def test_a_listing_that_misses_a_new_write_does_not_reorder_it(agent, wire, monk
         return [name for name in listdir(path) if name != hidden]
 
     monkeypatch.setattr(os, "listdir", torn)
-    assert client._runtime.spool.files() == spooled(agent)
+    assert client._runtime.spool.names() == [path.name for path in spooled(agent)]
 
 
 def test_an_agent_that_froze_with_the_spools_lock_costs_no_turn(agent, wire):

@@ -205,10 +205,10 @@ def test_the_spool_and_servers_logs_are_cleared(offline, home):
     )
     for name in ("refused", "waiting"):
         spool.add(Envelope(name, "default", "holographic", Style(), 1.0), write)
-    spool.set_aside(spool.files()[0])
+    spool.set_aside(spool.directory / spool.names()[0])
     home.write("memspool/hindsight.log", SECRET)
     assert forget(offline, match="zanzibar")["tool_calls"] == 1
-    assert not [*spool.refused.iterdir(), *spool.files()]
+    assert not [*spool.refused.iterdir(), *spool.names()]
     assert not on_disk(home, "zanzibar")
 
     forget(offline, session="s")

@@ -9,33 +9,35 @@ import math
 import os
 import time
 import uuid
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from itertools import groupby
 from threading import Event, Lock, Thread
 from weakref import WeakMethod
 
 from memspool.client.spool import Envelope, Spool
-from memspool.client.writes import Write
+from memspool.client.writes import Applied, Write
 from memspool.config.profile import Profile
 from memspool.errors import InvalidInput, JournalBusy, JournalError, describe
-from memspool.journal import Database, applied_writes, forgotten, open_journal
+from memspool.journal import Database, Transaction, applied_writes, forgotten, open_journal
 from memspool.journal.events import Appender
-from memspool.journal.streams import Style
+from memspool.journal.streams import Style, Waiting
 from memspool.journal.totals import Unsaved
 
 log = logging.getLogger(__name__)
 
 _CATCH_UP_SECONDS = 0.3
 _RETRY_SECONDS = 1.0
+_OPEN_SECONDS = 0.1
 _FEW = 20  # a writer forwards so many itself; more are left to the background
 
 
 class Outbox:
     def __init__(
-        self, database: Database, profile: Profile, committed: Callable[[Appender], None]
+        self, database: Database, profile: Profile, committed: Callable[[list[Waiting]], None]
     ) -> None:
         """`committed` is a method, whose object this does not keep alive."""
         self.profile = profile
@@ -64,7 +66,7 @@ class Outbox:
         with database.hurried():
             if not self.spool.exists() or self._caught_up():
                 try:
-                    job = self._apply(database, envelope, write, spooled=False)
+                    job = self._apply(database, [(envelope, write)], spooled=False)
                 except JournalError as error:
                     if not (database.shared or isinstance(error, JournalBusy)):
                         raise
@@ -84,10 +86,13 @@ class Outbox:
         deadline = time.monotonic() + seconds
         try:
             while self.spool.exists():
-                for path in (files := self.spool.files()):
-                    overtaken = not self._forward(path) and gives_way and len(files) > _FEW
+                names = self.spool.names()
+                # Only by sharing commits does a long one shrink while agents go on writing.
+                step = _FEW if len(names) > _FEW else 1
+                for start in range(0, len(names), step):
+                    first = self._forward(names[start : start + step])
                     self._failure = None
-                    if overtaken or time.monotonic() > deadline:
+                    if (gives_way and step > 1 and not first) or time.monotonic() > deadline:
                         return self.spool.remove_if_empty()
                     time.sleep(0.001)  # let live writers have the journal
                 if self.spool.remove_if_empty():
@@ -114,20 +119,20 @@ class Outbox:
         hopeless = self.problem or self.spool.has_more_than(_FEW)
         return not hopeless and self.forward(_CATCH_UP_SECONDS)
 
-    def _forward(self, path: Path) -> bool:
+    def _forward(self, names: list[str]) -> bool:
         """False if another forwarder was first."""
+        paths = [self.spool.directory / name for name in names]
         try:
-            if found := self.spool.read(path):
-                with self._journal_of(found[0].profile) as database:
-                    self._apply(database, *found, spooled=True)
+            found = filter(None, map(self.spool.read, paths))
+            for profile, writes in groupby(found, lambda each: each[0].profile):
+                with self._journal_of(profile) as database:
+                    self._apply(database, writes, spooled=True)
         except InvalidInput as error:
-            self.spool.set_aside(path)
+            if len(names) > 1:  # which one was it?
+                return min(self._forward([name]) for name in names)
+            self.spool.set_aside(paths[0])
             log.error("A spooled write was refused, and is in %s: %s", self.spool.refused, error)
-        try:
-            path.unlink()
-        except FileNotFoundError:
-            return False
-        return True
+        return min(map(self.spool.remove, paths))
 
     def _journal_of(self, name: str) -> "closing[Database] | nullcontext[Database]":
         """A home that was cloned or renamed has brought the spool of another profile along."""
@@ -138,26 +143,46 @@ class Outbox:
         return closing(open_journal(replace(profile, settings=settings)))
 
     def _apply(
-        self, database: Database, envelope: Envelope, write: Write, *, spooled: bool
+        self, database: Database, writes: Iterable[tuple[Envelope, Write]], *, spooled: bool
     ) -> int | None:
-        at, profile = (envelope.at if spooled else None), envelope.profile
+        """In order, in short transactions. Returns the last one's job."""
+        left = deque(writes)
         while True:
+            woken: list[Waiting] = []
             with database.write() as tx:
-                if spooled and applied_writes.has(tx, envelope.id):
-                    return None
-                if spooled and forgotten.has_all_of(tx, profile, write.origin, envelope.at):
-                    return None
-                appender = Appender(tx, profile, envelope.provider, envelope.style, at=at)
-                applied = write.apply(appender, self.profile.settings)
-                if applied.whole and (spooled or database.shared):
-                    applied_writes.add(tx, profile, envelope.id)
-                if not spooled:
-                    self.unsaved.save(tx, profile)
+                closes_at = time.monotonic() + _OPEN_SECONDS
+                applied = Applied()
+                while left and applied.whole and time.monotonic() < closes_at:
+                    applied = self._apply_one(tx, *left[0], woken, spooled=spooled)
+                    if applied.whole:
+                        left.popleft()
             if database is self._database and (committed := self._committed()):
-                committed(appender)
-            if applied.whole:
+                committed(woken)
+            if not left:
                 return applied.job
             time.sleep(0.005)  # the write lock has no queue; let others have it
+
+    def _apply_one(
+        self,
+        tx: Transaction,
+        envelope: Envelope,
+        write: Write,
+        woken: list[Waiting],
+        *,
+        spooled: bool,
+    ) -> Applied:
+        at, profile = (envelope.at if spooled else None), envelope.profile
+        if spooled and applied_writes.has(tx, envelope.id):
+            return Applied()
+        if spooled and forgotten.has_all_of(tx, profile, write.origin, envelope.at):
+            return Applied()
+        appender = Appender(tx, profile, envelope.provider, envelope.style, woken, at)
+        applied = write.apply(appender, self.profile.settings)
+        if applied.whole and (spooled or self._database.shared):
+            applied_writes.add(tx, profile, envelope.id)
+        if not spooled:
+            self.unsaved.save(tx, profile)
+        return applied
 
     def _note(self, error: Exception) -> None:
         if self._failure is None:

@@ -19,7 +19,7 @@ from memspool.errors import MemspoolError, SettingsError
 from memspool.events import Origin, Payload
 from memspool.journal import Transaction, open_journal, requests, workers
 from memspool.journal.events import Appender
-from memspool.journal.streams import Style
+from memspool.journal.streams import Style, Waiting
 from memspool.providers.registry import active_provider
 from memspool.recall.cache import RecallCache
 
@@ -76,7 +76,7 @@ class Runtime:
         with self.database.write() as tx:
             appender = Appender(tx, self.profile.name, self.profile.settings.provider, self.style)
             yield appender
-        self._tell_worker(appender)
+        self._tell_worker(appender.woken)
 
     def write(self, write: Write) -> int | None:
         """Keep an agent's write, whether or not the journal is in reach. Returns a tool's job."""
@@ -144,10 +144,10 @@ class Runtime:
         self.cleaner = Cleaner(profile.settings.max_event_bytes, secrets)
         self.profile = profile
 
-    def _tell_worker(self, appender: Appender) -> None:
+    def _tell_worker(self, woken: list[Waiting]) -> None:
         if not self.profile.in_fleet:
             self.find_worker()
-        for waiting in appender.woken:
+        for waiting in woken:
             self._ring(Ring.for_stream(self.route, self.profile.name, waiting))
 
     def _ring(self, ring: Ring) -> None:

@@ -66,14 +66,14 @@ class Spool:
         except FileNotFoundError:
             return False
 
-    def files(self) -> list[Path]:
+    def names(self) -> list[str]:
         """Oldest first, with no gap.
 
         A listing may show a file that came meanwhile, and miss an earlier one that did. A second
         listing is whole as far as the first one reached.
         """
         last = max(_names(self.directory), default="")
-        return [self.directory / name for name in sorted(_names(self.directory)) if name <= last]
+        return sorted(name for name in _names(self.directory) if name <= last)
 
     def add(self, envelope: Envelope, write: Write) -> None:
         """It is on disk when this returns."""
@@ -102,6 +102,14 @@ class Spool:
             return None
         except (ValueError, KeyError, TypeError):
             raise InvalidInput("the file is damaged") from None
+
+    def remove(self, path: Path) -> bool:
+        """False if it was gone."""
+        try:
+            path.unlink()
+        except FileNotFoundError:
+            return False
+        return True
 
     def set_aside(self, path: Path) -> None:
         """The journal will never take this one, and it must not hold up the rest."""
