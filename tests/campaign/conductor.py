@@ -18,6 +18,8 @@ from support.waiting import until
 
 GUARANTEES = ("idempotent", "read-back")
 _SECONDS_BETWEEN_FAULTS = 2
+# On two cores, quicker agents would leave most of the delivery until after the last fault.
+_LEAST_PAUSE_IN_A_FLEET = 0.035
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Result:
 def run(plan, directory, progress=lambda faults, events: None):
     agents = AGENTS * len(plan.guarantees)
     pause = 0.7 * agents * plan.faults * _SECONDS_BETWEEN_FAULTS / plan.events
+    if plan.journal == "postgresql":
+        pause = max(pause, _LEAST_PAUSE_IN_A_FLEET)
     with _adapter_installed(directory), ExitStack() as stack:
         options = {"seed": plan.seed, "pause": pause, "without": plan.without}
         fleet = plan.journal == "postgresql" and stack.enter_context(FleetSite(directory))

@@ -8,7 +8,7 @@ from memspool.config.stack import StackFiles
 from support.fleet import Fleet
 from support.home import Home
 
-_FLEET_WORKERS = 3
+_FLEET_WORKERS = 2
 
 
 class LocalSite(ExitStack):

@@ -5,7 +5,6 @@ import threading
 import time
 
 from memspool.broker import Publisher, Ring
-from memspool.errors import describe
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +44,7 @@ class WorkerBell:
             self._publisher.send(ring, queue=self.queue, task_id=task_id, retries=retries)
         except Exception as error:  # noqa: BLE001 - the work is in the journal, for a later sweep
             if self._failed_at is None:
-                log.warning("The broker is out of reach: %s", describe(error))
+                log.warning("The broker is out of reach (%s)", type(error).__name__)
             self._failed_at = time.monotonic()
         else:
             self._failed_at = None
