@@ -26,10 +26,10 @@ def test_nothing_is_lost_doubled_or_reordered(campaign, journal):
 @pytest.mark.parametrize(
     ("without", "fault"), [("fencing", "freeze-in-a-long-write"), ("read-back", "lost-replies")]
 )
-def test_the_checker_fails_with_a_safeguard_off(campaign, without, fault):
-    result = campaign(
-        events=600, faults=6, kinds=(fault,), guarantees=("read-back",), without=without
-    )
+@pytest.mark.parametrize("journal", KINDS)
+def test_the_checker_fails_with_a_safeguard_off(campaign, journal, without, fault):
+    only = {"kinds": (fault,), "guarantees": ("read-back",)}
+    result = campaign(journal=journal, events=600, faults=6, without=without, **only)
     assert result.verdicts["read-back"].doubled
 
 
