@@ -32,6 +32,8 @@ class Plan:
     """Of fault. If there are none, all that the journal's site can suffer."""
     guarantees: tuple = GUARANTEES
     without: str | None = None
+    until_doubled: bool = False
+    """Ends it early. Whether one fault causes a double depends on the timing."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,8 @@ def _inflict(plan, stages, progress):
         while True:
             events = sum(stage.accepted() for stage in stages)
             wanted = landed.total() < plan.faults or events < plan.events
+            if plan.until_doubled and any(stage.judge()[1].doubled for stage in stages):
+                wanted = False
             if not wanted and not lasting:
                 return landed
             if wanted and time.monotonic() >= next_at:

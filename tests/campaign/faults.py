@@ -9,6 +9,7 @@ from functools import partial
 
 import psutil
 
+from campaign.checker import Record
 from campaign.stage import LEASE_SECONDS, SETTLE_SECONDS
 from support.server import LOSE_REPLY, LOSE_REQUEST, Reply
 
@@ -56,21 +57,35 @@ def _freeze_postgres(stage, rng):
 
 
 @contextmanager
-def _freeze_in_a_long_write(stage, rng):
+def _freeze_in_a_long_write(stage, rng, until_overtaken=False):
     """The worker has further parts to send when it wakes, and must not."""
-    senders, frozen = queue.SimpleQueue(), threading.Event()
+    first_parts, frozen = queue.SimpleQueue(), threading.Event()
 
     def hold(request):
         if request.body["key"].endswith(".1"):
-            senders.put(int(request.headers["worker"]))
+            first_parts.put(request)
             frozen.wait(5)
 
-    sender = None
+    first = None
     with _at_the_provider(stage, hold), suppress(queue.Empty):
-        sender = senders.get(timeout=3)
+        first = first_parts.get(timeout=3)
+    sender = first and int(first.headers["worker"])
     with _frozen(next((p for p in stage.processes("worker") if p.pid == sender), None)) as hit:
         frozen.set()
-        yield _PAST_A_TAKEOVER if hit else None
+        if hit and until_overtaken:
+            yield 0 if _is_overtaken(stage.ledger, Record(**first.body)) else None
+        else:
+            yield _PAST_A_TAKEOVER if hit else None
+
+
+def _is_overtaken(ledger, first):
+    """Wait until another worker has sent two more parts of that write."""
+    third, deadline = first.key.removesuffix("1") + "3", time.monotonic() + 3 * _PAST_A_TAKEOVER
+    while not any(each.key == third and each.holder > first.holder for each in ledger.records):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.1)
+    return True
 
 
 @contextmanager
@@ -139,3 +154,6 @@ KINDS = {
     "sqlite": [kind for kind in FAULTS if "postgres" not in kind],
     "postgresql": [kind for kind in FAULTS if "supervisor" not in kind],
 }
+# A timed freeze may end before any takeover, if the worker froze with the journal's write lock.
+# This one is in no mix, as no other fault begins or ends while it waits.
+FAULTS["freeze-until-overtaken"] = partial(_freeze_in_a_long_write, until_overtaken=True)

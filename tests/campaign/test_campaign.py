@@ -24,12 +24,12 @@ def test_nothing_is_lost_doubled_or_reordered(campaign, journal):
 @pytest.mark.slow
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize(
-    ("without", "fault"), [("fencing", "freeze-in-a-long-write"), ("read-back", "lost-replies")]
+    ("without", "fault"), [("fencing", "freeze-until-overtaken"), ("read-back", "lost-replies")]
 )
 @pytest.mark.parametrize("journal", KINDS)
 def test_the_checker_fails_with_a_safeguard_off(campaign, journal, without, fault):
-    only = {"kinds": (fault,), "guarantees": ("read-back",)}
-    result = campaign(journal=journal, events=600, faults=6, without=without, **only)
+    only = {"kinds": (fault,), "guarantees": ("read-back",), "until_doubled": True}
+    result = campaign(journal=journal, events=1000, faults=20, without=without, **only)
     assert result.verdicts["read-back"].doubled
 
 
