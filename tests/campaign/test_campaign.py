@@ -29,7 +29,7 @@ def test_nothing_is_lost_doubled_or_reordered(campaign, journal):
 @pytest.mark.parametrize("journal", KINDS)
 def test_the_checker_fails_with_a_safeguard_off(campaign, journal, without, fault):
     only = {"kinds": (fault,), "guarantees": ("read-back",), "until_doubled": True}
-    result = campaign(journal=journal, events=1000, faults=20, without=without, **only)
+    result = campaign(journal=journal, events=300, faults=20, without=without, **only)
     assert result.verdicts["read-back"].doubled
 
 

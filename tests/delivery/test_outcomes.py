@@ -70,13 +70,16 @@ def test_the_breaker_spares_a_provider_that_is_down(bench, mem0):
     mem0.fault = lambda request: 503
     for n in range(20):
         sync(bench, [n], f"session {n}")
+    now = bench.now()
+    bench.site.database.clock = lambda: now  # or a slow sweep would outlast the breaker's pause
     bench.sweep()
     assert len(mem0.requests) == 3
 
-    bench.advance(20)
+    now += 20
     bench.sweep()
     assert len(mem0.requests) == 4  # one probe
 
+    bench.site.database.clock = bench.now
     mem0.fault = lambda request: None
     assert bench.drain()
     assert sorted(mem0.texts()) == sorted(questions(range(20)))
