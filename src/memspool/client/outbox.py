@@ -132,7 +132,7 @@ class Outbox:
                 return min(self._forward([name]) for name in names)
             self.spool.set_aside(paths[0])
             log.error("A spooled write was refused, and is in %s: %s", self.spool.refused, error)
-        return min(map(self.spool.remove, paths))
+        return min(map(self.spool.remove, paths))  # `all` would stop at one that was gone
 
     def _journal_of(self, name: str) -> "closing[Database] | nullcontext[Database]":
         """A home that was cloned or renamed has brought the spool of another profile along."""
