@@ -1,0 +1,168 @@
+"""Finds passwords in settings and code, where they stand as `name = value` or `name: value`.
+
+People choose passwords, so one may look like any word. Where the value stands decides how unusual
+it has to be: a bare word is a password in a `.env` file, and a variable in a call.
+"""
+
+import re
+from dataclasses import dataclass
+
+from memspool.text.redact import values
+from memspool.text.redact.password_words import NAME, STARTS, is_ambiguous
+from memspool.text.redact.rule import (
+    ASSIGNED,
+    VALUE,
+    Span,
+    line_after,
+    line_before,
+    rule_at,
+    span_of,
+    value_of,
+)
+
+_MARKUP = r"(?:[*_`]{1,3}|</?(?:b|i|em|strong|code)>)"
+# An environment variable of such a name holds a secret, even one that looks like a word.
+_KEY_VARIABLE = r"(?-i:SECRET|(?:SECRET|API|ACCESS)_?KEY|(?:API|AUTH|ACCESS|BOT)_TOKEN)"
+_KEY_STARTS = ("secret", "api_", "apikey", "access_", "accesskey", "auth_token", "bot_token")
+_ASSIGNMENT = re.compile(
+    rf"""
+    (?P<name>{NAME.replace(" ", "[ ]")}|(?P<key>{_KEY_VARIABLE}))
+    (?=
+        (?:_?\d|(?P<suffix>(?-i:_[A-Z]{{2,12}})))? {_MARKUP}?
+        (?P<joint>
+            {ASSIGNED} | [ ]?：[ ]?
+          | >(?=[^<\s]{{1,200}}</)                     # an XML element
+          | \r?\n[ ]{{1,40}}value:[ ]                  # a variable in a Kubernetes manifest
+        )
+        (?:{_MARKUP}[ ])? (?:\*\*|(?-i:[bruN])(?=["']))? {VALUE}
+    )
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+_START_OF_NAME = re.compile(r"(?<![\w.])[\w.]*+$")
+_NAMES_AN_ACCOUNT = re.compile(
+    r"user|usuario|login|admin|root|auth|db|sql|smtp|mail|ftp|redis|wifi|proxy", re.IGNORECASE
+).search
+_IS_CODE_AFTER_A_STRING = re.compile(r"[\s),;+\]}%.<>/]").match
+_IS_END_OF_LINE = re.compile(r"[ \t]*(?:$|(?<=\s)#)").match
+_IS_LEFT_MARGIN = re.compile(r"[\s>*_`-]*+(?:\w++[ -])?").fullmatch
+_IS_SHORT_VARIABLE = re.compile(r"(?:pw|pwd|pass|passwd|password|arg)\d?").fullmatch
+_IS_TYPE = re.compile(r"[A-Z][A-Za-z]*(?:Str|String|Bytes|Type)").fullmatch
+
+
+@dataclass(frozen=True)
+class _Assignment:
+    """One line, as `before`, `name`, `joint`, `value` and `after`."""
+
+    before: str
+    name: str
+    joint: str
+    value: str
+    after: str
+
+    @property
+    def is_argument(self) -> bool:
+        """Whether it stands in a call, or on a line of its own in one."""
+        return (
+            self.before.rstrip().endswith("(")
+            or self.before.endswith(", ")
+            or (self.before.isspace() and self.after.startswith((",", ")")))
+            or (self.before.endswith(",") and self.after.startswith(")"))
+        )
+
+    @property
+    def is_code(self) -> bool:
+        """Settings have no spaces around `=`. Code has them, except in a call."""
+        if self.joint == "=":
+            return self.is_argument or self.name.startswith(("self.", "this."))
+        return "=" in self.joint
+
+    @property
+    def ends_line(self) -> bool:
+        return bool(_IS_END_OF_LINE(self.after.lstrip("*")))
+
+
+def _judge(match: re.Match[str]) -> Span | None:
+    line, value = line_before(match.string, match.start()), value_of(match)
+    before = _START_OF_NAME.sub("", line)
+    after = line_after(match.string, match.start("value") + len(value))
+    found = _Assignment(before, line[len(before) :] + match["name"], match["joint"], value, after)
+    if match["key"] and (match["suffix"] or found.is_code):  # such a constant often holds a label
+        is_secret = False
+    elif match["suffix"]:
+        is_secret = values.is_likely_password(value)
+    elif is_ambiguous(match["name"]) and not _means_password(found, match):
+        is_secret = _is_password_by_looks(found)
+    elif match["quote"]:
+        is_secret = _is_quoted_password(found, match["quote"], match["name"])
+    else:
+        is_secret = not values.is_reference(match["value"]) and _is_bare_password(found)
+    return span_of(match) if is_secret else None
+
+
+def _means_password(found: _Assignment, match: re.Match[str]) -> bool:
+    """Whether a word such as `pass` is used for a password here."""
+    name = found.name
+    if name.endswith(("_PASS", "_PW")) or name.lower().endswith("_pwd") or name == "Pwd":
+        return True
+    if name == "PASS" and "=" in found.joint:
+        return not found.value.isdigit()
+    nearby = match.string[max(match.start() - 40, 0) : match.start()]
+    is_test_result = name == "PASS" and not _NAMES_AN_ACCOUNT(found.before)
+    return bool(_NAMES_AN_ACCOUNT(nearby)) and not is_test_result and name != "PWD"
+
+
+def _is_password_by_looks(found: _Assignment) -> bool:
+    if found.name == "PASS":
+        is_test_result = "---" in found.before or "test" in found.value.lower()
+        if is_test_result and not values.has_symbol(found.value):
+            return False
+    return values.is_likely_password(found.value) and not _is_variable(found.value)
+
+
+def _is_quoted_password(found: _Assignment, quote: str, word: str) -> bool:
+    value = found.value
+    # In `input("Password: "); input("Name: ")`, the quote closes a string.
+    if quote in found.before and quote not in found.joint and _IS_CODE_AFTER_A_STRING(value):
+        return False
+    if values.is_reference(value):
+        return values.is_scrambled(value) and not value.startswith(("${", "{", "<"))
+    is_message = " " in value and word.lower() in value.lower().split()
+    return bool(value.strip()) and not is_message
+
+
+def _is_bare_password(found: _Assignment) -> bool:
+    name, value = found.name, found.value
+    if len(value) < 4 or values.is_reference(value):
+        return False
+    function = values.callee(value + found.after)
+    if function is not None and (found.is_code or not values.is_mixed(function)):
+        return False
+    if found.is_code:
+        return not _is_variable(value) and _is_unusual(value)
+    if found.joint == ">" or (found.joint == "=" and not found.before.isspace()):
+        return name.isupper() or value.lower() != name.lower()
+    if name.isupper() and (found.joint == "=" or found.ends_line):
+        return value == "password" or not (values.is_ordinary_word(value) or _IS_TYPE(value))
+    if _is_variable(value) and (found.joint == "=" or found.after.rstrip() in (",", ";")):
+        return False
+    return _is_unusual(value) or _is_lone_word(found)
+
+
+def _is_variable(value: str) -> bool:
+    return values.is_variable(value) or bool(_IS_SHORT_VARIABLE(value))
+
+
+def _is_unusual(value: str) -> bool:
+    return values.is_mixed(value) or value.isdigit() or values.has_symbol(value)
+
+
+def _is_lone_word(found: _Assignment) -> bool:
+    """Whether a plain word is all that a line of settings says. A type would have a capital."""
+    value = found.value
+    is_word = value.isalpha() and value.isascii() and (value.islower() or found.name.istitle())
+    is_alone = found.ends_line and bool(_IS_LEFT_MARGIN(found.before))
+    return is_alone and is_word and len(value) >= 5 and not values.is_ordinary_word(value)
+
+
+RULES = (rule_at((*STARTS, *_KEY_STARTS), _ASSIGNMENT, _judge),)

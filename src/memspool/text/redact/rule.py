@@ -1,0 +1,89 @@
+"""What the redaction rules have in common."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+Span = tuple[int, int]
+
+# The backslashes in these are those of JSON inside JSON.
+ASSIGNED = r"""\\{0,3}["']?\]?[ \t]{0,40}+(?:=>|:=|:(?!:)|=(?!=))[ \t]{0,40}+"""
+QUOTE = r"""\\{0,3}["'`]"""
+# A quoted value, or one that runs to the next space. `span_of` says where it is.
+VALUE = (
+    rf"(?P<quote>{QUOTE})?"
+    r"""(?P<value>(?(quote)(?:(?!(?P=quote)|\\n)[^\n]){1,200}+(?=(?P=quote))"""
+    r"""|(?:(?!&\w{1,40}=|\|(?:\s|$)|[,;](?:\w{1,20}[ ]?\w{0,20}=|[\s"'\\]|$)|</)"""
+    r"""(?-i:[^\s"'`\\\u3000-\u9fff\uac00-\ud7a3\uff00-\uffef»”’])){1,200}+))"""
+)
+
+_CONTEXT = 200
+_PUNCTUATION = ".:,;)]}?*"
+_OPENING = {")": "(", "]": "[", "}": "{"}
+_LINE_BREAK = re.compile(r"[\r\n]|\\[rn]")
+
+
+Judge = Callable[[re.Match[str]], Span | None]
+"""Returns where the match's credential is, or None if it has none."""
+
+
+class Rule(NamedTuple):
+    hints: tuple[str, ...]
+    """Lower-case words. The rule is skipped for a text that has none of them."""
+    find: Callable[[str, str], Iterator[Span]]
+    """Takes the text, and the same in lower case."""
+
+
+def rule(hints: tuple[str, ...], pattern: re.Pattern[str] | str, judge: Judge) -> Rule:
+    """Make a rule that judges each match of a pattern. A string is compiled when first needed."""
+    return Rule(hints, lambda text, _: filter(None, map(judge, re.finditer(pattern, text))))
+
+
+def rule_at(starts: tuple[str, ...], pattern: re.Pattern[str], judge: Judge) -> Rule:
+    """Make a faster rule for a pattern whose every match begins with one of these words."""
+
+    def find(text: str, lowered: str) -> Iterator[Span]:
+        end = 0
+        for position in sorted(at for word in starts for at in _positions(word, lowered)):
+            if position >= end and (match := pattern.match(text, position)):
+                end = match.end()
+                if span := judge(match):
+                    yield span
+
+    return Rule(starts, find)
+
+
+def _positions(word: str, text: str) -> Iterator[int]:
+    position = -1
+    while (position := text.find(word, position + 1)) >= 0:
+        yield position
+
+
+def where(is_secret: Callable[[str], bool]) -> Judge:
+    """Make a judge that looks only at the match's `value` group."""
+    return lambda match: span_of(match) if is_secret(value_of(match)) else None
+
+
+def value_of(match: re.Match[str]) -> str:
+    """The `value` group, less the punctuation of the sentence around an unquoted one."""
+    value = match["value"]
+    if match.groupdict().get("quote"):
+        return value
+    bare = value.rstrip(_PUNCTUATION)
+    closing = value[len(bare) : len(bare) + 1]
+    return bare + closing if closing in _OPENING and _OPENING[closing] in bare else bare
+
+
+def span_of(match: re.Match[str]) -> Span | None:
+    start, length = match.start("value"), len(value_of(match))
+    return (start, start + length) if length else None
+
+
+def line_before(text: str, position: int) -> str:
+    """The line up to `position`, or the last of it if it is long."""
+    return _LINE_BREAK.split(text[max(position - _CONTEXT, 0) : position])[-1]
+
+
+def line_after(text: str, position: int) -> str:
+    """The line from `position` on, or the first of it if it is long."""
+    return _LINE_BREAK.split(text[position : position + _CONTEXT], maxsplit=1)[0]
