@@ -1,3 +1,4 @@
+import compileall
 import os
 import shutil
 import subprocess
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import memspool
 from memspool.journal.sqlite import SqliteDatabase
 from memspool.testing.bench import Bench
 from memspool.workers import private_redis
@@ -35,6 +37,12 @@ def pytest_addoption(parser):
         default="sqlite",
         help="the database on which each scratch home keeps its journal",
     )
+
+
+def pytest_configure(config):
+    """Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile the package."""
+    if not hasattr(config, "workerinput"):
+        compileall.compile_dir(Path(memspool.__file__).parent, quiet=2)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -1,5 +1,6 @@
 """A provider in another package: each memory is a text file in the home's `notebook/`."""
 
+import hashlib
 import re
 from pathlib import Path
 
@@ -22,6 +23,8 @@ class Notebook(providers.Provider):
     system_prompt = "Keep what matters with note_write, and look it up with note_find."
     local = True
     cannot_forget = None
+    cannot_isolate = None  # an isolated user's notes are in a folder of their own
+    shared_by_default = True
 
     def __init__(self, profile):
         self.folder = profile.home / "notebook"
@@ -43,7 +46,7 @@ class NotebookAdapter(providers.Adapter):
     def mirror(self, job):
         name = self.write(job, job.payload.text) if job.payload.text else None
         if job.ref:  # the file of the entry's former text
-            (self.folder / job.ref).unlink(missing_ok=True)
+            (self.folder_of(job.origin) / job.ref).unlink(missing_ok=True)
         return providers.Receipt(ref=name)
 
     def write_tool(self, job):
@@ -54,23 +57,31 @@ class NotebookAdapter(providers.Adapter):
         return {"notes": [m.text for m in self.recall(FIND.parse(use.arguments).text, origin)]}
 
     def recall(self, query, origin):
-        notes = ((path.read_text("utf-8"), path.name) for path in self.folder.glob("*.txt"))
+        folders = {self.folder_of(origin), self.folder}  # everyone may read the shared notes
+        paths = sorted(path for folder in folders for path in folder.glob("*.txt"))
+        notes = ((path.read_text("utf-8"), path.name) for path in paths)
         return [providers.Memory(text, name) for text, name in notes if words(text) & words(query)]
 
     def forget(self, job):
         for write in job.payload.writes:
             for key in write.keys or [write.key]:  # a batch of turns has a file for each
-                for path in self.folder.glob(f"*-{key}.txt"):
+                for path in self.folder_of(job.origin).glob(f"*-{key}.txt"):
                     path.unlink(missing_ok=True)
         return {}
 
     def close(self):
         pass
 
+    def folder_of(self, origin):
+        if not origin.isolated:
+            return self.folder
+        # An id can be any text. A digest is safe as a file's name, and keeps two ids apart.
+        return self.folder / hashlib.sha256(origin.user_id.encode()).hexdigest()
+
     def write(self, job, text):
-        path = self.folder / f"{job.created_at:.6f}-{job.key}.txt"
+        path = self.folder_of(job.origin) / f"{job.created_at:.6f}-{job.key}.txt"
         try:
-            self.folder.mkdir(exist_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text, "utf-8")
         except OSError as error:
             raise providers.Unavailable(f"{self.folder}: {error.strerror}") from None

@@ -14,7 +14,8 @@ class NotebookRig(Rig):
         self.folder = home / "notebook"
 
     def stored(self):
-        return [path.read_text("utf-8") for path in sorted(self.folder.glob("*.txt"))]
+        paths = sorted(self.folder.rglob("*.txt"), key=lambda path: path.name)  # of all users
+        return [path.read_text("utf-8") for path in paths]
 
     def add(self, text):
         return "note_write", {"text": text}

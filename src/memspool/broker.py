@@ -8,6 +8,8 @@ from typing import Any
 from memspool.events import Kind
 from memspool.journal.streams import Waiting
 
+MOST_UNHEARD_RINGS = 50
+
 _IN_PROCESS = "memory://localhost/"
 
 
@@ -108,11 +110,13 @@ class Publisher:
             if self._connection is None:
                 self._connection = self._app.connection_for_write(self._url)
             try:
+                if queue is None and self._is_full(queue := queue_of(ring.route, ring.kind)):
+                    return
                 self._app.send_task(
                     ring.kind.task,
                     kwargs=ring.arguments(),
                     kwargsrepr=ring.label(),
-                    queue=queue or queue_of(ring.route, ring.kind),
+                    queue=queue,
                     headers={"is_request": ring.request is not None},
                     task_id=task_id,
                     retries=retries,
@@ -126,6 +130,12 @@ class Publisher:
     def close(self) -> None:
         with self._lock:
             self._disconnect()
+
+    def _is_full(self, queue: str) -> bool:
+        """If so, no worker is listening. The next one's sweeper finds the work without a ring."""
+        if self._url == _IN_PROCESS:
+            return False
+        return bool(self._connection.default_channel.client.llen(queue) >= MOST_UNHEARD_RINGS)
 
     def _disconnect(self) -> None:
         connection, self._connection = self._connection, None

@@ -6,7 +6,9 @@ MemspoolError
 │   └── EventTooLarge
 └── JournalError
     ├── JournalDamaged
+    │   └── JournalReplaced (private)
     ├── JournalTooNew
+    │   └── UnreadableEvent (private)
     ├── JournalBusy (private)
     └── JournalUnreachable (private)
 """
@@ -33,17 +35,30 @@ class EventTooLarge(InvalidInput):
 class JournalError(MemspoolError):
     """The journal cannot be used just now. What it accepted earlier is unaffected."""
 
+    writes_only = False
+    """The cause keeps the journal from being written, but not from being read."""
+
 
 class JournalDamaged(JournalError):
     """The file is not a readable journal. Memspool leaves it as it is."""
+
+
+class JournalReplaced(JournalDamaged):
+    """The file that this process opened was deleted, or another journal has taken its place."""
 
 
 class JournalTooNew(JournalError):
     """A later release of Memspool wrote this journal. Memspool leaves it as it is."""
 
 
+class UnreadableEvent(JournalTooNew, ValueError):
+    """A stored event has a kind, a version or a field that this release does not know."""
+
+
 class JournalBusy(JournalError):
     """Another Memspool process keeps the write lock, as one does that is rewriting the file."""
+
+    writes_only = True
 
 
 class JournalUnreachable(JournalError):

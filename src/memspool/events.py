@@ -1,11 +1,18 @@
 """What an agent hands over, and the versioned JSON in which the journal keeps it."""
 
 import base64
+import dataclasses
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NoReturn, TypeVar, get_args, get_origin
+
+from memspool.errors import UnreadableEvent
+
+T = TypeVar("T")
 
 PAYLOAD_VERSION = 1
 
@@ -25,6 +32,18 @@ class Kind(StrEnum):
     def task(self) -> str:
         return f"memspool.{self.value}"
 
+    @classmethod
+    def _missing_(cls, value: object) -> NoReturn:
+        raise _unknown("the kind", value)
+
+    @classmethod
+    def of_task_for(cls, stored: str | None) -> "Kind":
+        """The task that takes a stored kind. An unknown one gets a task too, which reports it."""
+        try:
+            return cls(str(stored))
+        except UnreadableEvent:
+            return cls.TOOL
+
 
 @dataclass(frozen=True, kw_only=True)
 class Origin:
@@ -39,6 +58,14 @@ class Origin:
     repository: str | None = None
     labels: dict[str, str] | None = None
     """What else the host said of the chat, under its own names, such as `chat_id`."""
+    isolated: bool | None = None
+    """The provider must keep these memories from everyone but `user_id`, even in a store that all
+    of a profile's users otherwise share. None for the profile's owner, and in events that were
+    stored before Memspool kept users apart."""
+    gateway: bool | None = None
+    """It came through a Hermes gateway, where `user_id` is unique only on its platform."""
+    unscoped_at: tuple[str, ...] = ()
+    """The providers that were sent this event before `isolated` and `gateway` were recorded."""
 
     @property
     def user(self) -> str:
@@ -183,6 +210,7 @@ Payload = Turn | SessionEnd | PreCompress | Mirror | ToolUse | Recall
 _FLAT_PAYLOADS: dict[Kind, type[Payload]] = {
     cls.kind: cls for cls in (SessionEnd, PreCompress, Mirror, ToolUse, Recall)
 }
+_CHOICES: dict[type[Any], dict[str, tuple[str, ...]]] = {}
 
 
 def encode(value: Payload | Origin) -> str:
@@ -195,15 +223,23 @@ def encode(value: Payload | Origin) -> str:
 
 
 def decode_origin(data: str) -> Origin:
-    return Origin(**_load(data))
+    with _reading("origin"):
+        fields = _load(data)
+        return _build(Origin, {**fields, "unscoped_at": tuple(fields.get("unscoped_at", ()))})
 
 
 def decode_turn(data: str) -> Turn:
-    return Turn(tuple(_message(**message) for message in _load(data)["messages"]))
+    with _reading("payload"):
+        fields = _load(data)
+        return _build(Turn, {**fields, "messages": tuple(map(_message, fields["messages"]))})
 
 
 def decode(kind: Kind, data: str) -> Payload:
-    return decode_turn(data) if kind is Kind.TURN else _FLAT_PAYLOADS[kind](**_load(data))
+    """Every decoder raises `UnreadableEvent` rather than drop what it does not know."""
+    if kind is Kind.TURN:
+        return decode_turn(data)
+    with _reading("payload"):
+        return _build(_FLAT_PAYLOADS[kind], _load(data))
 
 
 def _fields(value: object) -> dict[str, Any]:
@@ -212,9 +248,53 @@ def _fields(value: object) -> dict[str, Any]:
 
 def _load(data: str) -> dict[str, Any]:
     fields: dict[str, Any] = json.loads(data)
-    del fields["v"]
+    if (version := fields.pop("v")) != PAYLOAD_VERSION:
+        raise _unknown("the version", version)
     return fields
 
 
-def _message(tool_calls: tuple[dict[str, str], ...] = (), **fields: Any) -> Message:
-    return Message(tool_calls=tuple(ToolCall(**call) for call in tool_calls), **fields)
+def _message(fields: dict[str, Any]) -> Message:
+    calls = tuple(_build(ToolCall, call) for call in fields.get("tool_calls", ()))
+    return _build(Message, {**fields, "tool_calls": calls})
+
+
+def _build(cls: type[T], fields: dict[str, Any]) -> T:
+    known = _choices_by_field(cls)
+    for name, value in fields.items():
+        if name not in known:
+            raise _unknown("the field", name)
+        if known[name] and value not in known[name]:
+            raise _unknown(f"the {name}", value)
+    return cls(**fields)
+
+
+def _choices_by_field(cls: type[Any]) -> dict[str, tuple[str, ...]]:
+    """Each field of a dataclass, with its possible values if it is a `Literal`."""
+    if cls not in _CHOICES:
+        _CHOICES[cls] = {
+            each.name: get_args(each.type) if get_origin(each.type) is Literal else ()
+            for each in dataclasses.fields(cls)
+        }
+    return _CHOICES[cls]
+
+
+@contextmanager
+def _reading(part: str) -> Iterator[None]:
+    try:
+        yield
+    except UnreadableEvent:
+        raise
+    except (ValueError, TypeError, KeyError, AttributeError):  # their messages may quote the text
+        raise UnreadableEvent(
+            f"a stored event's {part} is damaged, or was written by a newer version of Memspool; "
+            "upgrade Memspool, or restore a backup"
+        ) from None
+
+
+def _unknown(what: str, name: object) -> UnreadableEvent:
+    """Only a name that looks like one of ours is shown, as anything else might be a user's text."""
+    shown = f"{what} {name!r}" if re.fullmatch(r"[a-z0-9_.]{1,40}", str(name)) else "something"
+    return UnreadableEvent(
+        f"a stored event has {shown}, which this version of Memspool does not know; "
+        "upgrade Memspool"
+    )

@@ -7,6 +7,7 @@ from functools import partial
 
 from memspool import providers
 from memspool.providers.http import HttpApi
+from memspool.providers.network import Network
 from memspool.providers.parts import Said, send_in_parts
 
 PART_CHARS = 100
@@ -31,7 +32,9 @@ class Provider(providers.Provider):
 
 class Adapter(providers.Adapter):
     def __init__(self, url, reads_back):
-        self._api = HttpApi("The ledger", url, {}, url_setting="its URL", key_setting="its key")
+        self._api = HttpApi(
+            "The ledger", url, {}, url_setting="its URL", key_setting="its key", network=Network({})
+        )
         self._reads_back = reads_back
 
     def sync_turns(self, jobs):

@@ -52,10 +52,11 @@ def test_it_has_every_call_with_the_same_arguments(blocking, twin):
 
 def test_a_conversation_runs_nothing_of_the_client_on_the_loop(make_bench, home):
     make_bench(home).serve()
-    on_the_loop = set()
+    on_the_loop, kept_from_finalising = set(), []
 
     async def talk():
         async with AsyncClient(home.path) as client:
+            kept_from_finalising.append(client)
             session = client.session("s", "ann")
             assert "fact_store" in await session.system_prompt()
             assert (await client.tools())[0]["name"] == "fact_store"

@@ -11,9 +11,10 @@ from alembic import command
 from alembic.config import Config
 from sqlalchemy import NullPool, create_engine
 
-from memspool import InvalidInput, SettingsError
+from memspool import InvalidInput, JournalError, SettingsError
 from memspool.journal import migrate
 from support import postgres as database
+from support.command import run
 from support.waiting import until
 
 
@@ -145,3 +146,36 @@ def test_many_threads_share_a_few_connections(postgres, on):
     with ThreadPoolExecutor(30) as pool:
         list(pool.map(look, range(30)))
     assert 1 < max(most) <= 10
+
+
+@pytest.mark.parametrize("schema_exists", [False, True])
+def test_a_role_that_cannot_create_the_schema_is_told_the_grant(postgres, on, schema_exists):
+    url, role = postgres.database(), f"agent_{secrets.token_hex(4)}"
+    database.sql(url, f"CREATE ROLE {role} LOGIN PASSWORD '{postgres.password}'")
+    if schema_exists:
+        database.sql(url, "CREATE SCHEMA memspool")
+    home = on(url.replace("//memspool:", f"//{role}:"))
+    client = home.client()
+    client.session("s").sync_turn("hi", "x")
+    with pytest.raises(JournalError, match=f'`GRANT .* TO "?{role}"?`') as raised:
+        client.status()
+    grant = str(raised.value).split("`")[1]
+    assert grant in run(home, "doctor", code=1).stdout
+    database.sql(url, grant)
+    client.flush(0)
+    until(lambda: not client.status()["spooled"])
+    assert home.turns() == [["hi", "x"]]
+
+
+def test_recall_works_on_a_read_only_server_after_a_spooled_write(postgres, on):
+    url = postgres.journal()
+    client = on(url).client()
+    client.session("s").sync_turn("The cat is called Miso", "x")
+    client.close()
+    name = url.rpartition("/")[2]
+    database.sql(url, f"ALTER DATABASE {name} SET default_transaction_read_only = on")
+    client.session("s").sync_turn("spooled", "x")
+    report = client.status()
+    assert (report["spooled"], report["healthy"]) == (1, False)
+    assert "Miso" in client.session("t").prefetch("What is the cat called?")
+    assert "is read-only" in report["last_error"]

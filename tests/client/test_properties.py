@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, assume, example, given, settings
 from hypothesis import strategies as st
 
 from memspool.client.cleaning import Cleaner
-from memspool.events import Turn, decode_turn, encode
+from memspool.events import Origin, Turn, decode_turn, encode
 from memspool.journal import passages, sqlite_search
 from memspool.providers.outcomes import TooLarge, Unavailable
 from memspool.providers.parts import Said, send_in_parts
@@ -132,14 +132,18 @@ def test_a_search_finds_just_the_users_passages_that_remain(offline, home, notes
         doomed = []
         for words, is_mine, is_removed in notes:
             owner, excerpts = user if is_mine else "another", passages.of_note("", " ".join(words))
-            passages.add(tx, event, "default", owner, None, excerpts, 0)
+            passages.add(
+                tx, event, "default", Origin(session_id="s", user_id=owner), None, excerpts, 0
+            )
             if is_removed:
                 doomed.append(tx.value("SELECT MAX(id) FROM passages"))
             elif is_mine and set(words) & set(asked):
                 expected.append(tx.value("SELECT MAX(id) FROM passages"))
         tx.run("DELETE FROM passages WHERE id IN :ids", ids=[0, *doomed])
     with runtime.database.read() as tx:
-        searcher = passages.Searcher(runtime.database, tx, "default", user, 0, 0)
+        searcher = passages.Searcher(
+            runtime.database, tx, "default", Origin(session_id="s", user_id=user)
+        )
         assert sorted(searcher.match(asked, 50).best) == expected
         assert len(searcher.match(asked, 2).best) == min(2, len(expected))
 

@@ -3,6 +3,7 @@ import threading
 
 import pytest
 
+from memspool.client import cleaning
 from memspool.client.prefetch import _wait
 from memspool.config.settings import Settings
 from memspool.journal.providers import Breaker, Health
@@ -234,3 +235,18 @@ def test_a_refused_key_shows_in_status_with_nothing_pending(bench, mem0):
     assert "MEM0_API_KEY" in bench.client.status()["problems"][0]["cause"]
     bench.home.use_mem0(mem0, api_key="right")
     until(lambda: bench.client.status()["healthy"])
+
+
+def test_only_the_ends_of_a_huge_paste_are_cleaned_and_asked(bench, mem0, home, monkeypatch):
+    home.configure(recall_wait=30)
+    bench.serve()
+    redact, cleaned = cleaning.redact, []
+    monkeypatch.setattr(
+        cleaning, "redact", lambda text, known: cleaned.append(len(text)) or redact(text, known)
+    )
+    paste = "token = next(tokens)\n" * 500_000
+    bench.client.session("s").prefetch(f"Why?\n{paste}password: Tulip42!x\nWhere is the bug?")
+    assert sum(cleaned) <= 20_000
+    [query] = [request.body["query"] for request in mem0.requests if request.is_search]
+    assert query.startswith("Why?")
+    assert query.endswith("password: [redacted]\nWhere is the bug?")

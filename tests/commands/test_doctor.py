@@ -14,7 +14,7 @@ from memspool.hermes.install import install
 from support.command import run
 
 KEY = "k3y-" + "aB3dE5gH7j" * 3
-CHECKS = "settings journal broker workers provider queue files profiles hermes"
+CHECKS = "settings journal broker workers provider queue users files profiles hermes"
 
 
 @pytest.fixture(autouse=True)
@@ -180,3 +180,9 @@ def test_a_mistyped_variable_is_named(home):
     home.write(".env", "MEMSPOOL_RECAL_WAIT=2\nMEMSPOOL_RECALL_CHARS=900\n")
     [line] = doctor(home)["settings"].splitlines()
     assert ".env: MEMSPOOL_RECAL_WAIT is not a setting" in line
+
+
+def test_a_memory_file_that_is_not_utf8_is_named(home):
+    (home.path / "memories").mkdir()
+    home.write("memories/MEMORY.md", b"Port is 81\nLikes caf\xe9s")
+    assert "MEMORY.md, line 2" in doctor(home, code=1)["settings"]

@@ -67,10 +67,11 @@ def test_hermes_exits_while_the_provider_hangs(home, mem0, make_hermes):
     assert home.client().status()["pending"] >= 1
 
 
+@pytest.mark.slow
 @pytest.mark.sqlite
 def test_a_one_shot_run_answers_and_shows_trouble_apart_from_that(home, make_hermes):
     hermes = make_hermes(home)
-    home.journal.parent.mkdir()
+    home.journal.parent.mkdir(exist_ok=True)
     home.journal.write_text("not a journal " * 100)
     command = [PROGRAM, "-z", "Hello"]
     done = subprocess.run(

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from memspool import JournalError
+from memspool.hermes import runtimes
 from support.chat import assistant, exchanges, tool_use, user
 from support.waiting import until
 
@@ -414,3 +415,19 @@ assert isinstance(plugin, MemoryProvider) and plugin.is_available() and plugin.g
 assert not {{"celery", "kombu", "redis", "alembic"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.sqlite
+def test_a_plugin_that_starts_while_the_config_is_empty_keeps_the_provider(bench, mem0, start):
+    home, notices = bench.home.path, []
+    plugin = type(start(bench.home).plugin)()
+    runtimes.discard(home)
+    whole = (home / "config.yaml").read_bytes()
+    (home / "config.yaml").write_bytes(b"")
+    assert "mem0_search" in [tool["name"] for tool in plugin.get_tool_schemas()]
+    plugin.initialize("next", warning_callback=notices.append)
+    plugin.sync_turn("Likes figs", "Noted")
+    (home / "config.yaml").write_bytes(whole)
+    assert bench.drain()
+    assert mem0.texts() == ["Likes figs"]
+    assert "memory.memspool.provider is gone or cut short" in notices[0]

@@ -1,6 +1,7 @@
 """Hermes's own memory tool writes the files, with the hook and without."""
 
 import json
+import os
 
 import pytest
 
@@ -68,6 +69,17 @@ def test_each_change_is_sent_once(bench, mem0, agent, hook):
     assert changes(bench.home) == ["add", "replace", "remove"]
 
 
+@pytest.mark.parametrize(("count", "actions"), [(3, {"replace"}), (51, {"remove", "add"})])
+def test_a_file_that_is_rewritten_whole_is_mirrored(bench, mem0, agent, user_md, count, actions):
+    for state in ("open", "shut"):
+        texts = [f"Gate {number} is {state}" for number in range(count)]
+        user_md.write_text("\n§\n".join(texts))
+        agent.end_turn()
+    assert bench.drain()
+    assert sorted(mem0.texts()) == sorted(texts)
+    assert set(changes(bench.home)[count:]) == actions
+
+
 def test_a_batch_is_sent_as_it_was_made(bench, mem0, agent):
     agent.write(action="add", content="Likes figs")
     operations = [
@@ -110,7 +122,7 @@ def test_entries_from_before_are_not_sent_but_their_changes_are(bench, mem0, sta
     assert mem0.texts() == ["Editor is helix"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
 def test_saving_the_file_in_an_editor_changes_nothing(bench, agent, user_md, encoding):
     agent.write(action="add", content="Likes figs\nand crêpes")
     agent.write(action="add", content="Editor is nano")
@@ -168,3 +180,56 @@ def test_after_hermes_memory_off_only_removals_are_caught_up(bench, mem0, agent,
     agent.write(hook=False, action="add", content="Written while off")
     Agent(start(bench.home)).end_turn()
     assert changes(bench.home) == ["add", "remove"]
+
+
+ENTRIES = ["Любит инжир", "Editor is nano", "Port is 8123"]
+
+
+def with_three_entries(agent, target="user"):
+    for text in ENTRIES:
+        agent.write(action="add", content=text, target=target)
+    agent.end_turn()
+
+
+@pytest.mark.parametrize("target", ["memory", "user"])
+def test_a_stray_byte_deletes_nothing_and_the_chat_hears_of_it(bench, mem0, start, target):
+    notices = []
+    agent = Agent(start(bench.home, warning_callback=notices.append))
+    with_three_entries(agent, target)
+    path = bench.home.path / "memories" / f"{target.upper()}.md"
+    other = "user" if target == "memory" else "memory"
+    agent.write(hook=False, action="add", content="Sport is rowing", target=other)
+    path.write_bytes(path.read_bytes() + b"\xe9")
+    agent.end_turn()
+    assert bench.drain()
+    assert mem0.texts() == [*ENTRIES, "Sport is rowing"]
+    [notice] = notices
+    assert f"{path}, line 5: not text in UTF-8; save it as UTF-8" in notice
+
+
+def test_a_file_that_is_being_saved_deletes_nothing(bench, agent, start, user_md):
+    with_three_entries(agent)
+    whole = user_md.read_bytes()
+    for length in (0, 3, 10, len(whole) - 15, len(whole) - 12, len(whole) - 2):
+        user_md.write_bytes(whole[:length])
+        agent.end_turn()
+    bench.home.write("memories/USER.md", "")
+    Agent(start(bench.home, "next")).end_turn()
+    user_md.write_bytes(whole)
+    agent.end_turn()
+    assert changes(bench.home) == ["add"] * 3
+
+
+def test_edits_by_hand_are_mirrored_and_a_lost_end_once_it_has_lasted(bench, mem0, agent, user_md):
+    with_three_entries(agent)
+    user_md.write_text("Любит инжир\n§\nPort is 8123")
+    agent.end_turn()
+    assert bench.drain()
+    assert mem0.texts() == ["Любит инжир", "Port is 8123"]
+    user_md.write_text("")
+    agent.end_turn()
+    assert changes(bench.home).count("remove") == 1
+    os.utime(user_md, (0, user_md.stat().st_mtime - 60))
+    agent.end_turn()
+    assert bench.drain()
+    assert mem0.texts() == []

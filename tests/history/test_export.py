@@ -125,8 +125,8 @@ def test_a_damaged_export_gives_what_it_has_and_the_whole_one_the_rest(past, tar
 
 
 def test_a_newer_format_is_refused(past, target):
-    data = exported(past.client).replace(b'"version": 1', b'"version": 2', 1)
-    with pytest.raises(InvalidInput, match=r"version 2.*upgrade Memspool"):
+    data = exported(past.client).replace(b'"version": 2', b'"version": 3', 1)
+    with pytest.raises(InvalidInput, match=r"version 3.*upgrade Memspool"):
         imported(target.client, data)
     assert target.home.kinds() == []
 

@@ -1,12 +1,15 @@
 import io
 import itertools
 import json
+import random
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from memspool import InvalidInput
+from memspool.history.conversations import writer
+from memspool.journal import transcripts
 from support.chat import assistant, exchanges, tool_use, user
 from support.transfer import imported, lines, said, sent_turns
 
@@ -155,6 +158,41 @@ def test_mending_a_line_adds_that_line_alone(home, offline, broken):
     assert texts == sorted(message["content"] for message in exchanges(range(4)))
 
 
+def digests(client, name):
+    runtime = client._runtime
+    with runtime.database.read() as tx:
+        return transcripts.whole(tx, runtime.profile.name, name)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_turns_that_fill_gaps_take_their_places_in_the_chat(offline, monkeypatch, seed):
+    monkeypatch.setattr(writer, "EVENTS_PER_COMMIT", 3)
+    imported(offline, chat(exchanges(sorted(random.Random(seed).sample(range(40), 15)))))
+    assert imported(offline, chat(exchanges(range(40))))["turns"] == 25
+    imported(offline, chat(exchanges(range(40)), id="whole"))
+    assert digests(offline, "s") == digests(offline, "whole")
+
+
+def test_a_longer_chat_is_not_rewritten_more_often_to_fill_its_gaps(offline, monkeypatch):
+    """With a commit's size scaled down, so that the rewrites are counted and not timed."""
+    monkeypatch.setattr(writer, "EVENTS_PER_COMMIT", 2)
+    monkeypatch.setattr(writer, "_REWRITTEN_PER_SHARE", 10)
+    insert_within, rewritten = transcripts.insert_within, []
+
+    def counted(tx, profile, name, runs):
+        rewritten.append(max(runs, default=0))
+        insert_within(tx, profile, name, runs)
+
+    monkeypatch.setattr(transcripts, "insert_within", counted)
+    per_gap = []
+    for gaps in (20, 200):
+        imported(offline, chat(exchanges(range(0, 2 * gaps, 2)), id=f"s{gaps}"))
+        rewritten.clear()
+        assert imported(offline, chat(exchanges(range(2 * gaps)), id=f"s{gaps}"))["turns"] == gaps
+        per_gap.append(sum(rewritten) / gaps)
+    assert 0 < per_gap[1] < 2 * per_gap[0]
+
+
 def test_conversations_without_ids_stay_apart_however_they_open(home, offline):
     hello = [user("hi"), assistant("Hello!")]
     chats = [hello + exchanges([1]), hello + exchanges([2]), hello, hello]
@@ -206,7 +244,7 @@ def test_memory_files_are_imported_once_and_their_entries_can_change(bench, mem0
     bench.client.session("s", "u1").mirror("add", "memory", "Port is 81")
     assert imported(bench.client, folder, index_only=True)["entries"] == 2
     (folder / "USER.md").write_bytes(
-        "Likes figs \r\nand crêpes\r\n§\r\nEditor is nano".encode("utf-16")
+        "Likes figs \r\nand crêpes\r\n§\r\nEditor is nano".encode("utf-8-sig")
     )
     assert [imported(bench.client, folder)["queued"] for _ in range(2)] == [2, 0]
     bench.client.session("s").mirror("replace", "user", "Editor is helix", "nano")
@@ -267,3 +305,10 @@ def test_a_broken_line_with_both_sides_of_a_turn_counts_once(offline):
     line = b'{"user": "a", "assistant": "b", "date": "01/02/2024"}\n'
     report = offline.import_history(io.BytesIO(line))
     assert (report["broken"], len(report["problems"])) == (1, 1)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+def test_a_memory_file_that_is_not_utf8_is_refused_by_name(offline, tmp_path, encoding):
+    (tmp_path / "USER.md").write_bytes("Likes crêpes".encode(encoding))
+    with pytest.raises(InvalidInput, match=r"USER.md: line 1: not text in UTF-8; save it as UTF-8"):
+        offline.import_history(tmp_path / "USER.md")

@@ -3,6 +3,7 @@
 import codecs
 import io
 import json
+from datetime import datetime
 
 import pytest
 
@@ -45,10 +46,9 @@ def read(text):
         lines({"user": "Zoë's café", "assistant": "Noted"}, *MESSAGES[2:]),
         lines(*({"Role": m["role"].upper(), "Content": m["content"]} for m in MESSAGES)),
         codecs.BOM_UTF8 + lines(*MESSAGES).replace("\n", "\r\n\r\n").encode(),
-        json.dumps(MESSAGES, ensure_ascii=False).encode("utf-16"),
         "```json\n// a note\n" + json.dumps(MESSAGES).replace("}", ",}") + "\n```",
     ],
-    ids=range(11),
+    ids=range(10),
 )
 def test_each_shape_gives_the_same_conversation(text):
     said, _, broken = read(text)
@@ -111,7 +111,30 @@ def test_times(value):
     assert time_in({"at": value}, "at") == 1741944600
 
 
-@pytest.mark.parametrize("value", ["01/02/2024", "nan", -5, True, [1]])
+@pytest.mark.parametrize(
+    ("value", "meant"),
+    [
+        ("20250314", "2025-03-14"),
+        (20250314, "2025-03-14"),
+        (20250314.0, "2025-03-14"),
+        ("202503141530", "2025-03-14T15:30"),
+        (20250314153007, "2025-03-14T15:30:07"),
+    ],
+)
+def test_a_date_without_separators(value, meant):
+    assert time_in({"at": value}, "at") == datetime.fromisoformat(meant).timestamp()
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_utf16_is_refused(encoding):
+    with pytest.raises(InvalidInput, match="line 1: not UTF-8 text; save it as UTF-8"):
+        read(json.dumps(MESSAGES).encode(encoding))
+
+
+NO_CLEAR_DATES = [2025, "202503", "250314", "14032025", "20251345", 45730.5, "2025.03", 2099031415]
+
+
+@pytest.mark.parametrize("value", ["01/02/2024", "nan", -5, True, [1], *NO_CLEAR_DATES])
 def test_a_time_is_never_guessed(value):
     with pytest.raises(InvalidInput, match="its time"):
         time_in({"at": value}, "at")

@@ -15,6 +15,7 @@ from support.waiting import alive
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 @pytest.mark.sqlite
 def test_the_demo(home, transport, monkeypatch):
     monkeypatch.setenv("MEMSPOOL_PROVIDER", "none")
@@ -29,6 +30,7 @@ def test_the_demo(home, transport, monkeypatch):
     assert list(home.path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_the_demo_on_a_users_file(home, tmp_path):
     messages = [
         {"Role": "System", "Content": "Be brief"},
@@ -81,6 +83,7 @@ def test_status_flush_recall_and_tool(home, offline):
     assert "not valid JSON" in home.run("tool", "fact_store", "{oops", code=1).stdout
 
 
+@pytest.mark.slow
 def test_flush_gives_up_with_the_cause(home, mem0):
     mem0.fault = lambda request: 401
     client = home.use_mem0(mem0).client()

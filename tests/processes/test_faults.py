@@ -156,10 +156,12 @@ def test_a_store_held_by_another_process(home):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("shared_redis", [False, True])
-def test_a_local_store_has_one_owner_among_two_workers(home, request, shared_redis):
+@pytest.mark.parametrize("isolated", [False, True])
+def test_a_local_store_has_one_owner_among_two_workers(home, request, shared_redis, isolated):
     if shared_redis:
         home.configure(redis_url=request.getfixturevalue("redis_server")[1])
-    client = home.configure(autostart=False, tool_wait=60).client()
+    client = home.configure(autostart=False, tool_wait=60, isolate_users=isolated).client()
+    store = home.store.with_suffix(".private.db") if isolated else home.store
     workers = [psutil.Process(home.spawn("worker").pid) for _ in range(2)]
     until(lambda: len(client.status()["workers"]) == 2)
 
@@ -167,14 +169,12 @@ def test_a_local_store_has_one_owner_among_two_workers(home, request, shared_red
         for n in range(5):
             session = client.session("s", f"u{n}")
             session.call_tool("fact_store", {"action": "add", "content": f"{text} {n}"})
-            assert (
-                session.call_tool("fact_store", {"action": "search", "query": text})["count"]
-                == n + 1
-            )
+            found = session.call_tool("fact_store", {"action": "search", "query": text})
+            assert found["count"] == (1 if isolated else n + 1)
 
     use_the_store("apples")
     everyone = [psutil.Process(os.getpid()), *workers]
-    [owner] = [p for p in everyone if str(home.store) in {file.path for file in p.open_files()}]
+    [owner] = [p for p in everyone if str(store) in {file.path for file in p.open_files()}]
     assert owner in workers
     owner.kill()
     use_the_store("pears")

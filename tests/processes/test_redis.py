@@ -3,11 +3,13 @@
 import json
 import signal
 import threading
+from contextlib import closing
 
 import pytest
 import redis
 
-from memspool.broker import make_app
+from memspool.broker import Publisher, Ring, make_app, queue_of
+from memspool.events import Kind
 from support.chat import exchanges
 from support.waiting import until
 
@@ -112,3 +114,18 @@ def test_writes_and_the_history_work_without_redis(home, redis_server, fault):
     assert client.status()["pending"] == 20
     assert "redis_url does not answer" in client.status()["problems"][0]["cause"]
     assert "redis_url does not answer" in home.run("up", "--detach", code=1).stderr
+
+
+def test_rings_that_no_worker_hears_do_not_pile_up(redis_server):
+    publisher = Publisher(redis_server[1])
+    with closing(publisher), redis.Redis.from_url(redis_server[1]) as server:
+
+        def ring(streams):
+            for stream in streams:
+                publisher.send(Ring(Kind.TURN, "route", "default", "mem0", stream=stream))
+            return {key: server.memory_usage(key, samples=0) for key in server.scan_iter()}
+
+        assert ring(range(1, 101)) == ring(range(101, 2001))
+        server.delete(queue := queue_of("route", Kind.TURN))  # a worker has taken them
+        ring([1])
+        assert server.llen(queue) == 1

@@ -21,6 +21,7 @@ from support.terminal import Terminal
 EXAMPLE = Path(__file__).parents[2] / "examples" / "notebook"
 
 
+@pytest.mark.slow
 def test_setup_without_prompts_saves_and_checks(home, mem0):
     mem0.key = "the-right-key-0123"
     home.write("config.yaml", "# Mine\nmemory:\n  provider: elsewhere\n")
@@ -41,6 +42,7 @@ def test_setup_without_prompts_saves_and_checks(home, mem0):
     assert mem0.texts() == []
 
 
+@pytest.mark.slow
 def test_a_failed_setup_leaves_what_worked(home, mem0):
     mem0.key = "the-right-key-0123"
     home.use_mem0(mem0).write(".env", f"MEM0_API_KEY={mem0.key}\r\n")
@@ -55,6 +57,7 @@ def test_a_failed_setup_leaves_what_worked(home, mem0):
     assert home.client().status()["provider"] == "mem0"
 
 
+@pytest.mark.slow
 def test_setup_asks_on_a_terminal(home):
     command = [sys.executable, "-m", "memspool", "setup", "--home", str(home.path)]
     with Terminal(command) as terminal:
@@ -122,6 +125,7 @@ class TestAnotherPackage:
         assert [name for name, row in rows.items() if row["active"]] == ["holographic"]
         assert "note_write, note_find" in home.run("providers").stdout
 
+    @pytest.mark.slow
     def test_a_real_worker_delivers_to_it(self, home):
         home.run("setup", "notebook")
         home.run("tool", "note_write", '{"text": "The shed key is blue"}')
@@ -129,6 +133,7 @@ class TestAnotherPackage:
             "The shed key is blue"
         ]
 
+    @pytest.mark.slow
     def test_it_runs_the_contract_suite(self):
         command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
         done = subprocess.run(command, cwd=EXAMPLE, capture_output=True, text=True, check=False)

@@ -22,6 +22,7 @@ def processes_of(home):
     return [supervisor.pid, *(child.pid for child in supervisor.children())]
 
 
+@pytest.mark.slow
 def test_up_says_its_transport_and_down_leaves_nothing(make_home, transport):
     home = make_home("ünïcode %41 ?#'/" + "a long name " * 12)
     said = home.run("up", "--detach").stdout
@@ -41,6 +42,7 @@ def test_up_says_its_transport_and_down_leaves_nothing(make_home, transport):
     assert "No stack" in home.run("down").stdout
 
 
+@pytest.mark.slow
 def test_agents_that_start_and_exit_at_once_get_one_stack(home, mem0):
     home.use_mem0(mem0)
     texts = [f"The shed key is blue {n}" for n in range(3)]
@@ -76,6 +78,7 @@ def test_a_killed_supervisor_leaves_no_orphans_and_the_next_write_starts_another
     until(lambda: client.status()["delivered"])
 
 
+@pytest.mark.slow
 def test_a_redis_that_outlived_its_stack_is_replaced(home, with_redis):
     home.run("up", "--detach")
     supervisor, worker, redis = home.stack()["pid"], home.worker_pid(), home.redis_process().pid
@@ -97,6 +100,7 @@ def test_a_redis_that_cannot_start_is_done_without(home, tmp_path, monkeypatch):
     assert "in-process" in home.run("up", "--detach").stdout
 
 
+@pytest.mark.slow
 def test_an_idle_stack_ends_the_session_and_then_exits(home):
     home.configure(
         stack_idle_seconds=0.5, session_idle_seconds=3, holographic={"auto_extract": True}
@@ -126,6 +130,7 @@ def test_down_does_not_wait_for_a_hung_provider(home, mem0):
     assert mem0.texts() == ["one"]
 
 
+@pytest.mark.slow
 def test_a_stack_follows_a_changed_journal(home):
     home.run("up", "--detach")
     client = home.configure(database_url="sqlite:///elsewhere/journal.db").client()

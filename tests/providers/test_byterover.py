@@ -231,6 +231,7 @@ def test_a_rejected_part_lets_the_others_through_and_can_be_retried(bench, sessi
         (error("Request Entity Too Large"), "misconfigured", "raise the limit"),
         (error("Rate limit reached for your API key"), "unavailable", "rate limited"),
         (error("All 4 retry attempts exhausted: boom"), "unavailable", "its model"),
+        (error("Agent pool is full (10 agents). Cannot create agent"), "unavailable", "busy"),
         (refusal("Failed to start daemon"), "unavailable", "daemon"),
         ({"at_once": True, "prints": "", "code": 127}, "misconfigured", "Node"),
         ({"at_once": True, "prints": "Done"}, "unknown", "without a result"),
@@ -420,6 +421,60 @@ def test_the_check_fails_without_a_model(bench, brv):
         adapter.check(Origin(session_id="s"))
 
 
+def test_brv_reaches_loopback_past_the_homes_proxy(bench, home, brv):
+    home.write(".env", "HTTP_PROXY=http://127.0.0.1:9\nNO_PROXY=intranet\n")
+    bench.client.session("s").mirror("add", "user", "Likes figs")
+    assert bench.drain()
+    assert {"intranet", "127.0.0.1"} <= set(brv.calls()[0]["no_proxy"].split(","))
+
+
+def test_each_users_writes_go_to_a_tree_of_their_own_in_one_stream(bench, session, home, brv):
+    session.mirror("add", "memory", "Port is 81")
+    for name in ("ann@example.com", "../ANN@example.com"):
+        own = bench.client.session(f"of {name}", name)
+        own.sync_turn(f"Write to {name}", "Noted")
+        own.pre_compress([user("go"), *tool_use("1", f"Mailbox of {name}")])
+        own.sync_turn("I row", name)
+        own.end()
+    assert len(bench.due()) == 1
+    assert bench.drain()
+    assert brv.notes(home.path / "byterover") == ["[Agent memory] Port is 81"]
+    folders = list((home.path / "byterover-users").iterdir())
+    assert all(re.fullmatch("[0-9a-f]{32}", folder.name) for folder in folders)
+    named = sorted(re.findall("ann|ANN", "".join(brv.notes(folder))) for folder in folders)
+    assert named == [["ANN"] * 3, ["ann"] * 3]
+
+
+def test_a_user_reads_the_shared_notes_too_and_no_empty_tree_is_asked(bench, session, home, brv):
+    bench.serve()
+    first, second = (bench.client.session("s", name) for name in ("u1", "u2"))
+
+    def ask(who, words):
+        before = len(brv.calls())
+        answer = who.call_tool("brv_query", {"query": words})["result"]
+        return re.findall(r"\d+", answer), [call["command"] for call in brv.calls()[before:]]
+
+    assert ask(first, "port") == ([], [])
+    first.call_tool("brv_curate", {"content": "Own port is 82"})
+    assert ask(first, "port") == (["82"], ["query"])
+    session.call_tool("brv_curate", {"content": "Shared port is 81"})
+    assert ask(first, "port") == (["82", "81"], ["query", "search"])
+    assert ask(first, "shared") == (["81"], ["query", "search", "search"])
+    assert ask(second, "port") == ask(session, "port") == (["81"], ["query"])
+    assert re.findall(r"\d+", first.prefetch("port")) == ["82", "81"]
+    [folder] = (home.path / "byterover-users").iterdir()
+    assert f"Folder: {folder}" in first.call_tool("brv_status")["status"]
+
+
+def test_a_lost_reply_is_looked_up_in_the_users_own_log(bench, brv):
+    brv.fail({"prints": ""})
+    bench.client.session("s", "u1").mirror("add", "user", "Likes figs")
+    assert bench.drain()
+    assert bench.attempts() == ["unknown", "delivered"]
+    assert brv.notes() == ["[User profile] Likes figs"]
+    assert ["byterover-users" in call["project"] for call in brv.calls()] == [True, True]
+
+
 class ByteRoverRig(Rig):
     provider = "byterover"
     deletes = False
@@ -443,6 +498,9 @@ class ByteRoverRig(Rig):
 
     def search(self, text):
         return "brv_query", {"query": text}
+
+    def probes(self, found):
+        return [("brv_status", {})]
 
     @contextmanager
     def outage(self):

@@ -1,4 +1,4 @@
-"""Each HTTP case fails for an adapter with the flaw that the case is there to find."""
+"""Each HTTP case, and the two-user case, fails for an adapter with a flaw that it should find."""
 
 import inspect
 from functools import partialmethod
@@ -6,9 +6,14 @@ from functools import partialmethod
 import httpx
 import pytest
 
+from memspool.config.settings import BUILT_IN_PROVIDERS
 from memspool.providers import Rejected, Unavailable, Unknown, http
+from memspool.providers.holographic import adapter as holographic
+from memspool.providers.holographic.facts import Facts, PrivateFacts
 from memspool.providers.mem0 import adapter, backend, server
-from memspool.testing import HttpContract
+from memspool.providers.registry import provider_class
+from memspool.testing import Contract, HttpContract
+from support.holographic_rig import HolographicRig
 from support.mem0_rig import Mem0HttpRig
 
 
@@ -71,5 +76,43 @@ class TestCases:
             case(None, unreachable, *["hollow"] * ("how" in wanted))
 
 
+def one_place_for_named_users(origin):
+    return "all" if origin.isolated else ""
+
+
+def drops_punctuation(origin):
+    return "".join(filter(str.isalnum, origin.user))
+
+
+LEAKS = {
+    "it shares everything": (holographic, "user_digest", lambda origin: ""),
+    "named users share one place": (holographic, "user_digest", one_place_for_named_users),
+    "two ids become one": (holographic, "user_digest", drops_punctuation),
+    "a tool takes anyone's id": (PrivateFacts, "_get", Facts._get),
+}
+
+
+class TestTwoUsers:
+    """The provider still declares that it keeps users apart."""
+
+    bench = Contract.bench
+
+    @pytest.fixture
+    def rig(self):
+        return HolographicRig()
+
+    @pytest.mark.parametrize("leak", LEAKS)
+    def test_a_leak_is_found(self, rig, bench, monkeypatch, leak):
+        monkeypatch.setattr(*LEAKS[leak])
+        with pytest.raises(AssertionError) as failure:
+            Contract.test_two_users_neither_see_nor_change_each_others_memory(None, rig, bench)
+        failed_at = str(failure.traceback[-1].statement)
+        assert ("== theirs" if "tool" in leak else "json.dumps(answers)") in failed_at
+
+
 def test_every_case_has_a_flaw_to_find():
     assert all(any(case.startswith(f"test_{name}_") for name, _ in FLAWS) for case in CASES)
+
+
+def test_no_built_in_provider_is_excused_from_the_two_user_case():
+    assert [name for name in BUILT_IN_PROVIDERS if provider_class(name).cannot_isolate] == []

@@ -118,7 +118,7 @@ def test_hermess_document_of_the_session_is_kept_and_an_end_resends_nothing(use,
         [user("one"), assistant("Noted"), user("two"), assistant("Noted")]
     )
     assert bench.drain()
-    assert fake.texts() == ["Said before the switch", "one", "two"]
+    assert fake.texts("hermes") == ["Said before the switch", "one", "two"]
 
 
 def test_turns_are_gathered_and_the_rest_go_at_the_end(use, fake):
@@ -267,7 +267,7 @@ def test_each_home_writes_to_its_own_bank_with_its_own_key(use, fake, make_home)
     for name in ("work", "play"):
         home = make_home(f"profiles/{name}")
         home.write(".env", f"HINDSIGHT_API_KEY=key-{name}\n")
-        bench = use(home, bank_id_template="{profile}-{user}")
+        bench = use(home.configure(isolate_users=False), bank_id_template="{profile}-{user}")
         fake.key = f"key-{name}"
         bench.client.session("s", "u/1").sync_turn(f"At {name}", "Noted")
         assert bench.drain()
@@ -434,6 +434,9 @@ class HindsightRig(HttpRig):
 
     def search(self, text):
         return "hindsight_recall", {"query": text}
+
+    def probes(self, found):
+        return [("hindsight_reflect", {"query": "locker, diagnosis, seats"})]
 
     def outage(self):
         return self.fake.outage()

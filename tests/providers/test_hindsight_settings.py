@@ -275,6 +275,23 @@ class TestEmbedded:
         assert "did not start" in log
         assert "private" not in log
 
+    def test_it_gets_the_homes_certificates_and_reaches_loopback_directly(
+        self, home, tmp_path, monkeypatch, daemon
+    ):
+        probe = (
+            "import urllib.request\n"
+            "urllib.request.urlopen(open('url').read() + '/version').close()\n"
+            "open('seen', 'w').write(os.environ['SSL_CERT_DIR'] + ' ' + os.environ['HTTP_PROXY'])\n"
+        )
+        (tmp_path / "hindsight_embed.py").write_text(MANAGER + probe)
+        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+            monkeypatch.delenv(name)
+        with FakeHindsight() as proxy:
+            home.write(".env", f"HTTP_PROXY={proxy.url}\nSSL_CERT_DIR={tmp_path}\n")
+            self.check(load(home).connect())
+        assert (proxy.requests, daemon.requests[0].path) == ([], "/version")
+        assert (home.path / "seen").read_text() == f"{tmp_path} {proxy.url}"
+
     def test_root_and_a_missing_program_are_told_the_cure(self, home, tmp_path, monkeypatch):
         sys.path.remove(str(tmp_path))
         monkeypatch.setenv("PATH", str(tmp_path))

@@ -229,7 +229,7 @@ def test_an_add_does_no_more_work_in_a_large_store(open_store):
 
     def steps_to_add(batch):
         steps = itertools.count()
-        connection = store.adapter._file._connection
+        connection = store.adapter._shared._connection
         connection.set_progress_handler(lambda: next(steps) < 0, 1)
         store.add(*(f"Person{batch} Number{n} owns item {n}" for n in range(30)))
         connection.set_progress_handler(None, 1)
@@ -237,7 +237,7 @@ def test_an_add_does_no_more_work_in_a_large_store(open_store):
 
     store.add("first")
     small = steps_to_add("a")
-    with store.adapter._file.writing() as db:
+    with store.adapter._shared.writing() as db:
         bulk = facts.Facts(db, HolographicSettings(hrr_dim=16))
         for n in range(3000):
             bulk.add(f"Owner{n} keeps thing {n}", "general")

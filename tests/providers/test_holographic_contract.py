@@ -1,37 +1,7 @@
-import sqlite3
-from contextlib import closing, contextmanager
-
 import pytest
 
-from memspool.testing import ContractWithDeleteTool, Rig
-
-
-class HolographicRig(Rig):
-    provider = "holographic"
-
-    def configure(self, home):
-        self.store = home / "memory_store.db"
-        (home / "config.yaml").write_text("plugins: {hermes-memory-store: {auto_extract: true}}\n")
-
-    def stored(self):
-        with closing(sqlite3.connect(self.store)) as store:
-            return [text for (text,) in store.execute("SELECT content FROM facts ORDER BY fact_id")]
-
-    def add(self, text):
-        return "fact_store", {"action": "add", "content": text}
-
-    def search(self, text):
-        return "fact_store", {"action": "search", "query": text}
-
-    def remove(self, found):
-        [hit] = found["results"]
-        return "fact_store", {"action": "remove", "fact_id": hit["fact_id"]}
-
-    @contextmanager
-    def outage(self):
-        with closing(sqlite3.connect(self.store, isolation_level=None)) as other:
-            other.execute("BEGIN EXCLUSIVE")
-            yield
+from memspool.testing import ContractWithDeleteTool
+from support.holographic_rig import HolographicRig
 
 
 class TestContract(ContractWithDeleteTool):

@@ -4,7 +4,9 @@ import pytest
 
 from memspool.testing import ContractWithDeleteTool, HttpContract
 from support.chat import assistant, user
+from support.erasing import forget
 from support.mem0_rig import Mem0HttpRig
+from support.mem0_users import SeveralUsersOfAFake
 from support.openapi import check_traffic
 from support.server import LOSE_REPLY, Reply
 
@@ -28,6 +30,27 @@ def test_a_configured_user_stands_for_everyone(make_bench, home, mem0, configure
     bench.client.session("s", "u7").sync_turn("Hello", "Hi")
     bench.drain()
     assert mem0.adds[0]["user_id"] == sent
+
+
+@pytest.mark.parametrize("configured", [None, "hermes-user", "owner"])
+def test_only_a_configured_user_is_declared_as_shared(make_bench, home, mem0, configured):
+    reason = (
+        make_bench(home.use_mem0(mem0, user_id=configured)).site.provider("mem0").cannot_isolate
+    )
+    assert "MEM0_USER_ID" in reason if configured == "owner" else reason is None
+
+
+@pytest.mark.parametrize(
+    "settings", [{"user_id": "Ann Lee"}, {"user_id": "*"}, {"agent_id": "a b"}]
+)
+def test_configured_ids_that_the_server_refuses_or_expands_work(make_bench, home, mem0, settings):
+    mem0.plant("Another user rows", "u2")
+    bench = make_bench(home.use_mem0(mem0, **settings))
+    session = bench.client.session("s")
+    session.sync_turn("I row", "Nice")
+    assert bench.drain()
+    bench.serve()
+    assert [hit["memory"] for hit in session.call_tool("mem0_list", {})["results"]] == ["I row"]
 
 
 def test_the_file_beats_dotenv_which_beats_the_environment(make_bench, home, mem0, monkeypatch):
@@ -77,6 +100,54 @@ def test_a_server_that_takes_nothing_makes_a_dead_letter_not_a_loop(bench, mem0)
     bench.client.session("s").sync_turn("The garden needs work. " * 400, "Noted")
     assert bench.drain()
     assert bench.client.status()["dead"] == 1
+
+
+JAPANESE = "".join(f"倉庫の{n}番目の棚には青い鍵が置いてあります。" for n in range(340))
+
+
+def test_text_with_more_tokens_than_the_embedder_takes_is_split(bench, mem0):
+    session = bench.client.session("s")
+    session.sync_turn(JAPANESE, "Noted")
+    session.sync_turn("Next", "Noted")
+    assert bench.drain()
+    assert "".join(mem0.texts()) == f"{JAPANESE}Next"
+    forget(bench.client, session="s")
+    assert bench.drain()
+    assert mem0.texts() == []
+
+
+def test_an_entry_that_outgrows_the_embedder_is_replaced_in_parts(bench, mem0):
+    session = bench.client.session("s")
+    session.mirror("add", "memory", "Short")
+    session.mirror("replace", "memory", JAPANESE, "Short")
+    assert bench.drain()
+    assert "".join(mem0.texts()) == JAPANESE
+
+
+def test_a_model_that_refuses_every_request_makes_no_dead_letter(bench, mem0):
+    refusal = Reply(502, {"code": "provider_bad_request"})
+    mem0.fault = lambda request: refusal if request.is_add else None
+    bench.client.session("s").sync_turn(JAPANESE, "Noted")
+    assert not bench.drain(rounds=20)
+    mem0.fault = lambda request: None
+    assert bench.drain()
+    assert "".join(mem0.texts()) == JAPANESE
+
+
+def test_a_turn_whose_facts_the_server_could_not_parse_is_kept_in_history(bench, mem0):
+    mem0.model_is_readable = False
+    bench.client.session("s").sync_turn("The cat is called Miso", "Noted")
+    assert bench.drain()
+    assert (mem0.texts(), bench.attempts()) == ([], ["delivered"])
+    assert "Miso" in bench.client.session("t").prefetch("What is the cat called?")
+
+
+def test_an_id_that_only_python_reads_as_a_uuid_blocks_no_later_write(bench, mem0):
+    session = bench.client.session("s")
+    session.call_tool("mem0_delete", {"memory_id": f"urn:uuid:{mem0.plant('Old')}"})
+    session.mirror("add", "user", "Likes figs")
+    assert bench.drain()
+    assert (mem0.texts(), bench.attempts()) == (["Old", "Likes figs"], ["delivered"] * 2)
 
 
 def test_a_read_back_is_not_fooled_by_a_server_that_ignores_the_filter(bench, mem0):
@@ -156,10 +227,10 @@ def test_requests_and_the_fake_follow_the_servers_openapi(bench, mem0):
     bench.drain()
     mem0.memories.clear()
     use_every_tool(bench, mem0)
-    assert len(check_traffic("mem0-server", mem0)) == 5
+    assert len(check_traffic("mem0-server", mem0)) == 6
 
 
-class TestContract(ContractWithDeleteTool, HttpContract):
+class TestContract(SeveralUsersOfAFake, ContractWithDeleteTool, HttpContract):
     @pytest.fixture
     def rig(self, mem0):
         mem0.key = "opensesame"

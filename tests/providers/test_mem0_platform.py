@@ -9,8 +9,10 @@ from memspool.journal import jobs, undo
 from memspool.providers.outcomes import Misconfigured
 from memspool.testing import ContractWithDeleteTool, HttpContract
 from support.chat import assistant, user
+from support.erasing import forget
 from support.mem0_platform_fake import KEY, FakePlatform
 from support.mem0_rig import Mem0HttpRig
+from support.mem0_users import SeveralUsersOfAFake
 from support.openapi import check_traffic
 from support.server import LOSE_REQUEST, Reply
 
@@ -178,6 +180,87 @@ def test_rerank_is_the_search_tools_default_and_never_slows_recall(
     assert [request.body["rerank"] for request in cloud.requests] == [sent, False]
 
 
+def test_a_superseded_memory_is_listed_as_such_and_never_recalled(bench, cloud):
+    cloud.plant("Lives in Lisbon")
+    cloud.retire("Lives in Lisbon", "superseded", by="Lives in Berlin")
+    session = bench.serve().client.session("s")
+    [current] = session.call_tool("mem0_search", {"query": "lives"})["results"]
+    assert current["memory"] == "Lives in Berlin"
+    recalled = session.prefetch("Who lives where?")
+    assert "Berlin" in recalled
+    assert "Lisbon" not in recalled
+    listed = session.call_tool("mem0_list", {})["results"]
+    assert [hit.get("replaced_by") for hit in listed] == [current["id"], None]
+
+
+@pytest.mark.parametrize("state", ["superseded", "merged"])
+def test_a_retired_entry_that_is_replaced_is_current_again(bench, cloud, state):
+    session = bench.client.session("s")
+    session.mirror("add", "user", "Editor is nano")
+    assert bench.drain()
+    cloud.retire("Editor is nano", state, by="Left nano")
+    session.mirror("replace", "user", "Editor is helix", "nano")
+    assert bench.drain()
+    states = {memory["memory"]: memory["lifecycle_state"] for memory in cloud.memories.values()}
+    assert states == {"Left nano": "active", "Editor is helix": "active"}
+
+
+@pytest.mark.parametrize("state", ["superseded", "merged"])
+def test_an_entry_with_the_text_of_a_retired_memory_gets_one_of_its_own(bench, cloud, state):
+    cloud.plant("Editor is nano")
+    cloud.retire("Editor is nano", state, by="Left nano")
+    bench.client.session("s").mirror("add", "user", "Editor is nano")
+    assert bench.drain()
+    assert cloud.texts()[-1] == "Editor is nano (USER.md)"
+
+
+@pytest.mark.parametrize("hidden", ["the assistant's", "merged"])
+def test_a_read_back_finds_what_a_users_list_hides(bench, cloud, hidden):
+    turn = [user("I row")] if hidden == "merged" else [assistant("I recommend figs")]
+    bench.client.session("s").end(turn)
+    bench.sweep()
+    cloud.work(cloud.events.popitem()[1])
+    if hidden == "merged":
+        cloud.retire("I row", "merged", by="Rows on Sundays")
+    assert bench.drain()
+    assert len(cloud.adds) == 1
+
+
+def test_forget_finds_the_assistants_facts_and_merged_ones(bench, cloud):
+    finished = Reply(200, {"status": "SUCCEEDED", "results": []})
+    cloud.fault = lambda request: cloud.route(request) and finished if request.is_poll else None
+    bench.client.session("s", "u1").sync_turn("Has a dog", "I recommend a lead")
+    bench.client.session("t", "u2").sync_turn("Has a cat", "I recommend a bell")
+    assert bench.drain()
+    cloud.retire("Has a dog", "merged", by="Has a dog called Rex")
+    forget(bench.client, session="s")
+    assert bench.drain()
+    assert cloud.texts() == ["Has a cat", "I recommend a bell", "Has a dog called Rex"]
+
+
+def test_an_assistants_fact_is_out_of_other_users_reach(bench, cloud):
+    for name in ("u1", "u2"):  # the platform keeps the answer once, and names it to both
+        bench.client.session(name, name).sync_turn(f"I am {name}", "I recommend an inhaler")
+        assert bench.drain()
+    [fact] = [key for key, memory in cloud.memories.items() if memory["user_id"] is None]
+    forget(bench.client, user="u2")
+    assert bench.drain()
+    bench.serve()
+    for other in (bench.client.session("s", "u2"), bench.client.session("s")):
+        assert other.call_tool("mem0_search", {"query": "inhaler"})["count"] == 0
+        assert "No memory" in other.call_tool("mem0_delete", {"memory_id": fact})["error"]
+    assert cloud.texts() == ["I am u1", "I recommend an inhaler"]
+
+
+def test_a_memory_is_dated_when_it_was_said(bench, cloud):
+    say(bench, "I row")
+    bench.client.session("s").mirror("add", "user", "Likes figs")
+    bench.home.sql("UPDATE events SET created_at = 1741953600.5")  # as an import dates them
+    assert bench.drain()
+    dates = [memory["created_at"] for memory in cloud.memories.values()]
+    assert dates == ["2025-03-14T12:00:00+00:00"] * 2
+
+
 def test_the_five_tools(bench, cloud):
     call = bench.serve().client.session("s").call_tool
     for n in range(5):
@@ -206,7 +289,10 @@ def test_requests_and_the_fake_follow_the_platforms_openapi(bench, cloud):
     assert bench.drain()
     cloud.memories.clear()
     test_the_five_tools(bench, cloud)
-    assert len(check_traffic("mem0-platform", cloud)) == 6
+    for request in cloud.requests:
+        for flag in ("latest_only", "include_merged"):  # in the vendor's manual, but not that file
+            (request.body or {}).pop(flag, None)
+    assert len(check_traffic("mem0-platform", cloud)) == 7
 
 
 class PlatformRig(Mem0HttpRig):
@@ -214,7 +300,7 @@ class PlatformRig(Mem0HttpRig):
         return [re.sub(r" \((USER|MEMORY)\.md\)$", "", text) for text in super().stored()]
 
 
-class TestContract(ContractWithDeleteTool, HttpContract):
+class TestContract(SeveralUsersOfAFake, ContractWithDeleteTool, HttpContract):
     @pytest.fixture
     def rig(self, cloud):
         return PlatformRig(cloud, KEY, "platform_url")

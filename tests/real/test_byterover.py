@@ -220,3 +220,23 @@ def test_a_model_that_fails_loses_nothing_and_a_redirect_gets_no_key(
         assert bench.drain()
     assert {request.headers.get("authorization") for request in elsewhere.requests} == {None}
     assert len(notes(home)) == 1
+
+
+def test_two_users_share_the_shared_notes_and_nothing_else(home, brv):
+    client = home.client()
+    owner, first, second = (client.session("s", name) for name in (None, "u1", "u2"))
+    owner.call_tool("brv_curate", {"content": "The locker room is in wing 77"})
+    first.mirror("add", "user", "The locker code is 4471")
+    second.call_tool("brv_curate", {"content": "The locker code is 1234"})
+    assert client.flush(PATIENCE)
+
+    def codes(text):
+        return set(re.findall(r"(?:wing|code is) (\d+)", text))
+
+    assert codes("".join(notes(home))) == {"77"}
+    for session, known in ((first, {"77", "4471"}), (second, {"77", "1234"}), (owner, {"77"})):
+        assert codes(session.prefetch("locker")) == known
+        assert codes(session.call_tool("brv_query", {"query": "locker"})["result"]) == known
+    folders = {f"Folder: {folder}" for folder in (home.path / "byterover-users").iterdir()}
+    statuses = (session.call_tool("brv_status")["status"] for session in (first, second))
+    assert {status.splitlines()[-1] for status in statuses} == folders

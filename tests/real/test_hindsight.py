@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -12,6 +13,7 @@ import httpx
 import pytest
 
 from memspool.providers import Misconfigured, Origin
+from memspool.providers.hindsight.banks import private_bank
 from support.chat import assistant, tool_use, user
 from support.erasing import forget, say
 from support.hindsight_fake import configure
@@ -275,7 +277,7 @@ class TestServer:
         bank = Bank(url, "default-telegram-ann-chat")
         until(lambda: bank.search("observation"))
 
-        client = home.client()
+        client = home.configure(isolate_users=False).client()
         session = client.session("s", "@ann:chat", "telegram")
         assert "The hen is called Peck" in session.prefetch("What is the hen called?")
         session.sync_turn("The goat is called Billy", "Noted")
@@ -284,6 +286,43 @@ class TestServer:
         assert bank.search() == both
         until(lambda: bank.search("observation") == both)
         assert "Billy" in stock_hermes(home, "recall", "goat is called", HINDSIGHT_API_KEY=KEY)
+
+    def test_two_users_have_private_banks_beside_the_shared_one(self, use, url, home):
+        shared = use(recall_types="world", bank_mission="Mind the pets")
+        client = home.configure(recall_history=False).client()
+        owner, ann, bob = (client.session("s", user) for user in (None, "u@x.com", "u.x@com"))
+
+        def names(session, tool="recall"):
+            answer = session.call_tool(f"hindsight_{tool}", {"query": "What is called?"})
+            return sorted(set(re.findall(r"is called (\w+)", answer["result"])))
+
+        assert names(ann) == names(ann, "reflect") == []
+        owner.call_tool("hindsight_retain", {"content": "The office is called Loft"})
+        directives = [{"name": "Tone", "content": "Be brief"}]
+        template = {"version": "1", "bank": {"disposition_empathy": 5}, "directives": directives}
+        shared.ask("POST", "/import", json=template)
+        ann.sync_turn("The cat is called Miso", "Noted")
+        ann.mirror("add", "user", "The boat is called Ada")
+        bob.call_tool("hindsight_retain", {"content": "The dog is called Rex"})
+        assert client.flush(120)
+        for tool in ("recall", "reflect"):
+            seen = [names(session, tool) for session in (owner, ann, bob)]
+            assert seen == [["Loft"], ["Ada", "Loft", "Miso"], ["Loft", "Rex"]]
+        assert "Miso" not in stock_hermes(home, "recall", "is called", HINDSIGHT_API_KEY=KEY)
+        private = Bank(url, private_bank(shared.name, "u@x.com"))
+        overrides = {"disposition_empathy": 5, "reflect_mission": "Mind the pets"}
+        assert private.ask("GET", "/config")["overrides"] == overrides
+        assert [each["name"] for each in private.ask("GET", "/directives")["items"]] == ["Tone"]
+
+        forget(client, user="u@x.com")
+        assert client.flush(120)
+        assert (private.documents(), names(bob)) == ([], ["Loft", "Rex"])
+
+    def test_a_user_id_may_be_longer_than_a_banks_name(self, use, home):
+        use(recall_types="world", bank_id_template="{user}")
+        session = home.client().session("s", "я" * 1000)
+        session.call_tool("hindsight_retain", {"content": "The hen is called Dot"})
+        assert recalled(session, "hen is called") == "1. The hen is called Dot"
 
     @pytest.mark.parametrize("wrong", ["api_key", "api_url"])
     def test_the_check_names_the_wrong_setting(self, url, home, make_bench, wrong):

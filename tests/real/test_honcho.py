@@ -40,7 +40,7 @@ client.search("row", limit=100)
 session.context(summary=True, peer_target="owner", peer_perspective="hermes")
 about = ai.conclusions_of(user)
 about.list(size=100, filters={"content": "Likes figs"})
-[added] = about.create([{"content": "Likes figs", "session_id": "hermes"}])
+[added] = about.create([{"content": "Likes figs"}])
 about.list(size=20)
 about.query("figs", top_k=20)
 about.delete(added.id)
@@ -95,7 +95,8 @@ def test_requests_equal_those_of_the_vendors_client(home, make_bench, honcho, wi
             query = {k: v.lower() for k, v in request.query.items() if k != "limit_to_session"}
             path = request.path.replace(f"id{3:019}", "ID")
             sent = request.method, path, query, request.headers["authorization"], body
-            if not (request.is_chat and "latest message" in body["query"]):
+            checks_owner = "id" in ((body or {}).get("filters") or {})  # ours, before a delete
+            if not (checks_owner or (request.is_chat and "latest message" in body["query"])):
                 yield json.dumps(sent, sort_keys=True)
 
     with FakeHoncho(KEY) as theirs:

@@ -20,6 +20,7 @@ from support.erasing import forget, say
 from support.mem0_library import KEY, Library, facts, said_by_user
 from support.mem0_platform_fake import FakePlatform
 from support.mem0_rig import Mem0Rig
+from support.mem0_users import SeveralUsers
 from support.model import Model
 from support.programs import installed
 from support.server import LOSE_REQUEST, Reply
@@ -44,12 +45,15 @@ import sys
 from mem0 import MemoryClient
 client = MemoryClient(api_key=sys.argv[2], host=sys.argv[1])
 scope = {"user_id": "hermes-user", "agent_id": "hermes", "metadata": {"channel": "cli"}}
+scope["timestamp"] = 1741953600
 turn = [{"role": "user", "content": "I row"}, {"role": "assistant", "content": "Nice"}]
 client.add(turn, infer=True, **scope)
 [added] = client.add([{"role": "user", "content": "Likes figs"}], infer=False, **scope)["results"]
-client.search("figs", filters={"user_id": "hermes-user"}, top_k=5, rerank=True)
+client.search("figs", filters={"user_id": "hermes-user"}, top_k=5, rerank=True, latest_only=True)
 client.get_all(filters={"user_id": "hermes-user"}, page=1, page_size=20)
+client.get(memory_id=added["id"])
 client.update(memory_id=added["id"], text="Likes dates")
+client.get(memory_id=added["id"])
 client.delete(memory_id=added["id"])
 """
 
@@ -258,6 +262,22 @@ def test_forget_deletes_turns_entries_and_added_facts(library, home, make_bench)
     assert library.texts() == ["Tea, no sugar"]
 
 
+@both_versions
+def test_a_user_with_a_space_keeps_their_memories_and_can_change_them(library, home, make_bench):
+    library.serve(home)
+    settings = library.settings()
+    home.write("mem0.json", json.dumps(settings | {"user_id": "Ann%20Lee"}))
+    bench = make_bench(home)
+    say(bench.client, "I row")  # stored under the name that earlier releases gave Ann Lee
+    assert bench.drain()
+    home.write("mem0.json", json.dumps(settings))
+    bench.sweep()
+    call = bench.serve().client.session("t", "Ann Lee").call_tool
+    [hit] = call("mem0_list", {})["results"]
+    assert "error" not in call("mem0_update", {"memory_id": hit["id"], "text": "I sail"})
+    assert library.texts() == ["I sail"]
+
+
 def test_an_embedder_of_another_size_holds_the_work_and_deletes_nothing(library, home, make_bench):
     bench = make_bench(library.serve(home))
     bench.client.session("s").sync_turn("one", "Noted")
@@ -388,6 +408,8 @@ def test_platform_requests_equal_those_of_the_vendors_client(home, make_bench):
             if not request.is_poll and request.path != "/v1/ping/":
                 body = json.loads(request.content or "{}")
                 body.get("metadata", {}).pop("memspool_key", None)
+                if "timestamp" in body:
+                    body["timestamp"] = type(body["timestamp"])
                 path = "/".join("ID" if len(s) == 36 else s for s in request.path.split("/"))
                 yield request.method, path, request.query, request.headers["authorization"], body
 
@@ -407,11 +429,11 @@ def test_platform_requests_equal_those_of_the_vendors_client(home, make_bench):
         session.call_tool("mem0_update", {"memory_id": added, "text": "Likes dates"})
         session.call_tool("mem0_delete", {"memory_id": added})
 
-    assert len(list(requests(theirs))) == 6
+    assert len(list(requests(theirs))) == 8
     assert list(requests(ours)) == list(requests(theirs))
 
 
-class TestContract(ContractWithDeleteTool):
+class TestContract(SeveralUsers, ContractWithDeleteTool):
     @pytest.fixture
     def rig(self, library, monkeypatch):
         monkeypatch.setenv("OPENAI_API_KEY", KEY)

@@ -47,8 +47,9 @@ HOSTS = """
 import json
 from memspool.providers.memori.cloud import Cloud
 from memspool.providers.memori.settings import MemoriSettings
-hosts = Cloud(MemoriSettings(api_key="key", entity_id="ann")).hosts
-print(json.dumps([str(host._idle[0].base_url) for host in (hosts.api, hosts.collector)]))
+from memspool.providers.network import Network
+hosts = Cloud(MemoriSettings(api_key="key", entity_id="ann"), Network({})).hosts
+print(json.dumps([str(host._url) for host in (hosts.api, hosts.collector)]))
 """
 
 

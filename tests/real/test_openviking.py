@@ -43,6 +43,14 @@ stock.on_memory_write("add", "user", "Drinks oolong (no sugar)")
 print(stock.handle_tool_call("viking_search", {"query": "bicycle colour"}))
 stock.shutdown()
 """
+STOCK_SEARCH = """
+from plugins.memory.openviking import OpenVikingMemoryProvider
+stock = OpenVikingMemoryProvider()
+stock.initialize("stock")
+for query in ("office canoe", "Tuvalu"):
+    print(stock.handle_tool_call("viking_search", {"query": query, "limit": 50}))
+stock.shutdown()
+"""
 
 
 def script(body):
@@ -173,6 +181,61 @@ class Site(Server):
         return Reply(
             200, b"# Tides\n\nHigh water comes at noon\n", {"Content-Type": "text/markdown"}
         )
+
+
+def check_two_users(viking, client, directory, monkeypatch):
+    """One user writes in every way, and another and the owner try every way to read it."""
+
+    def quoting(body):
+        """Summaries quote the secret, so that one which spreads to a parent directory shows."""
+        answer, text = script(body), models.text_of(body)
+        return "It tells of Tuvalu." if answer == "A summary." and "Tuvalu" in text else answer
+
+    def tools_of(session):
+        return lambda name, **arguments: session.call_tool(f"viking_{name}", arguments)
+
+    def hits(call, query="Tuvalu", **arguments):
+        return {hit["uri"] for hit in call("search", query=query, limit=50, **arguments)["results"]}
+
+    monkeypatch.setattr(viking.model, "script", quoting)
+    ann, bob = (client.session("two", user) for user in ("u@x.com", "u.x@com"))
+    own, others = tools_of(ann), (tools_of(bob), tools_of(client.session("two")))
+    assert "Tuvalu" not in ann.prefetch("Ask: who sails to Tuvalu?")  # before her peer exists
+    [shared] = others[1]("remember", content="The office canoe is red")["uris"]
+    ann.sync_turn("Fact: Grandma lives on Tuvalu.", "Ok")
+    ann.end()
+    [fact] = own("remember", content="Sails to Tuvalu")["uris"]
+    (directory / "trip.md").write_text("# Trip\n\nFly to Tuvalu\n")
+    upload = {"url": str(directory / "trip.md"), "reason": "Fact: Plans a stay on Tuvalu."}
+    resource = own("add_resource", wait=True, **upload)["root_uri"]
+    assert client.flush(150)
+    private, home = fact.partition("/memories/")[0], fact.partition("/peers/")[0]
+    assert resource.startswith(f"{private}/resources/")
+    for said in ("Grandma lives on Tuvalu", "Sails to Tuvalu"):
+        assert said in ann.prefetch(f"Ask: {said}?")
+    assert any(uri.startswith(resource) for uri in hits(own, scope="viking://resources"))
+    assert shared in hits(own, "office canoe") & hits(others[0], "office canoe")
+    assert own("read", uri=fact)["content"] == "Sails to Tuvalu"
+    assert private in str(own("browse", action="list", path="viking://~/peers"))
+    sessions = own("browse", action="list", path="viking://~/sessions")["entries"]
+    [session] = (entry["uri"] for entry in sessions if "private" in entry["uri"])
+    transcript = f"{session}/history/archive_001/messages.jsonl"
+    assert "Tuvalu" in own("read", uri=transcript, level="full")["content"]
+
+    above = ["viking://", "viking://user", home, f"{home}/peers", f"{home}/sessions"]
+    for call in others:
+        answers = [call("read", uri=uri) for uri in (fact, resource, transcript, private, *above)]
+        answers += [call("browse", action="list", path=uri) for uri in (private, *above)]
+        answers += [call("browse", action="tree", path=uri) for uri in above]
+        answers += [call("search", query="Tuvalu", scope=s) for s in (None, private, *above)]
+        answers += [call("search", query="Ask: Tuvalu?", mode="deep")]
+        assert [answer for answer in answers if "Tuvalu" in json.dumps(answer)] == []
+        unknown = shared.replace("mem_", "none_")
+        missing = {"error": call("read", uri=unknown)["error"].replace(unknown, fact)}
+        assert call("read", uri=fact) == call("forget", uri=fact) == missing
+        assert "error" in call("add_resource", to=resource, **upload)
+    assert "Tuvalu" not in bob.prefetch("Ask: who sails to Tuvalu?")
+    assert fact in hits(own)
 
 
 class TestDevMode:
@@ -337,9 +400,18 @@ class TestDevMode:
         assert client.flush(60)
         assert viking.copies("Drinks oolong") == viking.copies("parrot is named") == []
 
+    def test_two_users_are_kept_apart(self, viking, client, tmp_path, monkeypatch):
+        check_two_users(viking, client, tmp_path, monkeypatch)
+        assert {"/memspool-private-" in uri for uri in viking.copies("Tuvalu")} == {True}
+
+        forget(client, session="two")
+        assert client.flush(120)
+        texts = ("Grandma lives on", "Sails to Tuvalu", "Fly to Tuvalu")
+        assert [viking.copies(text) for text in texts] == [[]] * 3
+
 
 @pytest.mark.parametrize("mode", ["api_key", "trusted"])
-def test_with_keys(mode, tmp_path, home):
+def test_with_keys(mode, tmp_path, home, monkeypatch):
     root = "made-up-root-key"
     with started_by_a_worker(tmp_path, auth_mode=mode, root_api_key=root) as viking:
         viking.home.close()
@@ -369,4 +441,12 @@ def test_with_keys(mode, tmp_path, home):
         session.end()
         session.mirror("remove", "user", old_text="Never there")
         assert client.flush(100)
+        check_two_users(viking, client, tmp_path, monkeypatch)
         assert client.status()["healthy"]
+
+        variables = {"ENDPOINT": viking.url, "API_KEY": key, "ACCOUNT": "acme", "USER": "ann"}
+        environment = {f"OPENVIKING_{name}": value for name, value in variables.items()}
+        command = [installed("stock-hermes") / "bin" / "python", "-c", STOCK_SEARCH]
+        found = subprocess.check_output(command, env={"HOME": str(tmp_path), **environment})
+        assert b"office canoe" in found
+        assert b"Tuvalu" not in found

@@ -56,7 +56,7 @@ def test_a_conversation_from_stock_hermes_through_memspool_and_back(home, retain
         assert (asked[:2], len(asked)) == ([first, "What is the cat called?"], 3)
         assert len(home.sql("SELECT 1 FROM passages WHERE text = ?", f"User: {first}")) == 1
         retaindb.takes_offsets = True
-        assert "serviced in May" in hermes.run("-z", calling("retaindb_search", query="boiler"))
+        assert "serviced in May" in hermes.run("-z", calling("retaindb_context", query="boiler"))
         assert [texts[0] for texts in retaindb.said()].count(first) == 1
 
 
@@ -77,7 +77,7 @@ def test_our_requests_are_those_of_hermes_own_adapter(home, make_bench, tmp_path
     def deployment():
         fake = FakeRetainDB()
         fake.takes_offsets, fake.lacks = True, {"learn"}
-        fake._add({"project": "", "user_id": "", "session_id": ""}, "Old").id = "kept"
+        fake._add({"project": "", "user_id": "u7", "session_id": ""}, "Old").id = "kept"
         fake.files["old"] = {"name": "a.txt", "path": "/a.txt", "mime_type": "text/plain"}, b"Old"
         return fake
 
@@ -91,7 +91,8 @@ def test_our_requests_are_those_of_hermes_own_adapter(home, make_bench, tmp_path
         )
     with deployment() as ours:
         home.write(".env", ours.env())
-        bench = make_bench(home.configure(provider="retaindb", recall_wait=30)).serve()
+        home.configure(provider="retaindb", recall_wait=30, isolate_users=False)
+        bench = make_bench(home).serve()
         session = bench.client.session("s", "u7")
         session.sync_turn("I row", "Noted")
         session.mirror("add", "user", "Likes figs")
@@ -103,15 +104,27 @@ def test_our_requests_are_those_of_hermes_own_adapter(home, make_bench, tmp_path
     stock, memspool = ({shape(r) for r in fake.requests} for fake in (theirs, ours))
     assert len(stock) == 17
     assert stock <= memspool
-    assert {each[:2] for each in memspool - stock} == {("POST", "/v1/learn"), ("GET", "/v1/files")}
+    [placeholder] = (memory for memory in ours.memories if memory.scope == "SESSION")
+    assert {each[:2] for each in memspool - stock} == {
+        ("POST", "/v1/learn"),
+        ("GET", "/v1/files"),
+        ("GET", "/v1/memory/kept"),
+        ("POST", "/v1/memory"),
+        ("DELETE", f"/v1/memory/{placeholder.id}"),
+    }
 
 
 def shape(request):
-    """A request without its times, and without the two fields that Memspool adds to a memory."""
+    """A request without its times, and without the fields in which Memspool differs on purpose."""
     body = request.body or {}
     if "multipart" in request.headers.get("content-type", ""):
         body = {name: str(value) for name, value in form_of(request).items()}
-    body = {k: v for k, v in body.items() if k not in ("metadata", "document_date")}
+    differ = {
+        "/v1/memory": ("metadata", "document_date"),
+        "/v1/context/query": ("session_id", "use_cache"),
+        "/v1/files/old/ingest": ("project",),
+    }
+    body = {k: v for k, v in body.items() if k not in differ.get(request.path, ())}
     body["messages"] = [message | {"timestamp": None} for message in body.get("messages", ())]
     headers = [request.headers[name] for name in ("authorization", "x-sdk-runtime")]
     if request.path.startswith(("/v1/memory", "/v1/context")):

@@ -4,7 +4,7 @@ Its replies have the form of byterover-cli 3.14.0's. Its model keeps each text w
 """
 
 # Importing pathlib would slow every start.
-# ruff: noqa: PTH109, PTH110, PTH120, PTH123
+# ruff: noqa: PTH103, PTH109, PTH110, PTH120, PTH123
 import json
 import os
 import re
@@ -59,6 +59,10 @@ def curate(text, fault):
     if len(text.encode("utf-16-le")) >= 40_000:
         entry["input"]["context"] = text[:5000]
     append("log", entry | fault.get("entry", {}))
+    if (entry | fault.get("entry", {}))["summary"].get("added"):
+        os.makedirs(f"{project()}/.brv/context-tree/notes", exist_ok=True)
+        with open(f"{project()}/.brv/context-tree/notes/{entry['id']}.md", "w") as note:
+            note.write(FRONT_MATTER + entry["input"]["context"])
     reply({"event": "thinking"})
     changes = {} if "entry" in fault else {"changes": {"created": [], "updated": ["note.md"]}}
     return {"event": "completed", "status": "completed", "logId": entry["id"], **changes}
@@ -87,6 +91,7 @@ def main():
         text = "" if fault.get("deaf") else "\n".join(sys.stdin.read().splitlines()).strip()
     ours = {name: value for name, value in os.environ.items() if re.match("BRV_|MEMSPOOL_", name)}
     call = {"arguments": ARGUMENTS, "text": text, "pid": os.getpid(), "environment": ours}
+    call |= {"project": project(), "no_proxy": os.environ.get("NO_PROXY")}
     append("calls", {"command": COMMAND, **call})
     time.sleep(fault.get("sleep", 0))
     if not text and COMMAND in ("search", "query"):

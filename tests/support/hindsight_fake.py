@@ -44,7 +44,10 @@ class FakeHindsight(Server):
         self.key = None
         self.banks = {}
         self.missions = {}
+        self.templates = {}
+        """Each bank's own settings, directives and mental models, as it exports them."""
         self.operations = {}
+        self._stored = {}
         self.polls = 0
         """How often new work is polled before it is done."""
         self.fails = lambda item: False
@@ -55,10 +58,14 @@ class FakeHindsight(Server):
     def retains(self):
         return [request.body for request in self.requests if request.is_retain]
 
-    def items(self, bank="hermes"):
-        return list(self.banks.get(bank, {}).values())
+    def items(self, bank=None):
+        """The documents of one bank or, in the order in which they were stored, of all."""
+        if bank is not None:
+            return list(self.banks.get(bank, {}).values())
+        every = [item for name in list(self.banks) for item in self.items(name)]
+        return sorted(every, key=lambda item: self._stored.get(item.get("document_id"), -1))
 
-    def texts(self, bank="hermes"):
+    def texts(self, bank=None):
         return [text for item in self.items(bank) for text in texts_of(item)]
 
     def plant(self, text, bank="hermes", document=None):
@@ -71,7 +78,20 @@ class FakeHindsight(Server):
             return Reply(200, {"api_version": "1.2.0", "features": {}})
         match = re.fullmatch(r"/v1/default/banks/([^/]+)(.*)", request.path)
         bank, rest = (unquote(match[1]), match[2].split("/")[1:]) if match else (None, None)
+        if request.is_write and request.method != "DELETE" and len(str(bank).encode()) > 192:
+            return Reply(400, {"detail": "Bank id is too long"})
         match request.method, rest:
+            case "GET", ["export"] | ["memories", "list"] if bank not in self.banks:
+                return Reply(404, {"detail": f"Bank '{bank}' not found"})
+            case "GET", ["export"]:
+                empty = dict.fromkeys(("bank", "mental_models", "directives"))
+                return Reply(200, {"version": "1", **empty, **self.templates.get(bank, {})})
+            case "POST", ["import"]:
+                self.banks.setdefault(bank, {})
+                self.templates[bank] = {k: v for k, v in request.body.items() if k != "version"}
+                return Reply(200, {"bank_id": bank, "config_applied": "bank" in request.body})
+            case "GET", ["memories", "list"]:
+                return self._memories(bank, int(request.query["limit"]))
             case "POST", ["memories"]:
                 return self._retain(bank, request.body)
             case "POST", ["memories", "recall"]:
@@ -101,12 +121,16 @@ class FakeHindsight(Server):
         self.banks.setdefault(bank, {})
         reply = {"success": True, "bank_id": bank, "items_count": 1, "async": body["async"]}
         if not body["async"]:
-            self.banks[bank][item["document_id"]] = item
+            self._store(bank, item)
             return Reply(200, reply)
         name = str(uuid.uuid4() if self.old else uuid.UUID(body["operation_id"]))
         if self.operations.setdefault(name, Operation(bank, item, self.polls)).bank != bank:
             return Reply(409, {"detail": "operation_id is already in use"})
         return Reply(200, reply | {"operation_id": name})
+
+    def _store(self, bank, item):
+        self._stored.setdefault(item["document_id"], len(self._stored))
+        self.banks[bank][item["document_id"]] = item
 
     def _poll(self, name):
         if (operation := self.operations.get(name)) is None:
@@ -117,7 +141,7 @@ class FakeHindsight(Server):
             operation.status, operation.error = "failed", "The model is down"
         elif operation.status == "pending":
             operation.status = "completed"
-            self.banks[operation.bank][operation.item["document_id"]] = operation.item
+            self._store(operation.bank, operation.item)
         state = {"status": operation.status, "error_message": operation.error}
         return Reply(200, {"operation_id": name, **state})
 
@@ -146,6 +170,11 @@ class FakeHindsight(Server):
         limit, offset = int(query["limit"]), int(query["offset"])
         page = {"items": found[offset : offset + limit], "total": len(found)}
         return Reply(200, page | {"limit": limit, "offset": offset})
+
+    def _memories(self, bank, limit):
+        found = [{"id": name, "text": item["content"]} for name, item in self.banks[bank].items()]
+        page = {"items": found[:limit], "total": len(found)}
+        return Reply(200, page | {"limit": limit, "offset": 0})
 
     def _found(self, bank, query):
         words = set(re.findall(r"\w{3,}", query.lower()))

@@ -22,6 +22,7 @@ class Home:
         self.path = path
         self.journal = path / "memspool" / "journal.db"
         self.store = path / "memory_store.db"
+        self.private_store = path / "memory_store.private.db"
         self._config = {"memory": {"memspool": {}}, "plugins": {"hermes-memory-store": {}}}
         self._clients = []
         self._processes = []
@@ -88,8 +89,12 @@ class Home:
         return [[m["text"] for m in json.loads(payload)["messages"]] for (payload,) in rows]
 
     def facts(self):
+        """Holographic's shared facts, then the private ones of all users."""
         sql = "SELECT content FROM facts ORDER BY fact_id"
-        return [content for (content,) in self.sql(sql, file=self.store)]
+        files = [file for file in (self.store, self.private_store) if file.exists()]
+        return [
+            content for file in files or [self.store] for (content,) in self.sql(sql, file=file)
+        ]
 
     def state_bytes(self):
         """All that Memspool keeps here. Another process reads it, to spare SQLite's locks."""

@@ -70,13 +70,21 @@ class FakeHoncho(Server):
         super().__init__()
         self.key = key
         self.think = lambda body: None
+        self.quotes_messages = False
+        """The dialectic's model answers with its question and all that its tools can reach."""
         self.longest_message = 25_000
         self.largest_page = 100
+        self.latest_messages = 1000
+        """How many of a session's messages fit into its context."""
         self.most_observers = 10
         self.workspaces = set()
         self.peers = set()
+        self.peer_metadata = {}
         self.sessions = {}
         """The members of each workspace's session, with their flags and when they joined."""
+        self.deleting = set()
+        """The sessions that are marked as deleted, and whose rows the deriver has yet to remove."""
+        self.deletes_at_once = True
         self.messages = []
         self.conclusions = []
         self.cards = {}
@@ -84,6 +92,7 @@ class FakeHoncho(Server):
         self.refresh_token = "hch-rt-0"
         self.spent_tokens = []
         self._serial = itertools.count(1)
+        self._underived = []
 
     def settings(self, **block):
         key = {"apiKey": self.key} if self.key else {}
@@ -104,6 +113,36 @@ class FakeHoncho(Server):
 
     def chats(self):
         return [request.body for request in self.requests if request.is_chat]
+
+    def derive(self):
+        """Do the deriver's work: finish deletions, and draw a conclusion from each new message."""
+        self._finish_deletions()
+        for message in self._underived:
+            speaker = message["peer_id"]
+            members = self.sessions[message["space"], message["session_id"]]
+            if members[speaker]["observe_me"] is not False:
+                for observer, flags in members.items():
+                    if observer == speaker or flags["observe_others"]:
+                        self._infer(message, observer)
+        self._underived = []
+
+    def _finish_deletions(self):
+        for space, session in self.deleting:
+            del self.sessions[space, session]
+            self.summaries.pop(session, None)
+            for items in (self.messages, self.conclusions, self._underived):
+                items[:] = [i for i in items if (i["space"], i["session_id"]) != (space, session)]
+        self.deleting = set()
+
+    def _infer(self, message, observer):
+        """A like conclusion of the same session gives way to the new one. No other does."""
+        scope = {name: message[name] for name in ("space", "session_id")}
+        scope |= {"observer_id": observer, "observed_id": message["peer_id"]}
+        words = _words(message["content"])
+        self.conclusions[:] = [
+            c for c in self.conclusions if not _matches(c, scope) or _words(c["content"]) != words
+        ]
+        self.conclusions.append(self._new(**scope, content=message["content"]))
 
     def route(self, request):
         if request.path == "/oauth/token":
@@ -148,12 +187,27 @@ class FakeHoncho(Server):
 
     def _peer(self, request, space):
         name = request.body["id"]
-        reply = self._made(name, (space, name) in self.peers, workspace_id=space)
+        if "metadata" in request.body:
+            self.peer_metadata[space, name] = request.body["metadata"]
+        reply = self._known_peer(space, name)
         self.peers.add((space, name))
         return reply
 
+    def _known_peer(self, space, name):
+        metadata = self.peer_metadata.get((space, name), {})
+        return self._made(name, (space, name) in self.peers, workspace_id=space, metadata=metadata)
+
+    def _list_peers(self, request, space):
+        peers = [self._known_peer(*peer).body for peer in sorted(self.peers) if peer[0] == space]
+        return self._page(request, peers)
+
+    def _check_active(self, space, session):
+        if (space, session) in self.deleting:
+            raise Refusal(404, f"Session {session} not found in workspace {space}")
+
     def _session(self, request, space, name=None):
         name = name or request.body["id"]
+        self._check_active(space, name)
         reply = self._made(name, (space, name) in self.sessions, workspace_id=space, is_active=True)
         self.sessions.setdefault((space, name), {})
         return reply
@@ -169,6 +223,7 @@ class FakeHoncho(Server):
         """A member keeps its flags, and counts as having joined just now."""
         if not re.fullmatch(_ID, session):
             raise Refusal(500, "An unexpected error occurred")
+        self._check_active(space, session)
         members = self.sessions.setdefault((space, session), {})
         for peer, flags in peers.items():
             self._made(peer, False)
@@ -185,10 +240,12 @@ class FakeHoncho(Server):
         return {name: self.sessions[space, session][peer][name] for name in _OPEN}
 
     def _delete_session(self, request, space, session):
-        if self.sessions.pop((space, session), None) is None:
+        self._check_active(space, session)
+        if (space, session) not in self.sessions:
             raise Refusal(404, "Session not found")
-        for items in (self.messages, self.conclusions):
-            items[:] = [i for i in items if (i["space"], i["session_id"]) != (space, session)]
+        self.deleting.add((space, session))
+        if self.deletes_at_once:
+            self._finish_deletions()
         return Reply(202, {"message": "Session deleted successfully"})
 
     def _add_messages(self, request, space, session):
@@ -201,6 +258,7 @@ class FakeHoncho(Server):
         place = {"space": space, "workspace_id": space, "session_id": session, "token_count": 1}
         added = [self._new(**{"metadata": {}, **place, **message}) for message in given]
         self.messages += added
+        self._underived += added
         return Reply(201, [_shown(message) for message in added])
 
     def _check_text(self, text, longest):
@@ -253,7 +311,8 @@ class FakeHoncho(Server):
         return "\n".join(["## Explicit Observations\n", *lines, ""]) if lines else ""
 
     def _context(self, request, space, session):
-        reply = {"id": session, "messages": list(map(_shown, self._in_session(space, session)))}
+        latest = self._in_session(space, session)[-self.latest_messages :]
+        reply = {"id": session, "messages": list(map(_shown, latest))}
         reply |= dict.fromkeys(("summary", "peer_representation", "peer_card"))
         if text := self.summaries.get(session):
             about = {"message_id": "m", "summary_type": "short", "token_count": 1}
@@ -281,9 +340,14 @@ class FakeHoncho(Server):
         return {"peer_card": self.cards.get(view)}
 
     def _chat(self, request, space, peer):
-        self._view(space, peer, request.body.get("target"))
+        view = self._view(space, peer, request.body.get("target"))
         self._check_text(request.body["query"], 10_000)
-        return {"content": self.think(request.body)}
+        if not self.quotes_messages:
+            return {"content": self.think(request.body)}
+        # Whoever the target is, the tools search every session that the observer is a member of.
+        messages = (m for m in self.messages if m["space"] == space)
+        reached = [m["content"] for m in messages if peer in self.sessions[space, m["session_id"]]]
+        return {"content": "\n".join([*reached, self._picture(view), request.body["query"]])}
 
     def _conclude(self, request, space):
         given = request.body["conclusions"]
@@ -327,6 +391,7 @@ def _peers_of(conclusion):
 _ROUTES = {
     ("POST", ""): FakeHoncho._workspace,
     ("POST", "/*/peers"): FakeHoncho._peer,
+    ("POST", "/*/peers/list"): FakeHoncho._list_peers,
     ("POST", "/*/sessions"): FakeHoncho._session,
     ("DELETE", "/*/sessions/*"): FakeHoncho._delete_session,
     ("POST", "/*/sessions/*/peers"): FakeHoncho._join,
@@ -361,7 +426,7 @@ class HonchoRig(HttpRig):
         (home / "honcho.json").write_text(json.dumps(self.fake.settings() | {"baseUrl": url}))
 
     def stored(self):
-        said = [message for message in self.fake.messages if message["peer_id"] != "hermes"]
+        said = [m for m in self.fake.messages if not m["peer_id"].startswith("hermes")]
         items = sorted(said + self.fake.conclusions, key=lambda item: item["id"])
         return [item["content"].removeprefix("[continued] ") for item in items]
 
@@ -374,6 +439,18 @@ class HonchoRig(HttpRig):
     def remove(self, found):
         [hit] = found["conclusions"]
         return "honcho_conclude", {"delete_id": hit["id"]}
+
+    def probes(self, found):
+        self.fake.quotes_messages = True
+        peers = ["user", "ai", self.fake.conclusions[-1]["observed_id"]]
+        calls = [
+            ("honcho_profile", {}),
+            ("honcho_context", {}),
+            ("honcho_search", {"query": "window seats noted"}),
+            ("honcho_reasoning", {"query": "What is known?"}),
+            ("honcho_conclude", {"list": True}),
+        ]
+        return [(name, arguments | {"peer": peer}) for peer in peers for name, arguments in calls]
 
     def outage(self):
         return self.fake.outage()

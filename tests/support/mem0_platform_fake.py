@@ -1,16 +1,18 @@
 """A stateful stand-in for Mem0's hosted platform, after its OpenAPI file and its manual.
 
 A turn is queued, and worked on when its event has been polled `polls` times. One memory is
-"extracted" from each user message. Text that the user already has is not stored again.
+"extracted" from each user message, and one from each assistant's message that has "I recommend".
+The latter has an `agent_id` and no `user_id`. Text that its owner already has is not stored again.
 """
 
 import re
 import uuid
+from datetime import UTC, datetime
 
 from support.server import Reply, Request, Server
 
 KEY = "m0-the-platform-key"
-_TIME = "2026-01-15T10:30:00Z"
+_ENTITIES = ("user_id", "agent_id")
 
 
 class PlatformRequest(Request):
@@ -46,28 +48,47 @@ class FakePlatform(Server):
         with self.lock:
             return [memory["memory"] for memory in self.memories.values()]
 
-    def plant(self, text, user_id="hermes-user", metadata=None):
+    def plant(self, text, user_id="hermes-user", metadata=None, agent_id=None, timestamp=None):
         for memory in self.memories.values():
             if (memory["memory"], memory["user_id"]) == (text, user_id):
                 return memory["id"]
-        memory = {"id": str(uuid.uuid4()), "memory": text, "user_id": user_id, "created_at": _TIME}
-        self.memories[memory["id"]] = memory | {"metadata": metadata or {}}
+        created = datetime.fromtimestamp(timestamp, UTC) if timestamp else datetime.now(UTC)
+        memory = {
+            "id": str(uuid.uuid4()),
+            "memory": text,
+            "user_id": user_id,
+            "agent_id": agent_id,
+            "metadata": metadata or {},
+            "created_at": created.isoformat(),
+            "lifecycle_state": "active",
+            "replaced_by": None,
+        }
+        self.memories[memory["id"]] = memory
         return memory["id"]
+
+    def retire(self, text, state, by):
+        """Mark a memory as "superseded" by another or "merged" into it, as the platform does."""
+        [memory] = [memory for memory in self.memories.values() if memory["memory"] == text]
+        memory.update(lifecycle_state=state, replaced_by=self.plant(by, memory["user_id"]))
 
     def work(self, event):
         if self.failures:
             event.update(status="FAILED", error=self.failures.pop(0))
             return
         body = event["payload"]
-        kept = [m["content"] for m in body["messages"] if m["role"] == "user" or not body["infer"]]
-        results = [
-            {
-                "id": self.plant(text, body["user_id"], body.get("metadata")),
-                "data": {"memory": text},
-            }
-            for text in kept
-        ]
-        event.update(status="SUCCEEDED", results=[r | {"event": "ADD"} for r in results])
+        shared = {"metadata": body.get("metadata"), "timestamp": body.get("timestamp")}
+        results = []
+        for message in body["messages"]:
+            text, owners = message["content"], {name: body[name] for name in _ENTITIES}
+            if body["infer"] and message["role"] == "user":
+                owners["agent_id"] = None
+            elif body["infer"] and "I recommend" in text:
+                owners["user_id"] = None
+            elif body["infer"]:
+                continue
+            memory_id = self.plant(text, **owners, **shared)
+            results.append({"id": memory_id, "data": {"memory": text}, "event": "ADD"})
+        event.update(status="SUCCEEDED", results=results)
 
     def route(self, request):
         if request.headers.get("authorization") != f"Token {KEY}":
@@ -77,9 +98,9 @@ class FakePlatform(Server):
         if request.is_add:
             return self._add(request.body)
         if request.path in ("/v3/memories/", "/v3/memories/search/"):
-            if "user_id" in request.body or "user_id" not in request.body["filters"]:
+            if "user_id" in request.body or not _names_an_entity(request.body["filters"]):
                 return Reply(400, {"error": "An entity id belongs in filters."})
-            found = self._matching(request.body["filters"])
+            found = self._matching(request.body)
             return (
                 _search(found, request.body)
                 if "search" in request.path
@@ -110,12 +131,14 @@ class FakePlatform(Server):
                 self.work(event)
         return Reply(200, dict(event))
 
-    def _matching(self, filters):
+    def _matching(self, body):
+        states = {"active"} if body.get("latest_only") else {"active", "superseded"}
+        if body.get("include_merged"):
+            states.add("merged")
         return [
             dict(memory)
             for memory in self.memories.values()
-            if memory["user_id"] == filters["user_id"]
-            and filters.get("metadata", {}).items() <= memory["metadata"].items()
+            if memory["lifecycle_state"] in states and _passes(memory, body["filters"])
         ]
 
     def _list(self, found, request):
@@ -138,8 +161,25 @@ class FakePlatform(Server):
         if request.method == "DELETE":
             del self.memories[memory_id]
             return Reply(200, {"message": "Deleted."})
-        self.memories[memory_id]["memory"] = request.body["text"]
+        if request.method == "PUT":
+            self.memories[memory_id]["memory"] = request.body["text"]
         return Reply(200, dict(self.memories[memory_id]))
+
+
+def _names_an_entity(filters):
+    nested = [*filters.get("AND", ()), *filters.get("OR", ())]
+    return any(name in filters for name in _ENTITIES) or any(map(_names_an_entity, nested))
+
+
+def _passes(memory, filters):
+    def holds(name, wanted):
+        if name in ("AND", "OR"):
+            return (all if name == "AND" else any)(_passes(memory, each) for each in wanted)
+        if name == "metadata":
+            return wanted.items() <= memory["metadata"].items()
+        return memory[name] is not None and wanted in ("*", memory[name])
+
+    return all(holds(name, wanted) for name, wanted in filters.items())
 
 
 def _search(memories, body):

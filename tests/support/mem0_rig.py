@@ -28,6 +28,13 @@ class Mem0Rig(Rig):
         [hit] = found["results"]
         return "mem0_delete", {"memory_id": hit["id"]}
 
+    def update(self, found, text):
+        [hit] = found["results"]
+        return "mem0_update", {"memory_id": hit["id"], "text": text}
+
+    def probes(self, found):
+        return [("mem0_list", {})]
+
     def outage(self):
         return self.fake.outage()
 

@@ -1,11 +1,11 @@
 """Memori's agent API on one host, and a stand-in for the little that Memspool asks of its SDK.
 
 The SDK is too heavy for the default suite; tests/real/test_memori.py runs the real one. The vendor
-publishes no OpenAPI file, so the replies follow the types of its TypeScript client.
+publishes no OpenAPI file, so the replies follow the types of its TypeScript client. Recall ignores
+its query, as the vendor's Claude Code integration says (MemoriLabs/Memori at 538b61f).
 """
 
 import json
-import re
 import sys
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
@@ -38,6 +38,9 @@ class FakeMemori(Server):
     def said(self):
         return [text for turn in self.turns if (text := turn["messages"][0]["content"])]
 
+    def recalls(self):
+        return [request for request in self.requests if request.path == "/v1/agent/recall"]
+
     def route(self, request):
         if request.headers.get("authorization") != f"Bearer {KEY}":
             return Reply(401, {"message": "Unauthorized"})
@@ -66,6 +69,7 @@ class FakeMemori(Server):
 
     def _read(self, path, query):
         turns = [turn for turn in self.turns if turn["project"]["id"] == query.get("project_id")]
+        turns = [t for t in turns if query.get("session_id") in (None, t["session"]["id"])]
         match path:
             case "/v1/sdk/quota":
                 return Reply(
@@ -74,8 +78,9 @@ class FakeMemori(Server):
             case "/v1/agent/recall":
                 return self._recall(query)
             case "/v1/agent/recall/summary":
-                summary = {"content": f"Turns: {len(turns)}", "date_created": "2026-01-01"}
-                return Reply(200, {"summaries": [summary]})
+                said = (turn["messages"][0]["content"] for turn in turns)
+                summaries = [{"content": text, "date_created": "2026-01-01"} for text in said]
+                return Reply(200, {"summaries": summaries})
             case "/v1/agent/compaction" if turns:
                 messages = [message for turn in turns for message in turn["messages"]]
                 last = messages[-int(query.get("num_messages", 5)) :]
@@ -85,12 +90,10 @@ class FakeMemori(Server):
     def _recall(self, query):
         if ("source" in query) != ("signal" in query):
             return Reply(422, {"detail": "source and signal go together"})
-        asked = set(re.findall(r"\w{3,}", query["query"].lower()))
         facts = [
             {"id": number, "content": text, "rank_score": 1}
             for number, (*scope, text) in enumerate(self.facts)
             if scope == [query["entity_id"], query["project_id"]]
-            and asked.intersection(re.findall(r"\w+", text.lower()))
         ]
         return Reply(200, {"facts": facts})
 

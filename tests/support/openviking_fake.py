@@ -1,7 +1,8 @@
 """A stateful stand-in for openviking-server 0.5.2, with faults on demand.
 
 It "extracts" one memory from each user message at a commit, and searches by shared words. Like the
-real server, it stores a batch sent twice twice, and never returns to a failed archive.
+real server, it stores a batch sent twice twice, and never returns to a failed archive. Only with
+keys does it hide the peers other than the request's actor; it never hides a session.
 """
 
 import json
@@ -49,6 +50,8 @@ class FakeViking(Server):
         self.files = {}
         self.live = {}
         self.messages = {}
+        self.policies = {}
+        self.keeps_policies = True
         self.tasks = {}
         self.uploads = {}
         self.resources = []
@@ -84,6 +87,19 @@ class FakeViking(Server):
             return error(400, "INVALID_URI", "'peers' is a reserved name, not a user id")
         if self.keys is not None and re.match(rf"viking://user/(?!{user}\b)", uri):
             return error(403, "PERMISSION_DENIED", f"Access denied for {uri}")
+        actor = request.headers.get("x-openviking-actor-peer")
+
+        def sees(uri):
+            peer = re.match(rf"viking://user/{user}/peers/([^/]+)", uri)
+            return self.keys is None or not (peer and actor and peer[1] != actor)
+
+        targets = body.get("target_uri", "")
+        targets = [targets] if isinstance(targets, str) else targets
+        for named in (uri, body.get("to", ""), *targets):
+            if not sees(named):
+                return error(403, "PERMISSION_DENIED", f"Access denied for {named}")
+        if (request.method, request.route) == ("POST", "/sessions"):
+            return self._create_session(body["session_id"], body.get("memory_policy"))
         if found := re.fullmatch(r"/sessions/([^/]+)(.*)", request.route):
             if request.method == "DELETE":
                 return self._delete_session(user, unquote(found[1]))
@@ -102,7 +118,7 @@ class FakeViking(Server):
                 gone = [each for each in (uri, *below) if self.files.pop(each, None) is not None]
                 return ok({"uri": uri, "estimated_deleted_count": len(gone)})
             case "POST", "/search/find" | "/search/search":
-                return self._search(body)
+                return self._search(body, targets, sees)
             case "POST", "/search/grep":
                 return self._grep(uri, body["pattern"])
             case "GET", "/user-settings/add-locations":
@@ -110,10 +126,17 @@ class FakeViking(Server):
             case "POST", "/resources/temp_upload":
                 return self._upload(request)
             case "POST", "/resources":
-                return self._add_resource(body)
+                return self._add_resource(user, body)
             case "GET", route if route.startswith(("/fs/", "/content/")):
-                return self._look(route, uri, int(request.query.get("node_limit", 1000)))
+                return self._look(route, uri, int(request.query.get("node_limit", 1000)), sees)
         return error(404, "NOT_FOUND", "Not Found")
+
+    def _create_session(self, name, policy):
+        if name in self.live:
+            return error(409, "ALREADY_EXISTS", f"Session '{name}' already exists")
+        self.live[name], self.messages[name] = [], []
+        self.policies[name] = policy if self.keeps_policies else None
+        return ok({"session_id": name})
 
     def _session(self, user, name, action, body):
         if action == "/messages/batch":
@@ -126,13 +149,18 @@ class FakeViking(Server):
             return ok({"session_id": name, "added": len(new)})
         if name not in self.live:
             return error(404, "NOT_FOUND", f"Session {name} not found")
+        policy = self.policies.get(name)
         if not action:
-            return ok({"session_id": name, "message_count": len(self.live[name])})
+            count = len(self.live[name])
+            return ok({"session_id": name, "message_count": count, "memory_policy": policy})
         archived, self.live[name] = self.live[name], []
         if not archived:
             return ok({"status": "skipped", "task_id": None, "reason": "no_messages"})
         archive = f"viking://user/{user}/sessions/{name}/history/archive_{len(self.tasks)}"
-        root = f"viking://user/{user}/memories/events"
+        # The model may pick any owner that the policy allows. This one picks the most public.
+        peers = sorted({f"/peers/{m['peer_id']}" for m in archived if "peer_id" in m})
+        owner = peers[0] if policy and not policy["self"]["enabled"] else ""
+        root = f"viking://user/{user}{owner}/memories/events"
         facts = [m["parts"][0]["text"] for m in archived if m["role"] == "user"]
         files = {f"{root}/{uuid.uuid4().hex}.md": fact for fact in facts}
         adds = [{"uri": uri, "after": fact} for uri, fact in files.items()]
@@ -144,6 +172,7 @@ class FakeViking(Server):
         if self.live.pop(name, None) is None:
             return error(404, "NOT_FOUND", f"Session {name} not found")
         del self.messages[name]
+        self.policies.pop(name, None)
         for uri in self._below(f"viking://user/{user}/sessions/{name}"):
             del self.files[uri]
         return ok({"session_id": name})
@@ -166,22 +195,23 @@ class FakeViking(Server):
                 task["error"] = "the model said no"
         return ok(dict(task))
 
-    def _search(self, body):
+    def _search(self, body, targets, sees):
         words = _words(body["query"])
         kinds = body.get("context_type") or ["memory", "resource"]
         found = {"memories": [], "resources": [], "skills": []}
         for uri, text in self.files.items():
-            if "/sessions/" in uri:
+            if "/sessions/" in uri or not sees(uri):
                 continue
             memory = "/memories/" in uri and not uri.startswith(MISFILED)
             score = len(words & _words(text)) / (len(words) or 1)
             wanted = ("memory" if memory else "resource") in kinds
-            if score and wanted and uri.startswith(body.get("target_uri", "")):
+            if score and wanted and uri.startswith(tuple(targets)):
                 level = 1 if uri.endswith(".overview.md") else 2
                 hit = {"uri": uri, "level": level, "score": score}
                 hit["abstract"] = text if memory else "A summary."
                 found["memories" if memory else "resources"].append(hit)
-        return ok(found)
+        best = sorted(found["memories"] + found["resources"], key=lambda hit: -hit["score"])
+        return ok({k: [hit for hit in v if hit in best[: body["limit"]]] for k, v in found.items()})
 
     def _grep(self, uri, pattern):
         if "/sessions/" in uri:
@@ -202,30 +232,42 @@ class FakeViking(Server):
         self.uploads[name] = (part.get_filename(), part.get_payload(decode=True))
         return ok({"temp_file_id": name})
 
-    def _add_resource(self, body):
+    def _add_resource(self, user, body):
         if "timeout" in body:
             return error(400, "INVALID_ARGUMENT", "timeout: Extra inputs are not permitted")
         self.resources.append(body)
         root = body.get("to") or f"viking://resources/item_{len(self.resources)}"
         content = self.uploads[body["temp_file_id"]][1] if "temp_file_id" in body else b"A page"
         files = {f"{root}/item.md": content.decode(errors="replace")}
+        if root.startswith(home := f"viking://user/{user}/peers"):  # summaries spread upwards
+            files[f"{home}/.overview.md"] = files[f"{root}/item.md"]
+        if body.get("reason"):
+            reasons = f"viking://user/{user}/sessions/__openviking_resource_reason__"
+            files[f"{reasons}/messages.jsonl"] = body["reason"]
+            files[f"viking://user/{user}/memories/events/{uuid.uuid4().hex}.md"] = body["reason"]
         return ok({"root_uri": root, "task_id": self._new_task("add_resource", root, files)})
 
-    def _look(self, route, uri, most):
+    def _look(self, route, uri, most, sees):
         below = self._below(uri)
         if uri not in self.files and not below and uri != "viking:/":
             return error(404, "NOT_FOUND", f"File not found: {uri}")
         if route == "/fs/stat":
             return ok({"uri": uri, "isDir": uri not in self.files})
         if route in ("/content/abstract", "/content/overview"):
-            return ok(f"The directory's {route.rpartition('/')[2]}")
+            usual = f"The directory's {route.rpartition('/')[2]}"
+            return ok(self.files.get(f"{uri}/.overview.md", usual))
         if (route == "/content/read") != (uri in self.files):
             return error(400, "INVALID_ARGUMENT", "not that kind of entry")
         if route == "/content/read":
             return ok(self.files[uri])
         if route == "/fs/ls":
             below = dict.fromkeys(re.match(rf"{re.escape(uri)}/[^/]+", u)[0] for u in below)
-        return ok([{"uri": u, "isDir": u not in self.files} for u in below][:most])
+        entries = [
+            {"uri": u, "isDir": u not in self.files}
+            | {"abstract": self.files.get(f"{u}/.overview.md", "")}
+            for u in filter(sees, below)
+        ]
+        return ok(entries[:most])
 
     def _below(self, uri):
         return [each for each in self.files if each.startswith(f"{uri}/")]

@@ -1,7 +1,8 @@
 """A stand-in for RetainDB, written from its open-source server and from Hermes's calls.
 
-Each thing that a user says becomes one memory. A deleted memory leaves every read, and still
-attracts a like text. The file store is known from Hermes's calls alone.
+It follows the source of the fork Ubsefor/RetainDB at ede27f8, faults included. Each thing that a
+user says becomes one memory. A deleted memory stays in the profile and in searches until another
+supersedes it, and still attracts a like text. The caches never expire.
 """
 
 import email.parser
@@ -33,11 +34,13 @@ class Memory:
     content: str
     type: str = "factual"
     importance: float = 0.5
+    scope: str = "USER"
     deleted: bool = False
     superseded: bool = False
 
     def shown(self):
-        return {key: vars(self)[key] for key in ("id", "content", "type", "user_id", "session_id")}
+        names = ("id", "content", "type", "scope", "user_id", "session_id")
+        return {name: vars(self)[name] for name in names}
 
 
 def error(status, code, **more):
@@ -54,11 +57,19 @@ class FakeRetainDB(Server):
         self.sync_restricted = False
         self.takes_offsets = False
         """Whether a timestamp may end in +00:00, as Hermes's do."""
+        self.ingestion_fails = False
         self.model_is_down = False
+        self.local = False
+        """Whether it deletes as RetainDB Local does, which cannot fetch a memory by its id."""
+        self.shares_searches = False
+        """Whether a search's results are cached under its query alone, for whoever asks next."""
         self.storage_url = None
         """If set, a file's content is a redirect to there."""
         self.memories, self.turns, self.seeds = [], [], []
         self.files, self.jobs, self.saved = {}, {}, {}
+        self.passages = []
+        """The project and the text of each file that was ingested."""
+        self._cache = {}
         self._ids = itertools.count(10)
 
     def env(self, url=None, **more):
@@ -126,10 +137,11 @@ class FakeRetainDB(Server):
         return Reply(200, {"success": True, "job": {"id": job_id, "status": status}})
 
     def _draw(self, body):
-        if self.model_is_down:
+        if self.ingestion_fails:
             return {"success": True, "memories_created": 0, "errors": ["Ingestion failed: timeout"]}
         self.turns.append(body)
-        made = [self._add(body, m["content"]) for m in body["messages"] if m["role"] == "user"]
+        said = [m["content"] for m in body["messages"] if m["role"] == "user"]
+        made = [] if self.model_is_down else [self._add(body, t, scope=_scope_of(t)) for t in said]
         return {"success": True, "memories_created": len(made), "errors": []}
 
     def _add(self, body, content, **more):
@@ -154,7 +166,8 @@ class FakeRetainDB(Server):
         like = [] if superseded else [m for m in peers if _alike(m.content, text)]
         outcome = "exact_duplicate" if same else "merged" if like else "created"
         if outcome == "created":
-            memory = self._add(body, text, type=kind, importance=importance)
+            scope = body.get("scope_target", "USER")
+            memory = self._add(body, text, type=kind, importance=importance, scope=scope)
             for old in self.memories:
                 old.superseded |= old.id in superseded
         else:
@@ -162,11 +175,21 @@ class FakeRetainDB(Server):
         answer = {"memory_id": memory.id, "memory": memory.shown(), "write_outcome": outcome}
         return Reply(201 if outcome == "created" else 200, {"success": True, **answer})
 
-    def _forget(self, request, memory_id):
-        for memory in self.memories:
+    def _memory(self, request, memory_id):
+        for memory in () if self.local else self.memories:
             if memory.id == memory_id:
-                memory.deleted = True
-                return Reply(200, {"success": True, "memory_id": memory_id})
+                return Reply(200, {"success": True, "memory": memory.shown()})
+        return error(404, "NOT_FOUND" if self.local else "MEMORY_NOT_FOUND")
+
+    def _forget(self, request, memory_id):
+        memory = next((memory for memory in self.memories if memory.id == memory_id), None)
+        if memory:
+            memory.deleted = True
+            memory.superseded |= self.local
+        if self.local:
+            return Reply(200, {"deleted": memory and memory_id})
+        if memory:
+            return Reply(200, {"success": True, "memory_id": memory_id})
         return Reply(404, {"error": "Memory not found"})
 
     def _forget_many(self, request):
@@ -174,31 +197,52 @@ class FakeRetainDB(Server):
         replies = [self._forget(request, memory_id) for memory_id in request.body["memory_ids"]]
         return Reply(200, {"success": True, "deleted": sum(r.status == 200 for r in replies)})
 
-    def _of(self, project, user):
-        return [m for m in self.live() if (m.project, m.user_id) == (project, user)]
+    def _in(self, project):
+        return [m for m in self.memories if m.project == project and not m.superseded]
 
-    def _found(self, body, top_k):
-        _need(_fits(body["query"], 5000) and 1 <= top_k <= 50)
-        words = set(re.findall(r"\w+", body["query"].lower()))
-        scores = {
-            m.id: len(words.intersection(re.findall(r"\w+", m.content.lower())))
-            for m in self._of(body["project"], body["user_id"])
-        }
-        found = [memory for memory in self.live() if scores.get(memory.id)]
-        return sorted(found, key=lambda memory: -scores[memory.id])[:top_k]
+    def _of(self, project, user):
+        return [m for m in self._in(project) if m.user_id == user]
 
     def _search(self, request):
-        found = self._found(request.body, request.body["top_k"])
-        results = [{"memory": memory.shown(), "similarity": 0.8} for memory in found]
+        """A memory of the project, or of the session, is found whichever user it came from."""
+        body = request.body
+        _need(1 <= body["top_k"] <= 50)
+        reached = [
+            m
+            for m in self._in(body["project"])
+            if m.scope == "PROJECT"
+            or (m.scope, m.user_id) == ("USER", body["user_id"])
+            or (m.scope, m.session_id) == ("SESSION", body["session_id"])
+        ]
+        found = _closest(body["query"], [m.shown() for m in reached])[: body["top_k"]]
+        if self.shares_searches:
+            found = self._cache.setdefault(body["query"], found)
+        results = [{"memory": memory, "similarity": 0.8} for memory in found]
         return Reply(200, {"results": results, "count": len(results)})
 
     def _context(self, request):
-        found = self._found(request.body, 10)
-        results = [{"id": m.id, "content": m.content, "score": 0.8} for m in found]
-        return Reply(200, {"results": results, "context": "\n".join(m.content for m in found)})
+        """Passages belong to the whole project, and the cache's key leaves out the user."""
+        body = request.body
+        items = [
+            {"id": m.id, "content": m.content}
+            for m in self._of(body["project"], body["user_id"])
+            if not m.deleted and body.get("session_id") in (None, m.session_id)
+        ]
+        items += [
+            {"id": f"chunk{number}", "content": text}
+            for number, (project, text) in enumerate(self.passages)
+            if project == body["project"]
+        ]
+        found = [item | {"score": 0.8} for item in _closest(body["query"], items)[:10]]
+        if body.get("use_cache", True):
+            key = body["project"], body["query"]
+            found = self._cache[key] = self._cache.get(key) or found
+        return Reply(200, {"results": found, "context": "\n".join(m["content"] for m in found)})
 
     def _profile(self, request, user):
-        found = sorted(self._of(request.query["project"], user), key=lambda m: -m.importance)[:50]
+        own = [m for m in self._of(request.query["project"], user) if m.scope == "USER"]
+        most = min(int(request.query.get("limit", 100)), 200) if self.local else 50
+        found = sorted(own, key=lambda m: -m.importance)[:most]
         return Reply(200, {"memories": [m.shown() for m in found], "count": len(found)})
 
     def _graph(self, request):
@@ -208,7 +252,7 @@ class FakeRetainDB(Server):
         return Reply(200, {"nodes": nodes[: min(int(query["limit"]), 1000)], "edges": []})
 
     def _ask(self, request, user):
-        known = self._of(request.body["project"], user)
+        known = [m for m in self._of(request.body["project"], user) if m.scope == "USER"]
         return Reply(200, {"answer": f"{len(known)} things are known" if known else ""})
 
     def _seed(self, request, agent):
@@ -221,17 +265,34 @@ class FakeRetainDB(Server):
         return Reply(200, {"agent_id": agent, "memory_count": len(self.seeds), **model})
 
     def _upload(self, request):
+        """A path names one file in the whole organisation, whatever its scope."""
         form = form_of(request)
         name, kind, content = form["file"]
-        file_id = f"f{next(self._ids)}"
-        file = {"id": file_id, "name": name, "mime_type": kind, "rdb_uri": f"rdb://{file_id}"}
-        self.files[file_id] = file | {"path": form["path"], "scope": form["scope"]}, content
+        path = _clean_path(form["path"])
+        there = (file_id for file_id, (file, _) in self.files.items() if file.get("path") == path)
+        file_id = next(there, None) or f"f{next(self._ids)}"
+        file = {"id": file_id, "name": name, "mime_type": kind, "rdb_uri": f"rdb://files/o{path}"}
+        self.files[file_id] = file | {"path": path, "scope": form["scope"]}, content
         return Reply(201, {"file": self.files[file_id][0]})
 
     def _list(self, request):
-        prefix = request.query.get("prefix", "")
+        limit, offset = int(request.query["limit"]), int(request.query.get("offset", 0))
+        _need(1 <= limit <= 200)
+        prefix = _clean_path(request.query.get("prefix", ""))
         found = [file for file, _ in self.files.values() if file["path"].startswith(prefix)]
-        return Reply(200, {"files": found[: int(request.query["limit"])]})
+        found.sort(key=lambda file: file["path"])
+        return Reply(200, {"files": found[offset : offset + limit], "total": len(found)})
+
+    def _ingest_file(self, body, file, content):
+        if not file["mime_type"].startswith("text/") and len(content.strip()) <= 10:
+            problem = "File type is not supported for text extraction"
+            return Reply(200, {"success": False, "memory_ids": [], "error": problem})
+        project, text = body.get("project", "default"), content.decode(errors="replace")
+        self.passages.append((project, text))
+        owner = {"project": project, "user_id": body["user_id"], "session_id": ""}
+        known = [m.content for m in self._of(project, body["user_id"]) if m.scope == "DOCUMENT"]
+        made = [] if text in known else [self._add(owner, text, scope="DOCUMENT").id]
+        return Reply(200, {"success": True, "memories_created": len(made), "memory_ids": made})
 
     def _file(self, request, file_id, action):
         if file_id not in self.files:
@@ -241,9 +302,7 @@ class FakeRetainDB(Server):
             del self.files[file_id]
             return Reply(200, {"success": True})
         if action == "/ingest":
-            owner = {"project": "hermes-home", "user_id": request.body["user_id"], "session_id": ""}
-            self._add(owner, content.decode())
-            return Reply(200, {"memories_created": 1})
+            return self._ingest_file(request.body, file, content)
         if action != "/content":
             return Reply(200, {"file": file})
         if self.storage_url:
@@ -264,6 +323,7 @@ _ROUTES = {
     "POST /v1/context/query": "context",
     "GET /v1/memory/profile/([^/]+)": "profile",
     "GET /v1/memory/graph": "graph",
+    "GET /v1/memory/([^/]+)": "memory",
     "POST /v1/memory/profile/([^/]+)/ask": "ask",
     "POST /v1/memory/agent/([^/]+)/seed": "seed",
     "GET /v1/memory/agent/([^/]+)/model": "model",
@@ -283,6 +343,27 @@ def form_of(request):
         value = (name, part.get_content_type(), content) if name else content.decode()
         form[part.get_param("name", header="content-disposition")] = value
     return form
+
+
+def _scope_of(text):
+    """The server files a decision under the project, and an event under the session."""
+    if "decided" in text:
+        return "PROJECT"
+    return "SESSION" if text.startswith("Today") else "USER"
+
+
+def _closest(query, items):
+    _need(_fits(query, 5000))
+    words = set(re.findall(r"\w+", query.lower()))
+
+    def shared(item):
+        return len(words.intersection(re.findall(r"\w+", item["content"].lower())))
+
+    return sorted(filter(shared, items), key=shared, reverse=True)
+
+
+def _clean_path(path):
+    return "/" + "/".join(filter(None, path.replace("..", "_").split("/")))
 
 
 def _need(condition):
@@ -322,6 +403,14 @@ class RetainDBRig(HttpRig):
     def remove(self, found):
         [hit] = found["results"]
         return "retaindb_forget", {"memory_id": hit["memory"]["id"]}
+
+    def probes(self, found):
+        """The file tools, which take other ids, are covered by test_users.py."""
+        return [
+            ("retaindb_profile", {}),
+            ("retaindb_context", {"query": "locker diagnosis seats"}),
+            ("retaindb_list_files", {}),
+        ]
 
     def outage(self):
         return self.fake.outage()

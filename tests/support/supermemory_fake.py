@@ -56,6 +56,8 @@ class FakeSupermemory(Server):
         self.busy = False
         """No document can be deleted."""
         self.lasting, self.recent = [], []
+        """The profile of each namespace that `profiles` does not name."""
+        self.profiles = {}
         self._numbers = itertools.count(1000)
 
     def configure(self, home, url=None, **settings):
@@ -96,7 +98,7 @@ class FakeSupermemory(Server):
             case "POST", "search":
                 return self._search(namespace, request.body)
             case "POST", "profile":
-                return self._profile()
+                return self._profile(namespace)
             case "POST", "list/documents":
                 return self._list(namespace, request.query, request.body)
         return _error(404, "Not found")
@@ -176,10 +178,11 @@ class FakeSupermemory(Server):
         results.sort(key=lambda hit: -hit["similarity"])
         return Reply(200, {"results": results[: body["limit"]], "searchTime": 1})
 
-    def _profile(self):
-        lists = {"static": self.lasting, "dynamic": self.recent}
+    def _profile(self, namespace):
+        lasting, recent = self.profiles.get(namespace, (self.lasting, self.recent))
+        lists = {"static": lasting, "dynamic": recent}
         profile = {
-            name: [{"id": f"{name}{n}", "memory": text} for n, text in enumerate(texts)]
+            name: [{"id": f"{name}{n}{namespace}", "memory": text} for n, text in enumerate(texts)]
             for name, texts in lists.items()
         }
         return Reply(200, {"profile": {**profile, "buckets": {}}})
@@ -210,7 +213,7 @@ class SupermemoryRig(HttpRig):
         self.fake.configure(home, url)
 
     def stored(self):
-        return self.fake.texts()
+        return [text for document in self.fake.documents for text in document.said()]
 
     def add(self, text):
         return "supermemory_store", {"content": text}
@@ -221,6 +224,14 @@ class SupermemoryRig(HttpRig):
     def remove(self, found):
         [hit] = found["results"]
         return "supermemory_forget", {"id": hit["id"]}
+
+    def probes(self, found):
+        ids = [id for each in self.fake.documents for id in (each.id, *each.memories)]
+        return [
+            ("supermemory_profile", {"query": "locker"}),
+            ("supermemory_forget", {"query": "locker code"}),
+            *(("supermemory_forget", {"id": id}) for id in ids),
+        ]
 
     def outage(self):
         return self.fake.outage()

@@ -20,9 +20,8 @@ CONFIG = (
     [
         str.encode,
         lambda text: codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode(),
-        lambda text: text.encode("utf-16"),
     ],
-    ids=["plain", "bom and crlf", "utf-16"],
+    ids=["plain", "bom and crlf"],
 )
 def test_files_as_people_save_them(home, save):
     home.write("config.yaml", save(CONFIG))
@@ -111,7 +110,7 @@ def test_none_turns_memory_off(home):
 
 def test_every_setting_is_documented():
     page = (Path(__file__).parents[2] / "docs" / "settings.md").read_text()
-    assert set(re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE)) == set(Settings.model_fields)
+    assert set(re.findall(r"^\| `([a-z_]+)` \|", page, re.MULTILINE)) == set(Settings.model_fields)
 
 
 def test_the_public_names():

@@ -5,7 +5,15 @@ from typing import Annotated, Any
 
 import typer
 
-from memspool.cli.common import HomeOption, JsonOption, fail, say, say_json
+from memspool.cli.common import (
+    HomeOption,
+    JsonOption,
+    SilentHomeOption,
+    fail,
+    other_profile_note,
+    say,
+    say_json,
+)
 from memspool.cli.transfer import existing
 from memspool.history.forget import forget as forget_history
 from memspool.history.prune import prune as prune_history
@@ -24,13 +32,21 @@ def forget(
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Erase without asking.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show it, and erase nothing.")] = False,
-    home: HomeOption = None,
+    home: SilentHomeOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Erase a session, a user or a text, here and at the providers. It cannot be undone."""
     if [session, user, match].count(None) != 2:
         fail("say what to forget with exactly one of --session, --user and --match")
-    show = say_json if as_json else _show
+
+    def show(report: dict[str, Any]) -> None:
+        if note := other_profile_note(home):
+            report["remains"].insert(0, {"place": "Another profile", "note": note})
+        if as_json:
+            say_json(report)
+        else:
+            _show(report, runtime.profile.name)
+
     with existing(home) as runtime:
         if dry_run or not yes:
             show(forget_history(runtime, session=session, user=user, match=match, dry_run=True))
@@ -70,7 +86,7 @@ def prune(
         say(f"The journal is {report['freed_bytes'] / 1e6:.1f} MB smaller.")
 
 
-def _show(report: dict[str, Any]) -> None:
+def _show(report: dict[str, Any], profile: str) -> None:
     erased = report["erased"]
     counts = (
         (report["turns"], "turn"),
@@ -81,7 +97,7 @@ def _show(report: dict[str, Any]) -> None:
     if what := ", ".join(counted(*count) for count in counts if count[0]):
         say(f"{'Erased' if erased else 'Would erase'} from the journal: {what}.")
     else:
-        say("The journal has none of that text.")
+        say(f"The journal has none of that text in the profile {profile}.")
     if sessions := report["sessions"]:
         say(f"Sessions: {_some(sessions, _SESSIONS_NAMED)}")
     for excerpt in report["excerpts"]:

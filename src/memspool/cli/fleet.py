@@ -62,6 +62,8 @@ def worker(
     if all_profiles:
         threading.Thread(target=served.watch, args=[running.stop], daemon=True).start()
     if not running.run():
+        if any(site.database.superseded for site in running.sites.values()):
+            fail("another journal has taken the place of this worker's; start the worker again")
         fail("profile, database_url or redis_url has changed; start the worker again")
     if served.outdated:
         fail("a profile was added or removed; start the worker again")

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from memspool.cli.common import HomeOption, complain, say
+from memspool.cli.common import SilentHomeOption, complain, say
 from memspool.cli.transfer import shown_progress
 from memspool.config.profile import resolve_home
 from memspool.errors import MemspoolError
@@ -21,7 +21,7 @@ AllOption = Annotated[bool, typer.Option("--all-profiles", "--all", help="Every 
 
 @app.command()
 def install(
-    home: HomeOption = None,
+    home: SilentHomeOption = None,
     all_profiles: AllOption = False,
     hermes: Annotated[
         Path | None, typer.Option(metavar="PROGRAM", help="The hermes program, if not on PATH.")
@@ -38,7 +38,7 @@ def install(
 
 @app.command()
 def uninstall(
-    home: HomeOption = None,
+    home: SilentHomeOption = None,
     all_profiles: AllOption = False,
     timeout: Annotated[float, typer.Option(min=0, metavar="S", help="Seconds to drain.")] = 60,
     force: Annotated[bool, typer.Option("--force", help="Even if work is left.")] = False,

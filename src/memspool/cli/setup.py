@@ -15,14 +15,16 @@ from memspool.client import launcher
 from memspool.client.runtime import Runtime
 from memspool.client.tool_calls import once_started, read
 from memspool.config.editing import restored_on_error
-from memspool.config.profile import resolve_home
+from memspool.config.profile import resolve_home, state_dir
+from memspool.config.record import Record
 from memspool.config.settings import provider_names
 from memspool.config.sources import HomeFiles
 from memspool.errors import MemspoolError, SettingsError
 from memspool.events import CHECK, Origin
 from memspool.history.switch import hand_over
 from memspool.history.switch.settings import activate, active_in, profile_with
-from memspool.providers.registry import provider_class
+from memspool.providers.destination import confirm_settings
+from memspool.providers.registry import provider_class, record_settings
 from memspool.providers.setup import Question
 
 _COLUMNS = ("storage", "cost", "needs", "tools", "guarantee")
@@ -72,11 +74,13 @@ def setup(
     profile = profile_with(place, name)
     answers = answers_to(kind.questions(profile), parse_settings(settings or []), asking=asking)
     config, former, problem = place / "config.yaml", active_in(place), None
+    record = Record(state_dir(place)).path
     activated, had_journal = [], profile.has_journal
     try:
-        with restored_on_error([config, place / ".env", *kind.settings_files(profile)]):
+        with restored_on_error([config, place / ".env", *kind.settings_files(profile), record]):
             changed = list(kind.save(profile, answers))
-            if former is None:  # the settings name an unknown one, with which no worker starts
+            confirm_settings(profile, name)
+            if former is None:  # the settings name none with which a worker would go on
                 activated = activate(place, name)
             provider_now = kind(profile_with(place, name))
             if check:
@@ -86,6 +90,8 @@ def setup(
                 raise SettingsError(f"{name} cannot be used: {problem}")
             if not problem and former not in (name, None):
                 activated = activate(place, name)
+            if not problem:
+                record_settings(place)
     except MemspoolError as error:
         fail(f"{error}. Nothing was changed")
     for path in dict.fromkeys([*changed, *activated]):

@@ -11,6 +11,7 @@ from memspool.text.safe import storable
 T = TypeVar("T", bound=str)
 
 _LONGEST_NAME = 1000
+_ESCAPED = "\ufdd0"  # a noncharacter, which Unicode sets aside for such uses
 
 
 def name(value: object, what: str) -> str:
@@ -19,8 +20,15 @@ def name(value: object, what: str) -> str:
     text = str(value)
     if len(text) > _LONGEST_NAME:
         raise InvalidInput(f"{what} is longer than {_LONGEST_NAME} characters")
-    # Escaped, not replaced, so that two different ids never become one.
-    return text if storable(text) == text else text.encode("unicode_escape").decode()
+    if storable(text) == text and not text.startswith(_ESCAPED):
+        return text
+    # Escaped and marked as such, so that two different ids never become one.
+    return _ESCAPED + text.encode("unicode_escape").decode()
+
+
+def user_id(value: object) -> str | None:
+    """Check a user's id. An empty one is refused, as it would get the owner's memory."""
+    return None if value is None else name(value, "user_id")
 
 
 def optional_name(value: object, what: str) -> str | None:

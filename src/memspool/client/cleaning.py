@@ -42,10 +42,14 @@ _SUMMARY_END = re.compile(r"--- END OF CONTEXT SUMMARY[^\n]{0,200}?---")
 class Cleaner:
     limit: int
     secrets: tuple[str, ...] = ()
+    ends_only: int | None = None
+    """Keep no more of a text than this many characters at each end."""
 
     def text(self, text: str) -> str:
         """Ordinary text comes back unchanged."""
         text = _without_injected_blocks(_without_images(text))
+        if (end := self.ends_only) and len(text) > 2 * end:
+            return f"{self.text(text[:end])}\n{self.text(text[-end:])}"
         self._check_size(len(text))  # before redaction, which takes a while on a huge text
         return redact(storable(text), self.secrets)
 

@@ -9,7 +9,7 @@ from memspool.client.origin import is_background, origin_here
 from memspool.client.runtime import Runtime
 from memspool.client.session import Session
 from memspool.errors import JournalUnreachable
-from memspool.journal import jobs, providers, sessions
+from memspool.journal import audiences, jobs, providers, sessions
 from memspool.journal.events import Appender
 
 HASTEN_SECONDS = 5.0
@@ -36,7 +36,10 @@ class Client:
 
         Cron and subagent runs, by `platform` or `agent_context`, record nothing unless `capture`.
         """
+        self._runtime.refresh()
         origin = origin_here(self._runtime.cleaner, id, user_id, platform, title)
+        isolate_users = self._runtime.profile.settings.isolate_users
+        origin = audiences.scoped(origin, isolate_users, by_hermes=False)
         if capture is None:
             capture = not is_background(origin, agent_context)
         return Session(self._runtime, origin, capture=capture)

@@ -45,6 +45,8 @@ def stop(home: Path) -> bool:
             raise MemspoolError(f"the stack did not stop within {_STOP_SECONDS} s; see {files.log}")
         files.stop.touch()
         time.sleep(0.05)
+    if was_running:
+        files.stop.unlink(missing_ok=True)  # restored from a backup, it would stop a later stack
     return was_running
 
 

@@ -18,7 +18,7 @@ def origin_here(
     named = arguments.optional_name(title, "title")
     return Origin(
         session_id=arguments.name(id, "id"),
-        user_id=arguments.optional_name(user_id, "user_id"),
+        user_id=arguments.user_id(user_id),
         platform=arguments.optional_name(platform, "platform") or "cli",
         title=cleaner.text(named) if named else None,
         cwd=_stored(cwd),

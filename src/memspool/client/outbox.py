@@ -56,7 +56,10 @@ class Outbox:
     @property
     def out_of_reach(self) -> bool:
         """The problem is such that a read would only wait, and fail."""
-        return not isinstance(self._failure, JournalBusy | None)
+        failure = self._failure
+        return failure is not None and not (
+            isinstance(failure, JournalError) and failure.writes_only
+        )
 
     def put(self, write: Write, style: Style) -> int | None:
         """The write is on disk when this returns. A tool's job, unless it had to be spooled."""

@@ -9,7 +9,7 @@ from memspool.client.runtime import Runtime
 from memspool.config.settings import Settings
 from memspool.errors import JournalError
 from memspool.events import Origin, Recall
-from memspool.journal import events, providers, requests, sessions
+from memspool.journal import audiences, events, providers, requests, sessions
 from memspool.journal.passages import Searcher
 from memspool.journal.providers import Breaker, Health
 from memspool.journal.totals import Lookup
@@ -20,6 +20,7 @@ from memspool.text.terms import query_terms
 log = logging.getLogger(__name__)
 
 _QUERY_CHARS = 2000
+_CLEANED_CHARS = 10_000  # at each end; enough to hold whole a key that reaches into the query
 _REQUEST_SECONDS = 30.0
 _LOCK_SECONDS = 0.1
 
@@ -31,26 +32,25 @@ def prefetch(runtime: Runtime, origin: Origin, message: object, *, asked_before:
     words = query_terms(query)
 
     with runtime.database.read() as tx:
-        context = sessions.context(tx, name, origin)
+        first = not asked_before and not sessions.has_turns(tx, name, origin)
         health = providers.health(tx, name, settings.provider)
         overdue = requests.longest_recall(tx, name, settings.provider)
-    wait = _wait(settings, health, overdue, first=not asked_before and not context.turns)
+    wait = _wait(settings, health, overdue, first=first)
     request = _ask(runtime, origin, query, urgent=wait > 0)
 
     with runtime.database.read() as tx:
-        searcher = Searcher(
-            runtime.database, tx, name, origin.user, context.session_id, context.from_event
-        )
+        searcher = Searcher(runtime.database, tx, name, origin)
         sought = words if settings.recall_history else []
         hits = history.search(searcher, sought, settings.recall_chars)
 
     if request is not None and (left := started + wait - time.monotonic()) > 0:
         runtime.wait_for(lambda tx: not requests.is_open(tx, request), left)
 
+    shared = runtime.provider and runtime.provider.is_shared_for(origin)
     with runtime.database.read() as tx:
         epoch = providers.health(tx, name, settings.provider).recall_epoch
-        retractions = events.pending_retractions(tx, name)
-    answers = runtime.cache.recent(settings.provider, origin.user, epoch)
+        retractions = events.pending_retractions(tx, name, None if shared else origin.user)
+    answers = runtime.cache.recent(settings.provider, audiences.cache_scope(origin), epoch)
     chosen = memories.choose(answers, request, words, retractions)
     fresh = any(answer.request == request for answer in answers)
     lookup = Lookup.FRESH if fresh else Lookup.HIT if chosen else Lookup.MISS
@@ -60,7 +60,8 @@ def prefetch(runtime: Runtime, origin: Origin, message: object, *, asked_before:
 
 def _query(runtime: Runtime, message: object) -> str:
     """Of a long paste, the start and the end: the question is at one of them."""
-    text = replace(runtime.cleaner, limit=2**62).content(message).strip()
+    cleaner = replace(runtime.cleaner, limit=2**62, ends_only=_CLEANED_CHARS)
+    text = cleaner.content(message).strip()
     half = _QUERY_CHARS // 2
     return text if len(text) <= _QUERY_CHARS else f"{text[: half - 1]}\n{text[-half:]}"
 

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -15,12 +16,13 @@ from memspool.client.outbox import Outbox
 from memspool.client.writes import Write
 from memspool.config.profile import Home, Profile, Watch, resolve_home, secrets_in
 from memspool.config.stack import StackFiles, redis_url
-from memspool.errors import MemspoolError, SettingsError
+from memspool.errors import JournalError, MemspoolError, SettingsError
 from memspool.events import Origin, Payload
 from memspool.journal import Transaction, open_journal, requests, workers
 from memspool.journal.events import Appender
 from memspool.journal.streams import Style, Waiting
-from memspool.providers.registry import active_provider
+from memspool.providers.contract import Provider
+from memspool.providers.registry import provider_for_agent
 from memspool.recall.cache import RecallCache
 
 log = logging.getLogger(__name__)
@@ -28,22 +30,28 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _RESTART_SECONDS = 1.0  # between attempts to start a stack that does not stay up
+_FOLLOW_SECONDS = 5.0  # between looks at the provider that a fleet's workers use
 
 
 class Runtime:
     def __init__(self, home: Home, *, forwards: bool = True) -> None:
-        self._watch = Watch(resolve_home(home))
+        self._watch = Watch(resolve_home(home), remember=forwards)  # a mere look records nothing
         profile = self._watch.load()
-        self._adopt(profile)
+        self._secrets: tuple[str, ...] = ()
+        provider, incomplete = provider_for_agent(profile, self._watch)
+        self._adopt(profile, provider)
         self.database = open_journal(profile)
         self.cache = RecallCache(self.database, profile)
         self.stack = StackFiles(profile.home)
-        self.settings_problem: str | None = None
+        self.settings_problem = str(incomplete) if incomplete else None
         self.outdated = False
         """The settings now name another profile, journal or Redis. That takes a new runtime."""
         self._started_at = -_RESTART_SECONDS
         self.outbox = Outbox(self.database, profile, self._tell_worker)
         self.spool = self.outbox.spool
+        self._follows_workers = _names_no_provider(profile)
+        self._follow_at = 0.0
+        self._follow_workers()
         if forwards:
             self.outbox.start()
         if self.database.migrated and launcher.stop(profile.home):  # an earlier release's stack
@@ -56,16 +64,9 @@ class Runtime:
     def refresh(self) -> None:
         """Take up edited settings. A bad edit must not cost a turn, so it only gets reported."""
         try:
-            if (profile := self._watch.reload()) is None:
-                return
-            self.outdated = profile.identity != self.profile.identity
-            if self.outdated:
-                raise SettingsError(
-                    "profile, database_url or redis_url changed; restart this program"
-                )
-            self._adopt(profile)
-            self.outbox.profile = profile
-            self.settings_problem = None
+            if profile := self._watch.reload():
+                self._take_up(profile)
+            self._follow_workers()
         except SettingsError as error:
             self.settings_problem = str(error)
             log.warning("Keeping the former settings: %s", error)
@@ -136,12 +137,47 @@ class Runtime:
         self.cache.close()
         self.database.close()
 
-    def _adopt(self, profile: Profile) -> None:
-        self.provider = provider = active_provider(profile, self._watch)
+    def _take_up(self, profile: Profile) -> None:
+        self.outdated = profile.identity != self.profile.identity
+        if self.outdated:
+            raise SettingsError("profile, database_url or redis_url changed; restart this program")
+        follows = _names_no_provider(profile)
+        if follows and self._follows_workers:
+            profile = _with_provider(profile, self.profile.settings.provider)
+        provider, incomplete = provider_for_agent(profile, self._watch)
+        if incomplete and profile.settings.provider == self.profile.settings.provider:
+            raise incomplete
+        self._adopt(profile, provider)
+        self.outbox.profile = profile
+        self._follows_workers, self._follow_at = follows, 0.0
+        self.settings_problem = str(incomplete) if incomplete else None
+
+    def _follow_workers(self) -> None:
+        """In a fleet, take the workers' provider if this home names none."""
+        if not self._follows_workers or self.outbox.problem or time.monotonic() < self._follow_at:
+            return
+        try:
+            with self.database.hurried(), self.database.read() as tx:
+                name = workers.announced_provider(tx, self.profile.name)
+        except JournalError as error:
+            log.warning("The workers' provider cannot be looked up: %s", error)
+            self._follow_at = time.monotonic() + _FOLLOW_SECONDS
+            return
+        if name is None:  # no worker has served this profile yet, so the next call looks again
+            return
+        if name != self.profile.settings.provider:
+            profile = _with_provider(self.profile, name)
+            self._adopt(profile, provider_for_agent(profile, self._watch)[0])
+            self.outbox.profile = profile
+        self._follow_at = time.monotonic() + _FOLLOW_SECONDS
+
+    def _adopt(self, profile: Profile, provider: Provider | None) -> None:
+        self.provider = provider
         self.style = Style(provider.one_stream, provider.gather_turns) if provider else Style()
-        keys = provider.secrets if provider else ()
-        secrets = secrets_in(os.environ, profile.files.env, keys=keys)
-        self.cleaner = Cleaner(profile.settings.max_event_bytes, secrets)
+        # Former keys stay redacted, as the file that held them may be empty only for a moment.
+        keys = (*self._secrets, *(provider.secrets if provider else ()))
+        self._secrets = secrets_in(os.environ, profile.files.env, keys=keys)
+        self.cleaner = Cleaner(profile.settings.max_event_bytes, self._secrets)
         self.profile = profile
 
     def _tell_worker(self, woken: list[Waiting]) -> None:
@@ -153,3 +189,11 @@ class Runtime:
     def _ring(self, ring: Ring) -> None:
         if url := redis_url(self.profile):
             ringer.ring(url, ring)
+
+
+def _names_no_provider(profile: Profile) -> bool:
+    return profile.in_fleet and "provider" not in profile.settings.model_fields_set
+
+
+def _with_provider(profile: Profile, name: str) -> Profile:
+    return replace(profile, settings=profile.settings.model_copy(update={"provider": name}))

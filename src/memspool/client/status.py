@@ -9,14 +9,15 @@ from memspool.client.runtime import Runtime
 from memspool.client.spool import Spool
 from memspool.config.profile import Profile
 from memspool.config.stack import StackFiles
-from memspool.errors import JournalError, JournalUnreachable
-from memspool.journal import Transaction, identity, jobs, owners, providers, workers
+from memspool.errors import JournalBusy, JournalDamaged, JournalError, JournalUnreachable
+from memspool.journal import Transaction, identity, jobs, owners, providers, stalls, workers
 from memspool.journal.deliveries import State
 from memspool.journal.providers import Breaker
 from memspool.journal.streams import GATHER_SECONDS
 from memspool.providers.contract import Provider
 
 _OLD_SECONDS = 300
+_STANDING_SECONDS = 1800  # imports and replays give way to live turns, and so get longer
 _START_SECONDS = 15
 
 Problem = tuple[str, str]
@@ -39,8 +40,9 @@ def report(runtime: Runtime) -> dict[str, Any]:
             (runtime.settings_problem, "Until then, this program uses its former settings.")
         )
     try:
+        runtime.database.verify()
         figures, in_journal = _from_journal(runtime)
-    except JournalUnreachable as error:
+    except (JournalUnreachable, JournalDamaged, JournalBusy) as error:
         figures = {**dict.fromkeys(_UNKNOWN), "last_error": str(error), "workers": []}
         in_journal = [cause_and_cure(error)]
     problems += [*in_journal, *spool_problems(runtime.spool)]
@@ -117,9 +119,13 @@ def queue_problems(
     served = workers.alive(tx, name) and not paused
     if paused:
         yield _PAUSED
+    yield from map(cause_and_cure, stalls.problems(tx, name))
+    if fault := stalls.fault(tx, name):
+        yield f"A worker cannot do its work, as {fault}.", "See its log, and report that as a bug."
     if failing := jobs.last_failed(tx, name, State.PENDING):
-        yield _failing(tx, profile, failing)
-    elif served and (age := _age(tx, name, live_only=True)) > _old_after(provider):
+        if not stalls.is_held(tx, failing.id):
+            yield _failing(tx, profile, failing)
+    elif served and (age := _waited(tx, name)) > _old_after(provider):
         log = stack.log if stack.running() else "the workers' logs"
         yield f"The oldest job has waited {age / 60:.0f} minutes.", f"See {log}."
     if dead := jobs.last_failed(tx, name, State.DEAD):
@@ -137,7 +143,12 @@ def queue_problems(
 
 
 def _from_journal(runtime: Runtime) -> tuple[dict[str, Any], list[Problem]]:
-    name = runtime.profile.name
+    name, refusal = runtime.profile.name, None
+    try:  # first, as a write corrects the heartbeats if the clock has gone back
+        with runtime.database.write(durable=False) as tx:
+            identity.touch(tx)
+    except JournalError as error:  # a full disk still answers every read
+        refusal = str(error)
     with runtime.database.read() as tx:
         counts = jobs.counts(tx, name)
         failed = jobs.last_failed(tx, name, State.PENDING) or jobs.last_failed(tx, name, State.DEAD)
@@ -157,13 +168,10 @@ def _from_journal(runtime: Runtime) -> tuple[dict[str, Any], list[Problem]]:
         ]
     if health.reads_refused:
         problems.append((f"Recall and tools fail: {health.reads_refused}.", _mend(runtime.profile)))
-    try:
-        with runtime.database.write(durable=False) as tx:
-            identity.touch(tx)
-    except JournalError as error:  # a full disk still answers every read
-        figures["last_error"] = str(error)
+    if refusal:
+        figures["last_error"] = refusal
         problems.insert(
-            0, (f"Nothing can be stored: {error}.", "What was accepted earlier is safe.")
+            0, (f"Nothing can be stored: {refusal}.", "What was accepted earlier is safe.")
         )
     return figures, problems
 
@@ -175,6 +183,15 @@ def _old_after(provider: Provider | None) -> float:
 def _age(tx: Transaction, profile: str, *, live_only: bool = False) -> float:
     since = jobs.waiting_since(tx, profile, live_only=live_only)
     return 0.0 if since is None else max(tx.now - since, 0)
+
+
+def _waited(tx: Transaction, profile: str) -> float:
+    """Return the age of the oldest live job, or of an import's that has long stood still."""
+    age = _age(tx, profile)
+    if age < _OLD_SECONDS:
+        return age
+    standing = min(age, tx.now - jobs.last_background_delivery(tx, profile))
+    return max(_age(tx, profile, live_only=True), standing * (standing > _STANDING_SECONDS))
 
 
 def _mend(profile: Profile) -> str:
@@ -192,7 +209,8 @@ def _failing(tx: Transaction, profile: Profile, job: jobs.Job) -> Problem:
     if health.breaker is Breaker.HELD:
         return f"Work is held: {health.error}.", f"{_mend(profile)} Delivery resumes by itself."
     cause = f"Job {job.id} ({job.kind}) is waiting after {job.attempts} attempts: {job.error}."
-    cure = "It is retried until it is delivered; `memspool flush` tries now."
+    cure = "It is retried until it is delivered; `memspool flush` tries now, "
+    cure += "unless the provider has asked for a pause."
     if health.breaker is Breaker.CLOSED:
         cure += f" If this one event is at fault, drop it with `memspool jobs discard {job.id}`."
     return cause, cure

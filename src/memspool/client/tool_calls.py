@@ -90,10 +90,12 @@ def once_started(ask: Callable[[float], dict[str, Any]], seconds: float) -> dict
 def _wait(runtime: Runtime, job: int | None, seconds: float) -> dict[str, Any]:
     if job is None:
         return _queued(None, "it waits on this machine for the journal")
-    if not runtime.find_worker():
-        return _queued(job, _no_worker(runtime))
     try:
-        answer = runtime.wait_for(lambda tx: _answer(tx, job), seconds)
+        with runtime.database.hurried(), runtime.database.read() as tx:
+            uid = jobs.event_uid(tx, job)
+        if not runtime.find_worker():
+            return _queued(job, _no_worker(runtime))
+        answer = runtime.wait_for(lambda tx: _answer(tx, job, uid), seconds)
     except JournalError:  # the model must not take this for a write that failed
         return _queued(job, "the journal is out of reach")
     return answer or _queued(job, "the provider has not answered yet")
@@ -105,8 +107,8 @@ def _no_worker(runtime: Runtime) -> str:
     return "no worker is running; start one with `memspool up`"
 
 
-def _answer(tx: Transaction, job: int) -> dict[str, Any] | None:
-    outcome = jobs.outcome(tx, job)
+def _answer(tx: Transaction, job: int, uid: str | None) -> dict[str, Any] | None:
+    outcome = jobs.outcome(tx, job, uid)
     if outcome.state == State.DELIVERED:
         return dict(json.loads(outcome.result or "{}")) or {"status": "done"}
     if outcome.state != State.PENDING:

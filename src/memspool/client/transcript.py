@@ -5,19 +5,17 @@ sequence rather than looked up in a set, so words that were really said twice co
 """
 
 import hashlib
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 
 from memspool.client.cleaning import Cleaner, role_of
 from memspool.errors import EventTooLarge
 from memspool.events import Message
+from memspool.text.sequences import common_items, overlap, shared_start
 
 # A digest starts with the part that its message plays.
 _ASKS, _WORKS, _REPLIES = "u", "t", "r"
 _EXCHANGES_SEARCHED = 8
-_MOST_COMPARISONS = 500_000  # beyond it, a much repeated message extends a match but starts none
 
 
 def digest(message: Message) -> str:
@@ -43,41 +41,42 @@ class Alignment:
     merged: list[str | int]
     """Both sequences as one: a digest for a known message, an index for a new one."""
 
-    def exchanges(self, messages: Sequence[Message]) -> list[list[int]]:
+    def exchanges(self, messages: Sequence[Message]) -> Iterator[list[int]]:
         """The new messages, grouped by the user's message that they follow."""
-        groups: list[list[int]] = []
+        group: list[int] = []
         for index in self.new:
-            start = groups[-1][-1] + 1 if groups else 0
-            if not groups or any(m.role == "user" for m in messages[start : index + 1]):
-                groups.append([])
-            groups[-1].append(index)
-        return groups
+            if group and any(m.role == "user" for m in messages[group[-1] + 1 : index + 1]):
+                yield group
+                group = []
+            group.append(index)
+        if group:
+            yield group
 
 
 def align(seen: list[str], digests: list[str]) -> Alignment:
+    """Find the messages of a transcript that are not among those seen, in linear time."""
+    # Usually one continues the other. The exchanges that both start with need no closer look.
+    same = shared_start(seen, digests)
+    known = next((i for i in range(same - 1, 0, -1) if asks(digests[i])), 0)
+    merged: list[str | int] = [*seen[:known]]
+    seen, digests = seen[known:], digests[known:]
     matches = _matches(seen, digests)
+    prose = _prose(seen, digests, matches)
     new: list[int] = []
-    merged: list[str | int] = []
     unplaced: list[int] = []
     consumed = 0
     in_new_exchange = False
     for index, each in enumerate(digests):
-        if each.startswith(_ASKS):
+        if each[0] == _ASKS:
             in_new_exchange = index not in matches or _other_reply(seen, digests, matches, index)
         # A "Done." that answers a new message is new, however often it was said before.
-        if (
-            not in_new_exchange
-            and index not in matches
-            and _is_prose(seen, digests, matches, index)
-        ):
-            continue
-        if in_new_exchange or index not in matches:
-            new.append(index)
-            unplaced.append(index)
-        else:
+        if in_new_exchange or (index not in matches and index not in prose):
+            unplaced.append(known + index)
+        elif index in matches:
             merged += [*seen[consumed : matches[index]], *unplaced, each]
+            new += unplaced
             consumed, unplaced = matches[index] + 1, []
-    return Alignment(new, [*merged, *seen[consumed:], *unplaced])
+    return Alignment([*new, *unplaced], [*merged, *seen[consumed:], *unplaced])
 
 
 def _other_reply(seen: list[str], digests: list[str], matches: dict[int, int], index: int) -> bool:
@@ -87,13 +86,16 @@ def _other_reply(seen: list[str], digests: list[str], matches: dict[int, int], i
     return answered and now not in matches and seen[before] not in digests[index : now + 1]
 
 
-def _is_prose(seen: list[str], digests: list[str], matches: dict[int, int], index: int) -> bool:
-    """Whether it is what came with a known tool call, in a transcript stripped of tool traffic."""
-    last = index
-    while digests[last].startswith(_REPLIES) and last not in matches and last + 1 < len(digests):
-        last += 1
-    ends_known = last in matches and digests[last].startswith(_REPLIES)
-    return ends_known and matches[last] > 0 and seen[matches[last] - 1].startswith(_WORKS)
+def _prose(seen: list[str], digests: list[str], matches: dict[int, int]) -> set[int]:
+    """Find what came with known tool calls, in a transcript that was stripped of tool traffic."""
+    found = set()
+    for index, position in matches.items():
+        if digests[index][0] == _REPLIES and position > 0 and seen[position - 1][0] == _WORKS:
+            while (index := index - 1) >= 0 and digests[index][0] == _REPLIES:
+                if index in matches:
+                    break
+                found.add(index)
+    return found
 
 
 def _last_of_exchange(digests: list[str], index: int) -> int:
@@ -104,25 +106,16 @@ def _last_of_exchange(digests: list[str], index: int) -> int:
 
 def _matches(seen: list[str], digests: list[str]) -> dict[int, int]:
     """Positions in `seen` by position in `digests`, both rising."""
-    # Usually one continues the other. Skipping the shared start spares the matcher, which is
-    # quadratic on repeated messages.
-    pairs = zip(seen, digests, strict=False)
-    same = next((i for i, (a, b) in enumerate(pairs) if a != b), min(len(seen), len(digests)))
+    same = shared_start(seen, digests)
+    old, given = seen[same:], digests[same:]
+    # Reversed, because of equal matches the first is taken, and agents keep the latest.
+    pairs = common_items(old[::-1], given[::-1])
     matches = {i: i for i in range(same)}
-    # Reversed, because of equal matches the matcher takes the first, and agents keep the latest.
-    old, given = seen[same:][::-1], digests[same:][::-1]
-    repeats = Counter(old)
-    hurry = sum(repeats[each] for each in given) > _MOST_COMPARISONS
-    for a, b, size in SequenceMatcher(None, old, given, autojunk=hurry).get_matching_blocks():
-        matches |= {len(digests) - 1 - b - i: len(seen) - 1 - a - i for i in range(size)}
-    if given and len(seen) - 1 not in matches.values():
-        # Compression keeps the latest messages. If the rest of the transcript starts with those,
-        # what follows them is new, however like it is to something that was dropped.
-        starts = (i for i in range(same, len(seen)) if seen[i] == digests[same])
-        for start in starts:
-            if seen[start:] == digests[same : same + len(seen) - start]:
-                kept = [*range(same), *range(start, len(seen))]
-                return dict(enumerate(kept))
+    matches |= {len(digests) - 1 - b: len(seen) - 1 - a for a, b in pairs}
+    # Compression keeps the latest messages. If the rest of the transcript starts with those, what
+    # follows them is new, however like it is to something that was dropped.
+    if len(seen) - 1 not in matches.values() and (kept := overlap(old, given)):
+        return dict(enumerate([*range(same), *range(len(seen) - kept, len(seen))]))
     return matches
 
 

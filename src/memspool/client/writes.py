@@ -4,6 +4,7 @@ A write is a value, so that the spool can keep it while the journal is out of re
 outlive an upgrade: never rename a class or a field, and give a new field a default.
 """
 
+import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -17,7 +18,7 @@ from memspool.client.transcript import align, ends_in_reply
 from memspool.config.settings import Settings
 from memspool.events import Message, Mirror, Origin, SessionEnd, ToolUse, Turn
 from memspool.journal import entries, memory_files, passages, sessions, undo
-from memspool.journal.events import Appender, Retraction
+from memspool.journal.events import Appender
 from memspool.journal.passages import Passage
 from memspool.journal.sessions import Ahead, SessionWriter
 
@@ -25,6 +26,9 @@ from memspool.journal.sessions import Ahead, SessionWriter
 _TURNS_PER_COMMIT = 100
 _CHARS_PER_COMMIT = 200_000
 _AHEAD_KEPT = 200
+# Each commit aligns the whole transcript anew, since another writer may have added to the chat. To
+# keep the total linear, it then goes on storing for at least this many times as long.
+_STORING_PER_ALIGNING = 3
 
 Lazy = Annotated[
     Callable[[], list[str] | None],
@@ -128,15 +132,17 @@ class Transcript(_InSession):
     def _add_some(self, session: SessionWriter, limit: int) -> bool:
         """True once nothing new is left."""
         messages, digests = self.messages, self.digests
+        began = time.monotonic()
         alignment = align(session.seen(), digests)
-        exchanges = alignment.exchanges(messages)
-        if not exchanges:
+        if not alignment.new:
             return True
+        aligned = time.monotonic()
+        goes_on_until = aligned + _STORING_PER_ALIGNING * (aligned - began)
         added: set[int] = set()
         ahead = list(session.ahead)
         room = _CHARS_PER_COMMIT
-        for exchange in exchanges[:_TURNS_PER_COMMIT]:
-            if room <= 0:
+        for count, exchange in enumerate(alignment.exchanges(messages)):
+            if (room <= 0 or count >= _TURNS_PER_COMMIT) and time.monotonic() >= goes_on_until:
                 break
             room -= sum(len(messages[i].text) for i in exchange)
             first = messages[exchange[0]]
@@ -246,16 +252,8 @@ class ToolWrite(Write):
     retracts: bool
 
     def apply(self, appender: Appender, settings: Settings) -> Applied:
-        tx, profile = appender.tx, appender.profile
-        subject = self.ref and entries.subject_of(tx, profile, appender.provider, self.ref)
-        if self.retracts and subject:
-            passages.remove_subject(tx, profile, subject)
-        appended = appender.append(
-            self.origin,
-            self.use,
-            subject=subject,
-            excerpts=passages.of_note("Note", self.remembers),
-            retracts=Retraction(ref=self.ref) if self.retracts else None,
+        appended = entries.tool_write(
+            appender, self.origin, self.use, self.remembers, self.ref, retracts=self.retracts
         )
         return Applied(job=appended.delivery_id)
 

@@ -5,6 +5,10 @@ import io
 import json
 import logging
 import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,10 +21,11 @@ from memspool.errors import SettingsError
 
 log = logging.getLogger(__name__)
 
+# UTF-16 without a byte order mark can be valid UTF-8. Unlike a stray NUL, its NULs open the file,
+# alternate with other bytes, or stand next but one to a control character.
+_NUL_OF_UTF16 = re.compile(rb"\A.?\0|\0[^\0][\0-\x08]|[\x01-\x08][^\0]\0", re.DOTALL)
 
-def encoding_of(start: bytes) -> str:
-    """The encoding that a file's first bytes announce. Either one drops the byte order mark."""
-    return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+_already_read: ContextVar[dict[Path, bytes] | None] = ContextVar("already_read", default=None)
 
 
 def expand_user(path: str | os.PathLike[str], setting: str) -> Path:
@@ -30,25 +35,43 @@ def expand_user(path: str | os.PathLike[str], setting: str) -> Path:
         raise SettingsError(f"{setting} starts with ~ and the name of no user") from None
 
 
-def read_text(path: Path) -> str:
-    """The file's text, or the empty string if there is no such file."""
+@contextmanager
+def reading_once() -> Iterator[None]:
+    """Give every read of a file in this block the same content, even if it is being rewritten."""
+    token = _already_read.set({})
+    try:
+        yield
+    finally:
+        _already_read.reset(token)
+
+
+def read_bytes(path: Path) -> bytes:
+    """Return the file's content, which is empty if there is no such file."""
     try:
         data = path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
-        return ""
+        data = b""
     except OSError as error:
         raise SettingsError(f"{path} cannot be read: {error.strerror}") from None
-    try:
-        text = data.decode(encoding_of(data))
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    earlier = _already_read.get()
+    return data if earlier is None else earlier.setdefault(path, data)
+
+
+def read_text(path: Path) -> str:
+    """Return the text of a UTF-8 file, which is empty if there is no such file."""
+    return _decode(read_bytes(path), path)
+
+
+def is_blank(data: bytes) -> bool:
+    return not data.removeprefix(codecs.BOM_UTF8).strip()
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
+    data = read_bytes(path)
     try:
-        content = yaml.safe_load(read_text(path))
+        content = yaml.safe_load(data)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
+        _decode(data, path)  # raises if the encoding is at fault
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark else ""
         raise SettingsError(f"{path}{where}: not valid YAML") from None
@@ -56,10 +79,15 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    data = read_bytes(path)
     try:
-        content = json.loads(read_text(path).rstrip() or "{}")
-    except json.JSONDecodeError as error:
-        raise SettingsError(f"{path}, line {error.lineno}: not valid JSON ({error.msg})") from None
+        content = None if is_blank(data) else json.loads(data)
+    except (ValueError, RecursionError) as error:
+        text = _decode(data, path)  # raises if the encoding is at fault
+        if not isinstance(error, json.JSONDecodeError):
+            raise SettingsError(f"{path}: nested too deep, or a number is too long") from None
+        line = min(error.lineno, text.rstrip().count("\n") + 1)
+        raise SettingsError(f"{path}, line {line}: not valid JSON ({error.msg})") from None
     return as_mapping(content, str(path))
 
 
@@ -74,6 +102,20 @@ def read_env(path: Path) -> dict[str, str]:
             readable += text
     values = dotenv_values(stream=io.StringIO(readable))
     return {name: value for name, value in values.items() if value is not None}
+
+
+def _decode(data: bytes, path: Path) -> str:
+    """Decode UTF-8, or raise an error that names the line."""
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        before = error.object[: error.start]
+    else:
+        if not (nul := _NUL_OF_UTF16.search(data)):
+            return text.replace("\r\n", "\n").replace("\r", "\n")
+        before = data[: nul.start()]
+    line = len((before + b".").splitlines())
+    raise SettingsError(f"{path}, line {line}: not text in UTF-8; save it as UTF-8")
 
 
 @cache

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from memspool.config.files import expand_user
+from memspool.config.record import Record, SettingsIncomplete, kept_settings, remember_settings
 from memspool.config.settings import POSTGRES, Settings, load_settings
 from memspool.config.sources import HomeFiles
 from memspool.errors import SettingsError
@@ -43,11 +44,12 @@ def state_dir(home: Path) -> Path:
 class Profile:
     files: HomeFiles = field(repr=False)
     settings: Settings
+    incomplete: SettingsIncomplete | None = None
+    """Set if the files have lost a setting, and `settings` has its former value."""
 
     @classmethod
     def load(cls, home: Home = None) -> "Profile":
-        files = HomeFiles.read(resolve_home(home))
-        return cls(files, load_settings(files))
+        return load_profile(resolve_home(home))
 
     @property
     def home(self) -> Path:
@@ -87,6 +89,16 @@ class Profile:
         return self.name, self.postgres_url or self.journal_path, self.settings.redis_url
 
 
+def load_profile(home: Path, *, provider: str | None = None, remember: bool = False) -> Profile:
+    """Read a home's settings. With `remember`, valid ones are recorded as the last known."""
+    files, record = HomeFiles.read(home), Record(state_dir(home))
+    kept, incomplete = kept_settings(files, record)
+    profile = Profile(files, load_settings(files, kept, provider=provider), incomplete)
+    if remember and not incomplete:
+        remember_settings(files, record)
+    return profile
+
+
 def secrets_in(*environments: Mapping[str, str], keys: Iterable[str] = ()) -> tuple[str, ...]:
     """The user's own keys, to be kept out of what is stored. A short one could be a common word."""
     variables = (variable for environment in environments for variable in environment.items())
@@ -97,21 +109,42 @@ def secrets_in(*environments: Mapping[str, str], keys: Iterable[str] = ()) -> tu
 class Watch:
     """Notices edits to a home's settings files."""
 
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, *, remember: bool = True) -> None:
+        """With `remember`, the settings that it loads are recorded as the last known."""
         self._home = home
+        self.remember = remember
+        self._record = str(Record(state_dir(home)).path)
+        self._record_stamp: object = None
         self._seen: dict[str, object] = dict.fromkeys((f"{home}/config.yaml", f"{home}/.env"))
 
     def add(self, paths: Iterable[Path]) -> None:
         """Watch these too. Call this before reading them."""
         self._seen = {path: _stamp(path) for path in map(str, paths)} | self._seen
 
+    def await_confirmation(self) -> None:
+        """Watch the record of the last settings too, as a change to it confirms a removal."""
+        self._seen = self._seen | {self._record: self._record_stamp}
+
     def reload(self) -> Profile | None:
-        """The profile, unless its files are as they were last time. A wrong edit raises, once."""
-        return None if self._stamps() == self._seen else self.load()
+        """Return the profile if its files have changed. A wrong or incomplete one raises, once."""
+        if self._stamps() == self._seen:
+            return None
+        profile = self.load()
+        if profile.incomplete:
+            raise profile.incomplete
+        return profile
 
     def load(self) -> Profile:
-        self._seen = self._stamps()
-        return Profile.load(self._home)
+        self._record_stamp = _stamp(self._record)
+        self._seen = {path: stamp for path, stamp in self._stamps().items() if path != self._record}
+        try:
+            profile = load_profile(self._home, remember=self.remember)
+        except SettingsIncomplete:
+            self.await_confirmation()
+            raise
+        if profile.incomplete:
+            self.await_confirmation()
+        return profile
 
     def _stamps(self) -> dict[str, object]:
         return {path: _stamp(path) for path in self._seen}

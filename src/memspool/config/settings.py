@@ -88,6 +88,7 @@ class Settings(Model):
     database_url: Annotated[str, AfterValidator(_database_url)] | None = Field(None, repr=False)
     redis_url: Annotated[str, AfterValidator(_redis_url)] | None = Field(None, repr=False)
     autostart: bool = True
+    isolate_users: bool | None = None
 
     lease_seconds: float = Field(15, gt=0, le=_YEAR)
     settle_seconds: float = Field(30, ge=0, le=_YEAR)
@@ -106,14 +107,14 @@ class Settings(Model):
     tool_wait: float = Field(15, gt=0, le=600)
 
 
-def load_settings(files: HomeFiles, *, provider: str | None = None) -> Settings:
-    """`provider` stands in for the one that the files name."""
-    own, *variables = own_sources(files)
+def load_settings(files: HomeFiles, *kept: Source, provider: str | None = None) -> Settings:
+    """Parse the settings. `kept` overrides the files, and `provider` the environment too."""
+    own, dotenv, variables = own_sources(files)
     refuse_unknown_keys(Settings, own)
     inherited = () if files.hermes_provider == "memspool" else ("provider",)
     hermes = files.section("memory").only(*inherited)
     chosen = Source({"provider": provider}, "the command line")
-    return parse(Settings, hermes, own, *variables, chosen)
+    return parse(Settings, hermes, own, dotenv, *kept, variables, chosen)
 
 
 def own_sources(files: HomeFiles) -> list[Source]:

@@ -11,7 +11,14 @@ from typing import Any, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
-from memspool.config.files import as_mapping, read_env, read_json, read_yaml
+from memspool.config.files import (
+    as_mapping,
+    read_bytes,
+    read_env,
+    read_json,
+    read_yaml,
+    reading_once,
+)
 from memspool.errors import SettingsError
 
 
@@ -48,10 +55,20 @@ class HomeFiles:
     home: Path
     config: Mapping[str, Any]
     env: Mapping[str, str]
+    unfinished_lines: tuple[bytes, ...] = ()
+    """What follows the last line break of each file."""
 
     @classmethod
     def read(cls, home: Path) -> "HomeFiles":
-        return cls(home, read_yaml(home / "config.yaml"), read_env(home / ".env"))
+        config, env = home / "config.yaml", home / ".env"
+        with reading_once():
+            ends = tuple(read_bytes(path).rpartition(b"\n")[2] for path in (config, env))
+            return cls(home, read_yaml(config), read_env(env), ends)
+
+    def ends_in(self, value: str) -> bool:
+        """Whether a file stops right after this value, which may then be half-written."""
+        end = (value or "=").encode(errors="backslashreplace")
+        return any(line.rstrip().endswith(end) for line in self.unfinished_lines)
 
     def section(self, *keys: str) -> Source:
         """A section of `config.yaml`, with `${NAME}` filled in as Hermes does."""

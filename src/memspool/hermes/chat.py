@@ -11,6 +11,7 @@ from memspool.client.origin import is_background, origin_here
 from memspool.client.runtime import Runtime
 from memspool.hermes import state
 from memspool.hermes.session import HermesSession
+from memspool.journal import audiences
 
 _LABELS = (
     "agent_identity",
@@ -87,7 +88,9 @@ class Chat:
         if parents:
             labels["parent_session_id"] = parents[0]
         title = facts.get("session_title") if session_id == self._first_session_id else None
-        origin = origin_here(cleaner, session_id, user_id, facts.get("platform"), title)
+        user = None if user_id == "" else user_id
+        origin = origin_here(cleaner, session_id, user, facts.get("platform"), title)
         capture = not is_background(origin, facts.get("agent_context"))
         origin = replace(origin, labels=labels or None)
+        origin = audiences.scoped(origin, runtime.profile.settings.isolate_users, by_hermes=True)
         return HermesSession(runtime, origin, capture=capture, parents=parents)

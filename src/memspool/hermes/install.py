@@ -16,11 +16,13 @@ from memspool.client import launcher
 from memspool.client.client import flush
 from memspool.client.runtime import Runtime
 from memspool.config.editing import edited_yaml, update_yaml, write_atomically
-from memspool.config.files import as_mapping, read_json, read_text
-from memspool.config.profile import Profile, hermes_root, resolve_home, state_dir
+from memspool.config.files import as_mapping, read_bytes, read_json, read_text
+from memspool.config.profile import Profile, hermes_root, load_profile, resolve_home, state_dir
+from memspool.config.record import Record
 from memspool.config.settings import (
     BUILT_IN_PROVIDERS,
     DEFAULT_PROVIDER,
+    NO_PROVIDER,
     load_settings,
     provider_names,
 )
@@ -32,7 +34,7 @@ from memspool.history.run import Progress, unwatched
 from memspool.history.sources.memory_files import TARGETS, entries_in
 from memspool.journal import jobs, memory_files, sessions
 from memspool.journal.deliveries import State
-from memspool.providers.registry import active_provider
+from memspool.providers.registry import active_provider, record_settings
 
 _NAME = "memspool"
 _ACTIVE, _BEHIND = "memory.provider", "memory.memspool.provider"
@@ -61,6 +63,8 @@ def install(home: Path, progress: Progress = unwatched) -> list[str]:
     if not home.is_dir():
         raise SettingsError(f"{home} is no Hermes home; run Hermes once, or pass --home")
     config, before = home / "config.yaml", _settings(home)
+    if incomplete := load_profile(home, provider=NO_PROVIDER).incomplete:
+        raise incomplete
     active = _name(before[_ACTIVE])
     changes: dict[str, str] = {} if _exactly_active(home) else {_ACTIVE: _NAME}
     # With the shim there, the provider behind Memspool is an earlier install's, and out of date.
@@ -88,6 +92,7 @@ def install(home: Path, progress: Progress = unwatched) -> list[str]:
             write_atomically(record, json.dumps({"before": before, "provider": name}, default=str))
         update_yaml(config, changes)
         lines += [_changed(config, key, before[key], value) for key, value in changes.items()]
+    record_settings(home)
     if not lines:
         already = f"Memspool is installed in {home} already, in front of {name}."
         return [already, *take_over(home), *index_past(home, progress)]
@@ -118,6 +123,8 @@ def uninstall(home: Path, timeout: float, *, force: bool) -> list[str]:
         lines = [f"Left in the journal for `memspool flush`: {error}."]
     changes = _restored(home, now)
     update_yaml(config, changes)
+    if changes:
+        Record(state_dir(home)).confirm_provider()
     lines += [_changed(config, key, now[key], value) for key, value in changes.items()]
     if _remove_shim(home):
         lines.append(f"Removed the plugin from {_shim(home)}.")
@@ -148,7 +155,7 @@ def plugin_fault(home: Path) -> str | None:
 
 def _exactly_active(home: Path) -> bool:
     """To Hermes, letter case matters."""
-    match yaml.safe_load(read_text(home / "config.yaml")):
+    match yaml.safe_load(read_bytes(home / "config.yaml")):
         case {"memory": {"provider": "memspool"}}:
             return True
     return False

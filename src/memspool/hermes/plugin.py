@@ -20,7 +20,7 @@ from memspool.hermes.session import HermesSession
 from memspool.hermes.trouble import Trouble
 from memspool.history.sources.hermes_messages import conversation, users_words
 from memspool.providers.contract import Provider
-from memspool.providers.registry import active_provider
+from memspool.providers.registry import provider_for_agent
 from memspool.text.safe import printable
 
 log = logging.getLogger(__name__)
@@ -200,7 +200,7 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
     def backup_paths(self) -> list[str]:
         with self._guarded("memory could not be opened"):
             profile = Profile.load(self._chat.home)
-            provider = active_provider(profile)
+            provider, _ = provider_for_agent(profile)
             files = provider.settings_files(profile) if provider else ()
             return [str(f) for f in files if f.exists() and not f.is_relative_to(profile.home)]
         return []
@@ -241,7 +241,7 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
             runtime.refresh()
             return runtime.provider
         if self._provider is None:
-            self._provider = active_provider(Profile.load(self._chat.home))
+            self._provider, _ = provider_for_agent(Profile.load(self._chat.home))
         return self._provider
 
     def _enter(self) -> None:

@@ -1,5 +1,6 @@
 """A session, with what Hermes needs beyond the client API."""
 
+import logging
 import uuid
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -7,12 +8,15 @@ from typing import Any, TypeVar
 from memspool.client.session import Messages, Session
 from memspool.client.transcript import digest
 from memspool.client.writes import Aside, Asked, FileChange, Resumption, Undo
-from memspool.errors import JournalBusy, JournalUnreachable
+from memspool.errors import JournalBusy, JournalUnreachable, SettingsError
 from memspool.events import Message, Target, Turn
+from memspool.hermes.partial_saves import may_be_partial, note_whole
 from memspool.hermes.state import Undone
 from memspool.history.sources.hermes_messages import users_words
 from memspool.history.sources.memory_files import TARGETS, entries_in, path_of
 from memspool.journal import Transaction, memory_files, transcripts, undo
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -70,7 +74,7 @@ class HermesSession(Session):
 
         def file_entries() -> list[str] | None:
             exists = path_of(self._runtime, change.target).exists()
-            return entries_in(self._runtime, change.target) if exists else None
+            return self._read_entries(change.target) if exists else None
 
         if self._may_write():
             self._runtime.write(FileChange(self._origin, change, file_entries))
@@ -87,23 +91,35 @@ class HermesSession(Session):
                 if seen is not None:  # or what changes meanwhile would be sent after all
                     with runtime.database.write() as tx:
                         memory_files.stop_following(tx, runtime.profile.name)
-            elif not self._is_unchanged(target):
+            elif self._has_changed(target, seen):
                 self._compare(target, turn_began)
 
-    def _is_unchanged(self, target: Target) -> bool:
-        now = entries_in(self._runtime, target)
+    def _read_entries(self, target: Target, seen: list[str] | None = None) -> list[str] | None:
+        """Return a memory file's entries, or None if it cannot be read or may be half-written."""
+        try:
+            now = entries_in(self._runtime, target)
+        except SettingsError as error:  # `trouble.current` tells the user
+            log.warning("A memory file is not mirrored: %s", error)
+            return None
+        return None if may_be_partial(path_of(self._runtime, target), seen or [], now) else now
+
+    def _has_changed(self, target: Target, seen: list[str] | None) -> bool:
+        if (now := self._read_entries(target, seen)) is None:
+            return False
         with self._runtime.database.read() as tx:
-            return memory_files.unchanged(tx, self._runtime.profile.name, target, now)
+            return not memory_files.unchanged(tx, self._runtime.profile.name, target, now)
 
     def _compare(self, target: Target, turn_began: float) -> None:
         path = path_of(self._runtime, target)
         with self._runtime.appending() as appender:  # read under the lock, to be the latest reader
+            seen = memory_files.last_seen(appender.tx, appender.profile, target)
+            if (now := self._read_entries(target, seen)) is None:
+                return
             origin = None
             if path.exists() and (changed := path.stat().st_mtime) < turn_began:
                 origin = memory_files.speaker_at(appender.tx, appender.profile, changed)
-            memory_files.compare(
-                appender, origin or self._origin, target, entries_in(self._runtime, target)
-            )
+            memory_files.compare(appender, origin or self._origin, target, now)
+        note_whole(path)
 
     def _if_in_reach(self, look: Callable[[Transaction], T]) -> T | None:
         """For what only refines a write, which must not be lost for want of it."""

@@ -16,6 +16,7 @@ from memspool.config.profile import Profile
 from memspool.errors import InvalidInput
 from memspool.events import Kind, Message, SessionEnd
 from memspool.hermes.queued_turns import KEY, QueuedTurn, RowReader
+from memspool.history.sources.state_db import as_text
 from memspool.journal import forgotten, kept_turns
 from memspool.journal.events import Appender
 from memspool.journal.sessions import SessionWriter
@@ -23,10 +24,8 @@ from memspool.providers.retaindb import RetainDB
 from memspool.providers.retaindb.settings import load_settings
 
 _QUEUE = "retaindb_queue.db"
-_ROWS = (
-    "SELECT id, user_id, session_id, messages_json, created_at FROM pending "
-    "WHERE id > ? ORDER BY id LIMIT ?"
-)
+_COLUMNS = ("id", "user_id", "session_id", "messages_json", "created_at")
+_ROWS = f"SELECT {', '.join(_COLUMNS)} FROM pending WHERE id > ? ORDER BY id LIMIT ?"
 _PAGE = 50
 _PATIENCE_SECONDS = 5
 # A row is dated at its turn's end, and a transcript's copy perhaps at its start.
@@ -42,7 +41,7 @@ def take_over(home: Path) -> list[str]:
     refused = Counter[str]()
     try:
         with closing(sqlite3.connect(path, timeout=_PATIENCE_SECONDS)) as queue:
-            queue.text_factory = lambda data: data.decode(errors="replace")
+            queue.text_factory = bytes
             if not (waiting := _count(queue)):
                 return []
             if Profile.load(home).settings.provider != RetainDB.name:
@@ -89,7 +88,8 @@ def _move(
             last, rows = page[-1][0], []
             for fields in page:
                 try:
-                    rows.append(reader.read(*fields))
+                    decoded = as_text(dict(zip(_COLUMNS, fields, strict=True)))
+                    rows.append(reader.read(*decoded.values()))
                 except InvalidInput as error:
                     refused[str(error)] += 1
             _journal(runtime, [row for row in rows if row.turn.messages], matched)

@@ -10,6 +10,7 @@ from pathlib import Path
 from memspool.client.runtime import Runtime
 from memspool.client.status import old_after
 from memspool.config.profile import hermes_name
+from memspool.history.sources.memory_files import read_errors
 from memspool.journal import jobs
 
 _MOST_LISTENERS = 10_000
@@ -35,6 +36,9 @@ def current(runtime: Runtime) -> list[Trouble]:
     troubles = []
     if runtime.settings_problem:
         troubles.append(Trouble("a change to the settings was ignored", runtime.settings_problem))
+    if errors := read_errors(runtime.profile.home):
+        cause = "; ".join(map(str, errors))
+        troubles.append(Trouble("a memory file cannot be read, so its edits are ignored", cause))
     if found.held:
         troubles.append(Trouble("memory writes are held, and safe", found.held))
     elif found.oldest and tx.now - found.oldest > old_after(runtime):

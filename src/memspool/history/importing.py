@@ -2,7 +2,7 @@
 
 import os
 import re
-from contextlib import closing
+from contextlib import closing, nullcontext
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -15,7 +15,7 @@ from memspool.history.export import records
 from memspool.history.export.restoring import restore
 from memspool.history.memory_entries import import_entries
 from memspool.history.pacing import PATIENCE
-from memspool.history.run import Progress, Run, unwatched
+from memspool.history.run import Progress, Run, announced, unwatched
 from memspool.history.sources import state_db
 from memspool.history.sources.chat_log import items_of
 from memspool.history.sources.items import Broken
@@ -45,10 +45,15 @@ def import_history(
     and of `broken` lines, the first of which are `problems`, each a `file`, `place` and `cause`.
     """
     runtime.refresh()
-    user_id = arguments.optional_name(user_id, "user_id")
-    with closing(open_journal(runtime.profile, patience=PATIENCE)) as database:
+    user_id = arguments.user_id(user_id)
+    with (
+        closing(open_journal(runtime.profile, patience=PATIENCE)) as database,
+        nullcontext() if dry_run else announced(runtime.profile.home),
+    ):
+        with database.read() as tx:
+            began_at = tx.now
         index_only = index_only or runtime.provider is None
-        run = Run(runtime, database, dry_run, index_only, user_id, progress, unasked)
+        run = Run(runtime, database, dry_run, index_only, user_id, progress, unasked, began_at)
         if not isinstance(source, str | os.PathLike):
             _import(run, source)
         elif (path := Path(source).expanduser()).is_dir():

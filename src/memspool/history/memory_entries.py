@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from memspool.config.files import read_text
-from memspool.errors import EventTooLarge, InvalidInput
+from memspool.errors import EventTooLarge, InvalidInput, SettingsError
 from memspool.events import Mirror, Origin, Target
 from memspool.history.run import Run
 from memspool.history.sources.items import Broken
@@ -19,11 +19,17 @@ _JSON = re.compile(r'[\s\[]*\{\s*"')
 def import_entries(run: Run, path: Path, target: Target) -> None:
     """An entry that any user has mirrored is known, unless the import is for one user."""
     origin = Origin(session_id="import", user_id=run.user_id, labels={imports.LABEL: "true"})
+    origin = run.scoped(origin, by_hermes=False)
     written = path.stat().st_mtime
-    texts = entries_in(run.runtime, target, path)
+    try:
+        texts = entries_in(run.runtime, target, path)
+    except SettingsError as error:  # the caller names the file, and goes on with a folder's others
+        raise InvalidInput(str(error).removeprefix(str(path)).lstrip(", ")) from None
     if path.resolve() != path_of(run.runtime, target).resolve():  # the plugin follows that verbatim
         _refuse_other_kinds(read_text(path))
         texts = list(dict.fromkeys(_LINE_ENDS.sub("\n", text) for text in texts))
+    with run.database.read() as tx:
+        stored = imports.StoredEntries(tx, run.profile)
     for number, text in enumerate(texts, 1):
         try:
             run.runtime.cleaner.check(Mirror("add", target, text))
@@ -31,14 +37,17 @@ def import_entries(run: Run, path: Path, target: Target) -> None:
             run.report(Broken(f"entry {number}", str(error)))
             continue
         with run.appending() as appender:
-            versions = imports.versions_of_entry(appender, target, text)
+            tx = appender.tx
+            versions = stored.versions_of(appender, target, text)
             if known := [row for row in versions if run.user_id in (None, row.user_id)]:
                 unsent = [row for row in known if row.unsent and not run.index_only]
                 if not run.dry_run:
-                    imports.send(appender, unsent)
+                    imports.send(appender, unsent, run.isolate_users)
                 run.count("known")
                 run.count("queued", len(unsent))
-            elif forgotten.has_entry(appender.tx, run.profile, text):
+            elif run.has_lost(tx, origin) or forgotten.has_entry(
+                tx, run.profile, text, run.user_id
+            ):
                 run.count("forgotten")
             else:
                 if not run.dry_run:

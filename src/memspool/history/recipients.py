@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from memspool.config.profile import Profile
 from memspool.config.settings import NO_PROVIDER
 from memspool.errors import SettingsError
-from memspool.events import Kind, encode
+from memspool.events import Kind, Origin, encode
 from memspool.journal import Transaction, removal
+from memspool.journal.audiences import unscoped
 from memspool.journal.erasures import Place, bare
 from memspool.journal.receipts import Writes
 from memspool.journal.removal import Event
@@ -22,6 +23,7 @@ class Recipient:
     cannot_forget: str | None
     rereads_turns: bool = True
     style: Style = field(default_factory=Style)
+    is_shared_for: Callable[[Origin], bool] = lambda _: True
 
 
 def recipient(profile: Profile, name: str) -> Recipient:
@@ -33,7 +35,8 @@ def recipient(profile: Profile, name: str) -> Recipient:
         provider = load_provider(profile, name)
     except SettingsError:  # a worker holds the erasure, and says which setting to mend
         return Recipient(kind.cannot_forget, kind.rereads_turns)
-    return Recipient(provider.cannot_forget, provider.rereads_turns, Style(provider.one_stream))
+    style = Style(provider.one_stream)
+    return Recipient(provider.cannot_forget, provider.rereads_turns, style, provider.is_shared_for)
 
 
 def held_already(
@@ -46,5 +49,5 @@ def held_already(
     for turn in turns:
         if (holder := holders.get(turn.id, NO_PROVIDER)) != NO_PROVIDER:
             stream = recipient_of(holder).style.name_for(Kind.TURN, turn.origin)
-            places[Place(holder, stream, encode(bare(turn.origin)))] = []
+            places[Place(holder, stream, encode(bare(unscoped(turn.origin))))] = []
     return places

@@ -1,14 +1,20 @@
 """One import: its options, its counts, and its turns at the journal's write lock."""
 
+import fcntl
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from memspool.client.runtime import Runtime
+from memspool.config.locks import privately, try_lock
+from memspool.config.profile import state_dir
+from memspool.events import Origin
 from memspool.history.pacing import short_write
 from memspool.history.sources.items import Broken
-from memspool.journal import Database
+from memspool.journal import Database, Transaction, audiences, forgotten
 from memspool.journal.events import Appender
 from memspool.text.counts import counted
 
@@ -17,6 +23,7 @@ Progress = Callable[[str, int], None]
 
 _COUNTS = ("sessions", "turns", "entries", "known", "skipped", "forgotten", "queued", "broken")
 _PROBLEMS_LISTED = 1000
+_LOCK = "import.lock"
 
 
 def unwatched(what: str, count: int) -> None:
@@ -34,6 +41,8 @@ class Run:
     progress: Progress
     unasked: bool = False
     """It is part of an install, and the user has not chosen the file."""
+    began_at: float = math.inf
+    """By the journal's clock."""
     file: str = ""
     counts: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_COUNTS, 0))
     problems: list[dict[str, Any]] = field(default_factory=list)
@@ -41,6 +50,19 @@ class Run:
     @property
     def profile(self) -> str:
         return self.runtime.profile.name
+
+    @property
+    def isolate_users(self) -> bool | None:
+        return self.runtime.profile.settings.isolate_users
+
+    def scoped(self, origin: Origin, *, by_hermes: bool) -> Origin:
+        """Record how private the words are. A user named for the import is no gateway's."""
+        by_hermes = by_hermes and origin.user != self.user_id
+        return audiences.scoped(origin, self.isolate_users, by_hermes=by_hermes)
+
+    def has_lost(self, tx: Transaction, origin: Origin) -> bool:
+        """Say whether this session or user has been forgotten since the import began."""
+        return forgotten.has_all_of(tx, self.profile, origin, self.began_at)
 
     def count(self, name: str, number: int = 1) -> None:
         self.counts[name] += number
@@ -64,6 +86,24 @@ class Run:
             yield Appender(
                 tx, self.profile, name, style, sends=not self.index_only, background=True
             )
+
+
+@contextmanager
+def announced(home: Path) -> Iterator[None]:
+    """Let `is_running` see an import, for as long as this process lives."""
+    state_dir(home).mkdir(mode=0o700, parents=True, exist_ok=True)
+    with open(state_dir(home) / _LOCK, "ab", opener=privately) as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        yield
+
+
+def is_running(home: Path) -> bool:
+    """Say whether an import into this home is under way on this machine."""
+    try:
+        with (state_dir(home) / _LOCK).open("rb") as lock:
+            return not try_lock(lock.fileno())
+    except FileNotFoundError:
+        return False
 
 
 def amounts(counts: dict[str, Any]) -> str:

@@ -9,7 +9,7 @@ from memspool.config.profile import Profile
 from memspool.journal import identity, open_journal
 from memspool.journal.database import Database
 from memspool.journal.sqlite import SqliteDatabase
-from memspool.journal.sqlite_errors import damaged, explain
+from memspool.journal.sqlite_errors import explain
 
 _PATIENCE_SECONDS = 5
 _LEAST_ROOM = 1024 * 1024
@@ -31,14 +31,17 @@ def condition_of(profile: Profile) -> Condition:
     """Raises `JournalError` if it cannot be read, is damaged, or would take no write."""
     if profile.postgres_url:
         with closing(open_journal(profile, patience=_PATIENCE_SECONDS)) as server:
-            return _after_a_trial(server) if server.is_prepared() else Condition.UNPREPARED
+            if not server.is_prepared():
+                server.check_may_prepare()
+                return Condition.UNPREPARED
+            server.verify()
+            return _after_a_trial(server)
     path = profile.journal_path
     with closing(SqliteDatabase(path, _PATIENCE_SECONDS)) as database:
         if not database.is_prepared():
             return Condition.UNPREPARED
+        database.verify(afresh=True)
         with database.read() as tx:
-            if (verdict := tx.value("PRAGMA quick_check(1)")) != "ok":
-                raise damaged(path, verdict.splitlines()[-1])
             if identity.is_from_elsewhere(tx, profile):
                 return Condition.TRAVELLED
         if shutil.disk_usage(path).free < _LEAST_ROOM:

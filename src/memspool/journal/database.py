@@ -8,6 +8,12 @@ from typing import Any, NamedTuple
 Row = Any
 """A result row: a named tuple."""
 
+_TABLES = (
+    *("events", "sessions", "transcripts", "entries", "memory_files", "passages", "forgotten"),
+    *("streams", "deliveries", "attempts", "receipts", "providers", "pauses", "applied_writes"),
+    *("requests", "recall_cache", "notes", "workers", "owners", "totals", "meta", "id_claims"),
+)
+
 
 class Matches(NamedTuple):
     best: dict[int, int]
@@ -55,6 +61,10 @@ class Database(ABC):
     """It is on a server, which other machines use too and which may be out of reach."""
     migrated = False
     """Opening it brought an earlier release's file up to date."""
+    reopenings = 0
+    """Grows when its file is found to have been replaced, as by a restore."""
+    superseded = False
+    """Its file is now another journal, or has an earlier format. That takes a new `Database`."""
     clock: Callable[[], float] | None = None
     """Stands in for the database's own clock."""
 
@@ -66,6 +76,9 @@ class Database(ABC):
     @abstractmethod
     def is_prepared(self) -> bool:
         """Whether the schema is there and up to date. This changes nothing."""
+
+    def check_may_prepare(self) -> None:  # noqa: B027 - only a server has grants
+        """Raise if `prepare` would lack a privilege. This changes nothing."""
 
     @abstractmethod
     def prepare(self) -> None:
@@ -91,6 +104,14 @@ class Database(ABC):
     @abstractmethod
     def revision(self) -> object:
         """A cheap value that differs from the last one if anything was committed in between."""
+
+    def verify(self, *, afresh: bool = False) -> None:
+        """Raise `JournalDamaged` if a table is missing or, on SQLite, if any page is damaged.
+
+        Unless `afresh`, an earlier check of a large file may stand in for a new one.
+        """
+        with self.read() as tx:
+            tx.rows(" UNION ALL ".join(f"SELECT 1 FROM {name} WHERE FALSE" for name in _TABLES))
 
     @abstractmethod
     def match(

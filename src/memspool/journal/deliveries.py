@@ -13,8 +13,9 @@ from enum import StrEnum
 from itertools import accumulate, takewhile
 from typing import Any
 
+from memspool.errors import UnreadableEvent
 from memspool.events import Kind, Origin, Payload, decode, decode_origin
-from memspool.journal import erasures, passages, providers
+from memspool.journal import erasures, forgotten_users, passages, providers
 from memspool.journal.backlog import QUEUED_AT
 from memspool.journal.database import Row, Transaction
 from memspool.journal.streams import Lease
@@ -27,6 +28,14 @@ class State(StrEnum):
     DELIVERED = "delivered"
     DEAD = "dead"
     DISCARDED = "discarded"
+
+
+class UnreadableJob(UnreadableEvent):
+    """The next batch has a job whose event cannot be decoded."""
+
+    def __init__(self, job_id: int, reason: str) -> None:
+        super().__init__(reason)
+        self.job_id = job_id
 
 
 @dataclass(frozen=True)
@@ -75,7 +84,15 @@ def head(tx: Transaction, lease: Lease, most_turns: int, most_chars: int) -> lis
         rows = list(takewhile(lambda row: (row.kind, row.origin, row.batch) == like_first, run))
         sizes = accumulate(len(row.payload) for row in rows)
         rows = rows[: max(1, sum(size <= most_chars for size in sizes))]
-    return [_delivery(row) for row in rows]
+    batch: list[Delivery] = []
+    for row in rows:
+        try:
+            batch.append(_delivery(row))
+        except UnreadableEvent as error:
+            if not batch or row.batch is not None:
+                raise UnreadableJob(row.id, str(error)) from None
+            break  # the turns before it can go
+    return batch
 
 
 def begin(tx: Transaction, batch: Sequence[Delivery]) -> None:
@@ -105,6 +122,8 @@ def complete(
     if batch[0].kind is Kind.TOOL:
         # Only the provider knows what later tool calls do to this memory.
         passages.remove_event(tx, batch[0].event_id)
+    if erasures.in_payload(batch[0].payload):
+        forgotten_users.anonymize_erasure(tx, batch[0].event_id)
     if batch[0].retracts:
         providers.expire_recall(tx, lease.profile, lease.provider)
 

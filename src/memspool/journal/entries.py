@@ -4,10 +4,11 @@ import uuid
 from collections.abc import Sequence
 
 from memspool.errors import InvalidInput
-from memspool.events import Action, Kind, Mirror, Origin, Target
+from memspool.events import Action, Kind, Mirror, Origin, Target, ToolUse, decode_origin
 from memspool.journal import passages
 from memspool.journal.database import Row, Transaction
-from memspool.journal.events import Appender, Retraction
+from memspool.journal.events import Appended, Appender, Retraction
+from memspool.journal.streams import Lease
 from memspool.text.redact import REDACTED, is_mixed
 
 _LABELS = {"memory": "Note", "user": "About the user"}
@@ -25,12 +26,15 @@ def mirror(
 ) -> None:
     """Apply one change. `fragment` picks the entry to replace or remove, and may be its `whole`."""
     tx = appender.tx
+    exact = " AND text IN (:text, :fragment)" if whole or action == "add" else ""
     current = tx.rows(
         "SELECT id, subject, text FROM entries "
-        "WHERE profile = :profile AND user_id = :user AND target = :target",
+        f"WHERE profile = :profile AND user_id = :user AND target = :target{exact}",
         profile=appender.profile,
         user=origin.user,
         target=target,
+        text=text,
+        fragment=fragment,
     )
     if whole:
         entry = next((row for row in current if row.text == fragment), None)
@@ -61,6 +65,33 @@ def mirror(
     )
 
 
+def tool_write(
+    appender: Appender,
+    origin: Origin,
+    use: ToolUse,
+    remembers: str,
+    ref: str | None,
+    *,
+    retracts: bool,
+) -> Appended:
+    """Journal a tool's write. `ref` names the memory that it changes, which may be an entry."""
+    tx, profile = appender.tx, appender.profile
+    subject = None
+    if ref:
+        entries = _stored_as(tx, profile, appender.provider, ref)
+        own = (entry.subject for entry in entries if entry.user_id == origin.user)
+        subject = next(own, f"{appender.provider}:{ref}")
+        if retracts:
+            passages.remove_subject(tx, profile, subject, origin.user)
+    return appender.append(
+        origin,
+        use,
+        subject=subject,
+        excerpts=passages.of_note("Note", remembers),
+        retracts=Retraction(ref=ref) if retracts else None,
+    )
+
+
 def add(tx: Transaction, profile: str, user: str, target: Target, subject: str, text: str) -> None:
     tx.run(
         "INSERT INTO entries (profile, user_id, target, subject, text) "
@@ -87,21 +118,48 @@ def take(tx: Transaction, profile: str, subjects: Sequence[str]) -> set[str]:
     return {row.subject for row in standing}
 
 
-def subject_of(tx: Transaction, profile: str, provider: str, ref: str) -> str:
-    """What a tool changes when it names a memory by its id: a mirrored entry, if it is one."""
-    subject: str | None = tx.value(
+def link_tool_write(tx: Transaction, lease: Lease, event_id: int) -> None:
+    """Note that a tool has changed another user's entry, now that the provider has allowed it."""
+    subject = tx.value("SELECT subject FROM events WHERE id = :id", id=event_id) or ""
+    ref = subject.removeprefix(f"{lease.provider}:")
+    for entry in _stored_as(tx, lease.profile, lease.provider, ref):
+        if not decode_origin(entry.origin).isolated:
+            sql = "UPDATE events SET subject = :subject WHERE id = :id"
+            tx.run(sql, id=event_id, subject=entry.subject)
+            passages.remove_subject(tx, lease.profile, entry.subject)
+            return
+
+
+def last_sent_origin(tx: Transaction, lease: Lease, subject: str | None) -> Origin | None:
+    """Return the origin of the last write of an entry or a fact that this stream delivered."""
+    origin = tx.value(
         """
-        SELECT n.subject FROM entries n
+        SELECT e.origin FROM events e JOIN deliveries d ON d.event_id = e.id
+        WHERE e.profile = :profile AND e.subject = :subject AND d.stream_id = :stream_id
+            AND d.state = 'delivered' AND e.kind = 'mirror_write'
+        ORDER BY e.id DESC LIMIT 1
+        """,
+        profile=lease.profile,
+        subject=subject,
+        stream_id=lease.stream_id,
+    )
+    return decode_origin(origin) if origin else None
+
+
+def _stored_as(tx: Transaction, profile: str, provider: str, ref: str) -> Sequence[Row]:
+    """Find the entries that have this id at the provider, newest first."""
+    return tx.rows(
+        """
+        SELECT n.subject, n.user_id, e.origin FROM entries n
         JOIN events e ON e.profile = n.profile AND e.subject = n.subject
         JOIN deliveries d ON d.event_id = e.id JOIN streams s ON s.id = d.stream_id
         WHERE n.profile = :profile AND s.provider = :provider AND d.ref = :ref
-        ORDER BY e.id DESC LIMIT 1
+        ORDER BY e.id DESC
         """,
         profile=profile,
         provider=provider,
         ref=ref,
     )
-    return subject or f"{provider}:{ref}"
 
 
 def _changed_by_a_tool(tx: Transaction, profile: str, subject: str) -> bool:

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from memspool.errors import UnreadableEvent
 from memspool.events import Kind, Origin, Payload, Turn, decode_origin, decode_turn, encode
 from memspool.journal import forgotten, passages, providers, streams
 from memspool.journal.database import Transaction
@@ -79,7 +80,7 @@ class Appender:
             payload=encode(payload),
             indexed_for=None if self.sends else self.provider,
         )
-        passages.add(tx, event_id, self.profile, origin.user, session_id, excerpts, at)
+        passages.add(tx, event_id, self.profile, origin, session_id, excerpts, at)
         if not self.sends:
             return Appended(event_id, 0)
         return Appended(event_id, self.send(event_id, payload.kind, origin, retracts, stream))
@@ -113,13 +114,14 @@ class Appender:
         return delivery_id
 
 
-def pending_retractions(tx: Transaction, profile: str) -> list[Retraction]:
-    """Memories that are gone as far as the user knows, but that the provider still has."""
+def pending_retractions(tx: Transaction, profile: str, user: str | None) -> list[Retraction]:
+    """List the memories that this user, or with None anyone, has removed and the provider has."""
     rows = tx.rows(
         "SELECT d.retracts FROM deliveries d JOIN events e ON e.id = d.event_id "
         "WHERE d.retracts IS NOT NULL AND d.state IN ('pending', 'dead') "
-        "AND e.profile = :profile",
+        "AND e.profile = :profile AND e.user_id = COALESCE(:user, e.user_id)",
         profile=profile,
+        user=user,
     )
     return [Retraction(**json.loads(row.retracts)) for row in rows]
 
@@ -137,7 +139,10 @@ def turns_before(
     )
     rows = tx.rows(
         f"""
-        SELECT origin, payload FROM events
+        SELECT origin, payload,
+            EXISTS (SELECT 1 FROM deliveries WHERE event_id = events.id AND state = 'discarded')
+                AS discarded
+        FROM events
         WHERE session_id = :session_id AND kind = 'sync_turn' AND undone_as IS NULL
         AND {beside} AND id < :id AND id > COALESCE(
             (SELECT id FROM events WHERE session_id = :session_id AND id < :id
@@ -149,4 +154,11 @@ def turns_before(
         kind=kind.value,
         other=other.value,
     )
-    return [decode_turn(row.payload).by(decode_origin(row.origin).author) for row in rows]
+    turns = []
+    for row in rows:
+        try:
+            turns.append(decode_turn(row.payload).by(decode_origin(row.origin).author))
+        except UnreadableEvent:
+            if not row.discarded:  # an operator has given up on it, so that its stream can go on
+                raise
+    return turns

@@ -12,7 +12,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from memspool.events import Message, Mirror, Origin, Payload, Turn
+from memspool.journal import audiences
 from memspool.journal.database import Transaction
+
+_IN_CONTEXT_SECONDS = 86400  # so long may a running agent hand a forgotten turn over again
 
 
 class Tombstone(NamedTuple):
@@ -29,27 +32,50 @@ def has(
     *,
     at: float | None = None,
     uid: str | None = None,
+    counted: bool = False,
 ) -> bool:
-    """Whether an event from a file must stay out. `at` and `uid` are None if the file has none."""
+    """Say whether an event from a file must stay out. `at` and `uid` are None if it has none.
+
+    `counted` says that the session's digests show the turn to be new, even if its words are not.
+    """
     marks = [of_event(uid)] if uid else []
     if isinstance(payload, Turn):
-        marks += [of_turn(origin.session_id, payload), *map(of_message, payload.messages)]
+        marks += map(of_message, payload.messages)
+        if at is not None or not counted:
+            marks.append(of_turn(origin.session_id, payload))
     elif isinstance(payload, Mirror) and not uid:
         return has_entry(tx, profile, payload.text)  # a file's date says nothing of one entry
     if at is not None:
-        marks += [of_session(origin.session_id), of_user(origin.user)]
+        marks += [of_session(origin.session_id), *_of_speaker(origin)]
     return any(at is None or at <= up_to for up_to in _find(tx, profile, marks).values())
 
 
 def has_all_of(tx: Transaction, profile: str, origin: Origin, at: float) -> bool:
     """Whether the session or the user has been forgotten since that time."""
-    marks = [of_session(origin.session_id), of_user(origin.user)]
+    marks = [of_session(origin.session_id), *_of_speaker(origin)]
     return any(at <= up_to for up_to in _find(tx, profile, marks).values())
 
 
-def has_entry(tx: Transaction, profile: str, text: str) -> bool:
-    """Whether an entry of MEMORY.md or USER.md must stay out."""
-    return bool(_find(tx, profile, [of_entry(text)]))
+def has_just_lost(tx: Transaction, profile: str, origin: Origin, turn: Turn) -> bool:
+    """Say whether a turn in a live transcript is one that this user has had forgotten lately.
+
+    Its own session knows such a turn by its digests. This catches it under another session's id.
+    """
+    found = _find(tx, profile, [of_exchange(origin.user, turn)])
+    return any(tx.now - up_to < _IN_CONTEXT_SECONDS for up_to in found.values())
+
+
+def has_user(tx: Transaction, profile: str, origin: Origin) -> bool:
+    """Say whether all of this user has been forgotten, at any time."""
+    return bool(_find(tx, profile, _of_speaker(origin)))
+
+
+def has_entry(tx: Transaction, profile: str, text: str, user: str | None = None) -> bool:
+    """Say whether an entry of a memory file must stay out. A `user` may have another's words."""
+    of_someone, of_this_user = of_users_entry(user or "", text)
+    found = _find(tx, profile, [of_entry(text), of_someone, of_this_user])
+    only_anothers = user and of_someone in found and of_this_user not in found
+    return of_entry(text) in found and not only_anothers
 
 
 def has_key(tx: Transaction, profile: str, origin: Origin, key: str) -> bool:
@@ -98,6 +124,10 @@ def of_turn(session: str, turn: Turn) -> str:
     return _mark("turn", session, *(list(said) or map(of_message, turn.messages)))
 
 
+def of_exchange(user: str, turn: Turn) -> str:
+    return _mark("exchange", user, of_turn("", turn))
+
+
 def of_message(message: Message) -> str:
     arguments = (call.arguments for call in message.tool_calls)
     return _mark("message", message.role, message.text.strip(), *arguments)
@@ -105,6 +135,11 @@ def of_message(message: Message) -> str:
 
 def of_entry(text: str) -> str:
     return _mark("entry", *text.split())
+
+
+def of_users_entry(user: str, text: str) -> tuple[str, str]:
+    """Return the marks that say that an entry went with a user or a session, and with whose."""
+    return _mark("someone's entry", *text.split()), _mark("user's entry", user, *text.split())
 
 
 def of_key(origin: Origin, key: str) -> str:
@@ -121,6 +156,10 @@ def of_session(name: str) -> str:
 
 def of_user(user: str) -> str:
     return _mark("user", user)
+
+
+def _of_speaker(origin: Origin) -> list[str]:
+    return [of_user(origin.user), of_user(audiences.qualified_user(origin))]
 
 
 def _mark(*parts: str) -> str:

@@ -30,6 +30,7 @@ _TABLES_WITH_A_PROFILE = (
     "totals",
     "forgotten",
     "receipts",
+    "id_claims",
 )
 
 
@@ -72,7 +73,8 @@ def _write(tx: Transaction, meta: dict[str, str]) -> None:
 
 
 def _read(tx: Transaction) -> dict[str, str]:
-    return {row.name: row.value for row in tx.rows("SELECT name, value FROM meta")}
+    rows = tx.rows("SELECT name, value FROM meta WHERE name IN ('id', 'path', 'profile')")
+    return {row.name: row.value for row in rows}
 
 
 def _has_travelled(meta: dict[str, str], profile: Profile) -> bool:

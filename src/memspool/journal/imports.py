@@ -1,13 +1,15 @@
 """Adds past events. A session that is open meanwhile keeps its own count, and its own end."""
 
 import json
-import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
 
 from memspool.events import Kind, Origin, Target, decode_origin
+from memspool.journal import audiences
 from memspool.journal.database import Row, Transaction
 from memspool.journal.events import Appender
 from memspool.journal.sessions import Ahead
+from memspool.text.safe import normalized
 
 LABEL = "imported"
 """Marks the origin of an entry that came from a file, and whose author is unknown."""
@@ -63,28 +65,40 @@ def unsent(
     )
 
 
-def versions_of_entry(appender: Appender, target: Target, text: str) -> Sequence[Row]:
-    """For each user who has the entry, its latest write, and whether that is `unsent`."""
-    sql = "SELECT id, text FROM entries WHERE profile = :profile AND target = :target"
-    tx = appender.tx
-    rows, words = tx.rows(sql, profile=appender.profile, target=target), _words(text)
-    return tx.rows(
-        f"""
-        SELECT e.id, e.kind, e.origin, e.subject, e.user_id, ({_UNSENT}) AS unsent
-        FROM entries n JOIN events e ON e.id = (SELECT MAX(id) FROM events
-            WHERE profile = n.profile AND subject = n.subject AND kind = 'mirror_write')
-        WHERE n.id IN :ids
-        """,
-        provider=appender.provider,
-        ids=[row.id for row in rows if _words(row.text) == words],
-    )
+class StoredEntries:
+    """Finds a profile's entries by their words, however an editor has saved them."""
+
+    def __init__(self, tx: Transaction, profile: str) -> None:
+        self._spellings: dict[str, set[str]] = defaultdict(set)
+        for row in tx.rows("SELECT text FROM entries WHERE profile = :profile", profile=profile):
+            self._spellings[_words(row.text)].add(row.text)
+
+    def versions_of(self, appender: Appender, target: Target, text: str) -> Sequence[Row]:
+        """Return each user's latest write of the entry, and whether that is `unsent`."""
+        spellings = self._spellings[_words(text)]
+        spellings.add(text)  # the caller may store it next
+        return appender.tx.rows(
+            f"""
+            SELECT e.id, e.kind, e.origin, e.subject, e.user_id, ({_UNSENT}) AS unsent
+            FROM entries n JOIN events e ON e.id = (SELECT MAX(id) FROM events
+                WHERE profile = n.profile AND subject = n.subject AND kind = 'mirror_write')
+            WHERE n.profile = :profile AND n.target = :target AND n.text IN :ids
+            """,
+            profile=appender.profile,
+            provider=appender.provider,
+            target=target,
+            ids=list(spellings),
+        )
 
 
-def send(appender: Appender, events: Sequence[Row]) -> None:
+def send(appender: Appender, events: Sequence[Row], isolate_users: bool | None) -> None:
     for event in events:
-        appender.send(event.id, Kind(event.kind), decode_origin(event.origin))
+        stored = decode_origin(event.origin)
+        origin = audiences.scope_stored(
+            appender.tx, event.id, stored, appender.provider, isolate_users
+        )
+        appender.send(event.id, Kind(event.kind), origin)
 
 
-def _words(text: str) -> list[str]:
-    """The same, however an editor has saved them."""
-    return unicodedata.normalize("NFC", text).split()
+def _words(text: str) -> str:
+    return " ".join(normalized("NFC", text).split())

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from memspool.events import decode_origin
 from memspool.journal.database import Transaction
-from memspool.journal.jobs import JOBS, SUMMARY, Job
+from memspool.journal.jobs import JOBS, SUMMARY, Job, loaded
 
 # REPLACE finds a part of a text on both databases, and has no wildcards.
 _CONDITIONS = {
@@ -51,8 +50,7 @@ def search(tx: Transaction, profile: str, wanted: Filter, limit: int) -> list[Fo
         **values,
     )
     return [
-        Found(**row._asdict() | {"session": decode_origin(row.session).session_id})
-        for row in reversed(rows)
+        Found(**row._asdict() | {"session": _session_of(row.session)}) for row in reversed(rows)
     ]
 
 
@@ -79,6 +77,21 @@ def attempts_of(tx: Transaction, ids: Sequence[int]) -> dict[int, list[dict[str,
         attempt = row._asdict()
         found[attempt.pop("delivery_id")].append(attempt)
     return found
+
+
+def has_several_users(tx: Transaction, profile: str) -> bool:
+    """Whether two named users have had a session. The profile's owner may be either of them."""
+    rows = tx.rows(
+        "SELECT DISTINCT user_id FROM sessions WHERE profile = :profile AND user_id <> '' LIMIT 2",
+        profile=profile,
+    )
+    return len(rows) > 1
+
+
+def _session_of(origin: str) -> str:
+    """A job must be listed even if this release cannot decode it."""
+    fields = loaded(origin)
+    return str(fields.get("session_id", "")) if isinstance(fields, dict) else ""
 
 
 def _matching(profile: str, wanted: Filter) -> tuple[str, dict[str, Any]]:

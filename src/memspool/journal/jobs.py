@@ -59,6 +59,17 @@ def waiting_since(tx: Transaction, profile: str, *, live_only: bool) -> float | 
     return since
 
 
+def last_background_delivery(tx: Transaction, profile: str) -> float:
+    """When a job of an import or a replay was last delivered. Zero if none has been."""
+    when = tx.value(
+        "SELECT MAX((SELECT finished_at FROM deliveries WHERE state = 'delivered' "
+        "AND stream_id = streams.id ORDER BY position DESC LIMIT 1)) "
+        "FROM streams WHERE profile = :profile AND background",
+        profile=profile,
+    )
+    return float(when or 0)
+
+
 def trouble(tx: Transaction, profile: str, provider: str) -> Row:
     """Quick enough for every turn: why work is `held`, the newest `dead` job, the `oldest` time."""
     return tx.one(
@@ -91,23 +102,41 @@ def inspect(tx: Transaction, profile: str, job_id: int) -> dict[str, Any]:
         "WHERE delivery_id = :id ORDER BY number",
         id=job_id,
     )
-    payload = json.loads(row.payload)
-    if upload := payload.pop("file_base64", None):  # megabytes that nobody can read
-        payload["file_bytes"] = len(base64.b64decode(upload))
+    payload = loaded(row.payload)
+    if isinstance(payload, dict) and (upload := payload.pop("file_base64", None)):
+        payload["file_bytes"] = len(base64.b64decode(upload))  # megabytes that nobody can read
     return {
         **row._asdict(),
-        "origin": json.loads(row.origin),
+        "origin": loaded(row.origin),
         "payload": payload,
         "result": json.loads(row.result or "null"),
         "history": [attempt._asdict() for attempt in history],
     }
 
 
-def outcome(tx: Transaction, job_id: int) -> Row:
+def loaded(stored: str) -> Any:
+    """A stored payload or origin for display. One that is not JSON is shown as it is."""
+    try:
+        return json.loads(stored)
+    except ValueError:
+        return stored
+
+
+def event_uid(tx: Transaction, job_id: int) -> str | None:
+    """The id of a job's event. Unlike the job's own id, a restored journal never repeats it."""
+    uid: str | None = tx.value(
+        "SELECT e.uid FROM deliveries d JOIN events e ON e.id = d.event_id WHERE d.id = :id",
+        id=job_id,
+    )
+    return uid
+
+
+def outcome(tx: Transaction, job_id: int, uid: str | None = None) -> Row:
     """For a caller who waits on a job: its `state`, `result` and `error`.
 
     `obstacle` is a wrong setting, or an error that holds it up for more than two seconds.
     While a probe is under way there is none, as the error may be a thing of the past.
+    With `uid`, a job that has this id but another event counts as erased.
     """
     job = tx.row(
         """
@@ -120,9 +149,11 @@ def outcome(tx: Transaction, job_id: int) -> Row:
                         AND probe.due_at IS NOT NULL AND probe.lease_until > :now)),
             (SELECT error FROM deliveries WHERE state = 'pending' AND stream_id = s.id
                 AND s.due_at > :now + 2 ORDER BY position LIMIT 1)) AS obstacle
-        FROM deliveries d JOIN streams s ON s.id = d.stream_id WHERE d.id = :id
+        FROM deliveries d JOIN streams s ON s.id = d.stream_id JOIN events e ON e.id = d.event_id
+        WHERE d.id = :id AND e.uid = COALESCE(:uid, e.uid)
         """,
         id=job_id,
+        uid=uid,
     )
     return job or tx.one(
         "SELECT 'discarded' AS state, NULL AS result, 'it was erased' AS error, NULL AS obstacle"

@@ -18,6 +18,7 @@ from memspool.journal.imports import LABEL
 
 _THIS = "profile = :profile AND target = :target"
 _GUESSED = "found_by_comparison"
+_MOST_PAIRS = 2500  # of a removed and a new entry; beyond it, none is taken for the other's edit
 
 
 def last_seen(tx: Transaction, profile: str, target: Target) -> list[str] | None:
@@ -31,7 +32,7 @@ def unchanged(tx: Transaction, profile: str, target: Target, now: Sequence[str])
     seen = last_seen(tx, profile, target)
     if seen is None:
         return False
-    return set(seen) == set(now) or set(seen) == set(_unforgotten(tx, profile, target, now))
+    return seen == list(now) or seen == _unforgotten(tx, profile, target, now)
 
 
 def drop_forgotten(tx: Transaction, profile: str, target: Target) -> None:
@@ -59,10 +60,12 @@ def compare(appender: Appender, origin: Origin, target: Target, now: Sequence[st
     if before is None:
         return
     origin = replace(origin, labels={**(origin.labels or {}), _GUESSED: "true"})
-    mirrored = _owners(tx, profile, target)
-    new = [text for text in now if text not in before and text not in mirrored]
-    for old in (text for text in before if text not in now):
-        [text] = get_close_matches(old, new, n=1) or [""]
+    known, kept = {*before, *_owners(tx, profile, target)}, set(now)
+    new = [text for text in now if text not in known]
+    removed = [text for text in before if text not in kept]
+    look_for_edits = len(removed) * len(new) <= _MOST_PAIRS
+    for old in removed:
+        [text] = get_close_matches(old, new if look_for_edits else [], n=1) or [""]
         if text:
             new.remove(text)
         _change(appender, origin, target, old, text)
@@ -94,6 +97,8 @@ def report(appender: Appender, origin: Origin, change: Mirror, now: Sequence[str
         return
     if change.text in (now or ()) and change.text not in seen:
         seen.append(change.text)
+        place = {text: number for number, text in enumerate(now or ())}
+        seen.sort(key=lambda text: place.get(text, len(place)))  # its last entry marks its end
     _remember(tx, profile, target, seen)
 
 
@@ -110,7 +115,7 @@ def speaker_at(tx: Transaction, profile: str, when: float) -> Origin | None:
 
 def _change(appender: Appender, origin: Origin, target: Target, old: str, text: str) -> None:
     """One user's words never replace another's: the old entry goes, and the new one is theirs."""
-    owners = _owners(appender.tx, appender.profile, target).get(old)
+    owners = _owners(appender.tx, appender.profile, target, old).get(old)
     if owners and old == text:
         return
     for owner in owners or ():
@@ -125,15 +130,19 @@ def _change(appender: Appender, origin: Origin, target: Target, old: str, text: 
         entries.mirror(appender, origin, "add", target, text, "")
 
 
-def _owners(tx: Transaction, profile: str, target: Target) -> dict[str, list[Origin]]:
+def _owners(
+    tx: Transaction, profile: str, target: Target, text: str | None = None
+) -> dict[str, list[Origin]]:
+    """Return who has mirrored each entry, or only the one with this text."""
     rows = tx.rows(
         f"""
         SELECT text, (SELECT origin FROM events e WHERE e.profile = entries.profile
             AND e.subject = entries.subject AND e.kind = 'mirror_write' ORDER BY e.id DESC LIMIT 1
-        ) AS origin FROM entries WHERE {_THIS}
+        ) AS origin FROM entries WHERE {_THIS} AND text = COALESCE(:text, text)
         """,
         profile=profile,
         target=target,
+        text=text,
     )
     owners: dict[str, list[Origin]] = {}
     for row in rows:

@@ -7,7 +7,7 @@ from enum import StrEnum
 from functools import lru_cache
 
 from memspool.events import Kind
-from memspool.journal import notes, streams
+from memspool.journal import notes, stalls, streams
 from memspool.journal.database import Row, Transaction
 
 _RECALLS_REMEMBERED = 3
@@ -154,12 +154,13 @@ def trip(
         breaker=breaker.value,
         error=error,
         retry_at=tx.now + max(delay, at_least),
-        not_before=tx.now + at_least,
+        not_before=tx.now + at_least if at_least else 0.0,
     )
 
 
 def hasten(tx: Transaction, profile: str) -> None:
     """End every back-off, and let a delivery probe each stopped provider now."""
+    stalls.restart(tx, profile)
     streams.hasten(tx, profile)
     tx.run(
         "UPDATE providers SET retry_at = not_before WHERE profile = :profile AND retry_at > :now",

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from memspool.events import FORGET, Kind, Sent, decode_origin, encode
+from memspool.events import FORGET, Kind, Origin, Sent, decode_origin, encode
 from memspool.journal import erasures
 from memspool.journal.database import Row, Transaction
 from memspool.journal.deliveries import State
@@ -29,7 +29,7 @@ _SELECT = """
         CASE WHEN e.kind = 'call_tool' THEN e.payload END AS tool_use
     FROM deliveries d JOIN events e ON e.id = d.event_id JOIN streams s ON s.id = d.stream_id
 """
-_CHOSEN = "FROM receipts WHERE profile = :profile AND (session = :session OR user_id = :user)"
+_CHOSEN = "FROM receipts WHERE profile = :profile AND (session = :session OR user_id IN :ids)"
 
 
 def of_events(tx: Transaction, ids: Sequence[int]) -> Writes:
@@ -68,9 +68,10 @@ def keep(tx: Transaction, profile: str, writes: Writes) -> None:
     )
 
 
-def find(tx: Transaction, profile: str, session: str | None, user: str | None) -> list[int]:
-    rows = tx.rows(f"SELECT id {_CHOSEN} ORDER BY id", profile=profile, session=session, user=user)
-    return [row.id for row in rows]
+def find(tx: Transaction, profile: str, session: str | None, users: list[str]) -> dict[int, Origin]:
+    sql = f"SELECT id, origin {_CHOSEN} ORDER BY id"
+    rows = tx.rows(sql, profile=profile, session=session, ids=users)
+    return {row.id: decode_origin(row.origin) for row in rows}
 
 
 def any_kept(tx: Transaction, profile: str) -> bool:

@@ -12,7 +12,7 @@ from memspool.journal.receipts import IN_ANY_STATE
 _PAGE = 200
 _COLUMNS = "id, uid, kind, session_id, caller_key, subject, created_at, origin, payload"
 _STREAMS_OF = "SELECT stream_id FROM deliveries WHERE event_id IN :ids"
-_CHOSEN_SESSIONS = "FROM sessions WHERE profile = :profile AND (name = :session OR user_id = :user)"
+_CHOSEN_SESSIONS = "FROM sessions WHERE profile = :profile AND (name = :session OR user_id IN :ids)"
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,10 @@ class Event:
 
 
 def scan(
-    tx: Transaction, profile: str, after: int, session: str | None, user: str | None
+    tx: Transaction, profile: str, after: int, session: str | None, users: list[str]
 ) -> list[Event]:
     """The next events. With a session or a user, those of other sessions are passed over."""
-    scope: dict[str, object] = {"session": session, "user": user} if session or user else {}
+    scope: dict[str, object] = {"session": session, "ids": users} if session or users else {}
     narrow = f"AND (session_id IS NULL OR session_id IN (SELECT id {_CHOSEN_SESSIONS}))"
     rows = tx.rows(
         f"SELECT {_COLUMNS} FROM events WHERE id > :after AND profile = :profile "
@@ -176,7 +176,7 @@ def session_rows(tx: Transaction, profile: str) -> list[SessionRow]:
 
 
 def rewrite_session(tx: Transaction, session_id: int, change: Callable[[Origin], Origin]) -> None:
-    """Its row stays, as do its digests: by them a transcript that comes again is known as old."""
+    """Its digests stay: by them a transcript that comes again is known as old."""
     row = tx.one("SELECT origin, ahead FROM sessions WHERE id = :id", id=session_id)
     tx.run(
         "UPDATE sessions SET origin = :origin, ahead = :ahead WHERE id = :id",

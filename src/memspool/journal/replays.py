@@ -81,7 +81,7 @@ def writes(tx: Transaction, profile: str, after: int) -> list[tuple[Row, list[Ro
     """The next mirror and tool writes, each with its deliveries."""
     rows = tx.rows(
         f"""
-        SELECT id, uid, kind, caller_key, subject, indexed_for, payload FROM events
+        SELECT id, uid, kind, caller_key, subject, indexed_for, origin, payload FROM events
         WHERE session_id IS NULL AND profile = :profile AND id > :after
         ORDER BY id LIMIT {_WRITES_A_PAGE}
         """,

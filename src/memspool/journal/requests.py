@@ -1,10 +1,13 @@
 """Questions for a provider: recalls and read-only tools. Never indexed, and gone once answered."""
 
 import json
+import time
 from dataclasses import dataclass
 from typing import Any
 
+from memspool.errors import UnreadableEvent
 from memspool.events import Kind, Origin, Payload, decode, decode_origin, encode
+from memspool.journal import providers
 from memspool.journal.database import Transaction
 
 
@@ -28,18 +31,27 @@ class Unanswered:
 def ask(
     tx: Transaction, profile: str, provider: str, origin: Origin, payload: Payload, lifetime: float
 ) -> int:
+    """Store a request, and return its id.
+
+    The id is the time in microseconds. A restored journal would repeat a sequence, and one user
+    could then be handed the answer to another's request.
+    """
     expire(tx, profile)
-    request_id: int = tx.value(
-        "INSERT INTO requests (profile, provider, kind, origin, payload, created_at, expires_at) "
-        "VALUES (:profile, :provider, :kind, :origin, :payload, :now, :now + :lifetime) "
-        "RETURNING id",
+    request_id = time.time_ns() // 1000
+    while not tx.run(
+        "INSERT INTO requests "
+        "(id, profile, provider, kind, origin, payload, created_at, expires_at) "
+        "VALUES (:id, :profile, :provider, :kind, :origin, :payload, :now, :now + :lifetime) "
+        "ON CONFLICT DO NOTHING",
+        id=request_id,
         profile=profile,
         provider=provider,
         kind=payload.kind.value,
         origin=encode(origin),
         payload=encode(payload),
         lifetime=lifetime,
-    )
+    ):
+        request_id += 1
     return request_id
 
 
@@ -50,7 +62,10 @@ def unanswered(tx: Transaction, profile: str) -> list[Unanswered]:
         "WHERE profile = :profile AND reply IS NULL AND expires_at > :now ORDER BY id DESC",
         profile=profile,
     )
-    return [Unanswered(r.id, r.provider, Kind(r.kind), r.created_at, bool(r.taken)) for r in rows]
+    return [
+        Unanswered(r.id, r.provider, Kind.of_task_for(r.kind), r.created_at, bool(r.taken))
+        for r in rows
+    ]
 
 
 def longest_recall(tx: Transaction, profile: str, provider: str) -> float:
@@ -74,8 +89,13 @@ def take(tx: Transaction, request_id: int, profile: str) -> Request | None:
     )
     if row is None:
         return None
-    payload = decode(Kind(row.kind), row.payload)
-    return Request(request_id, row.provider, decode_origin(row.origin), payload)
+    try:
+        payload = decode(Kind(row.kind), row.payload)
+        return Request(request_id, row.provider, decode_origin(row.origin), payload)
+    except UnreadableEvent as error:
+        answer(tx, request_id, {"error": str(error)})
+        providers.record_refusal(tx, profile, row.provider, str(error))
+        return None
 
 
 def answer(tx: Transaction, request_id: int, reply: dict[str, Any]) -> None:

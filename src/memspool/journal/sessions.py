@@ -1,16 +1,21 @@
 """Sessions: their turns, what the journal has seen of their transcripts, and their ends."""
 
 import json
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from memspool.config.settings import Settings
+from memspool.errors import UnreadableEvent
 from memspool.events import Kind, Origin, PreCompress, SessionEnd, Turn, decode_origin, encode
 from memspool.journal import forgotten, transcripts
 from memspool.journal.database import Row, Transaction
 from memspool.journal.events import Appender
 from memspool.journal.passages import Passage
 
+log = logging.getLogger(__name__)
+
+_UNREADABLE_RETRY_SECONDS = 3600
 # Some hosts report a session's end before its last turn. Such a turn should not wait for the whole
 # idle limit to get an end of its own.
 _REOPENED_IDLE_SECONDS = 10
@@ -52,7 +57,7 @@ class SessionWriter:
         return bool(known) or forgotten.has_key(self._tx, self._appender.profile, self._origin, key)
 
     def is_forgotten(self, turn: Turn) -> bool:
-        return forgotten.has(self._tx, self._appender.profile, self._origin, turn)
+        return forgotten.has_just_lost(self._tx, self._appender.profile, self._origin, turn)
 
     def assign_key(self, event_id: int, key: str | None) -> None:
         self._tx.run("UPDATE events SET caller_key = :key WHERE id = :id", id=event_id, key=key)
@@ -158,23 +163,9 @@ def _ahead(stored: str | None) -> list[Ahead]:
     return [Ahead(**fields) for fields in json.loads(stored or "[]")]
 
 
-@dataclass(frozen=True)
-class Context:
-    """What a session's agent still has before its eyes: its events after `from_event`."""
-
-    session_id: int = 0
-    from_event: int = 0
-    turns: int = 0
-
-
-def context(tx: Transaction, profile: str, origin: Origin) -> Context:
-    row = tx.row(
-        f"SELECT id, context_from, turns FROM sessions WHERE {_OF_USER}",
-        profile=profile,
-        user=origin.user,
-        name=origin.session_id,
-    )
-    return Context(*row) if row else Context()
+def has_turns(tx: Transaction, profile: str, origin: Origin) -> bool:
+    sql = f"SELECT turns FROM sessions WHERE {_OF_USER}"
+    return bool(tx.value(sql, profile=profile, user=origin.user, name=origin.session_id))
 
 
 def resume(tx: Transaction, profile: str, name: str) -> None:
@@ -223,7 +214,12 @@ def close_idle(appender: Appender, *, reopened_too: bool = False) -> None:
         reopened_too=reopened_too,
     )
     for row in rows:
-        _close(appender, row, SessionEnd("idle"))
+        try:
+            _close(appender, row, SessionEnd("idle"))
+        except UnreadableEvent as error:  # it must not keep the other sessions from their ends
+            log.error("Session %d cannot be ended yet, as %s", row.id, error)
+            sql = "UPDATE sessions SET close_at = :now + :seconds WHERE id = :id"
+            appender.tx.run(sql, id=row.id, seconds=_UNREADABLE_RETRY_SECONDS)
 
 
 def _close(appender: Appender, row: Row, end: SessionEnd) -> None:

@@ -6,41 +6,30 @@ lock lets one writer starve.
 """
 
 import fcntl
+import logging
 import os
+import secrets
 import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 from memspool.config.locks import try_lock
-from memspool.errors import JournalBusy, JournalDamaged, JournalError
-from memspool.journal import migrate, sqlite_search, sqlite_space
+from memspool.errors import JournalBusy, JournalError, JournalReplaced, describe
+from memspool.journal import migrate, sqlite_integrity, sqlite_search, sqlite_space
+from memspool.journal.clock import ClockWatch
 from memspool.journal.database import Database, Matches, Transaction
+from memspool.journal.sqlite_channel import Channel, connect
 from memspool.journal.sqlite_errors import damaged, explain
+from memspool.journal.sqlite_files import DatabaseFile, JournalFiles, inode_of
+from memspool.journal.sqlite_integrity import LastCheck
 from memspool.journal.sqlite_transaction import SqliteTransaction
 
-
-class _Channel:
-    """One connection, opened on demand and used by one thread at a time."""
-
-    def __init__(self, connect: Callable[[], sqlite3.Connection]) -> None:
-        self.lock = threading.RLock()
-        self._connect = connect
-        self._connection: sqlite3.Connection | None = None
-
-    def driver(self) -> sqlite3.Connection:
-        if self._connection is None:
-            self._connection = self._connect()
-        return self._connection
-
-    def close(self) -> None:
-        with self.lock:
-            connection, self._connection = self._connection, None
-            if connection is not None:
-                connection.close()
+log = logging.getLogger(__name__)
 
 
 class SqliteDatabase(Database):
@@ -49,11 +38,19 @@ class SqliteDatabase(Database):
     def __init__(self, path: Path, patience: float) -> None:
         self.path = path
         self._patience = patience
-        self._reader = _Channel(self._connect)
-        self._writer = _Channel(self._connect)
+        self._files = files = JournalFiles(path)
+        self._reader = Channel(files, patience)
+        self._writer = Channel(files, patience)
+        self._last_check = LastCheck(files)
+        self._checking = threading.Lock()
+        self._clock_watch = ClockWatch()
         self._lock_path = Path(f"{path}.lock")
         self._lock_file: int | None = None
-        self._inode: int | None = None
+        self._has_lock = False
+        self._salted_header: bytes | None = None
+        # Left to themselves, connections would copy a stale log into a restored file as they close.
+        self._disconnect = partial(_disconnect, files, self._last_check, self._writer, self._reader)
+        self._finalizer = weakref.finalize(self, self._disconnect, 1)
         with _REGISTRY_LOCK:
             _OPEN.add(self)
 
@@ -61,7 +58,6 @@ class SqliteDatabase(Database):
         with self._explained():
             if not self.path.exists():
                 return False
-            self._inode = self.path.stat().st_ino
             # A file cut to nothing is a valid empty database, so its creation is noted beside it.
             if (
                 self._lock_path.exists()
@@ -70,10 +66,7 @@ class SqliteDatabase(Database):
             ):
                 raise damaged(self.path, "it has been emptied")
         with self.read() as tx:
-            tables = [row.name for row in tx.rows("SELECT name FROM sqlite_master")]
-            sql = f"SELECT version_num FROM {migrate.VERSION_TABLE}"
-            version = tx.value(sql) if migrate.VERSION_TABLE in tables else None
-        return bool(tables) and migrate.is_newest(version, str(self.path))
+            return self._has_newest_schema(tx)
 
     def prepare(self) -> None:
         with self._explained():
@@ -84,6 +77,7 @@ class SqliteDatabase(Database):
                 # it would drop the locks that SQLite holds for this process.
                 with self._locked(self._patience):
                     if not self.path.exists():
+                        self._files.remove_log()
                         self._lock_path.write_text("")
                         self.path.touch(mode=0o600)
         if self.is_prepared():
@@ -92,14 +86,19 @@ class SqliteDatabase(Database):
         from memspool.journal.upgrade import upgrade_sqlite  # slow, so before the lock is taken
 
         with self._explained(), self._locked(max(self._patience, 10)):
-            self._writer.driver().execute("PRAGMA auto_vacuum=INCREMENTAL")  # for a new file
-            self._writer.driver().execute("PRAGMA journal_mode=WAL")
-            upgrade_sqlite(self._connect)
+            driver = self._driver(self._writer)
+            driver.execute("PRAGMA auto_vacuum=INCREMENTAL")  # for a new file
+            driver.execute("PRAGMA journal_mode=WAL")
+            upgrade_sqlite(partial(connect, self.path, self._patience))
             self._lock_path.write_text("created\n")
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
-        with self._explained(), self._reader.lock, self._transaction(self._reader, "BEGIN") as tx:
+        with (
+            self._explained(),
+            self._reader.lock,
+            self._transaction(self._driver(self._reader), "BEGIN") as tx,
+        ):
             yield tx
 
     @contextmanager
@@ -107,17 +106,40 @@ class SqliteDatabase(Database):
         self, *, durable: bool = True, patience: float | None = None
     ) -> Iterator[Transaction]:
         deadline = time.monotonic() + (patience or self._patience)
-        with self._explained(), self._locked(patience or self._patience):
-            self._refuse_if_replaced()
-            driver = self._writer.driver()
+        with self._explained(), self._writing(patience or self._patience) as driver:
             driver.execute(f"PRAGMA busy_timeout={max(deadline - time.monotonic(), 0) * 1000:.0f}")
             driver.execute("PRAGMA synchronous=FULL" if durable else "PRAGMA synchronous=NORMAL")
-            with self._transaction(self._writer, "BEGIN IMMEDIATE") as tx:
+            header = self._writer.header
+            with self._transaction(driver, "BEGIN IMMEDIATE") as tx:
+                if header != self._salted_header:
+                    # After the next checkpoint, no earlier copy of the file will have its header.
+                    driver.execute(f"PRAGMA user_version={secrets.randbits(31)}")
+                self._clock_watch.check(tx)
                 yield tx
+                if not self._writer.is_current():
+                    raise self._being_replaced()
+            self._salted_header = header
 
     def revision(self) -> object:
         with self._explained(), self._reader.lock:
-            return self._reader.driver().execute("PRAGMA data_version").fetchone()
+            return self._driver(self._reader).execute("PRAGMA data_version").fetchone()
+
+    def verify(self, *, afresh: bool = False) -> None:
+        with self._explained(), self._checking:
+            super().verify()
+            # The reader is free meanwhile, and may be closed: `DatabaseFile` says why to hold one.
+            with closing(DatabaseFile(self.path)) as file:
+                check = partial(sqlite_integrity.check_pages, self.path, self._patience)
+                if file.stamp()[1] <= sqlite_integrity.ALWAYS_CHECKED_BYTES:
+                    verdict = check()
+                elif afresh:
+                    if (verdict := check()) != (self._last_check.verdict() or verdict):
+                        self._last_check.forget()
+                else:
+                    locked = partial(self._locked, self._patience)
+                    verdict = self._last_check.verdict() or self._last_check.renew(check, locked)
+        if verdict != sqlite_integrity.INTACT:
+            raise damaged(self.path, verdict)
 
     def match(
         self, tx: Transaction, words: list[str], scope: dict[str, object], limit: int
@@ -133,8 +155,9 @@ class SqliteDatabase(Database):
 
     def close(self) -> None:
         with self._writer.lock:
-            self._reader.close()
-            self._writer.close()
+            self._finalizer.detach()
+            self._disconnect()
+            self._salted_header = None
             if self._lock_file is not None:
                 os.close(self._lock_file)
                 self._lock_file = None
@@ -143,53 +166,132 @@ class SqliteDatabase(Database):
         if self._lock_file is not None:
             os.close(self._lock_file)
 
-    def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(
-            f"{self.path.as_uri()}?mode=rw",
-            uri=True,
-            timeout=self._patience,
-            isolation_level=None,
-            check_same_thread=False,
-            cached_statements=256,
+    def _has_newest_schema(self, tx: Transaction) -> bool:
+        tables = [row.name for row in tx.rows("SELECT name FROM sqlite_master")]
+        sql = f"SELECT version_num FROM {migrate.VERSION_TABLE}"
+        version = tx.value(sql) if migrate.VERSION_TABLE in tables else None
+        return bool(tables) and migrate.is_newest(version, str(self.path))
+
+    def _driver(self, channel: Channel) -> sqlite3.Connection:
+        """The channel's connection, to whatever file is the journal now. Hold its lock."""
+        if channel.is_current():
+            return channel.driver()
+        if not self.path.exists():
+            raise self._replaced()  # a commit to a deleted file would succeed, and be lost
+        if channel.file is not None:
+            with self._locked(self._patience):
+                if channel.is_current():  # a writer had yet to leave its marker
+                    return channel.driver()
+                if channel.lost_its_log():
+                    self._files.detach(channel.file)
+                channel.close(checkpoint=False)
+                self.reopenings += 1
+        self._open(channel)
+        return channel.driver()
+
+    def _open(self, channel: Channel) -> None:
+        if not self._finalizer.alive:
+            self._finalizer = weakref.finalize(self, self._disconnect, 1)
+        with closing(DatabaseFile(self.path)) as file:
+            if self._files.log_is_stale(file.header()):
+                with self._locked(self._patience), closing(DatabaseFile(self.path)) as latest:
+                    if self._files.log_is_stale(latest.header()):
+                        self._files.detach(latest)
+        file = DatabaseFile(self.path)
+        channel.open(file, file.header())
+        try:
+            if self.id:
+                with self._transaction(channel.driver(), "BEGIN") as tx:
+                    sql = "SELECT value FROM meta WHERE name = 'id'"
+                    if not self._has_newest_schema(tx) or tx.value(sql) != self.id:
+                        self.superseded = True
+                        raise self._replaced()
+        except BaseException:
+            channel.close(checkpoint=False)
+            raise
+
+    def _being_replaced(self) -> JournalError:
+        return JournalBusy(f"the journal {self.path} is being replaced; try again")
+
+    def _replaced(self) -> JournalError:
+        return JournalReplaced(
+            f"the journal {self.path} was deleted or replaced while in use; restart this program"
         )
-        connection.execute("PRAGMA foreign_keys=ON")
-        connection.execute("PRAGMA fullfsync=ON")  # macOS's plain fsync stops at the drive's cache
-        connection.execute("PRAGMA secure_delete=FAST")
-        return connection
 
     @contextmanager
-    def _transaction(self, channel: _Channel, begin: str) -> Iterator[Transaction]:
-        with channel.driver() as driver:  # commits, or rolls back
+    def _transaction(self, driver: sqlite3.Connection, begin: str) -> Iterator[Transaction]:
+        with driver:  # commits, or rolls back
             driver.execute(begin)
             yield SqliteTransaction(driver, (self.clock or time.time)())
 
     @contextmanager
     def _alone(self) -> Iterator[sqlite3.Connection]:
         """The write lock, with no transaction."""
-        with self._explained(), self._locked(max(self._patience, 10)):
-            self._refuse_if_replaced()
-            yield self._writer.driver()
+        with self._explained(), self._writing(max(self._patience, 10), empties_log=True) as driver:
+            yield driver
+
+    @contextmanager
+    def _writing(
+        self, patience: float, *, empties_log: bool = False
+    ) -> Iterator[sqlite3.Connection]:
+        """Hold the write lock, and afterwards record what a checkpoint has done to the file."""
+        with self._locked(patience):
+            driver, file = self._driver(self._writer), self._writer.file
+            assert file is not None
+            stamp = file.stamp()
+            try:
+                yield driver
+            except sqlite3.DatabaseError:
+                if self._writer.is_current():
+                    raise
+                raise self._being_replaced() from None  # it only looked damaged
+            try:
+                # The channel's header is the one that it last checked, which was inside the
+                # transaction. Another program may have run a checkpoint just before that.
+                header, latest = self._writer.header, file.header()
+                if latest == header or empties_log or self._files.log_has(latest):
+                    header = latest
+                    self._last_check.follow(stamp, file.stamp())
+                self._files.mark_log(header)
+            except OSError as error:  # the caller's write is on disk all the same
+                log.warning("No marker can be left beside %s: %s", self.path, describe(error))
 
     @contextmanager
     def _locked(self, patience: float) -> Iterator[None]:
-        # flock on a kept descriptor: reopening a lock file each time costs as much as a commit.
+        """The write lock. A thread that holds it may take it again."""
         deadline = time.monotonic() + patience
         if not self._writer.lock.acquire(timeout=patience):
             raise self._busy(patience)
         try:
-            if self._lock_file is None:
-                self._lock_file = os.open(self._lock_path, os.O_RDWR | os.O_CREAT, 0o600)
-            while not try_lock(self._lock_file):
+            if self._has_lock:
+                yield
+                return
+            lock_file = self._lock_descriptor()
+            while not try_lock(lock_file):
                 if (left := deadline - time.monotonic()) <= 0:
                     raise self._busy(patience)
                 # Briskly at first: a worker with a backlog leaves the lock free only for instants.
                 time.sleep(0.00002 if patience - left < 0.03 else 0.0005)
+            self._has_lock = True
             try:
                 yield
             finally:
-                fcntl.flock(self._lock_file, fcntl.LOCK_UN)
+                self._has_lock = False
+                fcntl.flock(lock_file, fcntl.LOCK_UN)
         finally:
             self._writer.lock.release()
+
+    def _lock_descriptor(self) -> int:
+        """It is kept, as opening the lock file each time costs as much as a commit."""
+        if self._lock_file is not None:
+            if inode_of(str(self._lock_path)) == os.fstat(self._lock_file).st_ino:
+                return self._lock_file
+            os.close(self._lock_file)  # a restore has replaced it, and others lock the new one
+            self._lock_file = None
+        if self.id and not self.path.exists():
+            raise self._replaced()
+        self._lock_file = os.open(self._lock_path, os.O_RDWR | os.O_CREAT, 0o600)
+        return self._lock_file
 
     def _busy(self, patience: float) -> JournalError:
         return JournalBusy(
@@ -197,24 +299,32 @@ class SqliteDatabase(Database):
             "look for a stopped or hung process that has it open"
         )
 
-    def _refuse_if_replaced(self) -> None:
-        """A commit to a deleted file would succeed, and be lost."""
-        try:
-            same = self.path.stat().st_ino == self._inode
-        except FileNotFoundError:
-            same = False
-        if not same:
-            raise JournalDamaged(
-                f"the journal {self.path} was deleted or replaced while in use; "
-                "restart this program"
-            )
-
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
             raise explain(error, self.path) from None
+
+
+def _disconnect(
+    files: JournalFiles, last_check: LastCheck, writer: Channel, reader: Channel, wait: float = -1
+) -> None:
+    """Close both channels, but for one that another thread keeps for more than `wait` seconds."""
+    for channel in (reader, writer):
+        if not channel.lock.acquire(timeout=wait):
+            continue
+        try:
+            if channel.file is not None and channel.is_current():
+                before = channel.file.stamp()
+                channel.close(checkpoint=True)
+                last_check.follow(before, files.stamp())
+                files.remove_unused_markers()
+        except OSError as error:
+            log.warning("The files beside %s were not tidied: %s", files.path, describe(error))
+        finally:
+            channel.close(checkpoint=False)
+            channel.lock.release()
 
 
 # A forked child inherits SQLite's record of the parent's locks, but not the locks. Even its own new
@@ -230,6 +340,7 @@ def _before_fork() -> None:
     held = ExitStack()
     _FORKING.append(held)
     for database in list(_OPEN):
+        held.enter_context(database._checking)
         held.enter_context(database._writer.lock)
         held.enter_context(database._reader.lock)
         database.close()

@@ -1,5 +1,7 @@
 """Streams keep deliveries in order, and a fenced lease gives one worker a stream at a time."""
 
+import secrets
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -66,7 +68,7 @@ def extend(
     if not idle and not gathering:
         return row.id, row.last_position, None
     waits = kind is Kind.TURN and gather_turns > 1 and _pending(tx, row.id) + 1 < gather_turns
-    head = kind if idle else Kind(row.head_kind)
+    head = kind if idle else Kind.of_task_for(row.head_kind)
     if idle or not waits:
         tx.run(
             "UPDATE streams SET due_at = :due_at, head_kind = :kind WHERE id = :id",
@@ -104,7 +106,15 @@ def due(tx: Transaction, profile: str, limit: int) -> list[Waiting]:
     """Streams that a worker could take now. A caller may be waiting for the first ones."""
     writes_first = "s.head_kind IN ('mirror_write', 'call_tool') DESC, s.due_at"
     return [
-        Waiting(r.id, r.provider, Kind(r.head_kind), r.due_at, r.retries, r.task_id, background)
+        Waiting(
+            r.id,
+            r.provider,
+            Kind.of_task_for(r.head_kind),
+            r.due_at,
+            r.retries,
+            r.task_id,
+            background,
+        )
         for background, order in ((False, writes_first), (True, "s.due_at"))
         for r in tx.rows(
             f"""
@@ -128,16 +138,23 @@ def describe(tx: Transaction, stream_id: int) -> Row | None:
 
 
 def acquire(tx: Transaction, stream_id: int, profile: str, seconds: float) -> Lease | None:
+    """Lease a stream that is due.
+
+    A stream's tokens rise. A restored journal would repeat a counter, so each token is the time in
+    nanoseconds, or the last token if that is larger, plus a random step.
+    """
     row = tx.row(
         f"""
-        UPDATE streams SET lease_token = lease_token + 1, lease_until = :now + :seconds,
-            rung_until = NULL
+        UPDATE streams SET lease_until = :now + :seconds, rung_until = NULL,
+            lease_token = :step + CASE WHEN lease_token > :time THEN lease_token ELSE :time END
         WHERE id = :id AND profile = :profile AND due_at <= :now AND {_FREE}
         RETURNING lease_token, provider, background
         """,
         id=stream_id,
         profile=profile,
         seconds=seconds,
+        time=time.time_ns(),
+        step=1 + secrets.randbits(24),
     )
     return row and Lease(stream_id, row.lease_token, profile, row.provider, bool(row.background))
 
@@ -154,6 +171,12 @@ def renew(tx: Transaction, lease: Lease, seconds: float) -> bool:
         )
         > 0
     )
+
+
+def is_held_by(tx: Transaction, lease: Lease) -> bool:
+    """Say whether no other lease has been given out since this one. It changes nothing."""
+    sql = "SELECT 1 FROM streams WHERE id = :id AND lease_token = :token"
+    return bool(tx.value(sql, id=lease.stream_id, token=lease.token))
 
 
 def abandon(tx: Transaction, lease: Lease) -> None:
@@ -185,7 +208,7 @@ def release(tx: Transaction, stream_id: int, provider: str) -> Waiting | None:
         kind=head.kind if head else None,
         due_at=tx.now if head else None,
     )
-    return Waiting(stream_id, provider, Kind(head.kind)) if head else None
+    return Waiting(stream_id, provider, Kind.of_task_for(head.kind)) if head else None
 
 
 def postpone(
@@ -200,10 +223,10 @@ def postpone(
     """Give a stream up until `delay` has passed. Not even `hasten` shortens `at_least`."""
     tx.run(
         "UPDATE streams SET lease_until = NULL, due_at = :now + :delay, "
-        "not_before = :now + :at_least, retries = :retries, task_id = :task_id WHERE id = :id",
+        "not_before = :not_before, retries = :retries, task_id = :task_id WHERE id = :id",
         id=lease.stream_id,
         delay=max(delay, at_least),
-        at_least=at_least,
+        not_before=tx.now + at_least if at_least else 0.0,
         retries=retries,
         task_id=task_id,
     )

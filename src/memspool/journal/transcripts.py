@@ -1,6 +1,6 @@
 """A digest of each message that the journal holds of a chat, from any of its users, in order."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from memspool.journal.database import Transaction
 from memspool.journal.paging import paged
@@ -42,19 +42,34 @@ def existing(tx: Transaction, profile: str, names: Sequence[str]) -> set[str]:
     return {row.session for row in tx.rows(sql, profile=profile, ids=list(names))}
 
 
-def insert(
-    tx: Transaction, profile: str, name: str, digests: Sequence[str], before_last: int = 0
+def insert(tx: Transaction, profile: str, name: str, digests: Sequence[str]) -> None:
+    """Add digests at the end."""
+    insert_within(tx, profile, name, {0: digests})
+
+
+def insert_within(
+    tx: Transaction, profile: str, name: str, runs: Mapping[int, Sequence[str]]
 ) -> None:
-    """Add digests ahead of the last `before_last`, at a cost that grows with those alone."""
+    """Add each run of digests ahead of as many of the last ones as its key says.
+
+    Everything after the earliest of those places is rewritten once, and nothing before it.
+    """
     chat = {"profile": profile, "name": name}
-    tail: list[str] = []
-    while len(tail) < before_last and (last := version(tx, **chat)):
+    farthest = max(runs, default=0)
+    backwards: list[str] = []
+    while len(backwards) < farthest and (last := version(tx, **chat)):
         row = tx.one("DELETE FROM transcripts WHERE id = :id RETURNING digests", id=last)
-        tail[:0] = row.digests.split()
-    cut = max(len(tail) - before_last, 0)
+        backwards += reversed(row.digests.split())
+    tail = backwards[::-1]
+    pieces: list[Sequence[str]] = []
+    start = 0
+    for before_last in sorted(runs, reverse=True):
+        cut = max(len(tail) - before_last, 0)
+        pieces += [tail[start:cut], runs[before_last]]
+        start = cut
     tx.run_each(
         "INSERT INTO transcripts (profile, session, digests) VALUES (:profile, :name, :digests)",
-        [{**chat, "digests": " ".join(run)} for run in (tail[:cut], digests, tail[cut:]) if run],
+        [{**chat, "digests": " ".join(piece)} for piece in (*pieces, tail[start:]) if piece],
     )
 
 

@@ -5,9 +5,11 @@ Were a later one to go alone, a replay would bring back the text that it had rep
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from memspool.events import Kind, decode_origin
 from memspool.journal.database import Row, Transaction
 from memspool.journal.paging import paged
 
@@ -33,18 +35,46 @@ def ids_in_result(result: dict[str, Any]) -> Iterator[str]:
             yield from map(str, value if isinstance(value, list) else [value])
 
 
+def is_refusal(result: dict[str, Any]) -> bool:
+    """Say whether a tool's result shows that nothing was changed."""
+    return "error" in result or (bool(result) and all(value is False for value in result.values()))
+
+
 def with_versions(tx: Transaction, profile: str, ids: Sequence[int]) -> list[int]:
-    """These events, and every other write to a memory whose text one of them changed."""
-    changed = tx.rows(
+    """Return these events, and every other write to a memory whose text one of them changed.
+
+    A tool may name an id that is another user's, or the same as one in another's private store.
+    """
+    changes = tx.rows(
         """
-        SELECT subject FROM events e WHERE id IN :ids AND subject IS NOT NULL
-        AND (kind = 'mirror_write' OR EXISTS (
-            SELECT 1 FROM deliveries WHERE event_id = e.id AND retracts IS NOT NULL))
+        SELECT e.subject, e.kind, e.origin, d.state, d.result
+        FROM events e LEFT JOIN deliveries d ON d.event_id = e.id
+        WHERE e.id IN :ids AND e.subject IS NOT NULL
+            AND (e.kind = 'mirror_write' OR d.retracts IS NOT NULL)
         """,
         ids=list(ids),
     )
-    found, followed = set(ids), set[str]()
-    subjects = {row.subject for row in changed}
+    by_writer = defaultdict(set)
+    for row in changes:
+        origin = decode_origin(row.origin)
+        by_writer[origin.user, origin.isolated, _was_allowed(row)].add(row.subject)
+    found = set(ids)
+    for (user, isolated, allowed), subjects in by_writer.items():
+        sql = "SELECT id, origin FROM events WHERE id IN :ids"
+        for row in tx.rows(sql, ids=list(_writes_to(tx, profile, subjects))):
+            other = decode_origin(row.origin)
+            if other.user == user or (allowed and not (isolated and other.isolated)):
+                found.add(row.id)
+    return sorted(found)
+
+
+def _was_allowed(change: Row) -> bool:
+    refused = is_refusal(json.loads(change.result or "{}"))
+    return bool(change.kind == Kind.MIRROR or (change.state == "delivered" and not refused))
+
+
+def _writes_to(tx: Transaction, profile: str, subjects: set[str]) -> set[int]:
+    found, followed = set[int](), set[str]()
     while new := list(subjects - followed):
         followed.update(new)
         sql = "SELECT id FROM events WHERE profile = :profile AND subject IN :ids"
@@ -52,7 +82,7 @@ def with_versions(tx: Transaction, profile: str, ids: Sequence[int]) -> list[int
         for event_id, subject in _first_writes(tx, profile, new):
             found.add(event_id)
             subjects.add(subject)
-    return sorted(found)
+    return found
 
 
 def _first_writes(tx: Transaction, profile: str, subjects: list[str]) -> list[tuple[int, str]]:

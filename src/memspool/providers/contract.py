@@ -166,6 +166,12 @@ class Provider(ABC):
     cannot_forget: str | None = _NO_WAY
     """Why `memspool forget` can delete nothing there. None if the adapter has `forget`, in which
     case its refs and steps must hold no conversation text."""
+    cannot_isolate: str | None = "its adapter does not declare that it keeps users apart"
+    """Why named users share their memories there. None if the adapter keeps what it is sent under
+    an `isolated` origin from every other user, in recall and in each tool."""
+    shared_by_default = False
+    """Stock Hermes keeps all of a profile's users in one store, and so does the adapter for an
+    origin that is not `isolated`."""
     rereads_turns = True
     """False if its adapter never calls `Job.history` or `Job.recent`."""
     secrets: Sequence[str] = ()
@@ -185,6 +191,10 @@ class Provider(ABC):
         `memspool doctor` takes two profiles with equal places to share their memories.
         """
         return None
+
+    def is_shared_for(self, origin: Origin) -> bool:
+        """Say whether what this origin writes goes to a store that all users share."""
+        return bool(self.cannot_isolate or (self.shared_by_default and not origin.isolated))
 
     @classmethod
     def settings_files(cls, profile: Profile) -> Sequence[Path]:

@@ -1,18 +1,15 @@
 """JSON over HTTP for adapters, with every failure sorted into an outcome."""
 
 import json
-import os
-import ssl
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
 from typing import Any
 from urllib.parse import quote
 
 import httpx
 
+from memspool.providers.network import Network
 from memspool.providers.outcomes import (
     Misconfigured,
     ProviderError,
@@ -24,10 +21,10 @@ from memspool.providers.outcomes import (
     only_reading,
     seconds_to_wait,
 )
+from memspool.providers.transport import DeadlineClient, proxy_variable
 
 READ_SECONDS = 20.0
 WRITE_SECONDS = 120.0
-_CONNECT_SECONDS = 5.0
 _LARGEST_REPLY = 32 * 1024 * 1024
 _NEVER_SENT = (
     httpx.ConnectError,
@@ -64,6 +61,7 @@ class HttpApi:
         *,
         url_setting: str,
         key_setting: str,
+        network: Network,
         headers: Mapping[str, str] | None = None,
         classify: Callable[[Failure], ProviderError | None] = lambda _: None,
     ) -> None:
@@ -86,11 +84,10 @@ class HttpApi:
             url = httpx.URL()
         if url.scheme not in ("http", "https") or not url.host:
             raise Misconfigured(f"{name}'s address is not an http(s) URL; check {url_setting}")
-        self._place = url.netloc.decode()
         sent = httpx.Headers({**(headers or {}), **key_headers}, encoding="utf-8")
-        trusted = _tls(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
-        self._connect = partial(httpx.Client, base_url=url, headers=sent, verify=trusted)
-        self._idle = [self._connect()]
+        self._url, self._headers = url, sent
+        self._network = network
+        self._idle: list[DeadlineClient] = []
 
     def read(self, method: str, path: str, *, seconds: float = 0, **request: Any) -> Any:
         with only_reading():
@@ -104,34 +101,38 @@ class HttpApi:
             self._idle.pop().close()
 
     @contextmanager
-    def _client(self) -> Iterator[httpx.Client]:
+    def _client(self, seconds: float) -> Iterator[httpx.Client]:
         """One for each call under way, as a shared one keeps polling its sockets under a lock."""
         try:
             client = self._idle.pop()
         except IndexError:
-            client = self._connect()
+            client = self._network.client(seconds)
+            client.base_url = self._url
+            client.headers.encoding = self._headers.encoding
+            client.headers.update(self._headers)
+        client.allow(seconds)
         try:
             yield client
         finally:
             self._idle.append(client)
 
     def _send(self, method: str, path: str, seconds: float, request: dict[str, Any]) -> Any:
-        timeout = httpx.Timeout(seconds, connect=_CONNECT_SECONDS)
-        deadline = time.monotonic() + seconds
         content = bytearray()
         try:
             with (
-                self._client() as client,
-                client.stream(method, path, timeout=timeout, **request) as response,
+                self._client(seconds) as client,
+                client.stream(method, path, **request) as response,
             ):
                 for chunk in response.iter_bytes():
                     content += chunk
-                    if len(content) > _LARGEST_REPLY or time.monotonic() > deadline:
+                    if len(content) > _LARGEST_REPLY:
                         raise Unknown(f"{self._name}'s reply did not come to an end")
         except _NEVER_SENT as error:
+            proxy = proxy_variable(self._network.variables, self._url)
+            way = f" through the proxy in {proxy}" if proxy else ""
             raise Unavailable(
-                f"{self._name} cannot be reached at {self._place} ({error or 'timed out'}); "
-                f"start it, or check {self._url_setting}"
+                f"{self._name} cannot be reached at {self._url.netloc.decode()}{way} "
+                f"({str(error) or 'timed out'}); start it, or check {self._url_setting}"
             ) from None
         except httpx.RequestError as error:
             raise Unknown(f"{self._name}'s reply was lost ({type(error).__name__})") from None
@@ -150,7 +151,10 @@ class HttpApi:
         said = f"{self._name} answered {status}"
         if status < 300:  # a server that queues its work may have only just begun
             return Unknown(f"{said} without JSON", detail=detail)
-        if status in (401, 402, 403, 407):
+        if status == 407:
+            proxy = proxy_variable(self._network.variables, self._url) or "its address"
+            return Misconfigured(f"the proxy before {self._name} answered 407; check {proxy}")
+        if status in (401, 402, 403):
             return Misconfigured(f"{said}; check {self._key_setting}", detail=detail)
         if status < 400 or status in (404, 405, 410, 501):
             kind = NotFound if status == 404 else Misconfigured
@@ -164,9 +168,3 @@ class HttpApi:
             return Rejected(said, detail=detail)
         # A 500 is the server's last word. A gateway's error leaves the server behind it running.
         return Unknown(said, detail=detail, running=status != 500)
-
-
-@cache
-def _tls(*_places: str | None) -> ssl.SSLContext:
-    """Reading the certificates costs more than many requests do."""
-    return httpx.create_ssl_context()

@@ -112,5 +112,8 @@ def seconds_to_wait(retry_after: str) -> float:
         seconds = float(retry_after)
     except ValueError:
         date = email.utils.parsedate_tz(retry_after)
-        seconds = email.utils.mktime_tz(date) - time.time() if date else 0
-    return min(max(seconds, 0), _LONGEST_RETRY_AFTER) if math.isfinite(seconds) else 0
+        try:
+            seconds = email.utils.mktime_tz(date) - time.time() if date else 0
+        except (ValueError, OverflowError):  # a year beyond the calendar's last
+            seconds = math.inf
+    return 0 if math.isnan(seconds) else min(max(seconds, 0), _LONGEST_RETRY_AFTER)

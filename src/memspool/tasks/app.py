@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from celery.exceptions import Retry
 
 from memspool.broker import Ring, make_app
-from memspool.errors import describe
+from memspool.errors import JournalBusy, JournalUnreachable, describe
 from memspool.events import Kind
 from memspool.tasks import delivery, reads
 from memspool.tasks.delivery import Report
@@ -32,7 +32,7 @@ class Again(Retry):  # type: ignore[misc]
 class Bell(Protocol):
     def ring(self, ring: Ring) -> None: ...
 
-    def finished(self, ring: Ring) -> None: ...
+    def finished(self, ring: Ring, fault: str | None = None) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -62,14 +62,17 @@ class Tasks:
         app.task(task, name=kind.task, bind=True, shared=False, throws=(Failed,))
 
     def _run(self, ring: Ring, task_id: str) -> dict[str, int]:
+        fault = None
         try:
             report = self._work(ring, task_id)
         except Exception as error:  # noqa: BLE001 - the outer edge; the sweeper rings it again
             report = Report(error=describe(error))
+            if not isinstance(error, JournalBusy | JournalUnreachable):  # those have waited already
+                fault = f"{ring.kind.task} failed: {report.error}"
             fields = {"profile": ring.profile, "provider": ring.provider}
             log.error("%s failed: %s", ring.kind.task, report.error, extra=fields)
         finally:
-            self.bell.finished(ring)
+            self.bell.finished(ring, fault)
         if report.more:
             self.bell.ring(Ring.for_stream(ring.route, ring.profile, report.more))
         if report.retry_in is not None:
@@ -80,9 +83,14 @@ class Tasks:
 
     def _work(self, ring: Ring, task_id: str) -> Report:
         site = self.sites[ring.route]
-        site.refresh()
-        if not site.serves(ring.provider):
-            return Report()  # its owner's sweeper finds it
+        try:
+            site.refresh()
+            if not site.serves(ring.provider):
+                return Report()  # its owner's sweeper finds it
+        except Exception as error:
+            if ring.stream is None:
+                raise
+            return delivery.hold_after_crash(site, ring.stream, None, task_id, error)
         if ring.stream is not None:
             return delivery.deliver(site, ring.stream, ring.kind, task_id, self.stopping)
         return Report(error=reads.answer(site, ring.request or 0))

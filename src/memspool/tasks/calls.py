@@ -1,19 +1,29 @@
 """Hands a batch to an adapter. This is the outer edge, where any exception becomes an outcome."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from memspool.errors import InvalidInput, JournalError, describe
-from memspool.events import Kind, Turn
-from memspool.journal import Transaction, deliveries, erasures, events, streams
+from memspool.events import Kind, Origin, Turn
+from memspool.journal import (
+    Transaction,
+    audiences,
+    deliveries,
+    entries,
+    erasures,
+    events,
+    streams,
+    versions,
+)
 from memspool.journal.deliveries import Delivery
 from memspool.journal.streams import Lease, LeaseLost
 from memspool.providers.contract import Adapter, Job
 from memspool.providers.outcomes import ProviderError, Receipt, Rejected, Unknown
-from memspool.tasks import erasure
+from memspool.tasks import erasure, mirroring
 from memspool.tasks.site import Site
 
 log = logging.getLogger(__name__)
@@ -45,10 +55,12 @@ class _JournalSteps:
 def send(site: Site, lease: Lease, batch: Sequence[Delivery]) -> Receipt | ProviderError:
     try:
         with site.adapter(lease.provider) as adapter:
+            if _needs_scope(batch[0]):
+                batch = site.record(partial(_scoped, site, lease, batch))
             jobs = [_job(site, lease, item) for item in batch]
             if forget := erasures.in_payload(batch[0].payload):
                 return erasure.carry_out(site, lease, adapter, replace(jobs[0], payload=forget))
-            return _dispatch(adapter, batch[0].kind, jobs)
+            return _dispatch(site, lease, adapter, batch[0], jobs)
     except (LeaseLost, JournalError):
         raise
     except ProviderError as error:
@@ -62,8 +74,24 @@ def send(site: Site, lease: Lease, batch: Sequence[Delivery]) -> Receipt | Provi
         return Unknown(f"the {lease.provider} adapter failed: {describe(error)}", running=False)
 
 
-def _dispatch(adapter: Adapter, kind: Kind, jobs: list[Job[Any]]) -> Receipt:
-    match kind:
+def _needs_scope(first: Delivery) -> bool:
+    """Say whether an earlier release accepted it from a gateway, and none of it has been sent."""
+    names_earlier_write = first.kind is Kind.TOOL and first.retracts
+    begun = first.in_doubt or first.steps
+    return audiences.is_unscoped_gateway(first.origin) and not (begun or names_earlier_write)
+
+
+def _scoped(site: Site, lease: Lease, batch: Sequence[Delivery], tx: Transaction) -> list[Delivery]:
+    """Keep its group and platform apart. A shared store stays shared, as when it was accepted."""
+    streams.fence(tx, lease, site.profile.settings.lease_seconds)
+    scope = partial(audiences.scope_stored, tx, provider=lease.provider, isolate_users=False)
+    return [replace(each, origin=scope(each.event_id, each.origin)) for each in batch]
+
+
+def _dispatch(
+    site: Site, lease: Lease, adapter: Adapter, first: Delivery, jobs: list[Job[Any]]
+) -> Receipt:
+    match first.kind:
         case Kind.TURN:
             return adapter.sync_turns(jobs)
         case Kind.END:
@@ -71,31 +99,61 @@ def _dispatch(adapter: Adapter, kind: Kind, jobs: list[Job[Any]]) -> Receipt:
         case Kind.PRE_COMPRESS:
             return adapter.pre_compress(jobs[0])
         case Kind.MIRROR:
-            return adapter.mirror(jobs[0])
+            earlier = _at_provider(site, lease, _earlier_origin(site, lease, first))
+            return mirroring.mirror(site.provider(lease.provider), adapter, jobs[0], earlier)
         case _:
-            return adapter.write_tool(jobs[0])
+            receipt = adapter.write_tool(jobs[0])
+            if first.retracts and not versions.is_refusal(receipt.result or {}):
+                site.record(partial(_link_tool_write, site, lease, first))
+            return receipt
+
+
+def _link_tool_write(site: Site, lease: Lease, write: Delivery, tx: Transaction) -> None:
+    streams.fence(tx, lease, site.profile.settings.lease_seconds)
+    entries.link_tool_write(tx, lease, write.event_id)
+
+
+def _earlier_origin(site: Site, lease: Lease, change: Delivery) -> Origin:
+    """Find the origin of the entry's version that the provider holds."""
+    with _reading(site, lease) as tx:
+        sent = entries.last_sent_origin(tx, lease, change.subject)
+    # Under Hermes, an entry that Memspool never sent is where the stock adapter put it.
+    return sent or (audiences.unscoped(change.origin) if change.origin.gateway else change.origin)
+
+
+def _at_provider(site: Site, lease: Lease, origin: Origin) -> Origin:
+    return audiences.at_provider(site.database, site.name, lease.provider, origin)
 
 
 def _job(site: Site, lease: Lease, delivery: Delivery) -> Job[Any]:
     ref = None
     if delivery.subject:
-        with site.database.read() as tx:
+        with _reading(site, lease) as tx:
             ref = deliveries.last_ref(tx, lease, delivery.subject)
     return Job(
         key=delivery.uid,
         batch_key=delivery.batch_key,
-        origin=delivery.origin,
+        origin=_at_provider(site, lease, delivery.origin),
         created_at=delivery.created_at,
         payload=delivery.payload,
         steps=_JournalSteps(site, lease, delivery),
         in_doubt=delivery.in_doubt,
         subject=delivery.subject,
         ref=ref,
-        history=partial(_history, site, delivery, delivery.kind, delivery.kind),
-        recent=partial(_history, site, delivery, Kind.END, Kind.PRE_COMPRESS),
+        history=partial(_history, site, lease, delivery, delivery.kind, delivery.kind),
+        recent=partial(_history, site, lease, delivery, Kind.END, Kind.PRE_COMPRESS),
     )
 
 
-def _history(site: Site, delivery: Delivery, kind: Kind, other: Kind) -> list[Turn]:
+@contextmanager
+def _reading(site: Site, lease: Lease) -> Iterator[Transaction]:
+    """Read under the lease. In a restored journal, the job's row ids may be another user's."""
     with site.database.read() as tx:
+        if not streams.is_held_by(tx, lease):
+            raise LeaseLost
+        yield tx
+
+
+def _history(site: Site, lease: Lease, delivery: Delivery, kind: Kind, other: Kind) -> list[Turn]:
+    with _reading(site, lease) as tx:
         return events.turns_before(tx, delivery.event_id, delivery.session_id, kind, other)

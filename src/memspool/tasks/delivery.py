@@ -4,11 +4,12 @@ import logging
 import random
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from memspool.errors import JournalBusy, JournalUnreachable, UnreadableEvent, describe
 from memspool.events import Kind
-from memspool.journal import Transaction, deliveries, limits, providers, streams, totals
-from memspool.journal.deliveries import Attempt, Delivery
+from memspool.journal import Transaction, deliveries, limits, providers, stalls, streams, totals
+from memspool.journal.deliveries import Attempt, Delivery, UnreadableJob
 from memspool.journal.providers import Breaker, Health
 from memspool.journal.streams import Lease, LeaseLost, Waiting
 from memspool.providers.contract import Guarantee
@@ -49,7 +50,11 @@ def deliver(
         return None
 
     began_at = time.monotonic()
-    if not (begun := site.commits.run(begin)):
+    try:
+        begun = site.commits.run(begin)
+    except Exception as error:  # noqa: BLE001 - recorded, or raised again
+        return hold_after_crash(site, stream_id, None, task_id, error)
+    if not begun:
         return Report()
     run, batch = begun
     lease, run.held_at = run.lease, began_at
@@ -64,10 +69,54 @@ def deliver(
             stream_id,
             extra=_about(lease, batch[0]),
         )
+    except Exception as error:  # noqa: BLE001 - recorded, or raised again
+        report = hold_after_crash(site, stream_id, lease, task_id, error)
+        return replace(report, delivered=run.report.delivered)
     finally:
         site.leases.discard(lease)
         site.runs += 1
     return run.report
+
+
+def hold_after_crash(
+    site: Site, stream_id: int, lease: Lease | None, task_id: str, error: Exception
+) -> Report:
+    """Put an unexpected error on the stream's first job, and back off.
+
+    An error that means that the journal cannot take this record either is raised again.
+    """
+    if isinstance(error, JournalBusy | JournalUnreachable):
+        raise error
+    outcome, reason = stalls.CRASHED, f"its task failed: {describe(error)}"
+    if isinstance(error, UnreadableEvent):
+        outcome, reason = stalls.UNREADABLE, str(error)
+
+    def record(tx: Transaction) -> float | None:
+        seconds = site.profile.settings.lease_seconds
+        held = lease or streams.acquire(tx, stream_id, site.name, seconds)
+        if held is None or not streams.renew(tx, held, seconds):
+            return None
+        return _hold(tx, site, held, task_id, None, Attempt(outcome, reason))
+
+    if (retry_in := site.commits.run(record)) is None:
+        raise error  # the stream is not ours to hold, or has no job left
+    log.error("Stream %d is held, as %s", stream_id, reason, extra={"profile": site.name})
+    return Report(error=reason, retry_in=retry_in)
+
+
+def _hold(
+    tx: Transaction, site: Site, lease: Lease, task_id: str, job_id: int | None, attempt: Attempt
+) -> float | None:
+    """Record a fault that is not the provider's. Returns the seconds until the next attempt."""
+    job = stalls.hold(tx, lease.stream_id, job_id, attempt.outcome, str(attempt.error))
+    if job is None:
+        streams.release(tx, lease.stream_id, lease.provider)
+        return None
+    totals.add(tx, lease.profile, lease.provider, {totals.FAILURES: 1})
+    delay = policy.hold_seconds(job.failures, _RNG)
+    settle = site.profile.settings.settle_seconds if job.in_flight else 0
+    streams.postpone(tx, lease, delay, at_least=settle, retries=job.failures + 1, task_id=task_id)
+    return max(delay, settle)
 
 
 def _lease(tx: Transaction, site: Site, stream_id: int) -> Lease | None:
@@ -110,7 +159,15 @@ class _Run:
 
     def next_batch(self, tx: Transaction, health: Health | None = None) -> list[Delivery]:
         """`health` is the provider's, if this transaction has read it and it still holds."""
-        batch = deliveries.head(tx, self.lease, *self._batch_limits)
+        try:
+            batch = deliveries.head(tx, self.lease, *self._batch_limits)
+        except UnreadableJob as error:
+            attempt = Attempt(stalls.UNREADABLE, str(error))
+            self.report.error = f"job {error.job_id} is held, as {error}"
+            self.report.retry_in = _hold(
+                tx, self._site, self.lease, self._task_id, error.job_id, attempt
+            )
+            return []
         if batch and batch[0].in_flight:
             self._fail(tx, batch, Unknown("its worker stopped in the middle of the call"))
         elif not batch or batch[0].kind is not self._kind or self._out_of_time():
@@ -142,7 +199,11 @@ class _Run:
     def log_failure(self) -> None:
         """After the commit, as a transaction may be undone and run again."""
         job, report = self._failed, self.report
-        if job is None or report.error is None:
+        if report.error is None:
+            return
+        if job is None:
+            fields = {"profile": self.lease.profile, "provider": self.lease.provider}
+            log.error("Stream %d cannot move: %s", self.lease.stream_id, report.error, extra=fields)
             return
         about = _about(self.lease, job)
         if report.retry_in is None:

@@ -71,6 +71,11 @@ def judge(
     )
 
 
+def hold_seconds(failures: int, rng: random.Random) -> float:
+    """The back-off after a fault of our own, which is unlikely to pass by itself."""
+    return backoff(failures + 2, _LONGEST_HOLD, rng)
+
+
 def backoff(failures: int, longest: float, rng: random.Random) -> float:
     return min(_FIRST_DELAY * 2.0 ** min(failures, 16), longest) * rng.uniform(0.5, 1)
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from memspool.errors import MemspoolError, describe
-from memspool.events import CHECK, Recall, ToolUse
-from memspool.journal import erasures, providers, requests
+from memspool.events import CHECK, Origin, Recall, ToolUse
+from memspool.journal import audiences, erasures, providers, requests
 from memspool.journal.requests import Request
 from memspool.providers.contract import Memory
 from memspool.providers.outcomes import Misconfigured, Starting
@@ -48,8 +48,9 @@ def _recall(site: Site, request: Request, recall: Recall, epoch: int) -> str | N
 
     try:
         with site.adapter(request.provider) as adapter:
+            origin = _origin(site, request)
             started = time.monotonic()  # connecting happens once, and says nothing of the next time
-            memories = adapter.recall_in_stages(recall.query, request.origin, so_far)
+            memories = adapter.recall_in_stages(recall.query, origin, so_far)
     except Exception as error:  # noqa: BLE001 - the worker's outer edge
         problem, refused = _explain(request, error), isinstance(error, Misconfigured)
     seconds = min(answered_at, default=time.monotonic()) - started
@@ -70,7 +71,12 @@ def _cache(site: Site, request: Request, epoch: int, memories: list[Memory]) -> 
         if erasures.under_way(tx, site.name, request.provider):
             return
     kept = [replace(m, text=storable(m.text[:_LONGEST_MEMORY])) for m in memories[:_MOST_MEMORIES]]
-    site.cache.add(request.provider, request.origin.user, Answer(request.id, epoch, kept))
+    scope = audiences.cache_scope(request.origin)
+    site.cache.add(request.provider, scope, Answer(request.id, epoch, kept))
+
+
+def _origin(site: Site, request: Request) -> Origin:
+    return audiences.at_provider(site.database, site.name, request.provider, request.origin)
 
 
 def _tool(site: Site, request: Request, use: ToolUse) -> str | None:
@@ -82,7 +88,7 @@ def _tool(site: Site, request: Request, use: ToolUse) -> str | None:
                 adapter.check(request.origin)
                 reply = {"status": "done"}
             else:
-                reply = adapter.read_tool(use, request.origin)
+                reply = adapter.read_tool(use, _origin(site, request))
     except Exception as error:  # noqa: BLE001 - the worker's outer edge
         problem, refused = _explain(request, error), isinstance(error, Misconfigured)
         reply = {"error": problem}

@@ -5,12 +5,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TypeVar
 
 from memspool.broker import route_of
 from memspool.config.profile import Profile, Watch
+from memspool.config.record import SettingsIncomplete
+from memspool.config.settings import DEFAULT_PROVIDER
 from memspool.errors import JournalUnreachable, SettingsError
-from memspool.journal import Transaction, open_journal, providers
+from memspool.journal import Transaction, open_journal, providers, workers
 from memspool.journal.limits import Limits
 from memspool.journal.streams import Lease
 from memspool.providers.contract import Adapter, Provider
@@ -49,6 +52,9 @@ class Site:
         self._lock = threading.RLock()
         self._watch = Watch(profile.home)
         self._settings_read = False
+        self._unrecorded: Profile | None = None
+        """New settings that the journal has yet to hear of, if writing to it failed."""
+        self._default_was_used = False
         self._providers: dict[str, Provider] = {}
         self._adapters: dict[str, Adapter] = {}
         self._retired: list[Adapter] = []
@@ -57,6 +63,19 @@ class Site:
 
     def refresh(self) -> None:
         """If a settings file changed, take it up and try held work again."""
+        self._reload()
+        if (profile := self._unrecorded) is None:
+            return
+        with self.database.write() as tx:
+            providers.forget_refusals(tx, self.name)
+            providers.hasten(tx, self.name)
+            if self.database.shared:
+                workers.announce_provider(tx, self.name, profile.settings.provider)
+                self._default_was_used = workers.ever_announced(tx, self.name, DEFAULT_PROVIDER)
+        if self._unrecorded is profile:
+            self._unrecorded = None
+
+    def _reload(self) -> None:
         with self._lock:
             try:
                 if (profile := self._watch.reload()) is None:
@@ -68,23 +87,52 @@ class Site:
                 self.outdated = True
                 return
             self.profile = profile
-            self._retired += self._adapters.values()
-            self._providers, self._adapters = {}, {}
+            self._providers = {
+                name: former for name, former in self._providers.items() if self._is_cut(name)
+            }
+            for name in self._adapters.keys() - self._providers.keys():
+                self._retired.append(self._adapters.pop(name))
         if self._settings_read:
             log.info("Took up the new settings of %s", self.name)
-        self._settings_read = True
-        with self.database.write() as tx:
-            providers.forget_refusals(tx, self.name)
-            providers.hasten(tx, self.name)
+        self._settings_read, self._unrecorded = True, profile
+
+    def _is_cut(self, name: str) -> bool:
+        """Whether an incomplete file would send this provider's memories elsewhere."""
+        try:
+            load_provider(self.profile, name, self._watch)
+        except SettingsIncomplete as error:
+            log.error("%s", error)
+            return True
+        except SettingsError:
+            return False  # the next use of the provider holds the work, and records why
+        return False
 
     def provider(self, name: str) -> Provider:
         with self._lock:
             if name not in self._providers:
                 try:
-                    self._providers[name] = load_provider(self.profile, name, self._watch)
+                    provider = load_provider(self.profile, name, self._watch)
                 except SettingsError as error:
                     raise Misconfigured(str(error)) from None
+                self._refuse_unchosen_default(name, provider)
+                self._providers[name] = provider
             return self._providers[name]
+
+    def _refuse_unchosen_default(self, name: str, provider: Provider) -> None:
+        """Make no new store for an agent that fell back on the default before any worker ran."""
+        active = self.profile.settings.provider
+        if (
+            self.profile.in_fleet
+            and name == DEFAULT_PROVIDER != active
+            and not self._default_was_used
+        ):
+            store = provider.store()
+            if store and not Path(store[0]).exists():
+                raise Misconfigured(
+                    f"an agent wrote to {name}, which is the default, but the workers use {active} "
+                    f"and have no {name} store; run `memspool switch {active} --replay` in "
+                    "the agent's home"
+                )
 
     def limits(self, name: str) -> Limits:
         settings = self.profile.settings

@@ -63,6 +63,7 @@ class Bench:
     def serve(self, deliveries: bool = True) -> "Bench":
         """Act as a worker in the background, for calls that wait on one."""
         self._beat()
+        self._start(self._keep_beating)
         self._start(self._serve, deliveries)
         return self
 
@@ -85,6 +86,11 @@ class Bench:
     def _beat(self) -> None:
         with self.site.database.write(durable=False) as tx:
             workers.beat(tx, "bench", self.site.name, 0)
+
+    def _keep_beating(self) -> None:
+        """On a thread of its own, as a worker's heartbeat outlasts a slow delivery."""
+        while not self._stop.wait(1):
+            self._beat()
 
     def _serve(self, deliveries: bool) -> None:
         started: set[int] = set()

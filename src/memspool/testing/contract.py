@@ -1,8 +1,9 @@
 """What every adapter must do."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import jsonschema
@@ -11,6 +12,7 @@ import pytest
 from memspool.client import Session
 from memspool.config.editing import update_yaml
 from memspool.events import Origin
+from memspool.history.forget import forget
 from memspool.journal.deliveries import Delivery
 from memspool.journal.streams import Lease
 from memspool.providers.contract import Guarantee
@@ -155,6 +157,54 @@ class Contract:
         assert session.prefetch("What is the cat called?") == ""
         assert "error" not in session.call_tool(*rig.add("The cat is called Miso"))
         assert "The cat is called Miso" in session.prefetch("What is the cat called?")
+
+    def test_two_users_neither_see_nor_change_each_others_memory(
+        self, rig: Rig, bench: Bench
+    ) -> None:
+        """Unless the provider declares that it cannot keep them apart, and says why."""
+        if (reason := bench.site.provider(rig.provider).cannot_isolate) is not None:
+            assert reason.strip()
+            return
+        bench.serve()
+        # Both sessions have one name, and the ids differ only in what a server might clean away.
+        first, second = (bench.client.session("s", user) for user in ("u@x.com", "u.x@com"))
+        first.sync_turn("I prefer window seats", "Noted")
+        first.end()
+        first.mirror("add", "user", "Diagnosis is asthma")
+        assert "error" not in first.call_tool(*rig.add("The locker code is 4471"))
+        assert bench.client.flush()
+        found = first.call_tool(*rig.search("locker"))
+        assert "4471" in json.dumps(found)
+        assert "asthma" in first.prefetch("Which diagnosis?")
+        theirs = rig.stored()
+
+        attempts = [rig.update(found, "The locker code is 9999"), *rig.probes(found)]
+        with suppress(NotImplementedError):
+            attempts.append(rig.remove(found))
+        for other in (second, bench.client.session("s")):
+            answers = [other.call_tool(*call) for call in attempts if call]
+            for word in ("locker", "diagnosis", "seats"):
+                answers += [other.call_tool(*rig.search(word)), {"": other.prefetch(word)}]
+            assert not re.search("4471|asthma|window", json.dumps(answers))
+            other.mirror("remove", "user", old_text="Diagnosis is asthma")
+        assert bench.client.flush()
+        assert [text for text in rig.stored() if text in theirs] == theirs
+        assert "4471" in first.prefetch("What is the locker code?")
+        assert "asthma" in first.prefetch("Which diagnosis?")
+
+        second.sync_turn("I prefer window seats", "Noted")
+        second.end()
+        second.mirror("add", "user", "Diagnosis is asthma")
+        assert "error" not in second.call_tool(*rig.add("The locker code is 1234"))
+        assert bench.client.flush()
+        assert "1234" in second.prefetch("What is the locker code?")
+        assert "1234" not in first.prefetch("What is the locker code?")
+        forget(bench.client._runtime, user="u.x@com")
+        assert bench.client.flush()
+        assert "4471" in json.dumps(first.call_tool(*rig.search("locker")))
+        assert "asthma" in first.prefetch("Which diagnosis?")
+        if bench.site.provider(rig.provider).cannot_forget is None:
+            assert [text for text in rig.stored() if text in theirs or "1234" in text] == theirs
 
     def test_an_outage_loses_nothing(self, rig: Rig, bench: Bench, session: Session) -> None:
         with rig.outage():

@@ -1,7 +1,7 @@
 """What the contract suite needs to know about a provider."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,17 @@ class Rig(ABC):
     def remove(self, found: dict[str, Any]) -> Call:
         """The call that deletes the one memory in a search's answer, if there is such a tool."""
         raise NotImplementedError(f"{type(self).__name__} has no tool that deletes")
+
+    def update(self, found: dict[str, Any], text: str) -> Call | None:
+        """The call that rewrites the one memory in a search's answer. None if no tool does."""
+        return None
+
+    def probes(self, found: dict[str, Any]) -> Sequence[Call]:
+        """Every other call by which one user might read or change the memory that another found.
+
+        These are the tools that list, browse or summarise, and those that take a memory's id.
+        """
+        return ()
 
     @abstractmethod
     def outage(self) -> AbstractContextManager[object]:

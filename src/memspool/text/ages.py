@@ -19,7 +19,7 @@ _UNITS = {
     )
     for name in names.split()
 }
-_PART = r"\s*(\d+(?:\.\d+)?)\s*([a-z]+)\s*"
+_PART = r"(\d++(?:\.\d++)?)\s*+([a-z]++)\s*+"
 
 
 def seconds_in(age: object, what: str) -> float:
@@ -40,7 +40,7 @@ def _parse(text: str) -> float | None:
     """A bare number is refused, as days taken for seconds would choose everything."""
     if text == "0":
         return 0
-    parts = re.findall(_PART, text)
-    if not parts or re.sub(_PART, "", text) or any(unit not in _UNITS for _, unit in parts):
+    parts = re.findall(_PART, text) if re.fullmatch(f"(?:{_PART})++", text) else []
+    if not parts or any(unit not in _UNITS for _, unit in parts):
         return None
     return sum(float(number) * _UNITS[unit] for number, unit in parts)

@@ -12,6 +12,7 @@ from itertools import chain
 import Stemmer
 
 from memspool.text.irregular import BASE_FORMS
+from memspool.text.safe import normalized
 from memspool.text.stop_words import STOP_WORDS
 
 _HAN = "\u3400-\u4dbf\u4e00-\u9fff\U00020000-\U0003134f"
@@ -47,7 +48,7 @@ _MOST_QUERY_TERMS = 64
 
 def fold(text: str) -> str:
     """The form in which two texts are compared: one letter case, single spaces."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return " ".join(normalized("NFKC", text).casefold().split())
 
 
 def terms(text: str, *, keep_stop_words: bool = False) -> list[str]:
@@ -120,7 +121,7 @@ def _stem(word: str) -> str:
     script = unicodedata.name(word[0], "LATIN").split()[0]
     language = _LANGUAGE_OF_SCRIPT.get(script, "english")
     if language == "english" and not word.isascii():
-        word = _ACCENTS.sub("", unicodedata.normalize("NFD", word)).translate(_STROKES) or word
+        word = _ACCENTS.sub("", normalized("NFD", word)).translate(_STROKES) or word
     # A stemmer must not be shared between threads, and one without a cache is cheap to make.
     stem_of: Callable[[str], str] = Stemmer.Stemmer(language, 0).stemWord
     stem = stem_of(BASE_FORMS.get(word, word).replace("ё", "е")) or word

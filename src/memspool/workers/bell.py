@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from dataclasses import dataclass
 
 from memspool.broker import Publisher, Ring
 
@@ -10,6 +11,15 @@ log = logging.getLogger(__name__)
 
 _LOST_AFTER_SECONDS = 2.0
 _REST_SECONDS = 0.5
+_LONGEST_PAUSE_SECONDS = 30.0
+_CRASH_KEPT_SECONDS = 10  # after its pause, by when the task has run again or is no longer needed
+
+
+@dataclass(frozen=True)
+class _Crash:
+    fault: str
+    pause: float
+    retry_at: float
 
 
 class WorkerBell:
@@ -22,6 +32,7 @@ class WorkerBell:
         self._lock = threading.Lock()
         self._rung_at: dict[Ring, float] = {}
         self._in_hand: set[Ring] = set()
+        self._crashes: dict[Ring, _Crash] = {}
         self._failed_at: float | None = None
 
     def outstanding(self) -> set[Ring]:
@@ -54,10 +65,31 @@ class WorkerBell:
             self._rung_at.pop(ring, None)
             self._in_hand.add(ring)
 
-    def finished(self, ring: Ring) -> None:
+    def finished(self, ring: Ring, fault: str | None = None) -> None:
+        """`fault` is an error that the journal has no record of, and so no back-off for."""
         with self._lock:
             self._in_hand.discard(ring)
-            self.active_at = time.monotonic()
+            self.active_at = now = time.monotonic()
+            last = self._crashes.pop(ring, None)
+            if fault:
+                pause = min(2 * last.pause, _LONGEST_PAUSE_SECONDS) if last else 1.0
+                self._crashes[ring] = _Crash(fault, pause, now + pause)
+
+    def backing_off(self) -> set[Ring]:
+        """Rings whose task has crashed, and that must not be sent again yet."""
+        now = time.monotonic()
+        return {ring for ring, crash in self._recent_crashes().items() if crash.retry_at > now}
+
+    def fault(self, route: str) -> str | None:
+        """The error of a task of that route which crashed, and has not succeeded since."""
+        crashes = self._recent_crashes().items()
+        return next((crash.fault for ring, crash in crashes if ring.route == route), None)
+
+    def _recent_crashes(self) -> dict[Ring, _Crash]:
+        with self._lock:
+            oldest = time.monotonic() - _CRASH_KEPT_SECONDS
+            self._crashes = {r: c for r, c in self._crashes.items() if c.retry_at > oldest}
+            return dict(self._crashes)
 
     def reconnected(self) -> None:
         """Celery may have dropped tasks with its connection. To ring one twice does no harm."""

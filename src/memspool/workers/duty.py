@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from memspool.errors import describe
+from memspool.errors import JournalBusy, JournalDamaged, JournalUnreachable, describe
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +23,8 @@ class Duty:
     ) -> None:
         self.name = name
         self.problem: str | None = None
+        self.fault: str | None = None
+        """The problem, unless it is the journal's own, which others can see for themselves."""
         self._began_at: float | None = None
         threading.Thread(target=self._run, args=(tick, seconds, after, until), daemon=True).start()
 
@@ -43,11 +45,13 @@ class Duty:
             self._began_at = time.monotonic()
             try:
                 tick()
-                self.problem = None
+                self.problem = self.fault = None
             except Exception as error:  # noqa: BLE001 - the next round may well succeed
                 if describe(error) != self.problem:
                     self.problem = describe(error)
                     log.error("The worker cannot keep up its duties: %s", self.problem)
+                passing = isinstance(error, JournalBusy | JournalUnreachable | JournalDamaged)
+                self.fault = None if passing else f"{self.name} fails: {self.problem}"
                 until.wait(1)
             self._began_at = None
             time.sleep(seconds)

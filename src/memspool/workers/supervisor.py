@@ -14,6 +14,7 @@ from memspool.config.profile import Profile, Watch
 from memspool.config.stack import StackFiles, StackInfo
 from memspool.errors import JournalDamaged, JournalError, SettingsError
 from memspool.journal import Database, jobs, open_journal, requests, sessions, workers
+from memspool.journal.sqlite_files import inode_of
 from memspool.workers import logs, private_redis
 from memspool.workers.child import Child
 
@@ -23,6 +24,7 @@ _CHECK_SECONDS = 1.0
 _LEAST_SILENCE_SECONDS = 10.0
 _REDIS_START_SECONDS = 5.0
 _WORKER_STOP_SECONDS = 7.0
+_RESTORE_SECONDS = 10.0
 
 
 class Supervisor:
@@ -31,18 +33,22 @@ class Supervisor:
         self._exit_when_idle = exit_when_idle
         self._stop = threading.Event()
         self._watch = Watch(home)
+        self._info: StackInfo | None = None
+        self._lock_inode = 0
 
     def run(self, lock: int | None) -> None:
         """Run until stopped or idle. `lock` comes from `StackFiles.claim`."""
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: self._stop.set())
         while lock is not None:
+            self._lock_inode = os.fstat(lock).st_ino
             profile = self._watch.load()
             database = open_journal(profile, patience=10)
             outdated = not self._files.stop.exists() and self._serve(profile, database)
             if self._stop.is_set() or self._files.stop.exists():
                 return  # the lock goes with the process, so `down` returns when that is gone
             if outdated:
+                database.close()
                 continue
             os.close(lock)
             # A client that wrote while the lock was still held has started no stack of its own.
@@ -56,7 +62,8 @@ class Supervisor:
         redis, socket = (None, None) if profile.settings.redis_url else self._start_redis()
         route = route_of(database.id, profile.name)
         socket_path = str(socket) if socket else None
-        files.publish(StackInfo(str(files.home), os.getpid(), socket_path, route, time.time()))
+        self._info = StackInfo(str(files.home), os.getpid(), socket_path, route, time.time())
+        files.publish(self._info)
         log.info("The stack for %s uses %s", files.home, _transport(profile, socket))
         command = [sys.executable, "-P", "-m", "memspool.workers", "worker", str(files.home)]
         worker = Child("The worker", command)
@@ -67,7 +74,8 @@ class Supervisor:
             if redis and socket:
                 redis.stop(2)
                 private_redis.dismiss(socket)
-            files.withdraw()
+            if self._has_lock():  # or the file describes another stack by now
+                files.withdraw()
             log.info("The stack has stopped")
 
     def _start_redis(self) -> tuple[Child | None, Path | None]:
@@ -98,11 +106,13 @@ class Supervisor:
         redis: Child | None,
         socket: Path | None,
     ) -> bool:
-        next_check = busy_at = heard_at = time.monotonic()
+        next_check = busy_at = heard_at = intact_at = time.monotonic()
         while not self._stop.is_set():
-            if self._files.stop.exists() or not self._files.lock.exists():
+            if self._files.stop.exists() or not self._has_lock():
                 self._stop.set()
                 break
+            if self._info and self._files.last_info() != self._info:
+                self._files.publish(self._info)  # a restore has brought an earlier stack's
             for child in filter(None, (redis, worker)):
                 child.keep_running()
             if time.monotonic() >= next_check:
@@ -113,7 +123,16 @@ class Supervisor:
                 if redis and socket and not private_redis.answers(socket):
                     redis.stop(0)  # frozen, or a cleaner of temporary files took its socket
                     socket.parent.mkdir(mode=0o700, exist_ok=True)
-                heard, idle_seconds = _look(database, profile, worker)
+                try:
+                    heard, idle_seconds = _look(database, profile, worker)
+                except JournalDamaged:
+                    if database.superseded:
+                        log.warning("Another journal has taken this one's place; starting again")
+                        return True
+                    if time.monotonic() - intact_at > _RESTORE_SECONDS:
+                        raise
+                    continue  # a restore may be half-way
+                intact_at = time.monotonic()
                 busy_at = max(busy_at, time.monotonic() - idle_seconds)
                 silence = max(2 * profile.settings.lease_seconds, _LEAST_SILENCE_SECONDS)
                 if heard or time.monotonic() - heard_at > silence:
@@ -126,6 +145,10 @@ class Supervisor:
                     break
             time.sleep(0.1)
         return False
+
+    def _has_lock(self) -> bool:
+        """False once the lock file has been deleted or replaced, so that others see no stack."""
+        return inode_of(str(self._files.lock)) == self._lock_inode
 
     def _outdated(self, profile: Profile) -> bool:
         try:

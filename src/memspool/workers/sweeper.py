@@ -7,6 +7,7 @@ from memspool.events import Kind
 from memspool.journal import Transaction, limits, providers, requests, sessions, streams
 from memspool.journal.events import Appender
 from memspool.journal.providers import Breaker
+from memspool.journal.requests import Unanswered
 from memspool.journal.streams import Waiting
 from memspool.tasks.site import Site
 from memspool.workers.bell import WorkerBell
@@ -46,20 +47,32 @@ class Sweeper:
             asked = [r for r in requests.unanswered(tx, site.name) if not r.taken]
             due = self._admitted(tx, streams.due(tx, site.name, 4 * _MOST_IN_HAND))
             next_close = sessions.next_close(tx, site.name)
-        if next_close is not None and next_close <= now:
+        if self._bell.works:
+            self._ring_missed(asked, due, now, outstanding)
+        if next_close is not None and next_close <= now:  # last, as a failure must stop no stream
             with site.database.write() as tx:
                 sessions.close_idle(Appender(tx, site.name, site.profile.settings.provider))
-        if not self._bell.works:
-            return
+            self._next_sweep = 0.0
+
+    def _ring_missed(
+        self, asked: list[Unanswered], due: list[Waiting], now: float, outstanding: set[Ring]
+    ) -> None:
+        site, crashed = self._site, self._bell.backing_off()
         if asked or due:
             self._next_sweep = min(self._next_sweep, time.monotonic() + (self._grace or 1))
 
         for request in asked:
             ring = Ring(request.kind, site.route, site.name, request.provider, request=request.id)
             missed = now - request.created_at >= self._grace and ring not in outstanding
-            if missed and site.serves(request.provider):
+            if missed and ring not in crashed and site.serves(request.provider):
                 self._bell.ring(ring)
-        self._ring_streams([s for s in due if now - s.due_at >= self._grace], outstanding)
+        ready = [
+            stream
+            for stream in due
+            if now - stream.due_at >= self._grace
+            and Ring.for_stream(site.route, site.name, stream) not in crashed
+        ]
+        self._ring_streams(ready, outstanding)
 
     def _admitted(self, tx: Transaction, due: list[Waiting]) -> list[Waiting]:
         """Those within the limits. Behind a breaker, the least failed: the fairest probe."""

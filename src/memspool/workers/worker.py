@@ -18,6 +18,7 @@ from memspool.config.profile import Profile
 from memspool.config.settings import NO_PROVIDER
 from memspool.errors import JournalError, SettingsError
 from memspool.events import Kind
+from memspool.journal import stalls
 from memspool.providers.outcomes import ProviderError
 from memspool.tasks.app import Tasks
 from memspool.tasks.site import Site
@@ -63,8 +64,11 @@ class Worker:
         tick, grace = (0.05, 0.05) if self._redis_url else (0.02, 0.0)
         for site, upkeep in zip(self.sites.values(), self._upkeep, strict=True):
             sweep = Sweeper(site, self._bell, grace).tick
+            upkeep.sweeper = Duty(
+                f"the sweeper of {site.name}", sweep, tick, self._consuming, self._stopping
+            )
             self._duties += [
-                Duty(f"the sweeper of {site.name}", sweep, tick, self._consuming, self._stopping),
+                upkeep.sweeper,
                 Duty(
                     f"the upkeep of {site.name}", upkeep.tick, 0.1, self._consuming, self._stopped
                 ),
@@ -84,6 +88,9 @@ class Worker:
     def readiness(self) -> list[str]:
         """What keeps it from delivering just now."""
         problems = [*self.liveness(), *(duty.problem for duty in self._duties if duty.problem)]
+        for site in self.sites.values():
+            problems += _journal_problems(site)
+            problems += filter(None, [self._bell.fault(site.route)])
         if self._stopping.is_set():
             problems.append("the worker is stopping")
         # A frozen Redis leaves the consumer's connection open.
@@ -144,7 +151,7 @@ class Worker:
     def _watch(self) -> None:
         while not self._stopping.wait(0.5):
             if self._outdated():
-                log.warning("Stopping, as profile, database_url or redis_url has changed")
+                log.warning("Stopping, as the journal, profile or redis_url has changed")
                 self.stop()
         log.info("Stopping")
         if not self._stopped.wait(STOP_SECONDS):
@@ -153,7 +160,7 @@ class Worker:
             os._exit(self._outdated())  # threads that are stuck in a call cannot be ended otherwise
 
     def _outdated(self) -> bool:
-        return any(site.outdated for site in self.sites.values())
+        return any(site.outdated or site.database.superseded for site in self.sites.values())
 
     def _leave(self) -> None:
         try:
@@ -161,6 +168,16 @@ class Worker:
                 upkeep.leave()
         except JournalError as error:
             log.warning("Could not sign off: %s", error)
+
+
+def _journal_problems(site: Site) -> list[str]:
+    """Damage, and streams that cannot move for a reason other than the provider."""
+    try:
+        site.database.verify()
+        with site.database.hurried(), site.database.read() as tx:
+            return [f"{site.name}: {problem}" for problem in stalls.problems(tx, site.name)]
+    except JournalError as error:
+        return [str(error)]
 
 
 def _warm_up(site: Site) -> None:

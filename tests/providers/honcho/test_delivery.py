@@ -39,7 +39,8 @@ def test_members_do_not_join_again_and_the_servers_flags_win(start, honcho):
     assert honcho.conclusions[0]["observer_id"] == "owner"
 
 
-def test_a_session_with_too_many_observers_still_admits_a_user(start, honcho):
+def test_a_session_with_too_many_observers_still_admits_a_user(start, honcho, home):
+    home.configure(isolate_users=False)
     honcho.most_observers = 2
     bench = start(observationMode="directional")
     for name in ("u1", "u2"):
@@ -181,7 +182,8 @@ def test_the_traffic_follows_the_vendors_schema(start, honcho):
         ("honcho_conclude", {"delete_id": added}),
     ]:
         assert "error" not in session.call_tool(name, arguments)
-    assert len(check_traffic("honcho", honcho)) == 18
+    bench.client.session("s", "u@x.com").prefetch("Hello there")
+    assert len(check_traffic("honcho", honcho)) == 20
 
 
 def test_peers_join_though_the_server_shows_unset_flags_for_strangers(start, honcho):

@@ -81,7 +81,7 @@ def test_cadences_hold_across_workers_and_restarts(start, honcho):
 
 
 def test_each_conversation_and_user_has_a_cadence_of_its_own(start, honcho):
-    honcho.think = lambda body: f"on {body['target']}"
+    honcho.think = lambda body: f"on {honcho.requests[-1].path.split('/')[-2]}"
     bench = start(dialecticCadence=4)
     asked = [("s", "u1"), ("s", "u2"), ("t", "u1"), ("s", "u1"), ("s", "u2")]
     for session, user in asked:
@@ -230,7 +230,8 @@ def test_recall_mode_chooses_context_or_tools(start, honcho):
     assert "honcho_" not in client.session("s").system_prompt()
 
 
-def test_users_who_share_a_directory_see_nothing_of_each_others_turns(start, honcho):
+def test_users_who_share_a_directory_see_nothing_of_each_others_turns(start, honcho, home):
+    home.configure(isolate_users=False)
     bench = start().serve()
     u1, u2 = bench.client.session("s", "u1"), bench.client.session("t", "u2")
     honcho.summaries["shed"] = "Someone rows."

@@ -57,7 +57,7 @@ def test_search_finds_old_messages_and_none_of_another_user(bench, call, honcho)
         "A blue key, noted",
     ]
     assert found.startswith("[owner, shed, 20")
-    assert "red" in call("search", query="key", peer="u2")["result"]
+    assert "no peer u2" in call("search", query="key", peer="u2")["error"]
     assert call("search", query="zebra") == {"result": "No message matches."}
 
 

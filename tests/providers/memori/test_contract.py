@@ -28,6 +28,13 @@ class MemoriRig(HttpRig):
     def search(self, text):
         return "memori_recall", {"query": text}
 
+    def probes(self, found):
+        """Each tool that reads, also with the names that the first user has at Memori."""
+        project, session = (self.fake.turns[0][kind]["id"] for kind in ("project", "session"))
+        scopes = [{}, {"projectId": project}, {"sessionId": session}]
+        tools = ("memori_recall", "memori_recall_summary", "memori_compaction")
+        return [(tool, {"query": "locker", **scope}) for tool in tools for scope in scopes]
+
     def outage(self):
         return self.fake.outage()
 

@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from memspool.events import ToolUse
 from memspool.providers import Origin
 from support import command
 from support.chat import assistant, tool_use, user
@@ -16,6 +17,7 @@ def on(path):
 
 def test_a_turn_carries_its_trace_project_and_session(use, fake):
     bench = use(projectId="garden")
+    bench.home.configure(isolate_users=False)
     own = tool_use("c3", "Likes figs")
     own[0]["tool_calls"][0]["function"]["name"] = "memori_recall"
     calls = [*tool_use("c1", "Rain", '{"city": "Oslo"}'), *tool_use("c1", "Sun", "{oops"), *own]
@@ -121,10 +123,12 @@ def test_the_vendors_key_is_not_recorded(use, home, fake):
 )
 def test_recall_reads_each_shape_of_reply_and_keeps_its_url_short(use, fake, reply):
     fake.fault = lambda request: Reply(200, reply)
+    query, origin = f"Start {'猫' * 3000} Miso end & #?", Origin(session_id="s")
     with use().site.adapter("memori") as adapter:
-        [found] = adapter.recall(f"Start {'猫' * 3000} end & #?", Origin(session_id="s"))
-    [request] = fake.requests
-    assert (found.text, request.query["query"][:5]) == ("Miso", "Start")
+        assert [memory.text for memory in adapter.recall(query, origin)] == ["Miso"]
+        assert "Miso" in str(adapter.read_tool(ToolUse("memori_recall", {"query": query}), origin))
+    request = fake.requests[-1]
+    assert request.query["query"].startswith("Start")
     assert request.query["query"].endswith("end & #?")
     assert len(request.target) < 8000
 

@@ -33,7 +33,7 @@ def test_the_tools_that_read(bench, call, fake):
         "signal": "commit",
     }
     assert call("memori_recall", {"query": "cat", "projectId": "other"}) == {"facts": []}
-    assert call("memori_recall_summary", {})["summaries"][0]["content"] == "Turns: 1"
+    assert call("memori_recall_summary", {})["summaries"][0]["content"] == "The cat is called Miso"
     assert [m["content"] for m in call("memori_compaction", {"numMessages": "1"})["messages"]] == [
         "Noted"
     ]

@@ -27,6 +27,16 @@ class VikingRig(HttpRig):
         [hit] = found["results"]
         return "viking_forget", {"uri": hit["uri"]}
 
+    def probes(self, found):
+        [uri] = (hit["uri"] for hit in found["results"])
+        above = [uri.rsplit("/", n)[0] for n in range(1, 6)]
+        return [
+            *(("viking_read", {"uri": each, "level": "full"}) for each in (uri, *above)),
+            *(("viking_browse", {"action": "tree", "path": each}) for each in above),
+            *(("viking_search", {"query": "locker", "scope": each}) for each in above),
+            ("viking_add_resource", {"url": "https://docs.example/a", "to": uri}),
+        ]
+
     def outage(self):
         return self.fake.outage()
 

@@ -84,8 +84,9 @@ def test_work_is_held_until_there_is_an_address(connect, home, viking):
 
 
 @pytest.mark.parametrize(("trusted", "user"), [(False, "ann"), (True, "named")])
-def test_a_key_names_its_user_unless_the_server_asks_for_one(connect, viking, trusted, user):
+def test_a_key_names_its_user_unless_the_server_asks_for_one(connect, home, viking, trusted, user):
     viking.keys, viking.trusted = {"the-key": "ann"}, trusted
+    home.configure(isolate_users=False)
     bench = connect(api_key="the-key", user="named", agent="bot")
     bench.client.session("s", "gateway-user").mirror("add", "user", "Likes figs")
     assert bench.drain()
@@ -140,6 +141,17 @@ def test_a_stopped_local_server_is_started_with_the_homes_variables(home, closed
         check(home)
     log = home.path / "memspool" / "openviking-server.log"
     assert until(log.read_text) == f"--host 127.0.0.1 --port {closed_port} mine\n"
+
+
+def test_a_local_server_gets_the_homes_proxy_but_not_for_loopback(home, closed_port, program):
+    lines = [f"OPENVIKING_ENDPOINT=127.0.0.1:{closed_port}", "no_proxy=corp.example"]
+    home.write(".env", "\n".join([*lines, "HTTPS_PROXY=http://127.0.0.1:9"]))
+    program.write_text('#!/bin/sh\necho "$HTTPS_PROXY" "$no_proxy"; exit 3\n')
+    program.chmod(0o755)
+    with pytest.raises(Unavailable, match="is starting"):
+        check(home)
+    log = home.path / "memspool" / "openviking-server.log"
+    assert until(log.read_text) == "http://127.0.0.1:9 corp.example,localhost,127.0.0.1,::1\n"
 
 
 def test_a_server_that_listens_is_not_started_again(home, viking, program):

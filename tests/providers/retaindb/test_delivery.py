@@ -25,9 +25,9 @@ def test_a_turn_has_its_identities_and_the_time_at_which_it_was_said(bench, reta
     bench.advance(86400)
     assert bench.drain()
     first, second = retaindb.turns
-    assert (first["project"], first["user_id"], first["session_id"]) == ("hermes-home", "u7", "s")
+    assert (first["project"], first["user_id"]) == ("hermes-home", "u7")
     assert timestamp(before) <= first["messages"][0]["timestamp"] <= timestamp(after)
-    assert second["user_id"] == "default"
+    assert (second["user_id"], second["session_id"]) == ("default", "t")
     assert retaindb.said() == [["Hello", "Hi"], ["[Kim] Hello", "Hi"]]
 
 
@@ -80,13 +80,20 @@ def test_without_the_keyed_route_a_turn_arrives_at_least_once(bench, retaindb):
 
 
 def test_a_200_with_errors_is_no_delivery(bench, retaindb):
-    retaindb.model_is_down = True
+    retaindb.ingestion_fails = True
     say(bench)
     assert not bench.drain(rounds=4)
     assert "failed to draw its memories" in bench.client.status()["last_error"]
-    retaindb.model_is_down = False
+    retaindb.ingestion_fails = False
     assert bench.drain()
     assert retaindb.texts() == ["Hello"]
+
+
+def test_a_turn_from_which_the_server_draws_nothing_counts_as_delivered(bench, retaindb):
+    retaindb.model_is_down = True
+    say(bench)
+    assert bench.drain()
+    assert (bench.attempts(), retaindb.texts()) == (["delivered"], [])
 
 
 def test_a_400_is_final_only_if_it_is_about_the_request(bench, retaindb):
@@ -101,12 +108,12 @@ def test_a_400_is_final_only_if_it_is_about_the_request(bench, retaindb):
 @pytest.mark.parametrize("trouble", ["fails", "vanishes"])
 def test_where_only_the_queue_takes_turns_each_waits_for_its_job(bench, retaindb, trouble):
     retaindb.lacks, retaindb.sync_restricted = {"learn"}, True
-    retaindb.model_is_down = trouble == "fails"
+    retaindb.ingestion_fails = trouble == "fails"
     say(bench, "First")
     say(bench, "Second")
     assert not bench.drain(rounds=1 if trouble == "vanishes" else 3)
     assert len(retaindb.jobs) == 1
-    retaindb.model_is_down = False
+    retaindb.ingestion_fails = False
     if trouble == "vanishes":
         retaindb.jobs.clear()
     assert bench.drain()

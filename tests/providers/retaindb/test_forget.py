@@ -34,6 +34,23 @@ def test_a_text_takes_what_has_an_id_and_says_what_stays(stored, retaindb):
     assert sorted(retaindb.texts()) == ["Plum pie", "Quince pie"]
 
 
+def test_the_report_says_that_the_server_keeps_what_it_has_deleted(stored):
+    assert "until its cleanup" in reasons(forget(stored._runtime, match="Quince tree"))
+
+
+@pytest.mark.parametrize("at_upload", [True, False])
+def test_the_memories_that_came_of_a_file_are_deleted(bench, retaindb, tmp_path, at_upload):
+    (tmp_path / "a.txt").write_text("Quince jam")
+    call = bench.serve().client.session("s").call_tool
+    upload = {"local_path": str(tmp_path / "a.txt"), "ingest": at_upload}
+    file = call("retaindb_upload_file", upload)["file"]
+    if not at_upload:
+        call("retaindb_ingest_file", {"file_id": file["id"]})
+    assert retaindb.texts() == ["Quince jam"]
+    assert "keeps the passages" in reasons(forget(bench.client._runtime, session="s"))
+    assert (retaindb.texts(), retaindb.files) == ([], {})
+
+
 def test_a_server_that_cannot_list_a_session_is_named(stored, retaindb):
     retaindb.lacks = {"graph"}
     assert "does not list" in reasons(forget(stored._runtime, session="s"))

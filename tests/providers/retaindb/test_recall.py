@@ -1,6 +1,7 @@
 import pytest
 
 from memspool.events import Origin
+from memspool.history.forget import forget
 from support.server import Reply
 
 
@@ -18,6 +19,31 @@ def test_each_message_gets_its_own_memories_beside_the_profile(session, retaindb
     assert all(text in first for text in (*traits, "Miso"))
     assert "8443" not in first
     assert "8443" in session.prefetch("Which port?")
+
+
+def test_recall_finds_what_an_earlier_session_stored(bench, session):
+    session.sync_turn("We decided on Rust", "Noted")  # which the profile does not list
+    assert bench.client.flush()
+    assert "Rust" in bench.client.session("later").prefetch("What have we decided?")
+
+
+@pytest.mark.parametrize("way", ["tool", "mirror", "forget"])
+def test_a_deleted_memory_leaves_recall_and_the_tools_for_good(bench, make_bench, session, way):
+    session.mirror("add", "user", "Likes figs")
+    assert bench.client.flush()
+    assert "Likes figs" in session.prefetch("figs")
+    if way == "tool":
+        [memory] = session.call_tool("retaindb_profile", {})["memories"]
+        session.call_tool("retaindb_forget", {"memory_id": memory["id"]})
+    elif way == "mirror":
+        session.mirror("remove", "user", old_text="figs")
+    else:
+        forget(bench.client._runtime, match="figs")
+    assert bench.client.flush()
+    with make_bench(bench.home).site.adapter("retaindb") as another_workers:
+        assert another_workers.recall("figs", Origin(session_id="s")) == []
+    assert session.call_tool("retaindb_profile", {})["memories"] == []
+    assert session.call_tool("retaindb_search", {"query": "figs placeholder"})["results"] == []
 
 
 def test_memories_in_other_scripts_do_not_collapse_and_none_is_cut(session, retaindb):

@@ -84,13 +84,15 @@ def test_a_file_from_upload_to_delete(call, retaindb, notes):
         "USER",
         "text/markdown",
     )
-    assert (uploaded["ingest"], retaindb.texts()) == ({"memories_created": 1}, [notes.read_text()])
+    assert uploaded["ingest"]["memories_created"] == 1
+    assert "serviced in May" in call("context", query="boiler")["context"]
     other = call("upload_file", local_path=str(notes), remote_path="/home/boiler.md")["file"]
     assert call("list_files", prefix="/home/")["files"] == [other]
-    assert call("list_files", limit=1)["files"] == [file]
+    assert call("list_files", limit=1)["files"] == [other]
+    assert call("list_files", limit=1000)["files"] == [other, file]
     read = call("read_file", file_id=file["id"])
     assert (read["content"], read["truncated"]) == (notes.read_text(), False)
-    assert call("ingest_file", file_id=other["id"]) == {"memories_created": 1}
+    assert call("ingest_file", file_id=other["id"])["success"]
     assert call("delete_file", file_id=file["id"]) == {"success": True}
     assert list(retaindb.files) == [other["id"]]
 
@@ -99,7 +101,7 @@ def test_a_file_from_upload_to_delete(call, retaindb, notes):
 def test_an_upload_is_read_at_the_call_and_stored_once(bench, retaindb, notes, fault):
     def upload(text):
         notes.write_text(text)
-        arguments = {"local_path": str(notes), "ingest": True}
+        arguments = {"local_path": str(notes), "remote_path": text, "ingest": True}
         bench.client.session("s").call_tool("retaindb_upload_file", arguments)
         notes.unlink()
         assert bench.drain()
@@ -109,6 +111,33 @@ def test_an_upload_is_read_at_the_call_and_stored_once(bench, retaindb, notes, f
     upload("New")
     assert [content for _, content in retaindb.files.values()] == [b"Old", b"New"]
     assert retaindb.texts() == ["Old", "New"]
+
+
+@pytest.mark.parametrize("path", ["/notes.md", "notes.md", "//a/../notes.md/"])
+@pytest.mark.parametrize("fault", [LOSE_REPLY, LOSE_REQUEST])
+def test_an_upload_takes_the_place_of_the_file_at_its_path(bench, retaindb, notes, fault, path):
+    for text in ("Old", "New"):
+        notes.write_text(text)
+        retaindb.fail(fault)
+        arguments = {"local_path": str(notes), "remote_path": path}
+        bench.client.session("s").call_tool("retaindb_upload_file", arguments)
+        assert bench.drain()
+    assert [content for _, content in retaindb.files.values()] == [b"New"]
+
+
+def test_a_file_that_the_server_cannot_read_is_the_tools_error(bench, call, retaindb, tmp_path):
+    (tmp_path / "a.bin").write_bytes(b"\0\1")
+    uploaded = call("upload_file", local_path=str(tmp_path / "a.bin"), ingest=True)
+    assert "not supported" in uploaded["ingest"]["error"]
+    assert "not supported" in call("ingest_file", file_id=uploaded["file"]["id"])["error"]
+    assert bench.attempts() == ["delivered", "delivered"]
+
+
+def test_retaindb_local_forgets_no_unknown_id(call, retaindb):
+    retaindb.local = True
+    assert call("forget", memory_id="m0") == {"error": "No memory has the id m0."}
+    assert call("forget", memory_id=call("remember", content="Likes figs")["memory_id"])["success"]
+    assert retaindb.texts() == []
 
 
 def test_a_directory_goes_as_a_zip_and_credentials_do_not_go(bench, call, retaindb, tmp_path):
@@ -125,11 +154,19 @@ def test_a_directory_goes_as_a_zip_and_credentials_do_not_go(bench, call, retain
     assert not retaindb.sent(f"/v1/files/{file['id']}/content")
 
 
-@pytest.mark.parametrize(("encoding", "length"), [("utf-8-sig", 32_000), ("utf-16", 80_000)])
+@pytest.mark.parametrize(("encoding", "length"), [("utf-8-sig", 32_000), ("utf-8-sig", 80_000)])
 def test_a_long_text_is_cut_between_characters(call, retaindb, encoding, length):
     retaindb.files["f1"] = {"name": "A.TXT", "mime_type": "x/y"}, ("🙂" * length).encode(encoding)
     read = call("read_file", file_id="f1")
     assert (read["content"], read["truncated"]) == ("🙂" * 32_000, length > 32_000)
+
+
+@pytest.mark.parametrize(("encoding", "line"), [("utf-16", 1), ("cp1252", 2)])
+def test_a_file_that_is_not_utf_8_is_the_tools_error(bench, call, retaindb, encoding, line):
+    retaindb.files["f1"] = {"name": "a.txt", "mime_type": "x/y"}, "Menu\nCafé".encode(encoding)
+    error = call("read_file", file_id="f1")["error"]
+    assert f"a.txt, line {line}, is not UTF-8; save it as UTF-8" in error
+    assert bench.client.status()["healthy"]
 
 
 def test_another_host_gets_no_key(call, retaindb, storage, notes):
@@ -139,6 +176,14 @@ def test_another_host_gets_no_key(call, retaindb, storage, notes):
     assert call("read_file", file_id=file_id)["content"] == "From the bucket"
     [fetched] = storage.requests
     assert (fetched.query, fetched.carries(retaindb.key)) == ({"signature": "s3cr3t"}, False)
+
+
+def test_a_files_content_comes_through_the_homes_proxy(bench, call, retaindb, storage, notes):
+    retaindb.storage_url = "http://bucket.invalid"
+    bench.home.write(".env", f"{retaindb.env()}HTTP_PROXY={storage.url}\n")
+    file_id = call("upload_file", local_path=str(notes))["file"]["id"]
+    assert call("read_file", file_id=file_id)["content"] == "From the bucket"
+    assert [request.headers["host"] for request in storage.requests] == ["bucket.invalid"]
 
 
 def test_another_host_cannot_steer_a_request_that_has_the_key(call, retaindb, storage, notes):
@@ -164,6 +209,6 @@ def test_a_server_without_files_or_a_forbidden_file_holds_nothing(bench, call, r
     retaindb.lacks = {"upload", "list"}
     assert "no file store" in call("upload_file", local_path=str(notes))["error"]
     assert "no file store" in call("list_files")["error"]
-    retaindb.fail(403)
+    retaindb.fail(403, when=lambda request: request.path == "/v1/files/f1")
     assert "does not allow" in call("delete_file", file_id="f1")["error"]
     assert bench.client.status()["healthy"]

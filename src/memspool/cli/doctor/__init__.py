@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from memspool.cli.common import HomeOption, JsonOption, say, say_json
-from memspool.cli.doctor import access, delivery, modes, plugin, profiles
+from memspool.cli.doctor import access, delivery, modes, plugin, profiles, users
 from memspool.cli.doctor.findings import Finding, problem
 from memspool.cli.doctor.patient import Patient
 from memspool.client.status import cause_and_cure
@@ -27,6 +27,7 @@ _CHECKS: dict[str, Check] = {
     "workers": delivery.workers,
     "provider": access.check,
     "queue": delivery.queue,
+    "users": users.check,
     "files": modes.check,
     "profiles": profiles.check,
     "hermes": plugin.check,

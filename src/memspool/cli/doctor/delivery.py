@@ -12,6 +12,7 @@ from memspool.client.spool import Spool
 from memspool.config.profile import Profile
 from memspool.config.settings import PREFIX, Settings
 from memspool.config.stack import StackFiles, redis_url
+from memspool.history.sources.memory_files import read_errors
 from memspool.journal import jobs
 from memspool.journal import workers as heartbeats
 from memspool.journal.condition import Condition
@@ -33,6 +34,8 @@ def settings(patient: Patient) -> Iterator[Finding]:
     for source in profile.files.variables(PREFIX) if profile else ():
         for key in sorted(source.values.keys() - {*Settings.model_fields, "flower_password"}):
             yield warning(f"{source.label(key)} is not a setting.", "Mend its name, or remove it.")
+    for unreadable in read_errors(patient.home):
+        yield problem(*status.cause_and_cure(unreadable))
 
 
 def journal(patient: Patient) -> Iterator[Finding]:

@@ -1,10 +1,11 @@
 """Journals what one staged conversation adds, a few turns to a transaction."""
 
 import time
-from collections import Counter
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import groupby, islice
+from itertools import islice
 
 from memspool.client.transcript import asks
 from memspool.client.writes import within_limit
@@ -13,13 +14,24 @@ from memspool.history.conversations.matching import GAP, Comparison, Exchange
 from memspool.history.conversations.stage import Stage, StagedChat, State
 from memspool.history.pacing import CHARS_PER_COMMIT, EVENTS_PER_COMMIT
 from memspool.history.run import Run
-from memspool.journal import forgotten, imports, passages, sessions, transcripts
+from memspool.journal import (
+    Transaction,
+    audiences,
+    forgotten,
+    imports,
+    passages,
+    sessions,
+    transcripts,
+)
 from memspool.journal.events import Appender
 from memspool.journal.passages import Passage
 from memspool.journal.sessions import Ahead
 
 _UNDER_WAY_SECONDS = 6 * 3600  # so long may a turn take, and still be reported by its agent
 _MOST_JOINED = 100
+# A commit rewrites every digest that follows its turns. To keep the total cost linear, its size
+# grows by that of an ordinary commit each time this many digests follow.
+_REWRITTEN_PER_SHARE = 50_000
 
 
 class _Overtaken(Exception):
@@ -50,7 +62,8 @@ class Writer:
     chat: StagedChat
     origin: Origin
     _open: dict[int, _Open] = field(default_factory=dict)
-    _inserted: Counter[int] = field(default_factory=Counter)
+    _inserted: list[int] = field(default_factory=list)
+    """The position of each digest that has been added behind a seen one, in order."""
     _version: int | None = None
     _length: int = 0
     _total: int = 0
@@ -83,7 +96,7 @@ class Writer:
                         appender.tx, provider, session, after, EVENTS_PER_COMMIT
                     )
                     if not self.run.dry_run:
-                        imports.send(appender, events)
+                        imports.send(appender, events, self.run.isolate_users)
                 self.run.count("queued", sum(event.kind == Kind.TURN for event in events))
                 if len(events) < EVENTS_PER_COMMIT:
                     break
@@ -93,7 +106,8 @@ class Writer:
         batch: list[_Addition] = []
         size = 0
         for addition in self._additions():
-            if len(batch) >= EVENTS_PER_COMMIT or size >= CHARS_PER_COMMIT:
+            shares = 1 + self._following(addition.exchange.position) // _REWRITTEN_PER_SHARE
+            if len(batch) >= shares * EVENTS_PER_COMMIT or size >= shares * CHARS_PER_COMMIT:
                 self._commit(batch, last=False)
                 batch, size = [], 0
             batch.append(addition)
@@ -109,7 +123,7 @@ class Writer:
             named = list(imports.sessions_named(tx, profile, name))
             began = imports.began(tx, named) if named else None
             origin = forgotten.cleared(tx, profile, self.origin)
-        self._length, self._inserted, self._total = comparison.length, Counter(), 0
+        self._length, self._inserted, self._total = comparison.length, [], 0
         at = self.chat.started
         first = next((each.at for each in islice(self.stage.messages(self.chat.id), 1)), None) or at
         older = bool(first and began and first < began)
@@ -128,7 +142,8 @@ class Writer:
         author = said[0].name if said and said[0].role == "user" else None
         turns = within_limit(said, self.run.runtime.cleaner.limit) if said else ()
         indexed = [(t, [] if self.run.dry_run else passages.of_turn(t, author)) for t in turns]
-        return _Addition(exchange, replace(origin, author=author), at, indexed)
+        origin = self.run.scoped(replace(origin, author=author), by_hermes=self.chat.by_hermes)
+        return _Addition(exchange, origin, at, indexed)
 
     def _commit(self, batch: list[_Addition], *, last: bool) -> None:
         run, name = self.run, self.origin.session_id
@@ -138,9 +153,11 @@ class Writer:
                 raise _Overtaken
             for each in (each for each in batch if each.turns):
                 self._settled += 1
-                if any(
-                    forgotten.has(tx, run.profile, each.origin, t, at=each.at)
-                    for t, _ in each.turns
+                if run.has_lost(tx, each.origin) or any(
+                    forgotten.has(
+                        tx, run.profile, each.origin, turn, at=each.at, counted=bool(self._length)
+                    )
+                    for turn, _ in each.turns
                 ):
                     run.count("forgotten")
                     continue
@@ -150,19 +167,32 @@ class Writer:
                 run.count("queued", not run.index_only)
             if run.dry_run:
                 return
-            # Forgotten turns too, or resuming the session would bring them back.
-            for position, group in groupby(batch, lambda each: each.exchange.position):
-                digests = [message.digest for each in group for message in each.exchange.new]
-                later = sum(count for at, count in self._inserted.items() if at > position)
-                transcripts.insert(tx, run.profile, name, digests, self._length - position + later)
-                self._inserted[position] += len(digests)
+            self._add_digests(tx, batch)
             self._version = transcripts.version(tx, run.profile, name)
             for session in list(self._open) if last else ():
                 self._end(appender, session, SessionEnd("ended"))
 
+    def _add_digests(self, tx: Transaction, batch: list[_Addition]) -> None:
+        """Add those of forgotten turns too, or resuming the session would bring them back."""
+        runs: dict[int, list[str]] = defaultdict(list)
+        for each in batch:
+            runs[each.exchange.position] += [message.digest for message in each.exchange.new]
+        placed = {self._following(position): digests for position, digests in runs.items()}
+        transcripts.insert_within(tx, self.run.profile, self.origin.session_id, placed)
+        for position in filter(None, runs):
+            index = bisect_right(self._inserted, position)
+            self._inserted[index:index] = [position] * len(runs[position])
+
+    def _following(self, position: int) -> int:
+        """Count the chat's digests that now stand after this position among the seen ones."""
+        inserted_later = len(self._inserted) - bisect_right(self._inserted, position)
+        return self._length - position + inserted_later
+
     def _append(self, appender: Appender, addition: _Addition, *, final: bool) -> None:
         tx, origin = appender.tx, replace(addition.origin, author=None)
         session = sessions.ensure(tx, appender.profile, appender.provider, origin).id
+        if session not in self._open:
+            audiences.claim_id_of(tx, appender.profile, origin)
         owed = self._open.setdefault(session, _Open(origin))
         appender.at = owed.at = addition.at
         for turn, excerpts in addition.turns:
@@ -179,7 +209,8 @@ class Writer:
     def _end(self, appender: Appender, session: int, end: SessionEnd) -> None:
         owed = self._open.pop(session)
         appender.at = owed.at
-        appender.append(owed.origin, end, session_id=session)
+        if not self.run.has_lost(appender.tx, owed.origin):
+            appender.append(owed.origin, end, session_id=session)
 
 
 def _joined(exchanges: Iterator[Exchange]) -> Iterator[Exchange]:

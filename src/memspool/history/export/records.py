@@ -25,7 +25,7 @@ from memspool.journal.deliveries import State
 from memspool.text.safe import storable
 
 FORMAT = "memspool-export"
-VERSION = 1
+VERSION = 2
 
 _PAYLOADS = {cls.kind: cls for cls in (Turn, SessionEnd, PreCompress, Mirror, ToolUse)}
 _JSON_COLUMNS = ("retracts", "steps", "result")
@@ -123,12 +123,18 @@ class Tombstone(BaseModel):
     up_to: FiniteFloat
 
 
+class IdClaim(BaseModel):
+    type: Literal["id_claim"] = "id_claim"
+    digest: str
+    platform: str
+
+
 class End(BaseModel):
     type: Literal["end"] = "end"
     records: Count
 
 
-Record = Session | Transcript | Event | Receipt | Tombstone | End
+Record = Session | Transcript | Event | Receipt | Tombstone | IdClaim | End
 
 _RECORD: TypeAdapter[Record] = TypeAdapter(Annotated[Record, Field(discriminator="type")])
 

@@ -30,6 +30,8 @@ Write = Callable[[Appender], object]
 class Events:
     def __init__(self, run: Run, space: sqlite3.Connection) -> None:
         self._run, self._space = run, space
+        with run.database.read() as tx:
+            self._entries = imports.StoredEntries(tx, run.profile)
 
     def prepare(self, event: records.Event) -> Write:
         """Does what can be done without the write lock."""
@@ -67,7 +69,9 @@ class Events:
             run.count("known", counted)
             self._add_jobs(tx, known, event)
             return
-        if forgotten.has(tx, run.profile, event.origin, payload, at=event.at, uid=event.uid):
+        if run.has_lost(tx, event.origin) or forgotten.has(
+            tx, run.profile, event.origin, payload, at=event.at, uid=event.uid
+        ):
             run.count("forgotten", counted)
             return
         twin = self._twin(appender, event, payload)
@@ -80,7 +84,7 @@ class Events:
 
     def _twin(self, appender: Appender, event: records.Event, payload: Payload) -> int | None:
         if isinstance(payload, Mirror) and event.current:
-            rows = imports.versions_of_entry(appender, payload.target, payload.text)
+            rows = self._entries.versions_of(appender, payload.target, payload.text)
             same = (row for row in rows if row.user_id == event.origin.user or row.unsent)
             return next((row.id for row in same if row.subject != event.subject), None)
         if not isinstance(payload, Turn):
@@ -119,7 +123,7 @@ class Events:
                     )
         columns = event.model_dump(include={"uid", "key", "subject", "at", "undone", "indexed_for"})
         added = restores.add_event(tx, profile, origin, payload, session_id=session, **columns)
-        passages.add(tx, added, profile, origin.user, session, excerpts, event.at)
+        passages.add(tx, added, profile, origin, session, excerpts, event.at)
         return added
 
     def _add_jobs(self, tx: Transaction, event_id: int, event: records.Event) -> None:

@@ -14,7 +14,15 @@ from memspool.history.run import Run
 from memspool.history.scratch import scratch
 from memspool.history.sources.items import Broken
 from memspool.history.sources.json_stream import Record, Step
-from memspool.journal import erasures, forgotten, imports, restores, sessions, transcripts
+from memspool.journal import (
+    audiences,
+    erasures,
+    forgotten,
+    imports,
+    restores,
+    sessions,
+    transcripts,
+)
 from memspool.journal.events import Appender
 
 _SCHEMA = "CREATE TABLE sessions (record);"
@@ -79,6 +87,8 @@ def _history(
                 yield partial(_add_receipt, record), 100 * len(record.writes)
             case records.Tombstone() if not run.dry_run:
                 yield partial(_add_tombstone, record), 0
+            case records.IdClaim() if not run.dry_run:
+                yield partial(_add_id_claim, record), 0
 
 
 def _commit(run: Run, writes: Iterator[tuple[Write, int]]) -> None:
@@ -106,14 +116,19 @@ def _add_tombstone(given: records.Tombstone, appender: Appender) -> None:
     forgotten.add(appender.tx, appender.profile, [forgotten.Tombstone(given.mark, given.up_to)])
 
 
+def _add_id_claim(given: records.IdClaim, appender: Appender) -> None:
+    audiences.claim_id(appender.tx, appender.profile, given.digest, given.platform)
+
+
 def _add_session(run: Run, session: records.Session, appender: Appender) -> None:
     tx, profile = appender.tx, appender.profile
-    named = imports.sessions_named(tx, profile, session.origin.session_id).values()
-    if all(origin.user != session.origin.user for origin in named):
+    # A forgotten user's session comes back only with an event that was said since.
+    if not _session_id(appender, session) and not forgotten.has_user(tx, profile, session.origin):
         run.count("sessions")
         if not run.dry_run:
             origin = forgotten.cleared(tx, profile, session.origin)
             sessions.ensure(tx, profile, session.provider, origin)
+            audiences.claim_id_of(tx, profile, origin)
 
 
 def _add_transcript(part: records.Transcript, appender: Appender) -> None:
@@ -129,10 +144,17 @@ def _add_transcript(part: records.Transcript, appender: Appender) -> None:
 def _resume(run: Run, session: records.Session, appender: Appender) -> None:
     tx, profile = appender.tx, appender.profile
     owed = session.uncommitted and not run.index_only
+    if not (session_id := _session_id(appender, session)):
+        return
     restores.resume_session(
         tx,
-        sessions.ensure(tx, profile, session.provider, session.origin).id,
+        session_id,
         run.runtime.profile.settings.session_idle_seconds if owed else None,
         context=restores.event_id(tx, profile, session.context_after or "") or 0,
         **session.model_dump(include={"provider", "turns", "uncommitted", "ended"}),
     )
+
+
+def _session_id(appender: Appender, session: records.Session) -> int | None:
+    named = imports.sessions_named(appender.tx, appender.profile, session.origin.session_id)
+    return next((id for id, origin in named.items() if origin.user == session.origin.user), None)

@@ -13,12 +13,12 @@ from typing import IO, Any, BinaryIO
 
 from memspool.client.runtime import Runtime
 from memspool.errors import JournalError, MemspoolError
-from memspool.events import Kind, decode_origin
+from memspool.events import Kind, decode, decode_origin
 from memspool.history.export import records
 from memspool.history.export.destination import replacing
 from memspool.history.pacing import PATIENCE
 from memspool.history.run import Progress, unwatched
-from memspool.journal import Transaction, exports, forgotten, open_journal, transcripts
+from memspool.journal import Transaction, audiences, exports, forgotten, open_journal, transcripts
 
 _DIGESTS_PER_LINE = 2000
 
@@ -81,6 +81,8 @@ def _write(runtime: Runtime, file: IO[bytes], progress: Progress) -> dict[str, A
 
 
 def _records(tx: Transaction, profile: str) -> Iterator[records.Record]:
+    for digest, platform in audiences.id_claims(tx, profile).items():
+        yield records.IdClaim(digest=digest, platform=platform)
     for row in exports.sessions(tx, profile):
         yield records.Session.model_validate(row._asdict() | {"origin": decode_origin(row.origin)})
     for name in exports.chats(tx, profile):
@@ -102,6 +104,7 @@ def _records(tx: Transaction, profile: str) -> Iterator[records.Record]:
 
 def _event(event: exports.Event) -> records.Event:
     row = event.row
+    decode(Kind(row.kind), row.payload)  # raises, rather than export a later format as this one
     jobs = [
         job._asdict()
         | {"in_doubt": job.in_doubt or job.in_flight, "tries": [each._asdict() for each in tries]}

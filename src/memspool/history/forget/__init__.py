@@ -10,6 +10,7 @@ from memspool.history.forget import report
 from memspool.history.forget.choice import Choice
 from memspool.history.forget.eraser import Eraser
 from memspool.history.forget.finding import Found, search
+from memspool.history.run import is_running
 from memspool.history.sources.memory_files import TARGETS, entries_in
 from memspool.journal import forgotten, memory_files, providers, removal
 from memspool.journal.forgotten import Tombstone
@@ -33,21 +34,28 @@ def forget(
     runtime.refresh()
     if not dry_run and not runtime.outbox.forward():
         raise JournalError(f"nothing was erased, as spooled writes wait: {runtime.outbox.problem}")
+    importing = is_running(runtime.profile.home)
+    in_files = _entries_in_files(runtime, choice)
+    if not dry_run:
+        _bury(runtime, choice, in_files)  # first, so that an import adds nothing behind the search
     found = search(runtime, choice)
     eraser = Eraser(runtime, choice, found)
-    in_files = _entries_in_files(runtime, choice)
     remains = []
     if dry_run:
         tally = eraser.count()
     else:
-        _bury(runtime, choice, in_files)
         tally = eraser.erase()
         try:
             remains = _clear_traces(runtime, choice)
             jobs = [job for queued in tally.jobs.values() for job in queued]
             report.wait_for_jobs(runtime, jobs, _WAIT_SECONDS)
+            if jobs and choice.user:  # they held the user's id
+                runtime.database.scrub()
         finally:
             _empty_server_logs(runtime)
+    if choice.match and (importing or is_running(runtime.profile.home)):
+        note = "it is running, and may add the text again; run this again when it has finished"
+        remains.append({"place": "An import", "note": note})
     return {
         "erased": not dry_run,
         "turns": tally.kinds[Kind.TURN],

@@ -3,7 +3,6 @@
 import io
 import json
 import re
-import unicodedata
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -13,12 +12,14 @@ from functools import cached_property
 from memspool.client import arguments
 from memspool.errors import InvalidInput
 from memspool.events import Message, Mirror, Origin, Payload, ToolUse, Turn
+from memspool.journal.audiences import qualified_user
 from memspool.journal.erasures import NAMING_LABELS, bare
-from memspool.text.safe import storable
+from memspool.text.safe import normalized, storable
 
 _SPACE = re.compile(r"\s+")
 _JSON_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 _AROUND = 30
+_SEARCHED_ENCODINGS = ("utf-8", "utf-16")  # an upload is any file, so each is tried
 _MOST_UNPACKED = 256 * 2**20
 
 
@@ -43,7 +44,14 @@ class Choice:
         return cls(match=storable(match))
 
     def covers(self, origin: Origin) -> bool:
-        return origin.session_id == self.session or origin.user == self.user
+        if self.user is None:
+            return origin.session_id == self.session
+        return self.user in (origin.user, qualified_user(origin))
+
+    @property
+    def user_ids(self) -> list[str]:
+        """The ids that `user` may stand for: itself and, in `slack:alex`, the second part."""
+        return list(filter(None, (self.user, (self.user or "").partition(":")[2])))
 
     def takes(self, origin: Origin, payload: Payload) -> bool:
         if self.match is None:
@@ -78,6 +86,8 @@ class Choice:
 
     def is_in_ids(self, origin: Origin) -> bool:
         """Ids and folders say whose an event is and where it goes, so they are never changed."""
+        if self.user:
+            return self.user in origin.session_id
         rest = bare(origin)
         fields = (rest.session_id, rest.user_id, rest.cwd, *(rest.labels or {}).values())
         return any(self.is_in(field or "") for field in fields)
@@ -125,9 +135,8 @@ def _uploaded(content: bytes) -> Iterator[str]:
     except (zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError):
         pass  # no archive that can be read, so its own bytes are all there is to search
     for file in files:
-        yield file.decode(
-            "utf-16" if file[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8", "replace"
-        )
+        for encoding in _SEARCHED_ENCODINGS:
+            yield file.decode(encoding, "replace")
 
 
 def _unpacked(archive: zipfile.ZipFile) -> Iterator[bytes]:
@@ -149,5 +158,5 @@ def _folded(text: str) -> str:
     """Case folding does not know that Turkish has a dotted and a dotless pair of the letter i."""
     if text.isascii():
         return _SPACE.sub(" ", text.lower())
-    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
+    folded = normalized("NFKC", normalized("NFKC", text).casefold())
     return _SPACE.sub(" ", folded.replace("i\u0307", "i").replace("\u0131", "i"))

@@ -13,7 +13,17 @@ from memspool.history.forget.choice import Choice, texts_in, values_in
 from memspool.history.forget.finding import Found
 from memspool.history.pacing import chunks
 from memspool.history.recipients import held_already, recipient
-from memspool.journal import Transaction, entries, erasures, forgotten, receipts, removal, versions
+from memspool.journal import (
+    Transaction,
+    entries,
+    erasures,
+    forgotten,
+    forgotten_users,
+    passages,
+    receipts,
+    removal,
+    versions,
+)
 from memspool.journal.erasures import Place
 from memspool.journal.events import Appender
 from memspool.journal.forgotten import Tombstone
@@ -35,6 +45,8 @@ class Tally:
     """Those of the entries."""
     cancelled: int = 0
     excerpts: list[str] = field(default_factory=list)
+    quotable: set[str] = field(default_factory=set)
+    """The lines that recall may have put into other sessions. Not kept for a `match`."""
     writes: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """By provider, the keys of those that may have reached it."""
     jobs: dict[str, dict[int, int]] = field(default_factory=lambda: defaultdict(dict))
@@ -83,7 +95,22 @@ class Eraser:
         for ids in chunks(found.quoted):
             with self._runtime.database.write() as tx:
                 removal.drop_details(tx, ids)
+        if choice.user:
+            self._drop_user_id()
         return self.tally
+
+    def _drop_user_id(self) -> None:
+        """An erasure that has not ended keeps the id, and its worker takes it out afterwards."""
+        for sessions in chunks(self._found.sessions):
+            with self._runtime.database.write() as tx:
+                forgotten_users.drop_empty_sessions(tx, [session.id for session in sessions])
+        for ids in chunks(self._found.erasures):
+            with self._runtime.database.write() as tx:
+                for event_id in ids:
+                    forgotten_users.anonymize_erasure(tx, event_id)
+        with self._runtime.database.write() as tx:
+            for user in self._choice.user_ids:
+                forgotten_users.rename_streams(tx, self._profile, user)
 
     def _survey(self, tx: Transaction, chosen: Sequence[int]) -> tuple[list[Event], Writes]:
         ids = [
@@ -92,6 +119,8 @@ class Eraser:
         self._counted.update(ids)
         events, tally = removal.load(tx, ids), self.tally
         tally.cancelled += len(removal.unfinished(tx, ids))
+        if not self._choice.match:
+            tally.quotable |= passages.lines_of(tx, ids)
         for event in events:
             tally.kinds[event.kind] += 1
             if event.kind in (Kind.TURN, Kind.TOOL) or self._choice.takes(
@@ -122,7 +151,7 @@ class Eraser:
         return {
             place: sent
             for place, sent in receipts.load(tx, ids).items()
-            if sent or self._is_whole(decode_origin(place.origin))
+            if sent or self._is_whole_at(place)
         }
 
     def _may_hold_text(self, place: Place, call: str) -> bool:
@@ -130,6 +159,12 @@ class Eraser:
 
     def _is_whole(self, origin: Origin) -> bool:
         return self._choice.covers(origin) and origin.session_id not in self._found.shared
+
+    def _is_whole_at(self, place: Place) -> bool:
+        """A private session at a provider holds nothing of another user's, whatever its id."""
+        origin = decode_origin(place.origin)
+        private = origin.isolated and not self._recipient(place.provider).is_shared_for(origin)
+        return self._choice.covers(origin) if private else self._is_whole(origin)
 
     def _note(self, writes: Writes) -> None:
         for place, sent in writes.items():
@@ -170,10 +205,14 @@ class Eraser:
             yield forgotten.of_title(origin.session_id, origin.title)
         if isinstance(payload, Mirror) and self._takes_entry(origin, payload.text):
             yield forgotten.of_entry(payload.text)
-        if isinstance(payload, Turn):
+            if not self._choice.match:
+                yield from forgotten.of_users_entry(origin.user, payload.text)
+        if isinstance(payload, Turn) and self._choice.match:
+            yield forgotten.of_exchange(origin.user, payload)
             for message in payload.messages:
                 if any(map(self._choice.is_in, texts_in(message))):
                     yield forgotten.of_message(message)
+                    yield forgotten.of_exchange(origin.user, Turn((message,)))
 
     def _bury_title(self, tx: Transaction, origin: Origin) -> None:
         if origin.title and not self._choice.clear(origin).title:
@@ -194,7 +233,7 @@ class Eraser:
                 continue
             origin = decode_origin(place.origin)
             of_session = any(write.call not in _OF_A_USER for write in sent)
-            whole = self._is_whole(origin) and (of_session or not sent)
+            whole = self._is_whole_at(place) and (of_session or not sent)
             forget = Forget(tuple(map(self._without_text, sent)), whole_session=whole)
             job = erasures.queue(appender, place.provider, place.stream, origin, forget)
             self.tally.jobs[place.provider][job] = len(sent)

@@ -22,6 +22,8 @@ class Found:
     shared: set[str] = field(default_factory=set)
     """The names of sessions in which something of another user's stays."""
     receipts: list[int] = field(default_factory=list)
+    erasures: list[int] = field(default_factory=list)
+    """Those that an earlier forget queued for this session or user."""
     in_ids: bool = False
 
 
@@ -31,13 +33,14 @@ def search(runtime: Runtime, choice: Choice) -> Found:
     after = 0
     while True:
         with runtime.database.read() as tx:
-            page = removal.scan(tx, profile, after, choice.session, choice.user)
+            page = removal.scan(tx, profile, after, choice.session, choice.user_ids)
             if not page:
                 break
             after = page[-1].id
             answered = _search_replies(tx, choice, page, found)
         for event in page:
             if erasures.in_payload(event.payload):
+                found.erasures += [event.id] * choice.covers(event.origin)
                 continue
             if event.id in answered or choice.takes(event.origin, event.payload):
                 places.append((event.session_id or 0, event.id))
@@ -48,7 +51,8 @@ def search(runtime: Runtime, choice: Choice) -> Found:
     found.events = [event_id for _, event_id in sorted(places, reverse=True)]
 
     with runtime.database.read() as tx:
-        found.receipts = receipts.find(tx, profile, choice.session, choice.user)
+        kept = receipts.find(tx, profile, choice.session, choice.user_ids)
+        found.receipts = [each for each, origin in kept.items() if choice.covers(origin)]
         sessions = removal.session_rows(tx, profile)
     for session in sessions:
         origin = session.origin

@@ -3,9 +3,12 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from memspool.client.runtime import Runtime
+from memspool.errors import InvalidInput, SettingsError
+from memspool.history.forget import hermes_sessions
 from memspool.history.forget.choice import Choice
 from memspool.history.forget.eraser import Tally
 from memspool.history.forget.finding import Found
@@ -77,12 +80,13 @@ def _elsewhere(
     home, profile = runtime.profile.home, runtime.profile.name
     yield from _earlier_erasures(runtime, tally)
     if (home / "state.db").exists():
-        yield (
-            home / "state.db",
-            "Hermes's own record of its sessions; remove one with `hermes sessions delete ID`",
-        )
+        yield home / "state.db", _in_hermes(home / "state.db", choice, tally)
     for target in TARGETS:
-        texts = entries_in(runtime, target)
+        try:
+            texts = entries_in(runtime, target)
+        except SettingsError as error:
+            yield path_of(runtime, target), f"it was not searched: {error}"
+            continue
         if count := sum(choice.is_in(t) or t in tally.texts for t in texts):
             yield (
                 path_of(runtime, target),
@@ -94,6 +98,8 @@ def _elsewhere(
             "the text is in an id or a working directory, and those stay as they are",
         )
     with runtime.database.read() as tx:
+        if choice.user and tally.jobs and erasures.unfinished(tx, profile):
+            yield "The user's id", "the jobs that delete at a provider keep it until they end"
         if choice.match and receipts.any_kept(tx, profile):
             yield (
                 "Pruned history",
@@ -104,6 +110,18 @@ def _elsewhere(
     if runtime.provider:
         yield runtime.provider.name, "keeps whatever it has that did not come through Memspool"
     yield "Exports and backups", "any made before now, and the files that you imported"
+
+
+def _in_hermes(state: Path, choice: Choice, tally: Tally) -> str:
+    fix = "remove one with `hermes sessions delete ID`"
+    try:
+        sessions = hermes_sessions.holding(state, choice, tally)
+    except InvalidInput as error:
+        return f"Hermes's own record of its sessions was not searched, as {error}; {fix}"
+    if not sessions:
+        return f"Hermes's own record of its sessions; {fix}"
+    named = ", ".join(sessions)
+    return f"resuming these sessions of Hermes's sends the text to the model again: {named}; {fix}"
 
 
 def _earlier_erasures(runtime: Runtime, tally: Tally) -> Iterator[tuple[str, str]]:

@@ -1,7 +1,6 @@
 """Finds the conversations and messages in a JSON or JSON Lines file."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ from memspool.errors import InvalidInput
 from memspool.history.sources.fields import first_of
 from memspool.history.sources.items import Broken, Chat, Item, Said
 from memspool.history.sources.json_stream import Closed, Opened, Record, Step, walk
+from memspool.text.safe import normalized
 
 _ROLES = {
     **dict.fromkeys(("user", "human"), "user"),
@@ -84,7 +84,7 @@ def _inside(lists: list[_List]) -> dict[str, Any]:
 
 
 def _plain(label: str) -> str:
-    return re.sub(r"[\s.:\u0300-\u036f]", "", unicodedata.normalize("NFKD", label)).lower()
+    return re.sub(r"[\s.:\u0300-\u036f]", "", normalized("NFKD", label)).lower()
 
 
 def _messages(record: object) -> list[dict[str, Any]]:

@@ -1,6 +1,8 @@
 """Reads the fields of a conversation or a message, in the forms that files have them."""
 
 import json
+import re
+import time
 from contextlib import suppress
 from datetime import datetime
 from email.utils import parsedate_to_datetime
@@ -11,7 +13,11 @@ from memspool.client.cleaning import Cleaner
 from memspool.errors import InvalidInput
 from memspool.events import Origin
 
-_LATEST = 1e11  # as seconds, the year 5138; as milliseconds, 1973
+# The years 1990 to 2099 in seconds. A number outside them is something else, such as a year.
+_EARLIEST, _LATEST = 631_152_000, 4_102_444_800
+_COMPACT_DATE = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(?:(\d\d)(\d\d)(\d\d)?)?")
+_COMPACT_HOUR = re.compile(r"20[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9][0-2][0-9]")
+_TIME_FORMS = "like 2025-03-31T14:00:00Z, or seconds since 1970"
 _LABELS = ("chat_id", "chat_name", "chat_type", "thread_id", "user_name", "user_id_alt")
 
 
@@ -32,19 +38,32 @@ def flag_in(fields: dict[str, Any], name: str, default: bool = False) -> bool:
 
 
 def time_in(fields: dict[str, Any], *names: str) -> float | None:
-    """A date without a zone is local, as Hermes writes them."""
+    """Read a time as seconds since 1970. One without a zone is local, as Hermes writes them."""
     if (value := first_of(fields, *names)) is None:
         return None
     text = str(value).strip()
-    with suppress(ValueError):
-        seconds = float(text)
-        for each in (seconds, seconds / 1e3, seconds / 1e6, seconds / 1e9):
-            if 0 <= each < _LATEST:
-                return each or None
-    for parse in (datetime.fromisoformat, parsedate_to_datetime):
-        with suppress(ValueError, OverflowError):
-            return parse(text.upper().replace(" UTC", "Z")).timestamp()
-    raise InvalidInput("its time must be like 2025-03-31T14:00:00Z, or seconds since 1970")
+    try:
+        number = float(text)
+    except ValueError:
+        for parse in (datetime.fromisoformat, parsedate_to_datetime):
+            with suppress(ValueError, OverflowError):
+                return parse(text.upper().replace(" UTC", "Z")).timestamp()
+        raise InvalidInput(f"its time must be {_TIME_FORMS}") from None
+    return _numeric_time(number) if number else None
+
+
+def _numeric_time(number: float) -> float:
+    """Read 20250314 or 202503141530 as a date, and any other number as a time since 1970."""
+    digits = str(number).removesuffix(".0")
+    if match := _COMPACT_DATE.fullmatch(digits):
+        year, month, day, hour, minute, second = map(int, match.groups("0"))
+        with suppress(ValueError):
+            return datetime(year, month, day, hour, minute, second).astimezone().timestamp()
+    is_ambiguous = _COMPACT_HOUR.fullmatch(digits) and number > time.time()
+    for seconds in (number, number / 1e3, number / 1e6, number / 1e9):
+        if _EARLIEST <= seconds < _LATEST and not is_ambiguous:
+            return seconds
+    raise InvalidInput(f"its time, {digits}, is no clear date; it must be {_TIME_FORMS}")
 
 
 def object_in(fields: dict[str, Any], name: str) -> dict[str, Any]:

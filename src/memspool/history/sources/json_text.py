@@ -6,15 +6,16 @@ import json
 import re
 from typing import Any, BinaryIO
 
-from memspool.config.files import encoding_of
 from memspool.errors import InvalidInput
+
+NOT_UTF8 = "not UTF-8 text; save it as UTF-8"
+UNDECODED = re.compile("[\udc80-\udcff]")
 
 _WINDOW = 1 << 17
 # Also comments, and the fence around a block that was pasted from Markdown.
 _GAP = re.compile(r"(?:[\s,\ufeff\u200b\x1a\x1e]++|(?://|#|```)[^\n]{0,1000}+(?![^\n]))*+")
 _LAST_COMMA = re.compile(r",\s?[\]}]")
 _AFTER_A_STRING = re.compile(r"\s*[,\]}]")
-_UNDECODED = re.compile("[\udc80-\udcff]")
 _NEXT_LINE = re.compile(r"(\S)[^\S\n]*\n\s*(\S)")
 _LENIENT, _STRICT = json.JSONDecoder(strict=False), json.JSONDecoder()
 
@@ -31,13 +32,12 @@ class TooLong(Exception):
 class JsonText:
     def __init__(self, file: BinaryIO) -> None:
         start = file.read(16)
-        encoding = encoding_of(start)
         if start.startswith(b"SQLite format 3"):
             raise InvalidInput("this is a database; give its path, with a name that ends in .db")
-        if encoding != "utf-16" and (b"\0" in start or start.startswith((b"\x1f\x8b", b"PK"))):
-            raise InvalidInput("this is not UTF-8 text; if it is an archive, unpack it first")
-        errors = "replace" if encoding == "utf-16" else "surrogateescape"
-        decoder = codecs.getincrementaldecoder(encoding)(errors)
+        if b"\0" in start or start.startswith((b"\x1f\x8b", b"PK")):
+            raise InvalidInput(f"line 1: {NOT_UTF8}, or unpack it if it is an archive")
+        # A byte that is not UTF-8 is only marked here, so that `take` can refuse its record alone.
+        decoder = codecs.getincrementaldecoder("utf-8-sig")("surrogateescape")
         self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
         self._file, self._ended = file, False
         self._text, self._at = self._decoder.decode(start), 0
@@ -91,8 +91,8 @@ class JsonText:
         return value, end - self._at
 
     def take(self, length: int) -> None:
-        if found := _UNDECODED.search(self._text, self._at, self._at + length):
-            raise NotJson(self._line_of(found.start()), "not UTF-8 text; save the file as UTF-8")
+        if found := UNDECODED.search(self._text, self._at, self._at + length):
+            raise NotJson(self._line_of(found.start()), NOT_UTF8)
         self.move(length)
 
     def value(self) -> Any:
@@ -116,6 +116,8 @@ class JsonText:
             _STRICT.raw_decode(self._text, self._at)
         except json.JSONDecodeError as earlier:
             error = earlier
+        if UNDECODED.match(self._text, error.pos):
+            return NotJson(self._line_of(error.pos), NOT_UTF8)
         cause = f"not valid JSON ({error.msg.removesuffix(' at')})"
         comma = _LAST_COMMA.search(self._text, max(error.pos - 2, self._at), error.pos + 3)
         return NotJson(self._line_of(error.pos), cause, last_comma=bool(comma))

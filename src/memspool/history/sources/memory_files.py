@@ -5,6 +5,7 @@ from pathlib import Path
 
 from memspool.client.runtime import Runtime
 from memspool.config.files import read_text
+from memspool.errors import SettingsError
 from memspool.events import Target
 
 TARGETS: tuple[Target, ...] = ("memory", "user")
@@ -13,7 +14,18 @@ _BETWEEN_ENTRIES = re.compile(r"^[ \t]*§[ \t]*$", re.MULTILINE)
 
 
 def path_of(runtime: Runtime, target: Target) -> Path:
-    return runtime.profile.home / "memories" / f"{target.upper()}.md"
+    return _path(runtime.profile.home, target)
+
+
+def read_errors(home: Path) -> list[SettingsError]:
+    """Return an error for each of a home's memory files that cannot be read."""
+    errors = []
+    for target in TARGETS:
+        try:
+            read_text(_path(home, target))
+        except SettingsError as error:
+            errors.append(error)
+    return errors
 
 
 def entries_in(runtime: Runtime, target: Target, path: Path | None = None) -> list[str]:
@@ -21,3 +33,7 @@ def entries_in(runtime: Runtime, target: Target, path: Path | None = None) -> li
     parts = _BETWEEN_ENTRIES.split(read_text(path or path_of(runtime, target)))
     texts = (runtime.cleaner.text(part).strip() for part in parts)
     return [text for text in dict.fromkeys(texts) if text]
+
+
+def _path(home: Path, target: Target) -> Path:
+    return home / "memories" / f"{target.upper()}.md"

@@ -29,17 +29,29 @@ def decoded(content: Any) -> Any:
     return json.loads(content.removeprefix(_JSON)) if is_json else content
 
 
+def as_text(row: dict[str, Any]) -> dict[str, Any]:
+    """Decode a row that was read as bytes, so that a bad row does not end the whole query."""
+    try:
+        return {name: v.decode() if isinstance(v, bytes) else v for name, v in row.items()}
+    except UnicodeDecodeError:
+        raise InvalidInput("it is not UTF-8 text") from None
+
+
 def items_in(path: Path) -> Iterator[Item]:
     """Page by page, so that no read keeps Hermes from writing, with or without its WAL."""
     try:
         with closing(connect(path, timeout=30)) as state:
-            state.text_factory = lambda data: data.decode(errors="replace")
+            state.text_factory = bytes
             tables = {name for (name,) in state.execute("SELECT name FROM sqlite_master")}
-            if not {"sessions", "messages"} <= tables:
+            if not {b"sessions", b"messages"} <= tables:
                 raise InvalidInput("this database is not Hermes's state.db")
             # A later message might belong to a session that was not there to be read.
             [last] = state.execute("SELECT COALESCE(MAX(rowid), 0) FROM messages").fetchone()
-            for _, row in _rows(state, "sessions"):
+            for number, stored in _rows(state, "sessions"):
+                try:
+                    row = as_text(stored)
+                except InvalidInput as error:  # without it, its messages would have no user
+                    raise InvalidInput(f"row {number} of its sessions: {error}") from None
                 yield Chat(str(row["id"]), f"session {row['id']}", row)
             for number, row in _rows(state, "messages"):
                 if number > last:
@@ -62,11 +74,12 @@ def _rows(state: sqlite3.Connection, table: str) -> Iterator[tuple[int, dict[str
 
 def _said(row: dict[str, Any], place: str) -> Said | Broken:
     try:
+        row = as_text(row)
         content, calls = decoded(row["content"]), json.loads(row.get("tool_calls") or "null")
+    except InvalidInput as error:
+        return Broken(place, str(error))
     except (ValueError, RecursionError):
         return Broken(place, "its content or its tool calls are not valid JSON")
-    if isinstance(content, bytes):
-        content = content.decode(errors="replace")
     if isinstance(content, str) and row["role"] == "user":
         words, images = _IMAGE.subn("", content)
         if images:  # back to the parts that the plugin was given

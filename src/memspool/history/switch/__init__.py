@@ -111,7 +111,7 @@ def _usable(home: Path, name: str) -> Provider:
 def _replay(
     database: Database, profile: Profile, provider: Provider, progress: Progress, *, dry_run: bool
 ) -> Counter[str]:
-    journal = database, profile.name, profile.settings.provider
+    journal = database, profile
     counts = replay_memories(*journal, Style(provider.one_stream), dry_run=dry_run)
     return counts + replay_turns(*journal, progress, dry_run=dry_run)
 

@@ -7,7 +7,7 @@ id at one provider, so the ids of each of its copies are followed too.
 import sqlite3
 from collections.abc import Iterator, Sequence
 
-from memspool.events import Kind, Mirror, ToolUse, decode
+from memspool.events import Kind, Mirror, ToolUse, decode, decode_origin
 from memspool.history.switch.tools import Change, Tools
 from memspool.journal import Database, replays
 from memspool.journal.database import Row
@@ -19,7 +19,7 @@ ENTRY = "entry:"
 SCHEMA = """
     CREATE TABLE memories (subject PRIMARY KEY, target DEFAULT 'memory', text, event,
         held DEFAULT '', held_by, stream, given_up);
-    CREATE TABLE ids (provider, id, subject, PRIMARY KEY (provider, id));
+    CREATE TABLE ids (provider, id, user, isolated, subject, PRIMARY KEY (provider, id, user));
     CREATE TABLE writes (event, subject, restated);
     CREATE TABLE copies (subject, provider, text, PRIMARY KEY (subject, provider));
 """
@@ -70,7 +70,10 @@ class Ledger:
 
     def _called(self, event: Row, jobs: Sequence[Row], change: Change) -> None:
         provider = jobs[0].provider if jobs else ""
-        known = next(filter(None, (self._known(provider, each) for each in change.ids)), None)
+        user = decode_origin(event.origin).user
+        allowed = any(job.state == State.DELIVERED for job in jobs)
+        found = (self._known(provider, each, user, of_others=allowed) for each in change.ids)
+        known = next(filter(None, found), None)
         if known and (change.replaces or known["text"] == change.text):
             subject = known["subject"]
         else:
@@ -85,9 +88,13 @@ class Ledger:
         self._space.execute("INSERT INTO writes VALUES (?, ?, ?)", write)
         if event.indexed_for == self._provider:
             self._set(subject, held=text)
+        origin = decode_origin(event.origin)
+        owner = origin.user, bool(origin.isolated)
         for job in jobs:
-            copies = ((job.provider, each, subject) for each in (*ids, *ids_in_ref(job.ref)))
-            self._space.executemany("INSERT OR REPLACE INTO ids VALUES (?, ?, ?)", copies)
+            copies = (
+                (job.provider, each, *owner, subject) for each in (*ids, *ids_in_ref(job.ref))
+            )
+            self._space.executemany("INSERT OR REPLACE INTO ids VALUES (?, ?, ?, ?, ?)", copies)
             if arrives := job.state in (State.PENDING, State.DELIVERED):
                 copy = subject, job.provider, text
                 self._space.execute("INSERT OR REPLACE INTO copies VALUES (?, ?, ?)", copy)
@@ -98,11 +105,13 @@ class Ledger:
             else:
                 self._set(subject, stream=job.stream, given_up=text)
 
-    def _known(self, provider: str, id: str) -> sqlite3.Row | None:
+    def _known(self, provider: str, id: str, user: str, *, of_others: bool) -> sqlite3.Row | None:
+        """Find the user's own memory of this id or, with `of_others`, a shared one."""
         row: sqlite3.Row | None = self._space.execute(
             "SELECT subject, text FROM ids JOIN memories USING (subject) "
-            "WHERE provider = ? AND id = ?",
-            [provider, id],
+            "WHERE provider = :provider AND id = :id "
+            "AND (user = :user OR (:of_others AND NOT isolated)) ORDER BY user = :user DESC",
+            {"provider": provider, "id": id, "user": user, "of_others": of_others},
         ).fetchone()
         return row
 

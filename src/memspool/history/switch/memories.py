@@ -2,24 +2,27 @@
 
 import sqlite3
 from collections import Counter
+from dataclasses import replace
 from itertools import islice
 
+from memspool.config.profile import Profile
 from memspool.events import Action, Kind, Mirror, decode, decode_origin
 from memspool.history.pacing import EVENTS_PER_COMMIT, short_write
 from memspool.history.scratch import scratch
 from memspool.history.switch.ledger import ENTRY, SCHEMA, Ledger
 from memspool.history.switch.turns import STREAM
-from memspool.journal import Database, replays
+from memspool.journal import Database, audiences, replays
 from memspool.journal.events import Appender, Retraction
 from memspool.journal.streams import Style
 
 
 def replay_memories(
-    database: Database, profile: str, provider: str, style: Style, *, dry_run: bool
+    database: Database, profile: Profile, style: Style, *, dry_run: bool
 ) -> Counter[str]:
+    provider, isolate_users = profile.settings.provider, profile.settings.isolate_users
     with scratch(SCHEMA) as space:
         ledger = Ledger(space, provider)
-        ledger.read(database, profile)
+        ledger.read(database, profile.name)
         counts = Counter(left_behind=ledger.tools.left_behind)
         differing = ledger.differing()
         while page := list(islice(differing, EVENTS_PER_COMMIT)):
@@ -28,11 +31,14 @@ def replay_memories(
             if not dry_run:
                 with short_write(database) as tx:
                     for memory in page:
-                        _send(Appender(tx, profile, provider, style), memory, ledger.seen_up_to)
+                        appender = Appender(tx, profile.name, provider, style)
+                        _send(appender, memory, ledger.seen_up_to, isolate_users)
     return counts
 
 
-def _send(appender: Appender, memory: sqlite3.Row, seen_up_to: int) -> None:
+def _send(
+    appender: Appender, memory: sqlite3.Row, seen_up_to: int, isolate_users: bool | None
+) -> None:
     tx, subject, text, held = appender.tx, memory["subject"], memory["text"], memory["held"]
     last = replays.still_last(
         tx, appender.profile, appender.provider, subject, memory["event"], seen_up_to
@@ -40,7 +46,8 @@ def _send(appender: Appender, memory: sqlite3.Row, seen_up_to: int) -> None:
     if last is None or last.sent:  # an agent, a forget or another replay got there first
         return
     action: Action = "add" if not held else "replace" if text else "remove"
-    change, origin = Mirror(action, memory["target"], text, held), decode_origin(last.origin)
+    change, stored = Mirror(action, memory["target"], text, held), decode_origin(last.origin)
+    origin = audiences.scope_stored(tx, memory["event"], stored, appender.provider, isolate_users)
     retracts = Retraction(text=held) if held else None
     # A live change to an entry must find this write ahead of it. None can overtake a fact, since
     # a tool can name that only once it has arrived.
@@ -50,6 +57,7 @@ def _send(appender: Appender, memory: sqlite3.Row, seen_up_to: int) -> None:
     if decode(Kind(last.kind), last.payload) == change:
         appender.send(memory["event"], Kind.MIRROR, origin, retracts, stream)
     else:
+        origin = replace(origin, unscoped_at=())
         appender.at = last.created_at
         key = replays.RESTATED + appender.provider
         appender.append(origin, change, key=key, subject=subject, retracts=retracts, stream=stream)

@@ -10,7 +10,7 @@ from memspool.config.settings import provider_names
 from memspool.errors import InvalidInput, SettingsError
 from memspool.events import FORGET, ToolUse
 from memspool.journal.database import Row
-from memspool.journal.versions import ids_in_result
+from memspool.journal.versions import ids_in_result, is_refusal
 from memspool.providers.registry import provider_class
 from memspool.providers.tools import Tool
 
@@ -36,8 +36,7 @@ class Tools:
     def change(self, use: ToolUse, jobs: Sequence[Row]) -> Change | None:
         """One that was never delivered counts too, as the model was told that it is saved."""
         result: dict[str, Any] = next((json.loads(j.result) for j in jobs if j.result), {})
-        failed = "error" in result or (result and all(value is False for value in result.values()))
-        if failed or use.name == FORGET:
+        if is_refusal(result) or use.name == FORGET:
             return None
         try:
             tool = self._tools[use.name]

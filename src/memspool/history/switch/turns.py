@@ -7,11 +7,12 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+from memspool.config.profile import Profile
 from memspool.events import Kind, Origin, SessionEnd, decode_origin
 from memspool.history.pacing import EVENTS_PER_COMMIT, short_write
 from memspool.history.run import Progress
 from memspool.history.scratch import scratch
-from memspool.journal import Database, replays
+from memspool.journal import Database, audiences, replays
 from memspool.journal.events import Appender
 from memspool.journal.streams import Style
 
@@ -21,10 +22,11 @@ _SCHEMA = "CREATE TABLE sessions (id, name, began);"
 
 
 def replay_turns(
-    database: Database, profile: str, provider: str, progress: Progress, *, dry_run: bool
+    database: Database, profile: Profile, progress: Progress, *, dry_run: bool
 ) -> Counter[str]:
+    provider, isolate_users = profile.settings.provider, profile.settings.isolate_users
     counts: Counter[str] = Counter()
-    for chat in _chats(database, profile):
+    for chat in _chats(database, profile.name):
         with database.read() as tx:
             lacks = replays.turns_lacking(tx, provider, chat)
             interrupted = any(replays.unended(tx, provider, STREAM, each) for each in chat)
@@ -32,7 +34,7 @@ def replay_turns(
         after = 0 if (lacks.turns or interrupted) and not dry_run else None
         while after is not None:
             with short_write(database) as tx:
-                after = _send_some(Appender(tx, profile, provider), chat, after)
+                after = _send_some(Appender(tx, profile.name, provider), chat, after, isolate_users)
         progress("turns counted" if dry_run else "turns queued", counts["turns"])
     return counts
 
@@ -55,14 +57,18 @@ def _chats(database: Database, profile: str) -> Iterator[list[int]]:
             yield sorted(map(int, ids.split(",")))
 
 
-def _send_some(appender: Appender, chat: list[int], after: int) -> int | None:
+def _send_some(
+    appender: Appender, chat: list[int], after: int, isolate_users: bool | None
+) -> int | None:
     """Returns where to go on, or None once each of the chat's sessions has its end."""
     tx, provider = appender.tx, appender.provider
     events = replays.lacking(tx, provider, chat, after, EVENTS_PER_COMMIT)
     for event in events:
         kind = Kind(event.kind)
         if kind is Kind.TURN or replays.unended(tx, provider, STREAM, event.session_id, event.id):
-            appender.send(event.id, kind, decode_origin(event.origin), stream=STREAM)
+            stored = decode_origin(event.origin)
+            origin = audiences.scope_stored(tx, event.id, stored, provider, isolate_users)
+            appender.send(event.id, kind, origin, stream=STREAM)
     if len(events) == EVENTS_PER_COMMIT:
         return int(events[-1].id)
     for session in chat:

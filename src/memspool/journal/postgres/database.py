@@ -15,6 +15,7 @@ from contextlib import contextmanager
 import psycopg
 
 from memspool.errors import JournalBusy, JournalUnreachable
+from memspool.journal.clock import ClockWatch
 from memspool.journal.database import Database, Matches, Transaction
 from memspool.journal.postgres import schema, search
 from memspool.journal.postgres.server import Connection, server_at
@@ -52,6 +53,7 @@ class PostgresDatabase(Database):
         self._key = int.from_bytes(digest)
         self._id: str | None = None
         self._thread = _Thread()
+        self._clock_watch = ClockWatch(profile)
         self._rest = 0.0, ""
         self._writers: dict[int, threading.Lock] = {}
         self._totals: dict[object, tuple[float, int]] = {}
@@ -72,7 +74,15 @@ class PostgresDatabase(Database):
                 if self._id is None and self._thread.hurried and schema.exists(connection):
                     raise JournalBusy(f"the journal at {self._server.name} has yet to be migrated")
             if self._id is None:
-                schema.bring_up_to_date(self._server, self._patience)
+                self.check_may_prepare()
+                try:
+                    schema.bring_up_to_date(self._server, self._patience)
+                except psycopg.Error as error:
+                    raise self._server.explain(error, preparing=True) from None
+
+    def check_may_prepare(self) -> None:
+        with self._connection("SELECT 0.0", self._patience) as (connection, _):
+            schema.check_privileges(connection, self._server)
 
     @contextmanager
     def hurried(self) -> Iterator[None]:
@@ -118,6 +128,7 @@ class PostgresDatabase(Database):
             )
             begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
             with self._transaction(begin, lock, left + _ROUND_TRIP_SECONDS) as tx:
+                self._clock_watch.check(tx)
                 yield tx
         finally:
             writers.release()
@@ -129,8 +140,9 @@ class PostgresDatabase(Database):
     def match(
         self, tx: Transaction, words: list[str], scope: dict[str, object], limit: int
     ) -> Matches:
-        total = self._total(tx, scope)
-        rows = tx.rows(search.MATCH, words=words, total=total, limit=limit, **scope)
+        queries = search.OF_A_GROUP if scope["group_id"] else search.OF_A_USER
+        total = self._total(tx, queries.total, scope)
+        rows = tx.rows(queries.match, words=words, total=total, limit=limit, **scope)
         best = {row.id: row.number for row in rows if row.word is None}
         counts = {row.word: row.number for row in rows if row.word is not None}
         return Matches(best, counts, max([total, *counts.values()]))
@@ -147,14 +159,15 @@ class PostgresDatabase(Database):
     def close(self) -> None:
         self._server.close()
 
-    def _total(self, tx: Transaction, scope: dict[str, object]) -> int:
-        """The user's passages. A large number changes slowly, and is slow to count."""
-        counted_at, total = self._totals.get(scope["user"], (0.0, 0))
+    def _total(self, tx: Transaction, sql: str, scope: dict[str, object]) -> int:
+        """Count the audience's passages. A large number changes slowly, and is slow to count."""
+        audience = scope["group_id"] or scope["user"]
+        counted_at, total = self._totals.get(audience, (0.0, 0))
         if total < 1000 or tx.now - counted_at > _RECOUNT_SECONDS:
             if len(self._totals) > _TOTALS_KEPT:
                 self._totals.clear()
-            total = tx.value(search.TOTAL, **scope)
-            self._totals[scope["user"]] = tx.now, total
+            total = tx.value(sql, **scope)
+            self._totals[audience] = tx.now, total
         return total
 
     @contextmanager

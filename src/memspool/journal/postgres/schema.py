@@ -5,7 +5,7 @@ import uuid
 from psycopg import Cursor
 from psycopg.rows import tuple_row
 
-from memspool.errors import SettingsError
+from memspool.errors import JournalError, SettingsError
 from memspool.journal import migrate
 from memspool.journal.postgres.server import Connection, Server
 
@@ -29,6 +29,27 @@ def current_id(connection: Connection, server: Server) -> str | None:
         return None
     row = connection.execute(f"SELECT value FROM {NAME}.meta WHERE name = 'id'".encode()).fetchone()
     return str(row[0]) if row else None
+
+
+def check_privileges(connection: Connection, server: Server) -> None:
+    """Raise if the role may not create the schema, or the tables in one that an operator made."""
+    [found] = connection.execute(
+        "SELECT quote_ident(current_user) AS role, quote_ident(current_database()) AS database, "
+        "has_database_privilege(current_database(), 'CREATE') AS may_create_schema, "
+        "(SELECT has_schema_privilege(oid, 'CREATE') FROM pg_namespace WHERE nspname = $1) "
+        "AS may_create_tables",
+        [NAME],
+    ).fetchall()
+    if found.may_create_tables is None and not found.may_create_schema:
+        grant = f"CREATE ON DATABASE {found.database}"
+    elif found.may_create_tables is False:
+        grant = f"USAGE, CREATE ON SCHEMA {NAME}"
+    else:
+        return
+    raise JournalError(
+        f"the journal at {server.name} cannot be created or migrated by the role {found.role}; "
+        f"have an administrator run `GRANT {grant} TO {found.role}`"
+    )
 
 
 def bring_up_to_date(server: Server, patience: float) -> None:

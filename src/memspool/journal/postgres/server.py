@@ -1,5 +1,6 @@
 """Connections to one server. None of them waits without limit, and all profiles share them."""
 
+import getpass
 import math
 import os
 import threading
@@ -11,6 +12,7 @@ import psycopg
 from psycopg.adapt import Buffer, Loader
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import namedtuple_row
+from psycopg.sql import Identifier
 
 from memspool.errors import (
     InvalidInput,
@@ -23,6 +25,7 @@ from memspool.errors import (
 )
 
 _MOST_CONNECTIONS = 10
+_WRITES_ONLY = ("25006", "53100")  # read-only, and a full disk
 _DEFAULTS = {"application_name": "memspool", "connect_timeout": "10", "keepalives_idle": "30"}
 
 
@@ -117,7 +120,14 @@ class Server:
         connection.adapters.register_loader("numeric", _Number)
         return connection
 
-    def explain(self, error: psycopg.Error) -> MemspoolError:
+    def explain(self, error: psycopg.Error, *, preparing: bool = False) -> MemspoolError:
+        """The error in a user's terms. Without its schema, a journal cannot be read either."""
+        explained = self._translate(error)
+        if isinstance(explained, JournalError) and error.sqlstate in _WRITES_ONLY:
+            explained.writes_only = not preparing
+        return explained
+
+    def _translate(self, error: psycopg.Error) -> MemspoolError:
         """Only the error's first line is used, as its details may quote a row."""
         journal, state = f"the journal at {self.name}", error.sqlstate or ""
         line = error.diag.message_primary or str(error).partition("\n")[0]
@@ -128,12 +138,22 @@ class Server:
             return JournalBusy(f"{journal} took too long; look at pg_stat_activity")
         if state == "53100":
             return JournalError(f"the disk that holds {journal} is full; free some space")
-        if state in ("42P01", "42703"):
+        if state in ("42P01", "42703", "XX001", "XX002"):
             return JournalDamaged(f"{journal} is damaged ({reason}); restore it from a backup")
         if state == "42501":
-            return JournalError(f"{journal} is closed to us ({reason}); make its user the owner")
+            role = Identifier(self._options.get("user") or getpass.getuser()).as_string()
+            return JournalError(
+                f"{journal} is closed to us ({reason}); make its user the owner, or have an "
+                f"administrator run `GRANT USAGE, CREATE ON SCHEMA memspool TO {role}`, and "
+                "grant it ALL on the tables and sequences there"
+            )
+        if state == "25006":  # perhaps a standby after a failover, so it is worth waiting for
+            return JournalUnreachable(
+                f"{journal} is read-only ({reason}); "
+                "let it take writes, or point database_url at the primary server"
+            )
         lost = isinstance(error, psycopg.OperationalError) and state[:2] in ("", "08", "53", "57")
-        if lost or state in ("25P03", "25006"):  # ended for idling; a standby, after a failover
+        if lost or state == "25P03":  # ended for idling
             return JournalUnreachable(
                 f"{journal} is out of reach ({reason}); start PostgreSQL, or mend database_url"
             )

@@ -26,8 +26,11 @@ class ByteRover(BuiltIn):
     batch_turns = 50
     cannot_forget = (
         "brv has no way to delete what it was sent; edit its notes, which are in "
-        "byterover/.brv/context-tree under the home"
+        "byterover/.brv/context-tree under the home or, for a user who is kept apart, in the "
+        "folder that `memspool tool brv_status --user ID` names"
     )
+    cannot_isolate = None
+    shared_by_default = True
     system_prompt = (
         "Long-term memory is kept by ByteRover as a tree of notes. "
         "Ask it with brv_query before saying that you do not know something from an earlier "
@@ -46,9 +49,8 @@ class ByteRover(BuiltIn):
 
     def connect(self) -> Adapter:
         from memspool.providers.byterover.adapter import ByteRoverAdapter
-        from memspool.providers.byterover.brv import Brv
 
-        return ByteRoverAdapter(Brv(self._files))
+        return ByteRoverAdapter(self._files)
 
 
 load = ByteRover

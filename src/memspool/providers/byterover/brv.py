@@ -1,4 +1,4 @@
-"""The commands of `brv` that Memspool uses, in one profile's tree."""
+"""The commands of `brv` that Memspool uses, in one tree of notes."""
 
 import os
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from memspool.config.profile import secrets_in, state_dir
 from memspool.config.sources import HomeFiles
 from memspool.providers.byterover import replies
 from memspool.providers.byterover.process import Program
+from memspool.providers.network import Network
 from memspool.providers.outcomes import Misconfigured, Unavailable, Unknown, only_reading
 
 T = TypeVar("T")
@@ -54,11 +55,14 @@ class _Answer(BaseModel):
 
 
 class Brv:
-    def __init__(self, files: HomeFiles) -> None:
+    def __init__(self, files: HomeFiles, user_digest: str = "") -> None:
+        """Use the tree of the user with this digest or, with none, the profile's shared tree."""
         # Hermes loads the whole of .env, and brv may take its model's key or its folders from it.
-        variables = {**os.environ, **files.env}
+        variables = {**os.environ, **files.env, **Network.of(files).variables}
         self._secrets = secrets_in(variables)
-        self._directory = files.home / "byterover"
+        # A user's folder is not inside the shared one, all of which brv lets its model read.
+        folder = f"byterover-users/{user_digest}" if user_digest else "byterover"
+        self._directory = files.home / folder
         self._program = Program(
             self._directory,
             {name: value for name, value in variables.items() if not name.startswith("MEMSPOOL_")},
@@ -88,11 +92,10 @@ class Brv:
         return answer.result or ""
 
     def status(self) -> dict[str, Any]:
-        """Raises if brv would use any tree but the profile's."""
+        """Raises if brv would use any tree but this one."""
         status = self._read(dict[str, Any], ["status"])
         root = Path(str(status.get("projectRoot") or self._directory)).resolve()
-        linked = (self._directory / ".brv").is_file()  # by the user, with `brv worktree add`
-        if root != self._directory.resolve() and not linked:
+        if root != self._directory.resolve() and not self._is_linked():
             raise Misconfigured(
                 f"brv takes {self._directory} for a part of the project {root}; "
                 "move the home out of that project"
@@ -106,8 +109,16 @@ class Brv:
         if not self._tree_checked and any(os.path.lexists(folder / ".brv") for folder in above):
             self.status()
 
+    def may_have_notes(self) -> bool:
+        """Look on disk, as asking brv starts a process that the daemon keeps for this folder."""
+        return self._is_linked() or any(self._directory.glob(".brv/context-tree/**/*.md"))
+
     def stop_stray_curate(self) -> bool:
         return self._program.stop_stray_writer()
+
+    def _is_linked(self) -> bool:
+        """Tell whether the user has joined the folder to a project, with `brv worktree add`."""
+        return (self._directory / ".brv").is_file()
 
     def _read(self, shape: type[T], command: Sequence[str], question: str = "") -> T:
         with only_reading():

@@ -40,7 +40,8 @@ class Program:
         path = os.pathsep.join([str(program.parent), self.environment.get("PATH", os.defpath)])
         try:
             # brv takes the nearest folder with a .brv for its project, be that an ancestor's.
-            self.directory.mkdir(mode=0o700, exist_ok=True)
+            for folder in (self.directory.parent, self.directory):
+                folder.mkdir(mode=0o700, exist_ok=True)
             with suppress(FileExistsError):
                 (self.directory / ".brv").mkdir()
             with ExitStack() as stack:

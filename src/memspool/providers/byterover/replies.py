@@ -23,6 +23,7 @@ _NO_TEXT = re.compile(r"missing \d+ required arg|(context|query|text|argument)\b
 # The first that matches. The words are brv's own or, passed on by it, those of its model's API.
 _FAILURES: tuple[tuple[str, type[ProviderError], str], ...] = (
     (r"task timed out", Unknown, "brv stopped waiting for its task, which goes on"),
+    (r"agent pool is full", Unavailable, "ByteRover's daemon is busy with ten other projects"),
     (r"no (llm )?provider", Misconfigured, f"ByteRover has no model; {_CONNECT}"),
     (r"rate.?limit|too many requests|\b429\b", Unavailable, "ByteRover's model is rate limited"),
     (

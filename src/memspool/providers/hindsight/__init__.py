@@ -29,6 +29,8 @@ class Hindsight(BuiltIn):
     )
     guarantee = Guarantee.IDEMPOTENT
     cannot_forget = None
+    cannot_isolate = None
+    shared_by_default = True
     rereads_turns = False
     tools = tools_within(0)
     batch_chars = PART_CHARS
@@ -64,8 +66,8 @@ class Hindsight(BuiltIn):
         from memspool.providers.hindsight.embedded import Embedded
         from memspool.providers.hindsight.server import Remote, Server
 
-        settings = self.settings
-        link = Embedded(settings, self._profile.files) if settings.embedded else Remote(settings)
+        settings, files = self.settings, self._profile.files
+        link = Embedded(settings, files) if settings.embedded else Remote(settings, files)
         return HindsightAdapter(Server(link, settings), settings, self._profile.name)
 
 

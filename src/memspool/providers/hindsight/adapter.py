@@ -4,16 +4,18 @@ Hermes appends a session's turns to one document, named by the session's id. Tha
 touched: a resent append would be stored twice, and a replacement would erase the history.
 """
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import chain, zip_longest
 from typing import Any
 
 from memspool.events import Forget, Mirror, Origin, ToolUse, Turn
 from memspool.providers.contract import Adapter, Job, Memory
 from memspool.providers.hindsight import documents, forgetting, tools
-from memspool.providers.hindsight.banks import bank_from
+from memspool.providers.hindsight.banks import bank_from, private_bank
 from memspool.providers.hindsight.operations import Retain
-from memspool.providers.hindsight.server import Server
+from memspool.providers.hindsight.server import Fact, Server
 from memspool.providers.hindsight.settings import PART_CHARS, HindsightSettings
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt
 from memspool.providers.parts import Said, send_in_parts
@@ -33,6 +35,8 @@ class HindsightAdapter(Adapter):
         self._settings = settings
         self._profile = profile
         self._briefed: set[str] = set()
+        self._configured: set[str] = set()
+        self._configuring = threading.Lock()
 
     def sync_turns(self, jobs: Sequence[Job[Turn]]) -> Receipt:
         turns = [(job, said) for job in jobs if (said := list(documents.said_in(job.payload)))]
@@ -73,7 +77,7 @@ class HindsightAdapter(Adapter):
             text = self._reflect(tools.REFLECT.parse(use.arguments).query, origin, seconds)
         else:
             query = tools.RECALL.parse(use.arguments).query
-            facts = self._server.recall(self._bank(origin), query, seconds)
+            facts = self._facts(query, origin, seconds)
             text = "\n".join(f"{number}. {fact.text}" for number, fact in enumerate(facts, 1))
         return {"result": text or _NOTHING_FOUND}
 
@@ -85,14 +89,14 @@ class HindsightAdapter(Adapter):
             text = self._reflect(query, origin, seconds)
             found = [Memory(text)] if text else []
         else:
-            facts = self._server.recall(self._bank(origin), query, seconds)
+            facts = self._facts(query, origin, seconds)
             found = [Memory(fact.text, fact.id or None) for fact in facts]
         if found and settings.recall_prompt_preamble:
             return [Memory(settings.recall_prompt_preamble, standing=True), *found]
         return found
 
     def forget(self, job: Job[Forget]) -> dict[str, str]:
-        forgetting.forget(self._server, job, self._bank(job.origin))
+        forgetting.forget(self._server, job, self._bank(job.origin), self._shared(job.origin))
         return {"": _TRACES}
 
     def check(self, origin: Origin) -> None:
@@ -101,13 +105,23 @@ class HindsightAdapter(Adapter):
     def close(self) -> None:
         self._server.close()
 
-    def _bank(self, origin: Origin) -> str:
+    def _shared(self, origin: Origin) -> str:
+        """The bank that Hermes's own adapter uses."""
         settings = self._settings
         return bank_from(settings.bank_id_template, origin, self._profile) or settings.bank
 
-    def _briefed_bank(self, origin: Origin) -> str:
-        """The bank, once it has been given the missions that the settings have for it."""
-        bank = self._bank(origin)
+    def _bank(self, origin: Origin) -> str:
+        """The bank that takes this origin's writes."""
+        shared = self._shared(origin)
+        return private_bank(shared, origin.user_id) if origin.isolated else shared
+
+    def _briefed_bank(self, bank: str, shared: str) -> str:
+        """The bank, once it has the shared one's configuration and the settings' missions."""
+        if bank != shared and bank not in self._configured:
+            with self._configuring:  # two copies at once would each add the directives
+                if bank not in self._configured:
+                    self._server.copy_configuration(shared, bank)
+                    self._configured.add(bank)
         wanted = (
             ("reflect_mission", self._settings.bank_mission),
             ("retain_mission", self._settings.bank_retain_mission),
@@ -117,8 +131,31 @@ class HindsightAdapter(Adapter):
             self._briefed.add(bank)
         return bank
 
+    def _facts(self, query: str, origin: Origin, seconds: float) -> list[Fact]:
+        """Recall from the origin's banks. Their scores do not compare, so their ranks alternate."""
+        own = self._server.recall(self._bank(origin), query, seconds)
+        if not origin.isolated:
+            return own
+        known = {fact.text for fact in own}
+        shared = self._server.recall(self._shared(origin), query, seconds)
+        others = (fact for fact in shared if fact.text not in known)
+        return [fact for fact in chain.from_iterable(zip_longest(own, others)) if fact]
+
     def _reflect(self, query: str, origin: Origin, seconds: float) -> str:
-        return self._server.reflect(self._briefed_bank(origin), query, seconds)
+        """Reflect on each of the origin's banks, as one reflection cannot span two."""
+        server, shared = self._server, self._shared(origin)
+        if not origin.isolated:
+            return server.reflect(self._briefed_bank(shared, shared), query, seconds)
+        banks = {"this user's own memories": self._bank(origin), "shared memories": shared}
+        answers = {
+            source: text
+            for source, bank in banks.items()
+            if server.has_memories(bank, seconds)  # an empty bank would cost a model's call too
+            and (text := server.reflect(self._briefed_bank(bank, shared), query, seconds))
+        }
+        if len(answers) < len(banks):
+            return next(iter(answers.values()), "")
+        return "\n\n".join(f"From {source}: {text}" for source, text in answers.items())
 
     def _retain_note(
         self, job: Job[Any], text: str, context: str | None, tags: Sequence[str] = (), **more: str
@@ -139,7 +176,8 @@ class HindsightAdapter(Adapter):
         return send_in_parts(job, said, PART_CHARS, send)
 
     def _retain(self, job: Job[Any], key: str, item: dict[str, Any]) -> list[str]:
-        bank, document = self._briefed_bank(job.origin), forgetting.OURS + key
+        bank = self._briefed_bank(self._bank(job.origin), self._shared(job.origin))
+        document = forgetting.OURS + key
         item = {**item, "document_id": document}
         if self._settings.retain_async:
             operation = Retain(self._server, job.steps, bank, item).advance()

@@ -1,5 +1,7 @@
-"""Names a bank from `bank_id_template`. Old memories are found only if Hermes names it the same."""
+"""Names banks. Old memories are found only if `bank_id_template` gives the name that Hermes did."""
 
+import hashlib
+import json
 import re
 
 from memspool.events import Origin
@@ -28,3 +30,12 @@ def bank_from(template: str, origin: Origin, profile: str) -> str:
     }
     safe = {field: re.sub(r"[^\w-]+", "-", value).strip("-_") for field, value in values.items()}
     return re.sub(r"([-_])\1+", r"\1", template.format(**safe)).strip("-_")
+
+
+def private_bank(shared: str, user_id: str | None) -> str:
+    """Name the bank that holds one user's private memories beside a shared bank.
+
+    A template's `{user}` would not do, as its cleaning gives several ids one name. A template never
+    yields two dashes in a row, so no id can make one name a private bank.
+    """
+    return f"private--{hashlib.sha256(json.dumps([shared, user_id]).encode()).hexdigest()[:32]}"

@@ -26,6 +26,7 @@ from memspool.providers.daemon import is_stopped
 from memspool.providers.hindsight.server import open_api
 from memspool.providers.hindsight.settings import HindsightSettings
 from memspool.providers.http import HttpApi
+from memspool.providers.network import Network
 from memspool.providers.outcomes import Misconfigured, Starting
 
 _LAUNCHER = Path(__file__).with_name("launch.py")
@@ -82,14 +83,15 @@ class Embedded:
             self._failed_at = time.monotonic()
             return
         if url not in self._apis:
-            self._apis[url] = open_api(url, None, f"its log, {self._profile_file('log')}")
+            log = f"its log, {self._profile_file('log')}"
+            self._apis[url] = open_api(url, None, log, Network.of(self._files))
         self._url = url
 
     def _launch(self) -> subprocess.Popen[bytes]:
         if self._failed_at and time.monotonic() < self._failed_at + _PAUSE_SECONDS:
             raise self._failure()
         python = _python()
-        environment = {**os.environ, **self._files.env}
+        environment = {**os.environ, **self._files.env, **Network.of(self._files).variables}
         if python != sys.executable:
             environment.pop("PYTHONPATH", None)
         grace = str(self._settings.port_health_grace_timeout)

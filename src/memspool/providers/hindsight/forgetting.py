@@ -43,7 +43,8 @@ def operation_id(operation: str) -> str:
     return _OPERATION + operation
 
 
-def forget(server: Server, job: Job[Forget], bank: str) -> None:
+def forget(server: Server, job: Job[Forget], bank: str, shared: str) -> None:
+    """Delete the job's writes, which went to `bank`. Hermes's own documents are in `shared`."""
     for write in job.payload.writes:
         if write.ref:
             Stored.of(write.ref).delete(server)
@@ -51,10 +52,12 @@ def forget(server: Server, job: Job[Forget], bank: str) -> None:
             operations = _ended_operations(server, job, bank, write)
             documents = (OURS + key for key in part_keys(write, PART_CHARS))
             Stored(bank, [*documents, *map(operation_id, operations)]).delete(server)
-    if job.payload.whole_session:
-        for document in server.tagged(bank, f"session:{job.origin.session_id}"):
+    # Only in a direct chat is Hermes's document sure to hold an isolated user's words alone.
+    direct = (job.origin.labels or {}).get("chat_type") == "dm"
+    if job.payload.whole_session and (direct or not job.origin.isolated):
+        for document in server.tagged(shared, f"session:{job.origin.session_id}"):
             if not document.startswith(OURS):  # Hermes's own; ours may be of a later turn
-                server.delete(bank, document)
+                server.delete(shared, document)
 
 
 def _ended_operations(server: Server, job: Job[Forget], bank: str, write: Sent) -> list[str]:

@@ -7,8 +7,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from memspool.config.sources import HomeFiles
 from memspool.providers.hindsight.settings import CLOUD_URL, HindsightSettings
 from memspool.providers.http import Failure, HttpApi, NotFound, segment
+from memspool.providers.network import Network
 from memspool.providers.outcomes import (
     Misconfigured,
     ProviderError,
@@ -59,13 +61,14 @@ class Link(Protocol):
     def close(self) -> None: ...
 
 
-def open_api(url: str, key: str | None, url_setting: str) -> HttpApi:
+def open_api(url: str, key: str | None, url_setting: str, network: Network) -> HttpApi:
     return HttpApi(
         "Hindsight",
         url,
         {"Authorization": f"Bearer {key}"} if key else {},
         url_setting=url_setting,
         key_setting=_KEY_SETTING,
+        network=network,
         classify=_classify,
     )
 
@@ -73,11 +76,11 @@ def open_api(url: str, key: str | None, url_setting: str) -> HttpApi:
 class Remote:
     """A server that someone else runs."""
 
-    def __init__(self, settings: HindsightSettings) -> None:
+    def __init__(self, settings: HindsightSettings, files: HomeFiles) -> None:
         if settings.url.rstrip("/") == CLOUD_URL and not settings.key:
             raise Misconfigured(f"Hindsight Cloud needs a key; set {_KEY_SETTING}")
         url_setting = "api_url in hindsight/config.json or HINDSIGHT_API_URL"
-        self._api = open_api(settings.url, settings.key, url_setting)
+        self._api = open_api(settings.url, settings.key, url_setting, Network.of(files))
 
     def api(self, wait: float = 0) -> HttpApi:
         return self._api
@@ -172,6 +175,32 @@ class Server:
             log.warning("The bank's missions could not be set: %s", error)
             return False
         return True
+
+    def copy_configuration(self, source: str, bank: str) -> None:
+        """Give `bank` the settings and directives of `source`, if that exists.
+
+        Mental models are left out, as each would cost calls of the language model in every copy.
+        """
+        try:
+            template = self._read("GET", source, "/export")
+            if not isinstance(template, dict) or "version" not in template:
+                raise Unavailable("Hindsight answered with something other than a bank's template")
+            parts = {key: template[key] for key in ("bank", "directives") if template.get(key)}
+            if parts:
+                self._write("POST", bank, "/import", json={"version": template["version"], **parts})
+        except _Absent:
+            return
+        except (Misconfigured, Rejected) as error:  # an older server, or a key limited to tags
+            log.warning("A private bank could not get the shared bank's configuration: %s", error)
+
+    def has_memories(self, bank: str, seconds: float) -> bool:
+        try:
+            reply = self._read("GET", bank, "/memories/list", seconds, params={"limit": 1})
+        except _Absent:
+            return False
+        if not isinstance(reply, dict) or not isinstance(reply.get("items"), list):
+            raise Unavailable("Hindsight answered with something other than memories")
+        return bool(reply["items"])
 
     def recall(self, bank: str, query: str, seconds: float) -> list[Fact]:
         if not re.search(r"\w", query):  # the server refuses it

@@ -20,6 +20,8 @@ class Holographic(BuiltIn):
     local = True
     batch_turns = 100
     cannot_forget = None
+    cannot_isolate = None
+    shared_by_default = True
     system_prompt = (
         "Long-term memory is a local store of facts. Save what the user will expect you to know "
         "next time with fact_store, one short fact a call, and consult it (search for a topic, "

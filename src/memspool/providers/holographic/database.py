@@ -1,31 +1,53 @@
-"""Opens `memory_store.db`, and keeps Memspool's index in it current."""
+"""Opens the fact files, and keeps Memspool's index in them current.
+
+`hermes import` overwrites a file in place and leaves its write-ahead log, from which SQLite would
+copy pages of the old database into the restored one. So the log is emptied after each change, and
+a file that another program has written is opened again.
+"""
 
 import sqlite3
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from memspool.providers.holographic import schema
 from memspool.providers.outcomes import Misconfigured, ProviderError, Unavailable
 from memspool.text.terms import terms
 
 _BUSY_SECONDS = 1  # a longer wait would hold a worker's slot; the job is retried instead
+_RESTORE_SECONDS = 30  # `hermes import` empties a file before it unpacks the backup's copy
+
+
+class _Stamp(NamedTuple):
+    """What changes when a file is written or replaced."""
+
+    inode: int
+    size: int
+    modified: float
 
 
 class FactFile:
+    """`memory_store.db`, which all users and Hermes share."""
+
+    _INDEXES: tuple[str, ...] = ("facts_fts", "memspool_index")
+    _OWNER = "''"
+    """The SQL for the owner of the fact `f`."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
-        self._inode: int | None = None
+        self._left_as: _Stamp | None = None
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
         with self._connected() as connection:
             if connection.execute("SELECT 1 FROM memspool_stale LIMIT 1").fetchone():
                 with _transaction(connection, "BEGIN IMMEDIATE"):
-                    _reindex(connection)
+                    _reindex(connection, self._OWNER)
             with _transaction(connection, "BEGIN"):
                 yield connection
 
@@ -33,12 +55,12 @@ class FactFile:
     def writing(self) -> Iterator[sqlite3.Connection]:
         with self._connected() as connection, _transaction(connection, "BEGIN IMMEDIATE"):
             yield connection
-            _reindex(connection)
+            _reindex(connection, self._OWNER)
 
     def scrub(self) -> None:
         """Leave no copy of a deleted fact in the indexes, the free pages or the log."""
         with self._connected() as connection:
-            for index in ("facts_fts", "memspool_index"):
+            for index in self._INDEXES:
                 connection.execute(f"INSERT INTO {index} ({index}) VALUES ('optimize')")
             connection.execute("VACUUM")
             if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
@@ -52,18 +74,36 @@ class FactFile:
     def _connected(self) -> Iterator[sqlite3.Connection]:
         with self._lock:
             try:
-                if not self._path.exists() or self._path.stat().st_ino != self._inode:
-                    self._disconnect()  # writes to a deleted or replaced file would be lost
-                yield self._connection or self._open()
+                if (stamp := self._stamp()) != self._left_as:
+                    self._disconnect()
+                    self._check_not_being_restored(stamp)
+                changes = self._connection.total_changes if self._connection else 0
+                connection = self._connection or self._open()
+                yield connection
+                if connection.total_changes > changes:
+                    connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                self._left_as = self._stamp()
             except (sqlite3.DatabaseError, OSError) as error:
                 self._disconnect()
                 raise self._outcome(error) from None
+
+    def _stamp(self) -> _Stamp | None:
+        if not self._path.exists():
+            return None
+        status = self._path.stat()
+        return _Stamp(status.st_ino, status.st_size, status.st_mtime)
+
+    def _check_not_being_restored(self, stamp: _Stamp | None) -> None:
+        """Refuse a file that was just emptied, as what is written to it would be overwritten."""
+        if stamp is None or stamp.size or self._left_as is None:
+            return
+        if abs(time.time() - stamp.modified) < _RESTORE_SECONDS:
+            raise Unavailable(f"{self._path} was just emptied, and may be about to be restored")
 
     def _open(self) -> sqlite3.Connection:
         if not self._path.exists():
             self._path.parent.mkdir(parents=True, exist_ok=True)
             self._path.touch(mode=0o600)
-        self._inode = self._path.stat().st_ino
         self._connection = connection = sqlite3.connect(
             self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
@@ -73,10 +113,24 @@ class FactFile:
             if not _has_table(connection, "facts"):
                 connection.execute("PRAGMA journal_mode=WAL")
             with _transaction(connection, "BEGIN IMMEDIATE"):
-                _create(connection)
+                # Another profile that shares the file may have got there first.
+                if not _has_table(connection, schema.MARKER_TABLE):
+                    self._create(connection)
         for statement in schema.SOURCES:
             connection.execute(statement)
         return connection
+
+    def _create(self, connection: sqlite3.Connection) -> None:
+        had_index = _has_table(connection, "facts_fts")
+        for statement in schema.HERMES:
+            connection.execute(statement)
+        if not had_index:
+            connection.execute("INSERT INTO facts_fts (facts_fts) VALUES ('rebuild')")
+        columns = {row["name"] for row in connection.execute("PRAGMA table_info(facts)")}
+        if "hrr_vector" not in columns:
+            connection.execute("ALTER TABLE facts ADD COLUMN hrr_vector BLOB")
+        for statement in schema.MEMSPOOL:
+            connection.execute(statement)
 
     def _disconnect(self) -> None:
         if self._connection is not None:
@@ -96,6 +150,26 @@ class FactFile:
         )
 
 
+class PrivateFactFile(FactFile):
+    """The facts of all isolated users, in a file that Hermes never opens."""
+
+    _INDEXES = ("memspool_index",)
+    _OWNER = "f.owner"
+
+    def __init__(self, shared: Path) -> None:
+        # `hermes backup` takes a consistent snapshot only of a file whose name ends in `.db`.
+        super().__init__(shared.with_name(f"{shared.name.removesuffix('.db')}.private.db"))
+
+    def _create(self, connection: sqlite3.Connection) -> None:
+        for statement in schema.PRIVATE:
+            connection.execute(statement)
+
+
+def index_terms(owner: str, words: Iterable[str]) -> list[str]:
+    """Prefix terms with their owner, so that a search reads and counts only that owner's facts."""
+    return [owner + word for word in words]
+
+
 @contextmanager
 def _transaction(connection: sqlite3.Connection, begin: str) -> Iterator[None]:
     connection.execute(begin)
@@ -107,31 +181,18 @@ def _has_table(connection: sqlite3.Connection, name: str) -> bool:
     return bool(connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [name]).fetchone())
 
 
-def _create(connection: sqlite3.Connection) -> None:
-    if _has_table(connection, schema.MARKER_TABLE):
-        return  # another profile that shares the file got there first
-    had_index = _has_table(connection, "facts_fts")
-    for statement in schema.HERMES:
-        connection.execute(statement)
-    if not had_index:
-        connection.execute("INSERT INTO facts_fts (facts_fts) VALUES ('rebuild')")
-    if "hrr_vector" not in {row["name"] for row in connection.execute("PRAGMA table_info(facts)")}:
-        connection.execute("ALTER TABLE facts ADD COLUMN hrr_vector BLOB")
-    for statement in schema.MEMSPOOL:
-        connection.execute(statement)
-
-
-def _reindex(connection: sqlite3.Connection) -> None:
+def _reindex(connection: sqlite3.Connection, owner_sql: str) -> None:
     stale = connection.execute(
-        "SELECT s.fact_id, f.content, f.tags FROM (SELECT DISTINCT fact_id FROM memspool_stale) s "
-        "LEFT JOIN facts f USING (fact_id)"
+        f"SELECT s.fact_id, f.content, f.tags, {owner_sql} "
+        "FROM (SELECT DISTINCT fact_id FROM memspool_stale) s LEFT JOIN facts f USING (fact_id)"
     ).fetchall()
-    for fact_id, content, tags in stale:
+    for fact_id, content, tags, owner in stale:
         connection.execute("DELETE FROM memspool_index WHERE rowid = ?", [fact_id])
         if content is not None:
             # Stop words stay, as a name such as "Will" or "The Who" is made of them.
-            words = " ".join(terms(f"{content} {tags or ''}", keep_stop_words=True))
+            words = terms(f"{content} {tags or ''}", keep_stop_words=True)
             connection.execute(
-                "INSERT INTO memspool_index (rowid, terms) VALUES (?, ?)", [fact_id, words]
+                "INSERT INTO memspool_index (rowid, terms) VALUES (?, ?)",
+                [fact_id, " ".join(index_terms(owner, words))],
             )
     connection.execute("DELETE FROM memspool_stale")

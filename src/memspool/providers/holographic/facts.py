@@ -14,6 +14,8 @@ _FEEDBACK = {True: 0.05, False: -0.10}
 
 @dataclass(frozen=True)
 class Facts:
+    """The facts in the shared file."""
+
     db: sqlite3.Connection
     settings: HolographicSettings
 
@@ -26,11 +28,8 @@ class Facts:
         if (existing := self.id_of(content)) is not None:
             return existing
         names = entities(content)
-        fact_id: int = self.db.execute(
-            "INSERT INTO facts (content, category, tags, trust_score, hrr_vector) "
-            "VALUES (?, ?, ?, ?, ?) RETURNING fact_id",
-            [content, category, tags, self.settings.default_trust, self._vector(content, names)],
-        ).fetchone()[0]
+        vector = self._vector(content, names)
+        fact_id = self._insert(content, category, tags, self.settings.default_trust, vector)
         self._link(fact_id, names)
         self._drop_bank(category)
         return fact_id
@@ -77,7 +76,8 @@ class Facts:
     def remove(self, fact_id: int) -> bool:
         if (old := self._get(fact_id)) is None:
             return False
-        for table in ("fact_entities", "memspool_mirrors", "memspool_sources", "facts"):
+        self._link(fact_id, [])
+        for table in ("memspool_mirrors", "memspool_sources", "facts"):
             self.db.execute(f"DELETE FROM {table} WHERE fact_id = ?", [fact_id])
         self._drop_bank(old["category"])
         return True
@@ -113,6 +113,20 @@ class Facts:
             self.remove(old_id)
         return new_id
 
+    def drop_unused_names(self) -> None:
+        self.db.execute(
+            "DELETE FROM entities WHERE COALESCE(aliases, '') = '' "
+            "AND NOT EXISTS (SELECT 1 FROM fact_entities WHERE entity_id = entities.entity_id)"
+        )
+
+    def _insert(self, *values: object) -> int:
+        fact_id: int = self.db.execute(
+            "INSERT INTO facts (content, category, tags, trust_score, hrr_vector) "
+            "VALUES (?, ?, ?, ?, ?) RETURNING fact_id",
+            values,
+        ).fetchone()[0]
+        return fact_id
+
     def _get(self, fact_id: int) -> sqlite3.Row | None:
         sql = "SELECT category, trust_score, helpful_count FROM facts WHERE fact_id = ?"
         row: sqlite3.Row | None = self.db.execute(sql, [fact_id]).fetchone()
@@ -139,6 +153,40 @@ class Facts:
         # A bank bundles a whole category, and rebuilding it is what makes Hermes's add slow with
         # size. Hermes does without a missing bank, and rebuilds it at its own next add.
         self.db.execute("DELETE FROM memory_banks WHERE bank_name = ?", [f"cat:{category}"])
+
+
+@dataclass(frozen=True)
+class PrivateFacts(Facts):
+    """One owner's facts in the private file. Another owner's fact counts as not there."""
+
+    owner: str
+
+    def id_of(self, content: str) -> int | None:
+        sql = "SELECT fact_id FROM facts WHERE owner = ? AND content = ?"
+        row = self.db.execute(sql, [self.owner, content]).fetchone()
+        return row[0] if row else None
+
+    def drop_unused_names(self) -> None:
+        """Do nothing, as only the shared file has Hermes's table of names."""
+
+    def _insert(self, *values: object) -> int:
+        fact_id: int = self.db.execute(
+            "INSERT INTO facts (owner, content, category, tags, trust_score, hrr_vector) "
+            "VALUES (?, ?, ?, ?, ?, ?) RETURNING fact_id",
+            [self.owner, *values],
+        ).fetchone()[0]
+        return fact_id
+
+    def _get(self, fact_id: int) -> sqlite3.Row | None:
+        sql = "SELECT 1 FROM facts WHERE fact_id = ? AND owner = ?"
+        owned = self.db.execute(sql, [fact_id, self.owner]).fetchone()
+        return super()._get(fact_id) if owned else None
+
+    def _link(self, fact_id: int, names: list[str]) -> None:
+        """Do nothing, as only Hermes reads the links between facts and names."""
+
+    def _drop_bank(self, category: str | None) -> None:
+        """Do nothing, as only Hermes builds banks."""
 
 
 def _trust(value: float) -> float:

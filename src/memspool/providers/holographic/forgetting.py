@@ -22,18 +22,18 @@ def forget(facts: Facts, writes: list[Sent]) -> dict[str, str]:
         db.execute("DELETE FROM memspool_jobs WHERE key = ?", [write.key])  # it may be repeated
         sql = "DELETE FROM memspool_sources WHERE key = ? RETURNING fact_id"
         ids = [row[0] for row in db.execute(sql, [write.key]).fetchall()]
+        result = (job and json.loads(job["result"])) or {}
         if write.call == "mirror":
             sql = "DELETE FROM memspool_mirrors WHERE subject = ? RETURNING fact_id"
             ids += [row[0] for row in db.execute(sql, [write.subject]).fetchall()]
-        elif write.call == "write_tool" and write.ref and (job or write.in_doubt):
-            facts.remove(int(write.ref))
-        elif job and (result := json.loads(job["result"]) or {}).get("status") == "added":
+        elif write.call == "write_tool" and write.ref:
+            # An update that was refused put no text there, and the fact may be someone else's.
+            if result.get("updated") or (write.in_doubt and not job):
+                facts.remove(int(write.ref))
+        elif result.get("status") == "added":
             ids.append(result["fact_id"])
         for fact_id in ids:
             if not facts.is_wanted(fact_id):
                 facts.remove(fact_id)
-    db.execute(
-        "DELETE FROM entities WHERE COALESCE(aliases, '') = '' "
-        "AND NOT EXISTS (SELECT 1 FROM fact_entities WHERE entity_id = entities.entity_id)"
-    )
+    facts.drop_unused_names()
     return kept

@@ -3,10 +3,11 @@
 import itertools
 import re
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from memspool.providers.holographic.database import index_terms
 from memspool.providers.holographic.facts import HAS_NUMPY
 from memspool.providers.holographic.language import entities
 from memspool.providers.holographic.settings import HolographicSettings
@@ -18,10 +19,9 @@ _COLUMNS = (
     "f.fact_id, f.content, f.category, f.tags, f.trust_score, f.retrieval_count, "
     "f.helpful_count, f.created_at, f.updated_at"
 )
-_WANTED = "f.trust_score >= :min_trust AND (:category IS NULL OR f.category = :category)"
 _MATCHING = (
     "FROM memspool_index CROSS JOIN facts f ON f.fact_id = memspool_index.rowid "
-    f"WHERE memspool_index MATCH :match AND {_WANTED}"
+    "WHERE memspool_index MATCH :match"
 )
 _COMPARED_FOR_CONFLICT = 500
 _CONFLICT_THRESHOLD = 0.3
@@ -32,36 +32,37 @@ _NAMED, _MENTIONED, _INFLECTED, _ASSOCIATED = 1.0, 0.8, 0.6, 0.3
 
 
 @dataclass(frozen=True)
-class Lookup:
+class Source:
+    """The shared file or, with an `owner`, that owner's part of the private file."""
+
     db: sqlite3.Connection
+    owner: str = ""
+
+
+@dataclass(frozen=True)
+class Lookup:
+    sources: Sequence[Source]
+    """Their facts are ranked together. Of two that rank alike, the earlier source's is first."""
     settings: HolographicSettings
     min_trust: float
     limit: int
     category: str | None = None
 
     def listing(self) -> list[Fact]:
-        return self._select(
-            f"SELECT {_COLUMNS} FROM facts f WHERE {_WANTED} "
-            "ORDER BY f.trust_score DESC LIMIT :most",
-            most=self.limit,
-        )
+        found = self._first("f.trust_score DESC", self.limit)
+        return sorted(found, key=lambda fact: -fact["trust_score"])[: self.limit]
 
     def search(self, query: str) -> list[Fact]:
         """Ranks full-text matches by their rank, shared words and vector, times trust and age."""
         words = query_terms(query)
         if not words:
             return []
-        found = self._select(
-            f"SELECT {_COLUMNS}, f.hrr_vector, julianday('now') - julianday(f.updated_at) AS age, "
-            f"-bm25(memspool_index) AS weight {_MATCHING} ORDER BY weight DESC LIMIT :most",
-            match=any_of(words),
-            most=3 * self.limit,
-        )
-        best = found[0]["weight"] if found else 1
+        found = [fact for source in self.sources for fact in self._matches(source, words)]
+        best = max((fact["weight"] for fact in found), default=1)
         half_life = self.settings.temporal_decay_half_life
         rank_share, words_share = (0.4, 0.3) if HAS_NUMPY else (0.6, 0.4)
         for fact, likeness in zip(found, self._likeness(query, found), strict=True):
-            shared = _jaccard(set(words), set(terms(f"{fact['content']} {fact['tags'] or ''}")))
+            shared = _jaccard(set(words), _terms_of(fact))
             relevance = rank_share * fact.pop("weight") / best + words_share * shared + likeness
             age = max(fact.pop("age") or 0, 0)
             decay = 0.5 ** (age / half_life) if half_life else 1
@@ -90,13 +91,10 @@ class Lookup:
 
     def contradictions(self) -> list[Fact]:
         """Pairs of recent facts that share their names and little else."""
-        recent = self._select(
-            f"SELECT {_COLUMNS} FROM facts f WHERE {_WANTED} "
-            "ORDER BY f.updated_at DESC, f.fact_id DESC LIMIT :most",
-            most=_COMPARED_FOR_CONFLICT,
-        )
+        recent = self._first("f.updated_at DESC, f.fact_id DESC", _COMPARED_FOR_CONFLICT)
+        recent.sort(key=lambda fact: str(fact["updated_at"] or ""), reverse=True)
         described = []
-        for fact in recent:
+        for fact in recent[:_COMPARED_FOR_CONFLICT]:
             names = {fold(name) for name in entities(fact["content"])}
             described.append(
                 (fact, names, set(terms(fact["content"])) - set(terms(" ".join(names))))
@@ -118,28 +116,53 @@ class Lookup:
                 )
         return sorted(pairs, key=lambda pair: -pair["contradiction_score"])[: self.limit]
 
+    def _first(self, order: str, most: int) -> list[Fact]:
+        """Return the first facts of each source in this order."""
+        sql, end = f"SELECT {_COLUMNS} FROM facts f WHERE TRUE", f"ORDER BY {order} LIMIT :most"
+        return [fact for each in self.sources for fact in self._select(each, sql, end, most=most)]
+
+    def _matches(self, source: Source, words: list[str]) -> list[Fact]:
+        """Return a source's best full-text matches, with weights that compare across sources.
+
+        BM25 depends on what else is in the file. So the best match weighs as much as the number of
+        the words that it has, and the others are scaled with it.
+        """
+        found = self._select(
+            source,
+            f"SELECT {_COLUMNS}, f.hrr_vector, julianday('now') - julianday(f.updated_at) AS age, "
+            f"-bm25(memspool_index) AS weight {_MATCHING}",
+            "ORDER BY weight DESC LIMIT :most",
+            match=any_of(index_terms(source.owner, words)),
+            most=3 * self.limit,
+        )
+        if not found:
+            return []
+        scale = max(len(_terms_of(found[0]).intersection(words)), 1) / found[0]["weight"]
+        return [{**fact, "weight": fact["weight"] * scale} for fact in found]
+
     def _about(self, name: str) -> dict[int, tuple[float, Fact]]:
         """Goes by the text, as Hermes links no one-word or non-ASCII name to its facts."""
         about: dict[int, tuple[float, Fact]] = {}
-        for spelling in self._spellings(name):
-            phrase = " ".join(terms(spelling, keep_stop_words=True))
-            matches = self._select(f"SELECT {_COLUMNS} {_MATCHING}", match=f'"{phrase}"')
-            for fact in matches or self._containing(spelling):
+        for source, spelling in itertools.product(self.sources, self._spellings(name)):
+            phrase = " ".join(index_terms(source.owner, terms(spelling, keep_stop_words=True)))
+            matches = self._select(source, f"SELECT {_COLUMNS} {_MATCHING}", match=f'"{phrase}"')
+            for fact in matches or self._containing(source, spelling):
                 strength = _firmness(spelling, fact["content"])
                 if strength > about.get(fact["fact_id"], (0,))[0]:
                     about[fact["fact_id"]] = (strength, fact)
         return about
 
-    def _containing(self, name: str) -> list[Fact]:
+    def _containing(self, source: Source, name: str) -> list[Fact]:
         """For a name that the index cannot see whole, such as one with a Korean particle on it."""
         if name.isascii():
             return []
-        sql = f"SELECT {_COLUMNS} FROM facts f WHERE instr(f.content, :name) AND {_WANTED}"
-        return self._select(sql, name=name)
+        sql = f"SELECT {_COLUMNS} FROM facts f WHERE instr(f.content, :name)"
+        return self._select(source, sql, name=name)
 
     def _spellings(self, name: str) -> set[str]:
         spellings = {name.strip()}
-        for row in self.db.execute("SELECT name, aliases FROM entities WHERE aliases <> ''"):
+        [shared] = (source.db for source in self.sources if not source.owner)
+        for row in shared.execute("SELECT name, aliases FROM entities WHERE aliases <> ''"):
             known = {alias.strip() for alias in (row["name"], *row["aliases"].split(","))}
             if fold(name) in map(fold, known):
                 spellings |= known
@@ -157,9 +180,17 @@ class Lookup:
 
         return [self.settings.hrr_weight * (s + 1) / 2 for s in similarities(query, stored)]
 
-    def _select(self, sql: str, **parameters: object) -> list[Fact]:
-        parameters.update(min_trust=self.min_trust, category=self.category)
-        return [dict(row) for row in self.db.execute(sql, parameters)]
+    def _select(self, source: Source, sql: str, end: str = "", **parameters: object) -> list[Fact]:
+        """Run `sql`, which ends in a condition, narrowed by trust, category and owner."""
+        sql += " AND f.trust_score >= :min_trust AND (:category IS NULL OR f.category = :category)"
+        if source.owner:
+            sql += " AND f.owner = :owner"
+        parameters.update(min_trust=self.min_trust, category=self.category, owner=source.owner)
+        return [dict(row) for row in source.db.execute(f"{sql} {end}", parameters)]
+
+
+def _terms_of(fact: Fact) -> set[str]:
+    return set(terms(f"{fact['content']} {fact['tags'] or ''}"))
 
 
 def _firmness(name: str, content: str) -> float:

@@ -1,4 +1,11 @@
-"""The layout of `memory_store.db`: Hermes's format, and beside it tables that Hermes ignores."""
+"""The layouts of the two fact files.
+
+`memory_store.db` has Hermes's format, and beside it tables that Hermes ignores. The private file
+has those tables too, and its own `facts`, in which each row has an owner.
+"""
+
+PRIVATE_IDS_ABOVE = 1_000_000_000
+"""Private facts are numbered on from here, so that an id alone says which file holds its fact."""
 
 _STAMP = "TIMESTAMP DEFAULT CURRENT_TIMESTAMP"
 _INDEX_NEW = (
@@ -43,7 +50,7 @@ def _mark_stale(name: str, event: str, row: str) -> str:
 
 MARKER_TABLE = "memspool_jobs"
 
-MEMSPOOL = (
+_BOOKKEEPING = (
     # The jobs already applied, written in the same transaction as their change.
     "CREATE TABLE memspool_jobs (key TEXT PRIMARY KEY, ref TEXT, result TEXT) WITHOUT ROWID",
     # Which mirrored entries a fact stands for: the same sentence can be in both memory files.
@@ -56,10 +63,23 @@ MEMSPOOL = (
     _mark_stale("added", "INSERT", "new"),
     _mark_stale("changed", "UPDATE OF content, tags", "new"),
     _mark_stale("removed", "DELETE", "old"),
+)
+
+MEMSPOOL = (
+    *_BOOKKEEPING,
     "INSERT INTO memspool_stale SELECT fact_id FROM facts",
     "CREATE INDEX memspool_entity_names ON entities (name COLLATE NOCASE)",
     "CREATE INDEX memspool_entity_aliases ON entities (aliases) WHERE aliases <> ''",
     "CREATE INDEX memspool_entity_facts ON fact_entities (entity_id)",
+)
+
+PRIVATE = (
+    "CREATE TABLE facts (fact_id INTEGER PRIMARY KEY AUTOINCREMENT, owner TEXT NOT NULL, "
+    "content TEXT NOT NULL, category TEXT, tags TEXT, trust_score REAL, "
+    "retrieval_count INTEGER DEFAULT 0, helpful_count INTEGER DEFAULT 0, "
+    f"created_at {_STAMP}, updated_at {_STAMP}, hrr_vector BLOB, UNIQUE (owner, content))",
+    f"INSERT INTO sqlite_sequence (name, seq) VALUES ('facts', {PRIVATE_IDS_ABOVE})",
+    *_BOOKKEEPING,
 )
 
 # Which jobs stored a fact, as the same sentence twice is one. A store may be older than this table.

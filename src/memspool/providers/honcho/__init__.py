@@ -30,6 +30,7 @@ class Honcho(BuiltIn):
     )
     guarantee = Guarantee.READ_BACK
     cannot_forget = None
+    cannot_isolate: str | None = None
     rereads_turns = False
     tools: Sequence[Tool[Any]] = TOOLS
     system_prompt = (
@@ -47,6 +48,10 @@ class Honcho(BuiltIn):
         if not options.enabled or options.recall_mode == "context":
             self.tools = ()
             self.system_prompt = _LEARNS if options.enabled else "Long-term memory is turned off."
+        if options.peer_name and options.pin_user_peer:
+            self.cannot_isolate = (
+                "pinUserPeer makes every user the same peer; set it to false in honcho.json"
+            )
         if options.write_frequency == "session":
             self.gather_turns = _WHOLE_SESSION
         elif options.write_frequency.isdigit():

@@ -16,13 +16,20 @@ from memspool.providers.honcho.server import Server
 from memspool.providers.honcho.sessions import Joined, Sessions
 from memspool.providers.honcho.settings import Settings
 from memspool.providers.honcho.tool_calls import ToolCalls
-from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt
+from memspool.providers.http import NotFound
+from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt, Unfinished
 from memspool.providers.steps import once
+
+_DELETION_POLL_SECONDS = 5
+_BEING_DELETED = (
+    "Honcho is still deleting this session, and its new turns wait until that is done; "
+    "after five minutes, check that Honcho's deriver is running"
+)
 
 
 class HonchoAdapter(Adapter):
     def __init__(self, settings: Settings) -> None:
-        self._options = options = settings.options
+        self._settings, options = settings, settings.options
         self._server = server = Server(settings, self._may_renew_early)
         self._sessions = sessions = Sessions(server, settings)
         self._messages = Messages(server, options.message_max_chars)
@@ -32,7 +39,11 @@ class HonchoAdapter(Adapter):
     def sync_turns(self, jobs: Sequence[Job[Turn]]) -> Receipt:
         if not any(job.payload.dialogue for job in jobs):
             return NOTHING_TO_SEND
-        self._sessions.within(jobs[0].origin, partial(self._messages.add, jobs))
+        try:
+            self._sessions.within(jobs[0].origin, partial(self._add_turns, jobs), posts=True)
+        except NotFound:
+            self._server.create_workspace()  # a wrong URL is 404 too, and fails again here
+            raise Unfinished(_DELETION_POLL_SECONDS, trouble=_BEING_DELETED) from None
         return Receipt()
 
     def mirror(self, job: Job[Mirror]) -> Receipt:
@@ -53,13 +64,18 @@ class HonchoAdapter(Adapter):
         return self._layers.recall(self.notes, query, origin, so_far)
 
     def forget(self, job: Job[Forget]) -> Mapping[str, str]:
-        return erase(self._server, self._options, job)
+        return erase(self._server, self._settings, job)
 
     def check(self, origin: Origin) -> None:
         self._server.check()
 
     def close(self) -> None:
         self._server.close()
+
+    def _add_turns(self, jobs: Sequence[Job[Turn]], joined: Joined) -> None:
+        if joined.being_deleted:
+            raise Unfinished(_DELETION_POLL_SECONDS, trouble=_BEING_DELETED)
+        self._messages.add(jobs, joined)
 
     def _mirror(self, job: Job[Mirror], joined: Joined) -> Receipt:
         change, about_user = job.payload, Conclusions(self._server, joined, joined.user)

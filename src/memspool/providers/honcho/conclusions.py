@@ -1,12 +1,14 @@
 """Facts about a peer. They have no metadata, so a lost reply is looked up by their text."""
 
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 from memspool.providers.contract import Job
+from memspool.providers.honcho.places import Place
 from memspool.providers.honcho.replies import Conclusion, Created, Page, Some
 from memspool.providers.honcho.server import Server, sendable
-from memspool.providers.honcho.sessions import Joined
+from memspool.providers.honcho.sessions import Joined, View
 from memspool.providers.http import segment
 from memspool.providers.parts import Said, send_in_parts
 
@@ -17,8 +19,8 @@ _SHOWN = 20
 class Conclusions:
     def __init__(self, server: Server, joined: Joined, peer: str) -> None:
         self._server = server
-        self._session = joined.session
-        self._scope = {"observer_id": joined.observer_of(peer), "observed_id": peer}
+        self._scope = _scope(joined.main_view(peer))
+        self._scopes = list(map(_scope, joined.views(peer)))
 
     def add(self, job: Job[Any], text: str) -> list[str]:
         said = [Said("user", sendable(text))]
@@ -26,17 +28,22 @@ class Conclusions:
 
     def saying(self, text: str) -> list[str]:
         """The ids of those with this very text, newest first."""
-        filters = {**self._scope, "content": text}
-        found = self._server.listed(Page[Conclusion], "conclusions/list", filters)
+        listed = partial(self._server.listed, Page[Conclusion], "conclusions/list")
+        # A view of the peer by the user's own AI peer holds only what Honcho inferred.
+        written = self._scopes[self._scopes.index(self._scope) :]
+        found = (each for scope in written for each in listed({**scope, "content": text}))
         return [each.id for each in found if each.content == text]  # `*` matches anything
 
     def newest(self) -> list[Conclusion]:
-        request = {"params": {"page": 1, "size": _SHOWN}, "json": {"filters": self._scope}}
-        return self._server.read(Page[Conclusion], "POST", "conclusions/list", 0, **request).items
+        found = [each for scope in self._scopes for each in _first_page(self._server, scope)]
+        return sorted(found, key=lambda each: each.created_at, reverse=True)[:_SHOWN]
 
     def nearest(self, query: str) -> list[Conclusion]:
-        body = {"query": query, "top_k": _SHOWN, "filters": self._scope}
-        return self._server.read(Some[Conclusion], "POST", "conclusions/query", json=body).root
+        """Honcho gives no distances, so the views take turns."""
+        read = partial(self._server.read, Some[Conclusion], "POST", "conclusions/query")
+        bodies = ({"query": query, "top_k": _SHOWN, "filters": scope} for scope in self._scopes)
+        ranks = zip_longest(*(read(json=body).root for body in bodies))
+        return [each for rank in ranks for each in rank if each][:_SHOWN]
 
     def _add_part(self, job: Job[Any], key: str, part: list[Said]) -> list[str]:
         if not (text := part[0].text.strip()):
@@ -47,10 +54,32 @@ class Conclusions:
             job.steps.record(step, self.saying(text))
         elif job.in_doubt and (new := [each for each in self.saying(text) if each not in before]):
             return new[-1:]
-        body = {"conclusions": [{**self._scope, "content": text, "session_id": self._session}]}
+        # One that named a session would be deleted with it, or be replaced by the deriver.
+        body = {"conclusions": [{**self._scope, "content": text}]}
         return [self._server.write(Created, "POST", "conclusions", json=body).root[0].id]
+
+
+def find(server: Server, conclusion_id: str) -> Conclusion | None:
+    found = _first_page(server, {"id": conclusion_id})
+    return next((each for each in found if each.id == conclusion_id), None)  # `*` matches anything
+
+
+def is_accessible(conclusion: Conclusion, place: Place) -> bool:
+    """Say whether the conclusion is in a view that this user may read and change."""
+    observer = conclusion.observer_id
+    by_own_peer = observer == place.ai or place.may_access(observer)
+    return by_own_peer and place.may_access(conclusion.observed_id)
 
 
 def delete(server: Server, conclusion_id: str) -> bool:
     """False if there is no such conclusion."""
     return server.delete(f"conclusions/{segment(conclusion_id)}")
+
+
+def _scope(view: View) -> dict[str, str]:
+    return {"observer_id": view.observer, "observed_id": view.observed}
+
+
+def _first_page(server: Server, filters: dict[str, str]) -> list[Conclusion]:
+    request = {"params": {"page": 1, "size": _SHOWN}, "json": {"filters": filters}}
+    return server.read(Page[Conclusion], "POST", "conclusions/list", 0, **request).items

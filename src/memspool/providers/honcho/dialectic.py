@@ -38,7 +38,7 @@ class Dialectic:
         self._options = options
 
     def ask(self, joined: Joined, peer: str, question: str, level: Level) -> str:
-        observer = joined.observer_of(peer)
+        observer = joined.dialectic_view(peer).observer
         query = split(sendable(question), self._options.dialectic_max_input_chars)[0]
         body = {"query": query, "stream": False, "reasoning_level": level}
         if observer != peer:

@@ -13,10 +13,10 @@ from typing import Any
 from memspool.events import Origin
 from memspool.providers.contract import Memory, Notes
 from memspool.providers.honcho.briefings import Briefings, Reasoners
+from memspool.providers.honcho.context import session_context
 from memspool.providers.honcho.dialectic import Dialectic, shortened
-from memspool.providers.honcho.names import names_for
-from memspool.providers.honcho.replies import PeerContext
-from memspool.providers.honcho.server import Server, sendable
+from memspool.providers.honcho.pictures import read_picture
+from memspool.providers.honcho.server import Server
 from memspool.providers.honcho.sessions import Joined, Sessions
 from memspool.providers.honcho.settings import Options
 from memspool.text.split import split
@@ -24,7 +24,6 @@ from memspool.text.terms import fold, query_terms, terms
 
 CHARS_A_TOKEN = 4
 
-_QUERY_BYTES = 1500  # it travels in the URL
 _SUMMARY_PART = 500
 _FACTS_BEFORE_SUMMARY = 8
 _MOST_FACTS = 30
@@ -34,8 +33,6 @@ _ANSWER = "y(es|ep|eah)?|n(o|ope|ah)?|o?k|okay|sure"
 _PRAISE = "thank(s| you)|cool|great|lgtm|nice"
 _URGING = "continue|do it|done|go ahead|got it|next|proceed"
 _NODS = re.compile(f"{_COMMAND}|{_ANSWER}|{_PRAISE}|{_URGING}", re.DOTALL)
-_NO_FACT = re.compile(r"^(?:## |   ).*\n?", re.MULTILINE)  # headings, and a fact's grounds
-_FACT_START = re.compile(r"\n\s*\n|^\[\d{4}-[\d :T-]+\] |^ ?(?=\*\*)", re.MULTILINE)
 
 
 class Layers:
@@ -50,7 +47,9 @@ class Layers:
         self, notes: Notes, message: str, origin: Origin, so_far: Callable[[list[Memory]], None]
     ) -> list[Memory]:
         options, within = self._options, partial(self._sessions.within, origin)
-        chat = f"{options.url} {options.workspace} {names_for(options, origin)} {origin.session_id}"
+        place = self._sessions.place(origin)
+        names = f"{place.session} {place.user} {place.own_ai}"
+        chat = f"{options.url} {options.workspace} {names} {origin.session_id}"
         base_note, briefings = f"base {chat}", Briefings(notes, chat)
         every_turn = options.injection_frequency == "every-turn"
         base, briefing = notes.cached(base_note), briefings.last()
@@ -75,24 +74,16 @@ class Layers:
         return memories(briefing if fresh is None else fresh)
 
     def _base(self, origin: Origin, message: str, turn: int, joined: Joined) -> dict[str, Any]:
-        read, about_user = self._server.read, {"target": joined.user}
-        observer = f"peers/{joined.observer_of(joined.user)}"
-        query = sendable(message).encode()[:_QUERY_BYTES].decode(errors="ignore")
-        summary = self._sessions.context(origin, joined).summary
-        params = {**about_user, "search_query": query}
-        user = read(PeerContext, "GET", f"{observer}/context", params=params)
-        picture = user.representation
-        if not picture:
-            path = f"{observer}/representation"
-            picture = read(PeerContext, "POST", path, json=about_user).representation
-        ai = read(PeerContext, "GET", f"peers/{joined.ai}/context", params={"target": joined.ai})
+        summary = session_context(self._server, origin, joined).summary
+        user = read_picture(self._server, joined.views(joined.user), message)
+        ai = read_picture(self._server, joined.views(joined.own_ai))
         return {
             "turn": turn,
             "summary": summary and summary.content,
-            "card": user.peer_card,
-            "facts": _facts(picture),
-            "own card": ai.peer_card,
-            "own facts": _facts(ai.representation),
+            "card": user.card,
+            "facts": user.facts,
+            "own card": ai.card,
+            "own facts": ai.facts,
         }
 
     def _memories(self, base: Any, briefing: str | None, message: str) -> list[Memory]:
@@ -112,12 +103,6 @@ class Layers:
             *(m for fact in own for m in _labelled("About you", fact)),
         ]
         return list(_within(ranked, self._options.context_tokens * CHARS_A_TOKEN))
-
-
-def _facts(representation: str | None) -> list[str]:
-    """Newest first. They lose their dates, so that one that is being removed is recognised."""
-    found = _FACT_START.split(_NO_FACT.sub("", representation or ""))
-    return list(dict.fromkeys(filter(None, map(str.strip, reversed(found)))))
 
 
 def _best(facts: list[str], message: str) -> list[str]:

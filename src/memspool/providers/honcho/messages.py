@@ -8,14 +8,19 @@ from typing import Any
 
 from memspool.events import Turn
 from memspool.providers.contract import Job
-from memspool.providers.honcho.replies import SPOKEN_TO, Created, Message, Page
+from memspool.providers.honcho.replies import (
+    CONVERSATION,
+    MARKER,
+    SPOKEN_TO,
+    Created,
+    Message,
+    Page,
+)
 from memspool.providers.honcho.server import Server, sendable
 from memspool.providers.honcho.sessions import Joined
 from memspool.providers.outcomes import TooLarge
 from memspool.providers.parts import Said, send_in_parts
 from memspool.text.split import split
-
-MARKER = "memspool_key"
 
 _CONTINUED = "[continued] "
 _MOST_MESSAGES = 100
@@ -51,23 +56,32 @@ class Messages:
         return []
 
     def _post(self, writes: list[_Write], joined: Joined) -> None:
-        path = f"sessions/{joined.session}/messages"
         if doubted := [key for job, key, _ in writes if job.in_doubt]:
-            filters = {"metadata": {MARKER: {"in": doubted}}}
-            found = self._server.listed(Page[Message], f"{path}/list", filters)
-            arrived = {(message.metadata or {}).get(MARKER) for message in found}
+            arrived = self._arrived(doubted, joined)
             writes = [write for write in writes if write[1] not in arrived]
         messages = [_message(job, key, said, joined) for job, key, part in writes for said in part]
         if len(messages) > _MOST_MESSAGES:
             raise TooLarge(f"Honcho takes {_MOST_MESSAGES} messages at a time")
         if messages:
+            path = f"sessions/{joined.session}/messages"
             self._server.write(Created, "POST", path, json={"messages": messages})
+
+    def _arrived(self, keys: list[str], joined: Joined) -> set[Any]:
+        """An attempt by an earlier release went to the former session."""
+        filters = {"metadata": {MARKER: {"in": keys}}}
+        return {
+            (message.metadata or {}).get(MARKER)
+            for session in filter(None, (joined.session, joined.former_session))
+            for message in self._server.listed(
+                Page[Message], f"sessions/{session}/messages/list", filters
+            )
+        }
 
 
 def _message(job: Job[Turn], key: str, said: Said, joined: Joined) -> dict[str, Any]:
-    peer, metadata = joined.user, {MARKER: key}
+    peer, metadata = joined.user, {MARKER: key, CONVERSATION: joined.conversation}
     if said.role != "user":
-        peer, metadata[SPOKEN_TO] = joined.ai, joined.user
+        peer, metadata[SPOKEN_TO] = joined.speaker, joined.user
     elif job.origin.author:
         metadata["author"] = job.origin.author
     message = {"peer_id": peer, "content": said.text, "metadata": metadata}

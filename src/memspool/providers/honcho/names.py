@@ -19,10 +19,6 @@ class Names:
     user: str
     ai: str
 
-    def peer(self, given: str) -> str:
-        """What a tool's `peer` stands for."""
-        return {"user": self.user, "ai": self.ai}.get(given.lower()) or _id(given, _LONGEST_PEER)
-
 
 def names_for(options: Options, origin: Origin) -> Names:
     session = _session(options, origin) or origin.session_id
@@ -33,8 +29,18 @@ def names_for(options: Options, origin: Origin) -> Names:
     )
 
 
+def cleaned(name: str) -> str:
+    """Return the name in the characters and the length that Honcho allows."""
+    return _id(name, _LONGEST_PEER)
+
+
 def is_id(name: str) -> bool:
-    return name == _id(name, _LONGEST_PEER)
+    return name == cleaned(name)
+
+
+def has_hash_of(name: str, source: str) -> bool:
+    """Say whether `names_for` has made `name` distinct with a hash of `source`."""
+    return f"-{_digest(source)[:8]}" in name
 
 
 def _session(options: Options, origin: Origin) -> str:

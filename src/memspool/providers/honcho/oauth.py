@@ -17,6 +17,7 @@ from memspool.config.sources import Model
 from memspool.errors import SettingsError
 from memspool.providers.honcho.config_file import ConfigFile, locked
 from memspool.providers.http import HttpApi
+from memspool.providers.network import Network
 from memspool.providers.outcomes import Misconfigured, ProviderError, Rejected, Unavailable, Unknown
 
 _ACCESS_PREFIX = "hch-at-"
@@ -55,8 +56,9 @@ def grant_in(file: ConfigFile) -> Grant | None:
 
 
 class SignIn:
-    def __init__(self, path: Path, host: str, grant: Grant) -> None:
+    def __init__(self, path: Path, host: str, grant: Grant, network: Network) -> None:
         self.grant = grant
+        self._network = network
         self._path = path
         self._host = host
         self._refused: str | None = None
@@ -125,6 +127,7 @@ class SignIn:
             {},
             url_setting=f"oauth.tokenEndpoint in {self._path}",
             key_setting=f"oauth.clientId in {self._path}, or sign in again",
+            network=self._network,
         )
         form = {
             "grant_type": "refresh_token",

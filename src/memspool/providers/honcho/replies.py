@@ -6,6 +6,10 @@ from pydantic import AfterValidator, BaseModel, Field, RootModel, model_validato
 
 from memspool.text.safe import storable
 
+MARKER = "memspool_key"
+"""In a message's metadata: the key of its write, and after a dot the number of its part."""
+CONVERSATION = "memspool_session"
+"""In a message's metadata: its `Place.conversation`. The first release did not set it."""
 SPOKEN_TO = "memspool_user"
 """In the metadata of the AI's message: the peer that it answers."""
 
@@ -21,15 +25,41 @@ class Named(BaseModel):
     id: str
 
 
+class Peer(Named):
+    metadata: dict[str, Any] | None = None
+
+
 class Conclusion(Named):
     content: _Text
+    observer_id: str
+    observed_id: str
+    session_id: str | None = None
+    created_at: str = ""
 
 
-class Message(Conclusion):
+class Message(Named):
+    content: _Text
     peer_id: str
     session_id: str
     created_at: str = ""
     metadata: dict[str, Any] | None = None
+
+    @property
+    def job_key(self) -> str | None:
+        marker = self._text(MARKER)
+        return marker and marker.partition(".")[0]
+
+    @property
+    def conversation(self) -> str | None:
+        return self._text(CONVERSATION)
+
+    @property
+    def listener(self) -> str | None:
+        return self._text(SPOKEN_TO)
+
+    def _text(self, name: str) -> str | None:
+        value = (self.metadata or {}).get(name)
+        return str(value) if value else None
 
 
 class Some(RootModel[list[T]], Generic[T]):

@@ -5,8 +5,9 @@ join, and some versions count each write as a join.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
-from memspool.providers.honcho.replies import SPOKEN_TO, Message, Some
+from memspool.providers.honcho.replies import Message, Some
 from memspool.providers.honcho.server import Server
 from memspool.providers.honcho.sessions import Joined, Sessions
 
@@ -17,29 +18,46 @@ _MOST_LOOKUPS = 10
 def search(
     server: Server, sessions: Sessions, joined: Joined, peer: str, query: str
 ) -> Iterator[Message]:
-    """What the peer said and what the AI answered it, best first."""
+    """What the peer said and what the AI answered it, best first.
 
-    def found(filters: dict[str, str] | None) -> list[Message]:
+    Of what an AI peer said, the answers to other users are left out.
+    """
+
+    def found(authors: list[str]) -> list[Message]:
+        filters: dict[str, Any] | None = None
+        if authors:
+            filters = {"peer_id": {"in": authors} if authors[1:] else authors[0]}
         body = {"query": query, "filters": filters, "limit": _CANDIDATES}
         return server.read(Some[Message], "POST", "search", json=body).root
 
-    own = found({"peer_id": peer})
-    took_part = dict.fromkeys((message.session_id for message in own), True)
+    ai_peers = list(dict.fromkeys((joined.ai, joined.own_ai)))
+    about_ai = peer == joined.own_ai
+    listeners = joined.user_peers if about_ai or peer == joined.user else [peer]
+    own = found(ai_peers if about_ai else listeners)
+    took_part = {} if about_ai else dict.fromkeys((message.session_id for message in own), True)
     lookups = 0
 
-    def answers_peer(message: Message) -> bool:
+    def is_in_own_session(message: Message) -> bool:
         nonlocal lookups
-        if listener := (message.metadata or {}).get(SPOKEN_TO):
-            return bool(listener == peer)
-        if message.session_id not in took_part and lookups < _MOST_LOOKUPS:
+        session = message.session_id
+        if session not in took_part and lookups < _MOST_LOOKUPS:
             lookups += 1
-            took_part[message.session_id] = sessions.flags(message.session_id, peer) is not None
-        return took_part.get(message.session_id, False)
+            took_part[session] = any(sessions.flags(session, each) for each in listeners)
+        return took_part.get(session, False)
 
-    ranked_together = [] if peer == joined.ai else found(None)
+    def is_wanted(message: Message) -> bool:
+        if message.listener and not joined.may_access(message.listener):
+            return False
+        if message.peer_id not in ai_peers:
+            return message.peer_id in listeners
+        if message.listener:
+            return about_ai or message.listener in listeners
+        # Hermes's adapter does not record whom the AI answered.
+        return (about_ai and joined.user_hash is None) or is_in_own_session(message)
+
+    ranked_together = [] if about_ai else found([])
     seen = set()
     for message in (*ranked_together, *own):
-        wanted = message.peer_id == peer or (message.peer_id == joined.ai and answers_peer(message))
-        if wanted and message.id not in seen:
+        if message.id not in seen and is_wanted(message):
             seen.add(message.id)
             yield message

@@ -50,6 +50,7 @@ class Server:
         self.workspace = options.workspace
         self.timeout = options.timeout
         self._url, self._key = options.url, settings.key
+        self._network = network = settings.network
         self._url_setting = f"baseUrl in {place} or HONCHO_BASE_URL"
         self._key_setting = f"workspace and hosts.{file.block_name}.apiKey in {place}" + (
             " (a private address is sent no other key)"
@@ -66,7 +67,9 @@ class Server:
         if not is_id(self.workspace):
             raise Misconfigured(f"workspace in {place} may hold only a-z, A-Z, 0-9, _ and -")
         grant = grant_in(file)
-        self._sign_in = SignIn(file.path, file.host, grant) if file.path and grant else None
+        self._sign_in = (
+            SignIn(file.path, file.host, grant, network) if file.path and grant else None
+        )
         self._may_renew_early = may_renew_early
         self._lock = threading.Lock()
         self._apis: dict[str | None, HttpApi] = {}
@@ -143,6 +146,7 @@ class Server:
                     {"Authorization": f"Bearer {key}"} if key else {},
                     url_setting=self._url_setting,
                     key_setting=self._key_setting,
+                    network=self._network,
                     classify=self._classify,
                 )
             return self._apis[key]

@@ -2,19 +2,13 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar
 
 from memspool.events import Origin
-from memspool.providers.honcho.names import Names, names_for
-from memspool.providers.honcho.replies import (
-    SPOKEN_TO,
-    Anything,
-    Flags,
-    Named,
-    Page,
-    SessionContext,
-)
+from memspool.providers.honcho import peers
+from memspool.providers.honcho.places import Place, place_for
+from memspool.providers.honcho.replies import Anything, Flags
 from memspool.providers.honcho.server import Server
 from memspool.providers.honcho.settings import Settings
 from memspool.providers.http import NotFound
@@ -26,35 +20,64 @@ _TRUSTED_SECONDS = 600
 _MOST_KEPT = 1000
 
 
-@dataclass(frozen=True)
-class Joined(Names):
+class View(NamedTuple):
+    """What one peer knows about another, or about itself: a card and conclusions."""
+
+    observer: str
+    observed: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Joined(Place):
+    """A place as the server has it. It keeps only the former names that are this user's."""
+
     ai_observes: bool
     """The server's flag, which beats the settings."""
+    being_deleted: bool
+    """The session could not be joined, as Honcho has yet to finish deleting it."""
 
-    def observer_of(self, peer: str) -> str:
-        """The peer whose picture of `peer` is read and written."""
-        return self.ai if self.ai_observes else peer
+    def main_view(self, peer: str) -> View:
+        """Return the view to which conclusions about `peer` are written, as in Hermes."""
+        return View(self.ai if self.ai_observes and peer != self.own_ai else peer, peer)
 
-    def target(self, peer: str) -> dict[str, str]:
-        """The parameter that goes with `observer_of`."""
-        return {"target": peer} if self.ai_observes or peer == self.ai else {}
+    def views(self, peer: str) -> list[View]:
+        """Return every view of `peer` that is read, with the most current one first."""
+        if peer != self.user:
+            return [self.main_view(peer)]
+        inferred = [View(self.own_ai, peer)] if self.isolated else []
+        return [*inferred, *map(self.main_view, self.user_peers)]
+
+    def dialectic_view(self, peer: str) -> View:
+        """Return the view to reason from. Honcho's model reads all of its observer's sessions."""
+        if self.user_hash is None:
+            return self.main_view(peer)
+        return View(self.own_ai if self.isolated else peer, peer)
+
+    def target(self, view: View) -> dict[str, str]:
+        """Return the parameter that names the observed peer, where the vendor's client sends it."""
+        is_own = view.observer == view.observed != self.ai
+        return {} if is_own else {"target": view.observed}
 
 
 class Sessions:
     def __init__(self, server: Server, settings: Settings) -> None:
         self._server = server
         self._settings = settings
-        self._joined: dict[Names, tuple[float, Joined]] = {}
+        self._joined: dict[Place, tuple[float, Joined]] = {}
 
-    def within(self, origin: Origin, action: Callable[[Joined], T]) -> T:
-        names = names_for(self._settings.options, origin)
-        until, joined = self._joined.get(names, (0, None))
-        if joined is None or time.monotonic() > until:
-            return action(self._join(names))
+    def place(self, origin: Origin) -> Place:
+        return place_for(self._settings, origin)
+
+    def within(self, origin: Origin, action: Callable[[Joined], T], *, posts: bool = False) -> T:
+        """Run `action` once the peers have joined. `posts` says that it adds messages."""
+        place = self.place(origin)
+        until, joined = self._joined.get(place, (0, None))
+        if joined is None or time.monotonic() > until or self._is_outdated(joined, posts):
+            return action(self._join(place))
         try:
             return action(joined)
         except NotFound:  # the session or the workspace may have been deleted since
-            return action(self._join(names))
+            return action(self._join(place))
 
     def flags(self, session: str, peer: str) -> Flags | None:
         """None unless the peer has joined the session. Unset flags are no proof of that."""
@@ -64,60 +87,56 @@ class Sessions:
             return None
         return None if flags == Flags() else flags
 
-    def context(self, origin: Origin, joined: Joined, **view: str) -> SessionContext:
-        """Users who merely share a directory or a title see nothing of each other's turns."""
-        path, query = f"sessions/{joined.session}/context", {"summary": True, **view}
-        found = self._server.read(SessionContext, "GET", path, params=query)
-        in_chat = "gateway_session_key" in (origin.labels or {})
-        if in_chat or not self._has_others(origin, joined, found):
-            return found
-        own = [
-            message
-            for message in found.messages
-            if joined.user in (message.peer_id, (message.metadata or {}).get(SPOKEN_TO))
-        ]
-        return found.model_copy(update={"summary": None, "messages": own})
-
-    def _has_others(self, origin: Origin, joined: Joined, found: SessionContext) -> bool:
-        """The messages are only the latest, so the members are looked at too."""
-        if not origin.user_id:  # the owner's session may hold the AI peers of other profiles
-            listeners = ((message.metadata or {}).get(SPOKEN_TO) for message in found.messages)
-            return any(peer not in (None, joined.user) for peer in listeners)
-        ours = {joined.user, joined.ai}
-        if any(message.peer_id not in ours for message in found.messages):
+    def _is_outdated(self, joined: Joined, posts: bool) -> bool:
+        if joined.being_deleted:
             return True
-        if not found.summary:
-            return False
-        try:
-            members = self._server.read(Page[Named], "GET", f"sessions/{joined.session}/peers")
-        except NotFound:
-            return False
-        return any(member.id not in ours for member in members.items)
+        if joined.former_user and not peers.is_unclaimed(self._server, joined.former_user):
+            return True
+        # If the session was forgotten, a message would create it again with no flags, for good.
+        may_be_gone = posts and joined.single_conversation
+        return may_be_gone and self.flags(joined.session, joined.speaker) is None
 
-    def _join(self, names: Names) -> Joined:
+    def _join(self, asked: Place) -> Joined:
         """A member does not join again: that would hide its past from Hermes's own search."""
-        ai = self.flags(names.session, names.ai)
-        if ai is None or self.flags(names.session, names.user) is None:
-            self._add_peers(names)
-        observes = ai.observe_others if ai else None
+        place = self._without_unused_names(peers.register(self._server, asked))
+        ai = self.flags(place.session, place.speaker)
+        are_members = ai is not None and self.flags(place.session, place.user) is not None
+        observes = ai.observe_others if ai and not place.isolated else None
         joined = Joined(
-            **vars(names),
+            **vars(place),
             ai_observes=self._settings.ai.observe_others if observes is None else observes,
+            being_deleted=not (are_members or self._add_peers(place)),
         )
         if len(self._joined) >= _MOST_KEPT:
             self._joined = {}
-        self._joined[names] = time.monotonic() + _TRUSTED_SECONDS, joined
+        self._joined[asked] = time.monotonic() + _TRUSTED_SECONDS, joined
         return joined
 
-    def _add_peers(self, names: Names) -> None:
-        server, path = self._server, f"sessions/{names.session}/peers"
-        server.create_workspace()
-        for peer in (names.user, names.ai):
-            server.read(Anything, "POST", "peers", json={"id": peer})
-        server.read(Anything, "POST", "sessions", json={"id": names.session})
-        flags = {names.user: dict(self._settings.user), names.ai: dict(self._settings.ai)}
+    def _without_unused_names(self, place: Place) -> Place:
+        if place.former_user and not peers.is_unclaimed(self._server, place.former_user):
+            place = replace(place, former_user=None)
+        former = place.former_session
+        if former and not any(self.flags(former, peer) for peer in place.user_peers):
+            place = replace(place, former_session=None)
+        return place
+
+    def _add_peers(self, place: Place) -> bool:
+        """Returns False if Honcho is still deleting a session of that name."""
+        server, path = self._server, f"sessions/{place.session}/peers"
+        if place.user_hash is None:  # a named user's peers are registered already
+            server.create_workspace()
+            for peer in (place.user, place.ai):
+                peers.create(server, peer)
+        try:
+            server.read(Anything, "POST", "sessions", json={"id": place.session})
+        except NotFound:
+            return False
+        flags = {place.user: dict(self._settings.user), place.speaker: dict(self._settings.ai)}
+        if place.isolated:  # the dialectic reasons from this peer's view
+            flags[place.speaker]["observe_others"] = True
         try:
             server.read(Anything, "POST", path, json=flags)
         except Rejected:  # a session admits only so many peers that observe the others
-            flags[names.user]["observe_others"] = False
+            flags[place.user]["observe_others"] = False
             server.read(Anything, "POST", path, json=flags)
+        return True

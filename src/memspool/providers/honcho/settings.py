@@ -16,6 +16,7 @@ from pydantic.alias_generators import to_camel
 from memspool.config.files import as_mapping
 from memspool.config.sources import HomeFiles, Model, Source, clamped, parse
 from memspool.providers.honcho.config_file import DEFAULT_HOST, ConfigFile
+from memspool.providers.network import Network
 from memspool.providers.tools import AnyCase
 
 CLOUD_URL = "https://api.honcho.dev"
@@ -115,6 +116,7 @@ class Settings:
     options: Options
     user: Watching
     ai: Watching
+    network: Network
 
     @property
     def key(self) -> str | None:
@@ -162,6 +164,7 @@ def load_settings(files: HomeFiles) -> Settings:
         options,
         user=watching("user", observe_me=True, observe_others=both_ways),
         ai=watching("ai", observe_me=both_ways, observe_others=True),
+        network=Network.of(files),
     )
 
 

@@ -1,6 +1,7 @@
 """Carries out the five tools. Their answers have the keys that Hermes's have."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -8,12 +9,14 @@ from memspool.events import Origin, ToolUse
 from memspool.providers.contract import Job
 from memspool.providers.honcho import conclusions, tools
 from memspool.providers.honcho.conclusions import Conclusions
+from memspool.providers.honcho.context import session_context
 from memspool.providers.honcho.dialectic import Dialectic, shortened
 from memspool.providers.honcho.layers import CHARS_A_TOKEN
+from memspool.providers.honcho.pictures import read_picture
 from memspool.providers.honcho.replies import Message, PeerContext
 from memspool.providers.honcho.search import search
 from memspool.providers.honcho.server import Server, sendable
-from memspool.providers.honcho.sessions import Joined, Sessions
+from memspool.providers.honcho.sessions import Joined, Sessions, View
 from memspool.providers.honcho.settings import Options
 from memspool.providers.http import NotFound
 from memspool.providers.outcomes import Receipt
@@ -25,6 +28,7 @@ _QUERY_CHARS = 2000
 _EXCERPT_CHARS = 1200
 _RECENT_MESSAGES = 5
 _RECENT_CHARS = 200
+_QUOTED_FACTS = 20
 
 
 class ToolCalls:
@@ -53,38 +57,45 @@ class ToolCalls:
         if not call.delete_id:
             result = self._about_peer(job.origin, call, partial(self._conclude, job))
             return Receipt(ref=" ".join(result.get("ids", ())) or None, result=result)
-        if conclusions.delete(self._server, call.delete_id) or job.in_doubt:
+        if self._sessions.within(job.origin, partial(self._delete, call.delete_id)) or job.in_doubt:
             return Receipt(result={"result": "Deleted."})
         return Receipt(result={"error": f"No conclusion has the id {call.delete_id}."})
+
+    def _delete(self, conclusion_id: str, joined: Joined) -> bool:
+        """Returns False for another user's conclusion, as for one that does not exist."""
+        found = conclusions.find(self._server, conclusion_id)
+        if not (found and conclusions.is_accessible(found, joined)):
+            return False
+        return conclusions.delete(self._server, conclusion_id)
 
     def _about_peer(
         self, origin: Origin, call: C, answer: Callable[[C, Joined, str], Result]
     ) -> Result:
         def attempt(joined: Joined) -> Result:
             peer = joined.peer(call.peer)
-            try:
+            if peer in (joined.user, joined.own_ai):
                 return answer(call, joined, peer)
-            except NotFound:
-                if peer in (joined.user, joined.ai):
-                    raise
-            self._server.create_workspace()  # a wrong URL is 404 too, and fails again here
+            if joined.may_access(peer):
+                with suppress(NotFound):
+                    return answer(call, joined, peer)
+                self._server.create_workspace()  # a wrong URL is 404 too, and fails again here
             return {"error": f"There is no peer {peer}. Try user or ai."}
 
         return self._sessions.within(origin, attempt)
 
     def _card(self, call: tools.Card, joined: Joined, peer: str) -> Result:
-        read, observer = partial(self._server.read, PeerContext, "GET"), joined.observer_of(peer)
-        card = read(f"peers/{observer}/card", params=joined.target(peer)).peer_card
-        if not card and observer != peer:
-            card = read(f"peers/{peer}/card").peer_card
-        if card:
-            return {"result": card}
+        for view in dict.fromkeys((*joined.views(peer), View(peer, peer))):
+            path, target = f"peers/{view.observer}/card", joined.target(view)
+            if card := self._server.read(PeerContext, "GET", path, params=target).peer_card:
+                return {"result": card}
         hint = "Honcho writes it over time, for peers that it observes. honcho_search works now."
         return {"result": "The card is still empty.", "hint": hint}
 
     def _set_card(self, call: tools.Card, joined: Joined, peer: str) -> Result:
-        path, body = f"peers/{joined.observer_of(peer)}/card", {"peer_card": call.facts}
-        reply = self._server.read(PeerContext, "PUT", path, params=joined.target(peer), json=body)
+        body = {"peer_card": call.facts}
+        for view in dict.fromkeys((joined.views(peer)[0], joined.main_view(peer))):
+            path, target = f"peers/{view.observer}/card", joined.target(view)
+            reply = self._server.read(PeerContext, "PUT", path, params=target, json=body)
         return {"result": "The card is replaced.", "card": reply.peer_card}
 
     def _search(self, call: tools.Search, joined: Joined, peer: str) -> Result:
@@ -100,17 +111,25 @@ class ToolCalls:
     def _reason(self, call: tools.Reasoning, joined: Joined, peer: str) -> Result:
         chosen = call.reasoning_level if self._options.dialectic_dynamic else None
         level = chosen or self._options.dialectic_reasoning_level
-        answer = Dialectic(self._server, self._options).ask(joined, peer, call.query, level)
+        # What is stored in the other views is out of the dialectic's reach, so it is quoted.
+        others = [view for view in joined.views(peer) if view != joined.dialectic_view(peer)]
+        picture, question = read_picture(self._server, others, call.query), call.query
+        if known := [*picture.card, *picture.facts[:_QUOTED_FACTS]]:
+            question += "\n\nThese facts are on record too:\n" + "\n".join(known)
+        answer = Dialectic(self._server, self._options).ask(joined, peer, question, level)
         return {"result": answer or "Honcho has no answer to that."}
 
     def _context(self, origin: Origin, call: tools.OfPeer, joined: Joined, peer: str) -> Result:
-        view = {"peer_target": peer, "peer_perspective": joined.observer_of(peer)}
-        found = self._sessions.context(origin, joined, **view)
+        first, *others = joined.views(peer)
+        view = {"peer_target": peer, "peer_perspective": first.observer}
+        found = session_context(self._server, origin, joined, **view)
+        more = read_picture(self._server, others)
+        representations = filter(None, (found.peer_representation, *more.representations))
         recent = (_quoted(message, joined) for message in found.messages[-_RECENT_MESSAGES:])
         sections = {
             "Summary": found.summary and found.summary.content,
-            "Representation": found.peer_representation,
-            "Card": "\n".join(found.peer_card or ()),
+            "Representation": "\n".join(representations),
+            "Card": "\n".join(found.peer_card or more.card),
             "Recent messages": "\n".join(shortened(line, _RECENT_CHARS) for line in recent),
         }
         text = "\n\n".join(f"## {title}\n{body}" for title, body in sections.items() if body)
@@ -119,7 +138,7 @@ class ToolCalls:
     def _list(self, call: tools.Conclude, joined: Joined, peer: str) -> Result:
         about = Conclusions(self._server, joined, peer)
         found = about.nearest(_query(call.query)) if call.query else about.newest()
-        return {"conclusions": [each.model_dump() for each in found]}
+        return {"conclusions": [{"id": each.id, "content": each.content} for each in found]}
 
     def _conclude(self, job: Job[Any], call: tools.Conclude, joined: Joined, peer: str) -> Result:
         ids = Conclusions(self._server, joined, peer).add(job, call.conclusion or "")
@@ -131,5 +150,5 @@ def _query(text: str) -> str:
 
 
 def _quoted(message: Message, joined: Joined, *more: str) -> str:
-    who = "assistant" if message.peer_id == joined.ai else message.peer_id
+    who = "assistant" if message.peer_id in (joined.ai, joined.own_ai) else message.peer_id
     return f"[{', '.join(filter(None, (who, *more)))}] {message.content.strip()}"

@@ -8,6 +8,7 @@ from memspool.providers.mem0.backend import Backend
 from memspool.providers.mem0.library.settings import load_library_settings
 from memspool.providers.mem0.settings import FILE, PART_CHARS, load_settings
 from memspool.providers.mem0.tools import TOOLS
+from memspool.providers.network import Network
 from memspool.providers.outcomes import Misconfigured
 from memspool.providers.setup import About
 
@@ -25,6 +26,7 @@ class Mem0(BuiltIn):
     tools = TOOLS
     batch_chars = PART_CHARS
     cannot_forget = None
+    cannot_isolate: str | None = None
     rereads_turns = False
     system_prompt = (
         "Long-term memory is kept in Mem0, which draws facts from each turn by itself. "
@@ -37,6 +39,12 @@ class Mem0(BuiltIn):
         self.settings = load_settings(profile.files)
         self.secrets = [self.settings.api_key] if self.settings.api_key else []
         self.batch_turns = profile.settings.batch_turns
+        if self.settings.has_one_user:
+            self.cannot_isolate = (
+                "its settings give everyone the same user id; "
+                f"remove user_id from {FILE}, and unset MEM0_USER_ID"
+            )
+        self._network = Network.of(profile.files)
         self._library = None
         if self.settings.backend == "oss":
             self._library = load_library_settings(profile.files)
@@ -61,13 +69,13 @@ class Mem0(BuiltIn):
         if self._library:
             return Library(self._library)
         if self.settings.host:
-            return Server(self.settings.host, self.settings.api_key)
+            return Server(self.settings.host, self.settings.api_key, self._network)
         if self.settings.mode not in ("platform", "cloud"):  # a slip must not send turns abroad
             raise Misconfigured(
                 f"Mem0's mode {self.settings.mode[:40]!r} is neither platform nor oss, and there "
                 "is no host; check mem0.json, MEM0_MODE and MEM0_HOST"
             )
-        return Platform(self.settings.platform_url, self.settings.api_key)
+        return Platform(self.settings, self._network)
 
 
 load = Mem0

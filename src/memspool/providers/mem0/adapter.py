@@ -1,18 +1,19 @@
 """Delivers to Mem0, which has no idempotency key.
 
 Each write carries its job's key in the metadata. After a lost reply, a look for that key tells
-whether to send it again.
+whether to send it again. Mem0 changes any memory whose id it is given, so the adapter checks
+the owner of an id that came from the model.
 """
 
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from memspool.events import Forget, Mirror, Origin, ToolUse, Turn
+from memspool.events import Forget, Mirror, Origin, Sent, ToolUse, Turn
 from memspool.providers.contract import Adapter, Job, Memory
 from memspool.providers.forgetting import part_keys, wait_for_running_work
-from memspool.providers.mem0 import tools
-from memspool.providers.mem0.backend import MARKER, Backend
+from memspool.providers.mem0 import tools, users
+from memspool.providers.mem0.backend import MARKER, Backend, Stored
 from memspool.providers.mem0.settings import PART_CHARS, Mem0Settings
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt, TooLarge
 from memspool.providers.parts import Said, send_batch, send_in_parts
@@ -39,7 +40,7 @@ class Mem0Adapter(Adapter):
 
     def mirror(self, job: Job[Mirror]) -> Receipt:
         change = job.payload
-        user = self._settings.user_for(job.origin)
+        user = self._user(job.origin)
         old_ids = job.ref.split() if job.ref else self._ids_of_foreign_entry(job, user)
         if change.action == "replace" and self._replace_in_place(job, old_ids, user):
             return Receipt(ref=old_ids[0])
@@ -50,23 +51,27 @@ class Mem0Adapter(Adapter):
 
     def write_tool(self, job: Job[ToolUse]) -> Receipt:
         use = job.payload
-        user = self._settings.user_for(job.origin)
+        user = self._user(job.origin)
         if use.name == tools.ADD.name:
             ids = self._add(job, tools.ADD.parse(use.arguments).content)
             return Receipt(" ".join(ids) or None, {"result": "Stored.", "memory_ids": ids})
         memory_id = tools.DELETE.parse(use.arguments).memory_id
+        memory = self._backend.get(memory_id, user)
+        owned = memory is not None and memory.user == user
         if use.name == tools.UPDATE.name:
-            done = self._backend.update(memory_id, tools.UPDATE.parse(use.arguments).text, user)
+            text = tools.UPDATE.parse(use.arguments).text
+            done = owned and self._backend.update(memory_id, text, user)
             answer = "Updated."
         else:
-            done = self._backend.delete(memory_id, user) or job.in_doubt
+            deleted = owned and self._backend.delete(memory_id, user)
+            done = deleted or (job.in_doubt and (owned or memory is None))
             answer = "Deleted."
         if not done:
             return Receipt(result={"error": f"No memory has the id {memory_id}."})
         return Receipt(result={"result": answer, "memory_id": memory_id})
 
     def read_tool(self, use: ToolUse, origin: Origin) -> dict[str, Any]:
-        user = self._settings.user_for(origin)
+        user = self._user(origin)
         if use.name == tools.LIST.name:
             return self._page(tools.LIST.parse(use.arguments), user)
         call = tools.SEARCH.parse(use.arguments)
@@ -76,28 +81,47 @@ class Mem0Adapter(Adapter):
         return {"results": results, "count": len(results)}
 
     def recall(self, query: str, origin: Origin) -> list[Memory]:
-        found = self._backend.search(query, self._settings.user_for(origin), _RECALLED)
+        found = self._backend.search(query, self._user(origin), _RECALLED)
         return [Memory(memory.text, memory.id) for memory in found]
 
     def forget(self, job: Job[Forget]) -> dict[str, str]:
-        user = self._settings.user_for(job.origin)
+        user = self._user(job.origin)
         for write in job.payload.writes:
-            ids = (write.ref or "").split()
-            # Only a write of its own has a mark, and the platform may name no id for a turn.
-            if write.tool in (None, tools.ADD.name) and (not ids or write.call == "sync_turns"):
-                for key in part_keys(write, PART_CHARS):
-                    if self._backend.is_running(key, write.steps):
-                        wait_for_running_work(job)
-                    ids += self._ids_marked(key, [Said("user", key)], user)
-            for memory_id in dict.fromkeys(ids):
+            for memory_id in dict.fromkeys(self._ids_to_forget(job, write, user)):
                 self._backend.delete(memory_id, user)
         return {"": _HISTORY} if job.payload.writes else {}
 
     def check(self, origin: Origin) -> None:
-        self._backend.check(self._settings.user_for(origin))
+        self._backend.check(self._user(origin))
 
     def close(self) -> None:
         self._backend.close()
+
+    def _user(self, origin: Origin) -> str:
+        return users.stored_user(origin, self._settings, self._backend)
+
+    def _ids_to_forget(self, job: Job[Forget], write: Sent, user: str) -> list[str]:
+        """Find the memories that a write made or changed, and none of another user's."""
+        ids = (write.ref or "").split()
+        if write.tool not in (None, tools.ADD.name):  # the model chose this id
+            return [each for each in ids if (m := self._backend.get(each, user)) and m.user == user]
+        if ids and write.call != "sync_turns":
+            return ids
+        marked = []  # the platform may name no id for a turn
+        for key in part_keys(write, PART_CHARS):
+            if self._backend.is_running(key, write.steps):
+                wait_for_running_work(job)
+            for name in users.all_names(job.origin, self._settings, self._backend):
+                marked += self._ids_marked(key, [Said("user", key)], name)
+        unmarked = (each for each in ids if each not in marked)
+        return marked + [each for each in unmarked if not self._is_borrowed(each, write, user)]
+
+    def _is_borrowed(self, memory_id: str, write: Sent, user: str) -> bool:
+        """Whether it is an assistant's fact from another write, which may be another user's."""
+        memory = self._backend.get(memory_id, user)
+        if memory is None or memory.user is not None:
+            return False
+        return not str(memory.metadata.get(MARKER)).startswith(write.key)
 
     def _add(self, job: Job[Any], text: str, **labels: str) -> list[str]:
         """Word for word."""
@@ -107,7 +131,7 @@ class Mem0Adapter(Adapter):
     def _add_part(
         self, job: Job[Any], key: str, part: list[Said], /, *, infer: bool, **labels: str
     ) -> list[str]:
-        user = self._settings.user_for(job.origin)
+        user = self._user(job.origin)
         if (ids := self._backend.resume(key, job.steps)) is not None:  # an event may name none
             return ids if ids or infer else self._ids_marked(key, part, user)
         if job.in_doubt and (ids := self._ids_marked(key, part, user)):
@@ -125,6 +149,7 @@ class Mem0Adapter(Adapter):
                 "metadata": {"channel": job.origin.platform, MARKER: key, **labels},
             },
             job.steps,
+            job.created_at,
         )
 
     def _ids_marked(self, key: str, part: list[Said], user: str) -> list[str]:
@@ -133,7 +158,7 @@ class Mem0Adapter(Adapter):
 
     def _distinct(self, text: str, target: str, user: str) -> str:
         """An entry needs a memory of its own, or its removal would take another's along."""
-        taken = {memory.text.strip() for memory in self._backend.search(text, user, _RECALLED)}
+        taken = {m.text.strip() for m in self._backend.search_all(text, user, _RECALLED)}
         while text.strip() in taken:
             text += f" ({target.upper()}.md)"
         return text
@@ -143,7 +168,7 @@ class Mem0Adapter(Adapter):
         text = job.payload.previous
 
         def find() -> list[str]:
-            found = self._backend.search(text, user, _RECALLED)
+            found = self._backend.search_all(text, user, _RECALLED)
             return [m.id for m in found if m.text.strip() == text and "target" not in m.metadata][
                 :1
             ]
@@ -153,6 +178,9 @@ class Mem0Adapter(Adapter):
     def _replace_in_place(self, job: Job[Mirror], ids: list[str], user: str) -> bool:
         if len(ids) != 1 or len(job.payload.text) > PART_CHARS:
             return False
+        memory = self._backend.get(ids[0], user)
+        if memory is None or memory.user != user or memory.replaced_by:
+            return False  # the user's searches would not find the new text there
         try:
             return self._backend.update(ids[0], job.payload.text, user)
         except TooLarge:
@@ -163,5 +191,10 @@ class Mem0Adapter(Adapter):
         if (call.page - 1) * size >= (longest := self._backend.longest_list):
             return {"error": f"This server lists only {longest} memories; use mem0_search."}
         found, more = self._backend.page(user, call.page, size)
-        results = [{"id": memory.id, "memory": memory.text} for memory in found]
+        results = [_listed(memory) for memory in found]
         return {"results": results, "count": len(results), "page": call.page, "has_more": more}
+
+
+def _listed(memory: Stored) -> dict[str, str]:
+    entry = {"id": memory.id, "memory": memory.text}
+    return entry | {"replaced_by": memory.replaced_by} if memory.replaced_by else entry

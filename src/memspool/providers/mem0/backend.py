@@ -1,10 +1,12 @@
 """What the platform, the server and the library have in common."""
 
+import re
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import quote
 
 from memspool.providers.contract import Steps
 from memspool.providers.outcomes import Unavailable, Unknown
@@ -21,6 +23,10 @@ class Stored:
     text: str
     score: float | None
     metadata: dict[str, Any]
+    user: str | None
+    """None for a fact that the platform drew from the assistant's words."""
+    replaced_by: str | None
+    """The memory with which the platform has superseded or merged this one."""
 
 
 class Backend(ABC):
@@ -28,9 +34,17 @@ class Backend(ABC):
     merges_same_text = False
     """Text that a user already has is not stored again."""
 
+    def spelling_of(self, user_id: str) -> str | None:
+        """Return the form in which this id is stored, or None if it would be refused."""
+        return user_id
+
+    def is_ambiguous(self, user_id: str) -> bool:
+        """Whether this id is also the spelling of another."""
+        return False
+
     @abstractmethod
-    def add(self, body: dict[str, Any], steps: Steps) -> list[str]:
-        """The ids of the new memories."""
+    def add(self, body: dict[str, Any], steps: Steps, said_at: float) -> list[str]:
+        """Store the messages in `body`, and return the ids of the new memories."""
 
     def resume(self, key: str, steps: Steps) -> list[str] | None:
         """As `add`, for a write that was accepted earlier. None if there was no such write."""
@@ -45,7 +59,16 @@ class Backend(ABC):
         """At least the memories that came of the write with this key, which began with `text`."""
 
     @abstractmethod
-    def search(self, query: str, user: str, top_k: int, rerank: bool = False) -> list[Stored]: ...
+    def search(self, query: str, user: str, top_k: int, rerank: bool = False) -> list[Stored]:
+        """Find the user's current memories that are closest to the query."""
+
+    def search_all(self, query: str, user: str, top_k: int) -> list[Stored]:
+        """As `search`, but also among the memories that later ones have replaced."""
+        return self.search(query, user, top_k)
+
+    @abstractmethod
+    def get(self, memory_id: str, user: str) -> Stored | None:
+        """Return the memory with this id. Like `update` and `delete`, it checks no owner."""
 
     @abstractmethod
     def page(self, user: str, number: int, size: int) -> tuple[list[Stored], bool]:
@@ -76,6 +99,8 @@ def results_in(reply: object) -> list[Stored] | None:
             storable(str(item.get("memory") or "")),
             item.get("score"),
             item["metadata"] if isinstance(item.get("metadata"), dict) else {},
+            item.get("user_id"),
+            item.get("replaced_by"),
         )
         for item in results
     ]
@@ -91,6 +116,10 @@ def memories_read(reply: object) -> list[Stored]:
     return found
 
 
+def memory_read(reply: object) -> Stored:
+    return memories_read({"results": [reply]})[0]
+
+
 def ids_written(reply: object) -> list[str]:
     if (found := results_in(reply)) is None:
         raise Unknown("Mem0 answered a write with something other than results", running=False)
@@ -103,8 +132,13 @@ def last_page(listed: list[Stored], number: int, size: int) -> tuple[list[Stored
 
 
 def is_uuid(value: str) -> bool:
+    """Whether it is a UUID as Mem0 writes them. Python also reads forms that Mem0 refuses."""
     try:
-        uuid.UUID(value)
+        return str(uuid.UUID(value)) == value
     except ValueError:
         return False
-    return True
+
+
+def unspaced(name: str) -> str:
+    """Trim an id and percent-encode the white space in it, which Mem0's library refuses."""
+    return re.sub(r"\s", lambda space: quote(space[0]), name.strip() or name)

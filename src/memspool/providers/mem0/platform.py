@@ -13,8 +13,11 @@ from memspool.providers.mem0.backend import (
     ids_written,
     is_uuid,
     memories_read,
+    memory_read,
     results_in,
 )
+from memspool.providers.mem0.settings import Mem0Settings
+from memspool.providers.network import Network
 from memspool.providers.outcomes import Misconfigured, Unavailable, Unfinished, Unknown, as_detail
 
 _LONGEST_PAUSE = 15
@@ -26,22 +29,25 @@ _LARGEST_PAGE = 200
 class Platform(Backend):
     merges_same_text = True
 
-    def __init__(self, url: str, api_key: str | None) -> None:
-        if not api_key:
+    def __init__(self, settings: Mem0Settings, network: Network) -> None:
+        if not (api_key := settings.api_key):
             raise Misconfigured(
                 "Mem0's platform needs a key; set MEM0_API_KEY in .env, "
                 "or choose another mode with `memspool setup mem0`"
             )
         self._key = api_key
+        self._agent = settings.agent_id
         self._api = HttpApi(
             "Mem0",
-            url,
+            settings.platform_url,
             {"Authorization": f"Token {api_key}"},
             url_setting="platform_url in mem0.json or MEM0_PLATFORM_URL",
             key_setting="api_key in mem0.json or MEM0_API_KEY",
+            network=network,
         )
 
-    def add(self, body: dict[str, Any], steps: Steps) -> list[str]:
+    def add(self, body: dict[str, Any], steps: Steps, said_at: float) -> list[str]:
+        body = body | {"timestamp": int(said_at)}
         reply = self._api.write("POST", "/v3/memories/add/", json=body)
         fields = reply if isinstance(reply, dict) else {}
         if fields.get("status") == "FAILED":
@@ -78,14 +84,25 @@ class Platform(Backend):
         return fields is not None and fields["status"] not in ("SUCCEEDED", "FAILED")
 
     def marked(self, key: str, user: str, text: str) -> list[Stored]:
-        filters = {"user_id": user, "metadata": {MARKER: key}}
-        return memories_read(self._list(filters, 1, _LARGEST_PAGE))
+        # A fact from the assistant's words has the agent's id, and not the user's.
+        owners = {"OR": [{"user_id": user}, {"agent_id": self._agent}]}
+        filters = {"AND": [owners, {"metadata": {MARKER: key}}]}
+        return memories_read(self._list(filters, 1, _LARGEST_PAGE, include_merged=True))
 
     def search(self, query: str, user: str, top_k: int, rerank: bool = False) -> list[Stored]:
-        if not (query := query.strip()[:QUERY_CHARS]):
-            return []
-        body = {"query": query, "filters": {"user_id": user}, "top_k": top_k, "rerank": rerank}
-        return memories_read(self._api.read("POST", "/v3/memories/search/", json=body))
+        return self._search(query, user, top_k=top_k, rerank=rerank, latest_only=True)
+
+    def search_all(self, query: str, user: str, top_k: int) -> list[Stored]:
+        return self._search(query, user, top_k=top_k, rerank=False, include_merged=True)
+
+    def get(self, memory_id: str, user: str) -> Stored | None:
+        if not is_uuid(memory_id):
+            return None
+        try:
+            return memory_read(self._api.read("GET", f"/v1/memories/{segment(memory_id)}/"))
+        except NotFound:
+            self._confirm_url(user)
+            return None
 
     def page(self, user: str, number: int, size: int) -> tuple[list[Stored], bool]:
         try:
@@ -118,9 +135,15 @@ class Platform(Backend):
         detail = as_detail(event.get("error") or event.get("message") or "", [self._key])
         return Unknown("Mem0 failed to process a write", detail=detail, running=False)
 
-    def _list(self, filters: dict[str, Any], page: int, size: int) -> Any:
-        query = {"page": page, "page_size": size}
-        return self._api.read("POST", "/v3/memories/", params=query, json={"filters": filters})
+    def _search(self, query: str, user: str, **options: Any) -> list[Stored]:
+        if not (query := query.strip()[:QUERY_CHARS]):
+            return []
+        body = {"query": query, "filters": {"user_id": user}, **options}
+        return memories_read(self._api.read("POST", "/v3/memories/search/", json=body))
+
+    def _list(self, filters: dict[str, Any], page: int, size: int, **options: bool) -> Any:
+        query, body = {"page": page, "page_size": size}, {"filters": filters, **options}
+        return self._api.read("POST", "/v3/memories/", params=query, json=body)
 
     def _change(self, method: str, memory_id: str, user: str, **request: Any) -> bool:
         if not is_uuid(memory_id):

@@ -1,9 +1,11 @@
 """The wire contract of Mem0's self-hosted server."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from memspool.providers.contract import Steps
-from memspool.providers.http import Failure, HttpApi, NotFound, segment
+from memspool.providers.http import READ_SECONDS, Failure, HttpApi, NotFound, segment
 from memspool.providers.mem0.backend import (
     MARKER,
     QUERY_CHARS,
@@ -13,8 +15,21 @@ from memspool.providers.mem0.backend import (
     is_uuid,
     last_page,
     memories_read,
+    memory_read,
+    unspaced,
 )
-from memspool.providers.outcomes import Misconfigured, ProviderError, Unavailable, Unknown
+from memspool.providers.network import Network
+from memspool.providers.outcomes import (
+    Misconfigured,
+    ProviderError,
+    TooLarge,
+    Unavailable,
+    Unknown,
+    only_reading,
+)
+
+# A token is at least a byte, and the smallest of the server's embedders takes 2,048 of them.
+_BYTES_THAT_ALWAYS_FIT = 2000
 
 _DOWN = (
     "provider_rate_limited",
@@ -29,21 +44,35 @@ class _Unexplained(Unknown):
     """The server failed for a reason it does not name. A malformed id is one such reason."""
 
 
+class _BadRequest(Unknown):
+    """The server's model or embedder refused a request, and the server does not say why."""
+
+
+class _Null(Unknown):
+    """The server answered `null`, which is how it says that no memory has an id."""
+
+
 class Server(Backend):
     longest_list = 1000  # it has no pages, and refuses to list more
 
-    def __init__(self, host: str, api_key: str | None) -> None:
+    def __init__(self, host: str, api_key: str | None, network: Network) -> None:
         self._api = HttpApi(
             "Mem0",
             host,
             {"X-API-Key": api_key} if api_key else {},
             url_setting="host in mem0.json or MEM0_HOST",
             key_setting="api_key in mem0.json or MEM0_API_KEY",
+            network=network,
             classify=_classify,
         )
 
-    def add(self, body: dict[str, Any], steps: Steps) -> list[str]:
-        return ids_written(self._api.write("POST", "/memories", json=body))
+    def spelling_of(self, user_id: str) -> str | None:
+        return user_id.strip() if len(user_id.split()) == 1 else None
+
+    def add(self, body: dict[str, Any], steps: Steps, said_at: float) -> list[str]:
+        body = body | {"agent_id": unspaced(body["agent_id"])}
+        with _embedding("".join(message["content"] for message in body["messages"])):
+            return ids_written(self._api.write("POST", "/memories", json=body))
 
     def marked(self, key: str, user: str, text: str) -> list[Stored]:
         # Only the filter matters, and a short query passes any size limit that the write met.
@@ -51,14 +80,29 @@ class Server(Backend):
         return self._search(query, {"user_id": user, MARKER: key}, 100, threshold=0)
 
     def search(self, query: str, user: str, top_k: int, rerank: bool = False) -> list[Stored]:
-        return self._search(query[:QUERY_CHARS], {"user_id": user}, top_k)
+        if not (query := query.strip()[:QUERY_CHARS]):
+            return []
+        return self._search(query, {"user_id": user}, top_k)
+
+    def get(self, memory_id: str, user: str) -> Stored | None:
+        with only_reading():
+            try:  # `read` would hide which kind of `Unknown` it met
+                reply = self._api.write("GET", _path(memory_id), seconds=READ_SECONDS)
+            except _Null:
+                return None
+            except _Unexplained:
+                if is_uuid(memory_id):
+                    raise
+                return None
+        return memory_read(reply)
 
     def page(self, user: str, number: int, size: int) -> tuple[list[Stored], bool]:
         listed = self._list(user, min(number * size + 1, self.longest_list))
         return last_page(listed, number, size)
 
     def update(self, memory_id: str, text: str, user: str) -> bool:
-        return self._change("PUT", memory_id, user, json={"text": text})
+        with _embedding(text):
+            return self._change("PUT", memory_id, user, json={"text": text})
 
     def delete(self, memory_id: str, user: str) -> bool:
         return self._change("DELETE", memory_id, user)
@@ -76,7 +120,7 @@ class Server(Backend):
 
     def _change(self, method: str, memory_id: str, user: str, **request: Any) -> bool:
         try:
-            self._api.write(method, f"/memories/{segment(memory_id)}", **request)
+            self._api.write(method, _path(memory_id), **request)
         except NotFound:
             self._list(user, 1)  # a wrong URL is 404 too, and fails again here
             return False
@@ -87,8 +131,26 @@ class Server(Backend):
         return True
 
 
+def _path(memory_id: str) -> str:
+    return f"/memories/{segment(memory_id)}"
+
+
+@contextmanager
+def _embedding(text: str) -> Iterator[None]:
+    """Take a refusal of text that may be too long as a reason to send it in smaller parts."""
+    try:
+        yield
+    except _BadRequest as error:
+        if len(text.encode()) <= _BYTES_THAT_ALWAYS_FIT:
+            raise
+        problem = "Mem0's model or embedder refused a text that may be too long for it"
+        raise TooLarge(problem, detail=error.detail) from None
+
+
 def _classify(failure: Failure) -> ProviderError | None:
     """The server reports every fault of its model or its store as 502, with a code."""
+    if (failure.status, failure.detail.strip()) == (200, "null"):
+        return _Null("Mem0 answered 200 with null")
     code = failure.body.get("code") if isinstance(failure.body, dict) else None
     if failure.status != 502 or code is None:
         return None
@@ -100,5 +162,6 @@ def _classify(failure: Failure) -> ProviderError | None:
     if code in _DOWN:
         return Unavailable(f"Mem0 answered 502 ({code})", detail=failure.detail)
     # A bad request to its model can be this payload or the server's set-up: only others can tell.
-    kind = _Unexplained if code == "unknown" else Unknown
+    kinds = {"unknown": _Unexplained, "provider_bad_request": _BadRequest}
+    kind = kinds.get(str(code), Unknown)
     return kind("Mem0 answered 502", detail=failure.detail, running=False)

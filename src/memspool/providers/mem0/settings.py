@@ -5,14 +5,14 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from memspool.config.sources import HomeFiles, Model, parse
-from memspool.events import Origin
 from memspool.providers.tools import AnyCase
 
 FILE = "mem0.json"
-_ANONYMOUS = "hermes-user"
+OWNER = "hermes-user"
+"""Hermes's name for the user of a session that names none."""
 
-# Mem0 states no limit, but it embeds what it is sent, and common embedders stop at 8,192 tokens,
-# which can be as few characters.
+# Mem0 states no limit, but it embeds what it is sent, and common embedders stop at 8,192 tokens.
+# A part in a script that takes more than a token for each character is refused, and split again.
 PART_CHARS = 8000
 
 
@@ -21,7 +21,7 @@ class Mem0Settings(Model):
     host: str | None = None
     platform_url: str = "https://api.mem0.ai"
     api_key: str | None = Field(None, repr=False)
-    user_id: str = _ANONYMOUS
+    user_id: str = OWNER
     agent_id: str = "hermes"
     rerank: bool = False
 
@@ -31,9 +31,10 @@ class Mem0Settings(Model):
             return "oss"
         return "server" if self.host else "platform"
 
-    def user_for(self, origin: Origin) -> str:
-        """A configured user stands for everyone. Otherwise each gateway user has their own."""
-        return self.user_id if self.user_id != _ANONYMOUS else origin.user_id or _ANONYMOUS
+    @property
+    def has_one_user(self) -> bool:
+        """Whether a user is configured, whose memories all sessions then share."""
+        return self.user_id != OWNER
 
 
 def load_settings(files: HomeFiles) -> Mem0Settings:

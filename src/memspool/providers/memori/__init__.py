@@ -20,6 +20,8 @@ class Memori(BuiltIn):
     )
     guarantee = Guarantee.AT_LEAST_ONCE
     cannot_forget = "Memori's agent API has no route that deletes"
+    cannot_isolate = None
+    shared_by_default = True
     rereads_turns = False
     tools = TOOLS
     system_prompt = (
@@ -31,7 +33,7 @@ class Memori(BuiltIn):
     )
 
     def __init__(self, profile: Profile) -> None:
-        self._profile = profile.name
+        self._profile = profile
         self.settings = load_settings(profile.files)
         self.secrets = [self.settings.api_key] if self.settings.api_key else []
         self.recalls = self.settings.auto_recall

@@ -16,6 +16,7 @@ from typing import Any
 from memspool.errors import describe
 from memspool.providers.http import Failure, HttpApi
 from memspool.providers.memori.settings import MemoriSettings, where
+from memspool.providers.network import Network
 from memspool.providers.outcomes import Misconfigured, ProviderError, Unavailable, Unknown
 
 _CURE = f"install 'memspool[memori]' for {sys.executable}"
@@ -43,7 +44,7 @@ class Hosts:
 class Cloud:
     """The SDK takes seconds to import, so that waits for the first call."""
 
-    def __init__(self, settings: MemoriSettings) -> None:
+    def __init__(self, settings: MemoriSettings, network: Network) -> None:
         for field, what in (("api_key", "a key"), ("entity_id", "an entity id")):
             if not getattr(settings, field):
                 raise Misconfigured(
@@ -53,13 +54,14 @@ class Cloud:
         if importlib.util.find_spec("memori") is None:
             raise Misconfigured(f"Memori needs the vendor's SDK; {_CURE}")
         self._settings = settings
+        self._network = network
         self._lock = threading.Lock()
         self._hosts: Hosts | None = None
 
     @property
     def hosts(self) -> Hosts:
         with self._lock:
-            self._hosts = self._hosts or _hosts(self._settings)
+            self._hosts = self._hosts or _hosts(self._settings, self._network)
             return self._hosts
 
     def close(self) -> None:
@@ -75,7 +77,7 @@ def post(host: HttpApi, route: str, body: dict[str, Any]) -> Any:
     return None
 
 
-def _hosts(settings: MemoriSettings) -> Hosts:
+def _hosts(settings: MemoriSettings, network: Network) -> Hosts:
     try:
         sdk = importlib.import_module("memori.agent")
         config = sdk.Config()
@@ -96,6 +98,7 @@ def _hosts(settings: MemoriSettings) -> Hosts:
             headers,
             url_setting=where("api_url_base"),
             key_setting=where("api_key"),
+            network=network,
             classify=_classify,
         )
         for name, (url, headers) in zip(("Memori", "Memori's collector"), places, strict=True)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from memspool.config.profile import Profile
+from memspool.events import Origin
 from memspool.providers.built_in import BuiltIn
 from memspool.providers.contract import Adapter, Guarantee
 from memspool.providers.openviking import setup
@@ -15,6 +16,11 @@ from memspool.providers.openviking.settings import (
 from memspool.providers.openviking.tools import TOOLS
 from memspool.providers.setup import About
 
+_NO_KEYS = (
+    "a server without keys lets any other program, such as Hermes's own adapter, search the "
+    "private memories; set root_api_key in its ov.conf, and OPENVIKING_API_KEY"
+)
+
 
 class OpenViking(BuiltIn):
     name = "openviking"
@@ -26,6 +32,8 @@ class OpenViking(BuiltIn):
     )
     guarantee = Guarantee.READ_BACK
     cannot_forget = None
+    cannot_isolate = None
+    shared_by_default = True
     tools = TOOLS
     system_prompt = (
         "Long-term memory and reference material are kept in OpenViking, as files under viking:// "
@@ -41,11 +49,16 @@ class OpenViking(BuiltIn):
         self.connection = load_connection(profile.files)
         self.recall = load_recall(profile.files)
         self.secrets = [self.connection.api_key] if self.connection.api_key else []
+        self.cannot_isolate = None if self.connection.api_key else _NO_KEYS
 
     def store(self) -> tuple[str, str]:
         link = self.connection
         place = f"the user {link.account}/{link.user} at {link.endpoint or DEFAULT_ENDPOINT}"
         return place, "OPENVIKING_USER, or another user's key, in .env"
+
+    def is_shared_for(self, origin: Origin) -> bool:
+        """Say whether the origin writes to the shared place, which does not depend on keys."""
+        return not origin.isolated
 
     def connect(self) -> Adapter:
         from memspool.providers.openviking.adapter import OpenVikingAdapter

@@ -29,20 +29,22 @@ class OpenVikingAdapter(Adapter):
 
     def sync_turns(self, jobs: Sequence[Job[Turn]]) -> Receipt:
         [job] = jobs
-        said = messages.of_turn(job.payload.by(job.origin.author), self._server.agent)
+        server = self._server.acting_for(job.origin)
+        said = messages.of_turn(job.payload.by(job.origin.author), server.agent, server.peer)
         if not said:
             return NOTHING_TO_SEND
-        sessions.append(self._server, job, session_name(job.origin.session_id), job.key, said)
+        session = session_name(job.origin.session_id, server.peer)
+        sessions.append(server, job, session, job.key, said)
         return Receipt()
 
     def pre_compress(self, job: Job[PreCompress]) -> Receipt:
-        return Commit(self._server, job).run()
+        return Commit(self._server.acting_for(job.origin), job).run()
 
     def session_end(self, job: Job[SessionEnd]) -> Receipt:
-        return Commit(self._server, job).run()
+        return Commit(self._server.acting_for(job.origin), job).run()
 
     def mirror(self, job: Job[Mirror]) -> Receipt:
-        change, server = job.payload, self._server
+        change, server = job.payload, self._server.acting_for(job.origin)
         directory = memories.OF_TARGET[change.target]
         new = memories.store(server, job, directory, change.text) if change.text else []
         old = (job.ref or "").split()
@@ -51,33 +53,34 @@ class OpenVikingAdapter(Adapter):
         return Receipt(ref=" ".join(new) or None)
 
     def write_tool(self, job: Job[ToolUse]) -> Receipt:
-        use = job.payload
+        use, server = job.payload, self._server.acting_for(job.origin)
         if use.name == tools.REMEMBER.name:
             call = tools.REMEMBER.parse(use.arguments)
-            uris = memories.store(self._server, job, tools.DIRECTORIES[call.category], call.content)
+            uris = memories.store(server, job, tools.DIRECTORIES[call.category], call.content)
             return Receipt(" ".join(uris), {"status": "stored", "uris": uris})
         try:
             if use.name == tools.FORGET.name:
-                return Receipt(result=self._forget(job))
-            return Receipt(result=resources.add(self._server, job))
+                return Receipt(result=self._forget(server, job))
+            return Receipt(result=resources.add(server, job))
         except Mistake as mistake:
             return Receipt(result={"error": mistake.detail})
 
     def read_tool(self, use: ToolUse, origin: Origin) -> dict[str, Any]:
+        server = self._server.acting_for(origin)
         try:
             if use.name == tools.SEARCH.name:
-                return search.search(self._server, tools.SEARCH.parse(use.arguments), origin)
+                return search.search(server, tools.SEARCH.parse(use.arguments), origin)
             if use.name == tools.READ.name:
-                return browsing.read(self._server, tools.READ.parse(use.arguments))
-            return browsing.browse(self._server, tools.BROWSE.parse(use.arguments))
+                return browsing.read(server, tools.READ.parse(use.arguments))
+            return browsing.browse(server, tools.BROWSE.parse(use.arguments))
         except Mistake as mistake:
             return {"error": mistake.detail}
 
     def recall(self, query: str, origin: Origin) -> list[Memory]:
-        return search.recall(self._server, self._recall, query, origin)
+        return search.recall(self._server.acting_for(origin), self._recall, query, origin)
 
     def forget(self, job: Job[Forget]) -> dict[str, str]:
-        return forgetting.forget(self._server, job)
+        return forgetting.forget(self._server.acting_for(job.origin), job)
 
     def check(self, origin: Origin) -> None:
         """A search tries the address, the key and the server's embedding model."""
@@ -87,8 +90,7 @@ class OpenVikingAdapter(Adapter):
     def close(self) -> None:
         self._server.close()
 
-    def _forget(self, job: Job[ToolUse]) -> dict[str, Any]:
-        server = self._server
+    def _forget(self, server: Server, job: Job[ToolUse]) -> dict[str, Any]:
         uri = job.steps.get("found")
         if uri is None:  # deleting what is not there succeeds, so look first
             uri = browsing.locate(server, tools.FORGET.parse(job.payload.arguments).uri)

@@ -51,7 +51,7 @@ class Commit:
 
     @property
     def _session(self) -> str:
-        name, redo = session_name(self.job.origin.session_id), self.progress.redo
+        name, redo = session_name(self.job.origin.session_id, self.server.peer), self.progress.redo
         return redo_name(name, self.job.key, redo) if redo else name
 
     def _prepare(self) -> bool:
@@ -72,6 +72,11 @@ class Commit:
             return 0
         if not isinstance(count := session.get("message_count"), int):
             raise Unavailable("OpenViking did not say how many messages the session has")
+        if count and self.server.peer and not sessions.is_for_peers_only(session):
+            raise Rejected(
+                "OpenViking ignored a private session's memory policy, so a commit would share its "
+                "memories; upgrade the server, and drop the job with `memspool jobs discard`"
+            )
         return count
 
     def _from_the_journal(self) -> list[messages.Wire]:
@@ -79,7 +84,7 @@ class Commit:
         found: list[messages.Wire] = []
         for turn in reversed(self.job.history()):
             if len(found) < self.progress.count:
-                found[:0] = messages.of_turn(turn, self.server.agent)
+                found[:0] = messages.of_turn(turn, self.server.agent, self.server.peer)
         if not found:
             raise Rejected(
                 "the journal does not have these turns, so their extraction cannot be redone; "

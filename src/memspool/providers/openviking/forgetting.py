@@ -9,7 +9,7 @@ from memspool.events import Forget, Sent
 from memspool.providers.contract import Job
 from memspool.providers.forgetting import part_keys, wait_for_running_work
 from memspool.providers.http import segment
-from memspool.providers.openviking import browsing, memories, resources, tools
+from memspool.providers.openviking import browsing, memories, privacy, resources, tools
 from memspool.providers.openviking.commits import redo_name
 from memspool.providers.openviking.server import Missing, Server, records
 from memspool.providers.openviking.uris import digest, is_memory_file, session_name
@@ -45,7 +45,9 @@ def forget(server: Server, job: Job[Forget]) -> dict[str, str]:
 
 def _files_of(server: Server, write: Sent) -> list[str]:
     if write.tool == tools.FORGET.name:  # if it was carried out, that name may be in new use
-        return [browsing.locate(server, write.ref)] if write.ref and write.in_doubt else []
+        if not write.ref or not write.in_doubt or privacy.is_hidden(server.places(), write.ref):
+            return []
+        return [browsing.locate(server, write.ref)]
     if write.ref:
         return write.ref.split()
     directories = memories.OF_TARGET if write.call == "mirror" else tools.DIRECTORIES
@@ -66,7 +68,10 @@ def _delete_resource(server: Server, job: Job[Forget], write: Sent) -> bool:
 
 def _sessions(server: Server, job: Job[Forget]) -> list[str]:
     """With those in which a failed extraction was redone. The last is to be deleted first."""
-    names = [name := session_name(job.origin.session_id)]
+    names = [name := session_name(job.origin.session_id, server.peer)]
+    # The chat may have begun in a shared session. Only a direct chat's is this user's alone.
+    if server.peer and (job.origin.labels or {}).get("chat_type") == "dm":
+        names.append(session_name(job.origin.session_id, None))
     for write in job.payload.writes:
         for number in count(1) if write.call != "sync_turns" else ():
             if not server.exists(

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from memspool.config.sources import HomeFiles
 from memspool.providers.daemon import Daemon, is_stopped
+from memspool.providers.network import Network
 from memspool.providers.outcomes import ProviderError, Unavailable
 
 _PROGRAM = "openviking-server"
@@ -30,4 +31,4 @@ def start_if_stopped(endpoint: str, files: HomeFiles) -> ProviderError | None:
         )
     # Its ov.conf may be named in the home's .env, and may refer to keys there.
     command = [program, "--host", host, "--port", str(port)]
-    return Daemon(files.home, _PROGRAM).start(command, files.env)
+    return Daemon(files.home, _PROGRAM).start(command, {**files.env, **Network.of(files).variables})

@@ -12,8 +12,14 @@ Wire = dict[str, Any]
 _SMALLEST_PART = 200
 
 
-def of_turn(turn: Turn, agent: str) -> list[Wire]:
-    """What the read tools returned is left out, or it would be remembered a second time."""
+def of_turn(turn: Turn, agent: str, peer: str | None) -> list[Wire]:
+    """What the read tools returned is left out, or it would be remembered a second time.
+
+    The server may file memories under any peer that a message names, so a private turn names only
+    its user's `peer`.
+    """
+    user = {"role": "user", "peer_id": peer} if peer else {"role": "user"}
+    assistant = {"role": "assistant"} if peer else {"role": "assistant", "peer_id": agent}
     calls = {call.id: call for message in turn.messages for call in message.tool_calls}
     answered = {message.tool_call_id for message in turn.messages}
     sent: list[Wire] = []
@@ -23,11 +29,11 @@ def of_turn(turn: Turn, agent: str) -> list[Wire]:
         else:
             parts = [_tool_part(call) for call in message.tool_calls if call.id not in answered]
             if message.text.strip():
-                # A peer id would file the user's memories under that peer, away from recall.
+                # An author's peer id would file the memories under that peer, away from recall.
                 name = message.name if message.role == "user" else None
                 text = f"{name}: {message.text}" if name else message.text
                 parts.insert(0, {"type": "text", "text": text})
-        speaker = {"role": "user"} if message.role == "user" else _assistant(agent)
+        speaker = user if message.role == "user" else assistant
         sent += [{**speaker, "parts": [p]} for p in parts if p.get("tool_name") not in READERS]
     return sent
 
@@ -43,10 +49,6 @@ def smaller(messages: list[Wire]) -> list[list[Wire]] | None:
         return None
     pieces = split(text, len(text) * 3 // 5)
     return [[{**messages[0], "parts": [{**part, field: piece}]}] for piece in pieces]
-
-
-def _assistant(agent: str) -> Wire:
-    return {"role": "assistant", "peer_id": agent}
 
 
 def _tool_part(call: ToolCall | None, result: Message | None = None) -> Wire:

@@ -7,8 +7,8 @@ from typing import Any
 from memspool.events import ToolUse
 from memspool.providers.contract import Job
 from memspool.providers.http import NotFound
-from memspool.providers.openviking import tools
-from memspool.providers.openviking.server import Server, words_of
+from memspool.providers.openviking import privacy, tools
+from memspool.providers.openviking.server import Mistake, Server, words_of
 from memspool.providers.openviking.uris import digest, slug
 from memspool.providers.outcomes import (
     Misconfigured,
@@ -48,16 +48,28 @@ def add(server: Server, job: Job[ToolUse]) -> dict[str, Any]:
 
 
 def _target(server: Server, job: Job[ToolUse], call: tools.AddResource) -> str:
-    places = server.places()
     if call.to:
-        return places.in_full(call.to)
+        return _writable(server, call.to)
     name = PurePosixPath(job.payload.file_name or call.url.partition("?")[0]).stem
-    parent = places.in_full(call.parent or usual_parent(server)).removesuffix("/")
+    parent = _writable(server, call.parent or usual_parent(server)).removesuffix("/")
     return f"{parent}/{slug(name)}-{digest(job.key)[:8]}"
+
+
+def _writable(server: Server, uri: str) -> str:
+    """Return the URI in full or, for an isolated user, its private counterpart."""
+    places = server.places()
+    uri = places.in_full(uri)
+    target = privacy.private_counterpart(places, uri) or uri
+    is_elsewhere = places.private and not privacy.is_within(target, places.private)
+    if is_elsewhere or privacy.is_hidden(places, target):
+        raise Mistake("the place is closed to this user", detail=f"Access denied for {uri}")
+    return target
 
 
 def usual_parent(server: Server) -> str:
     """The user may have told the server to keep their resources private."""
+    if private := server.places().private:
+        return f"{private}/resources"
     try:
         locations = server.read(dict, "GET", "/user-settings/add-locations")
     except NotFound:  # an older server
@@ -69,7 +81,9 @@ def _submit(
     server: Server, job: Job[ToolUse], call: tools.AddResource, target: str
 ) -> dict[str, Any]:
     use = job.payload
-    body = {"to": target, **call.model_dump(include={"reason", "instruction"}, exclude_none=True)}
+    # The server draws shared memories from a reason, even that of a peer's resource.
+    notes = {"instruction"} if server.peer else {"reason", "instruction"}
+    body = {"to": target, **call.model_dump(include=notes, exclude_none=True)}
     if call.remote:
         body["path"] = call.url
     else:

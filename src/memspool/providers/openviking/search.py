@@ -6,10 +6,10 @@ from typing import Any
 
 from memspool.events import Origin
 from memspool.providers.contract import Memory
-from memspool.providers.openviking import tools
+from memspool.providers.openviking import privacy, tools
 from memspool.providers.openviking.server import Missing, Server, records
 from memspool.providers.openviking.settings import RecallSettings
-from memspool.providers.openviking.uris import session_name
+from memspool.providers.openviking.uris import ROOT, session_name
 from memspool.providers.outcomes import Rejected, Unavailable
 from memspool.text.safe import storable
 from memspool.text.terms import fold
@@ -37,11 +37,12 @@ def search(server: Server, call: tools.Search, origin: Origin) -> dict[str, Any]
     places, limit = server.places(), min(call.limit, tools.MOST_RESULTS)
     body: dict[str, Any] = {"query": call.query[:_QUERY_CHARS], "limit": limit}
     scope = call.scope and places.in_full(call.scope)
-    session = {"session_id": session_name(origin.session_id)} if call.mode == "deep" else {}
+    session = session_name(origin.session_id, server.peer)
+    deep = {"session_id": session} if call.mode == "deep" else {}
     with server.for_the_model():
-        hits = _ask(server, body | session | ({"target_uri": scope} if scope else {}))
-    # Without a scope, a server that keeps misfiled memories has searched them already.
-    if scope and f"{places.memories}/".startswith(f"{scope.rstrip('/')}/"):
+        hits = _visible_hits(server, body | deep, scope)
+    # A search of the whole server has taken in the misfiled memories already.
+    if (scope or server.peer) and privacy.is_within(places.memories, scope or ROOT):
         hits += _misfiled(server, body, places.misfiled)
     elif scope and scope.startswith(f"{places.memories}/"):
         hits += _misfiled(server, body, scope.replace(places.memories, places.misfiled, 1))
@@ -71,10 +72,11 @@ def recall(server: Server, settings: RecallSettings, query: str, origin: Origin)
     body = {"query": query[:_QUERY_CHARS], "limit": max(4 * limit, 20), "score_threshold": 0}
     hits = _misfiled(server, body, places.misfiled, seconds())
     body["context_type"] = ["memory", "resource"] if settings.resources else "memory"
+    session = session_name(origin.session_id, server.peer)
     try:
-        hits += _ask(server, {**body, "session_id": session_name(origin.session_id)}, seconds())
+        hits += _visible_hits(server, {**body, "session_id": session}, None, seconds())
     except (Unavailable, Rejected, Missing):  # it needs the server's model; a plain search does not
-        hits += _ask(server, body, seconds())
+        hits += _visible_hits(server, body, None, seconds())
 
     memories: dict[str, Memory] = {}
     reads = 0 if settings.prefer_abstract else settings.full_read_limit
@@ -94,6 +96,30 @@ def recall(server: Server, settings: RecallSettings, query: str, origin: Origin)
             memories[fold(text)] = Memory(text, hit.uri)
             room -= len(text)
     return list(memories.values())
+
+
+def _visible_hits(
+    server: Server, body: dict[str, Any], scope: str | None, seconds: float = 0
+) -> list[_Hit]:
+    """Search what the caller may see within `scope`: the shared places, and their private one."""
+    places = server.places()
+    if scope and privacy.is_hidden(places, scope):
+        return []
+    roots = privacy.visible_roots(places, scope)
+    target: str | list[str] | None = scope
+    if scope and (counterpart := privacy.private_counterpart(places, scope)):
+        target = [scope, counterpart]
+    elif places.private in roots:
+        target = roots
+    hits = _ask(server, body | ({"target_uri": target} if target else {}), seconds)
+    # A server without keys searches everything, so others' hits may have crowded out the caller's.
+    if roots and target != roots and any(privacy.is_hidden(places, hit.uri) for hit in hits):
+        hits += _ask(server, body | {"target_uri": roots}, seconds)
+    return [
+        hit
+        for hit in hits
+        if not privacy.is_hidden(places, hit.uri) and not privacy.is_above_private(hit.uri)
+    ]
 
 
 def _misfiled(server: Server, body: dict[str, Any], uri: str, seconds: float = 0) -> list[_Hit]:

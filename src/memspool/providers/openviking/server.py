@@ -3,13 +3,18 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from memspool.config.sources import HomeFiles
+from memspool.events import Origin
 from memspool.providers.http import Failure, HttpApi, NotFound, segment
+from memspool.providers.network import Network
 from memspool.providers.openviking.local import start_if_stopped
+from memspool.providers.openviking.privacy import is_within
 from memspool.providers.openviking.settings import Connection
-from memspool.providers.openviking.uris import ROOT, Places
+from memspool.providers.openviking.uris import ROOT, Places, private_peer
 from memspool.providers.outcomes import (
     Misconfigured,
     ProviderError,
@@ -45,7 +50,18 @@ class _NeedsIdentity(Misconfigured):
     pass
 
 
+@dataclass
+class _Identity:
+    """What the server has revealed about our identity. All views of a `Server` share it."""
+
+    in_headers: bool
+    user: str | None = None
+
+
 class Server:
+    peer: str | None = None
+    """The private peer of the isolated user for whom this view acts."""
+
     def __init__(self, connection: Connection, files: HomeFiles) -> None:
         if not connection.endpoint:
             raise Misconfigured(
@@ -56,15 +72,14 @@ class Server:
         self._endpoint = connection.endpoint
         self._connection = connection
         self._files = files
-        self._names_identity = not key
-        self._places: Places | None = None
+        self._identity = _Identity(in_headers=not key)
         self._api = HttpApi(
             "OpenViking",
             f"{connection.endpoint}/api/v1",
             {"X-API-Key": key, "Authorization": f"Bearer {key}"} if key else {},
             url_setting="OPENVIKING_ENDPOINT or url in ovcli.conf",
             key_setting="OPENVIKING_API_KEY or api_key in ovcli.conf",
-            headers={"X-OpenViking-Actor-Peer": connection.agent},
+            network=Network.of(files),
             classify=_classify,
         )
 
@@ -72,9 +87,15 @@ class Server:
     def agent(self) -> str:
         return self._connection.agent
 
+    def acting_for(self, origin: Origin) -> "Server":
+        """Return a view of the server, on the same connections, with this origin's places."""
+        view = copy(self)
+        view.peer = private_peer(self.agent, origin.user_id) if origin.isolated else None
+        return view
+
     def places(self, seconds: float = 0) -> Places:
         """Only the server knows whose a key is."""
-        if self._places is None:
+        if self._identity.user is None:
             try:
                 user = self.read(dict, "GET", "/system/status", seconds=seconds).get("user")
             except Rejected as error:
@@ -84,8 +105,8 @@ class Server:
                 ) from None
             if not user or not isinstance(user, str):
                 raise Unavailable("OpenViking did not say who its user is")
-            self._places = Places(user, self.agent)
-        return self._places
+            self._identity.user = user
+        return Places(self._identity.user, self.agent, self.peer)
 
     def read(self, shape: type[T], method: str, path: str, **request: Any) -> T:
         result = self._result(False, method, path, request)
@@ -155,22 +176,32 @@ class Server:
 
     def _result(self, writes: bool, method: str, path: str, request: dict[str, Any]) -> object:
         send = self._api.write if writes else self._api.read
-        identity = {
-            "X-OpenViking-Account": self._connection.account,
-            "X-OpenViking-User": self._connection.user,
-        }
-        named = self._names_identity
+        # As the agent's peer, a request would be refused the private one.
+        headers = {} if self._names_private(request) else {"X-OpenViking-Actor-Peer": self.agent}
+        if named := self._identity.in_headers:
+            headers["X-OpenViking-Account"] = self._connection.account
+            headers["X-OpenViking-User"] = self._connection.user
         try:
-            reply = send(method, path, headers=identity if named else {}, **request)
+            reply = send(method, path, headers=headers, **request)
         except _NeedsIdentity:
             if named:
                 raise
-            self._names_identity = True
+            self._identity.in_headers = True
             return self._result(writes, method, path, request)
         except Unavailable as error:
             silent = error.detail is None
             raise (silent and start_if_stopped(self._endpoint, self._files)) or error from None
         return reply.get("result") if isinstance(reply, dict) else None
+
+    def _names_private(self, request: dict[str, Any]) -> bool:
+        fields = {**request.get("params", {}), **request.get("json", {})}
+        named = fields.get("uri") or fields.get("to") or fields.get("target_uri")
+        if not named or not self.peer:
+            return False
+        private = str(self.places().private)
+        return any(
+            is_within(uri, private) for uri in ([named] if isinstance(named, str) else named)
+        )
 
 
 def records(found: object, key: str) -> list[dict[str, Any]]:

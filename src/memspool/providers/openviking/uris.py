@@ -1,10 +1,12 @@
 """Where things lie in OpenViking, and the older ways to spell those places."""
 
 import hashlib
+import json
 import re
 from dataclasses import dataclass
 
 ROOT = "viking://"
+PRIVATE_PREFIX = "memspool-private-"
 _MEMORY_FILE = re.compile(
     r"viking://(?:~|user(?:/[^/]+)?)(?:/peers/[^/]+)?/memories/(?:[^/]+/)*[^/.][^/]*\.md"
 )
@@ -17,10 +19,25 @@ _WITHOUT_USER = re.compile(
 class Places:
     user: str
     agent: str
+    peer: str | None = None
+    """The peer that holds the caller's private memories, if the caller is isolated."""
+
+    @property
+    def home(self) -> str:
+        return f"viking://user/{self.user}"
+
+    @property
+    def shared_peer(self) -> str:
+        return f"{self.home}/peers/{self.agent}"
+
+    @property
+    def private(self) -> str | None:
+        return self.peer and f"{self.home}/peers/{self.peer}"
 
     @property
     def memories(self) -> str:
-        return f"viking://user/{self.user}/peers/{self.agent}/memories"
+        """The shared memories, where Hermes means to put its own."""
+        return f"{self.shared_peer}/memories"
 
     @property
     def misfiled(self) -> str:
@@ -29,14 +46,15 @@ class Places:
 
     def memory(self, directory: str, key: str) -> str:
         """Longer than Hermes's names, which tells the two apart."""
-        return f"{self.memories}/{directory}/mem_{digest(key)[:16]}.md"
+        owner = self.private or self.shared_peer
+        return f"{owner}/memories/{directory}/mem_{digest(key)[:16]}.md"
 
     def session(self, name: str) -> str:
-        return f"viking://user/{self.user}/sessions/{name}"
+        return f"{self.home}/sessions/{name}"
 
     def in_full(self, uri: str) -> str:
         """`viking://~/...` and `viking://user/memories/...` with the user's name put in."""
-        own = f"viking://user/{self.user}"
+        own = self.home
         short = None if uri.startswith(f"{own}/") else _WITHOUT_USER.match(uri)
         return own + uri[short.end() :] if short else uri
 
@@ -51,8 +69,18 @@ def is_from_hermes(uri: str) -> bool:
     return bool(re.search(r"/mem_[0-9a-f]{12}\.md$", uri))
 
 
-def session_name(session_id: str) -> str:
-    """Hermes's own id where the server can use it as a directory's name."""
+def private_peer(agent: str, user_id: str | None) -> str:
+    """Name an isolated user's peer. The server takes only a few ASCII characters in an id."""
+    return PRIVATE_PREFIX + digest(json.dumps([agent, user_id]))[:32]
+
+
+def session_name(session_id: str, peer: str | None) -> str:
+    """Hermes's own id where the server can use it as a directory's name.
+
+    A private session starts with its peer's name, and no other session may look like one.
+    """
+    if peer or PRIVATE_PREFIX in session_id.lower():
+        return f"{peer or 'session'}-{digest(session_id)[:16]}"
     if re.fullmatch(r"\w[\w.@-]{0,127}", session_id, re.ASCII):
         return session_id
     return f"{slug(session_id)}-{digest(session_id)[:16]}"

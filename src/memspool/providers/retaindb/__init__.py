@@ -20,6 +20,7 @@ class RetainDB(BuiltIn):
     # The server saves a key only once the write is over, so a resend has to wait for that.
     guarantee = Guarantee.READ_BACK
     cannot_forget = None
+    cannot_isolate = None
     rereads_turns = False
     tools = TOOLS
     system_prompt = (

@@ -6,6 +6,7 @@ from typing import Any
 from memspool.config.profile import Profile
 from memspool.events import Forget, Mirror, Origin, ToolUse, Turn
 from memspool.providers.contract import Adapter, Job, Memory
+from memspool.providers.network import Network
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt
 from memspool.providers.retaindb import tools
 from memspool.providers.retaindb.api import Api
@@ -16,16 +17,17 @@ from memspool.providers.retaindb.memories import PENDING, Memories
 from memspool.providers.retaindb.settings import RetainDBSettings
 from memspool.providers.retaindb.soul import Soul
 from memspool.providers.retaindb.turns import send_turn
+from memspool.providers.steps import once
 
 _FILE_TOOLS = {tool.name for tool in tools.FILE_TOOLS}
 
 
 class RetainDBAdapter(Adapter):
     def __init__(self, settings: RetainDBSettings, profile: Profile) -> None:
-        self._api = api = Api(settings)
+        self._api = api = Api(settings, Network.of(profile.files))
         self._memories = Memories(api)
-        self._context = Context(api)
-        self._files = Files(api)
+        self._files = Files(api, lambda: self.notes)
+        self._context = Context(api, self._files)
         self._soul = Soul(api, profile)
 
     def sync_turns(self, jobs: Sequence[Job[Turn]]) -> Receipt:
@@ -48,15 +50,18 @@ class RetainDBAdapter(Adapter):
         if memory_id.startswith(PENDING):
             error = "That id is temporary. Search again in some seconds for the lasting one."
             return Receipt(result={"error": error}, contacted=False)
-        if self._memories.delete(memory_id, job.origin) or job.in_doubt:
-            return Receipt(result={"success": True, "memory_id": memory_id})
+        if once(job.steps, "allowed", lambda: self._memories.may_change(memory_id, job.origin)):
+            if deleted := self._memories.delete(memory_id, job.origin):
+                self._memories.hide(job, [memory_id])
+            if deleted or job.in_doubt:
+                return Receipt(result={"success": True, "memory_id": memory_id})
         return Receipt(result={"error": f"No memory has the id {memory_id}."})
 
     def read_tool(self, use: ToolUse, origin: Origin) -> dict[str, Any]:
         if use.name in _FILE_TOOLS:
             return self._files.read_tool(use, origin)
         if use.name == tools.PROFILE.name:
-            return self._api.profile(origin)
+            return self._memories.profile(origin)
         if use.name == tools.CONTEXT.name:
             return self._context.for_tool(tools.CONTEXT.parse(use.arguments).query, origin)
         call = tools.SEARCH.parse(use.arguments)
@@ -71,7 +76,7 @@ class RetainDBAdapter(Adapter):
         return self._context.recall(query, origin, so_far)
 
     def forget(self, job: Job[Forget]) -> dict[str, str]:
-        return erase(self._api, job)
+        return erase(self._api, self._files, job)
 
     def check(self, origin: Origin) -> None:
         self._api.profile(origin)

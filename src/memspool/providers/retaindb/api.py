@@ -7,12 +7,16 @@ from datetime import UTC, datetime
 from typing import Any
 
 from memspool.events import Origin
+from memspool.providers.digests import digest
 from memspool.providers.http import Failure, HttpApi, NotFound, segment
+from memspool.providers.network import Network
 from memspool.providers.outcomes import Misconfigured, ProviderError, Rejected, Unavailable, Unknown
 from memspool.providers.retaindb.settings import ANONYMOUS, RetainDBSettings
 
 RUNTIME = {"x-sdk-runtime": "hermes-plugin"}
 _LONGEST_SESSION_ID = 128
+_LONGEST_USER_BYTES = 2500  # more fits neither a PostgreSQL index nor, escaped, a request line
+_RENAMED = "memspool-user-"
 _REASONS = re.compile(r"[a-z]+(_[a-z]+)+|chatter")
 
 
@@ -25,13 +29,14 @@ class SyncRestricted(Misconfigured):
 
 
 class Api(HttpApi):
-    def __init__(self, settings: RetainDBSettings) -> None:
+    def __init__(self, settings: RetainDBSettings, network: Network) -> None:
         if not settings.api_key:
             raise Misconfigured(
                 "RetainDB needs a key; set RETAINDB_API_KEY in .env, "
                 "or run `memspool setup retaindb`"
             )
         self.settings = settings
+        self.network = network
         self.key_headers = {
             "Authorization": f"Bearer {settings.api_key}",
             "X-API-Key": settings.api_key,
@@ -42,6 +47,7 @@ class Api(HttpApi):
             self.key_headers,
             url_setting="RETAINDB_BASE_URL",
             key_setting="RETAINDB_API_KEY",
+            network=network,
             headers=RUNTIME,
             classify=_classify,
         )
@@ -65,21 +71,29 @@ class Api(HttpApi):
         except NotFound:
             self.profile(origin)  # a wrong URL is 404 too, and fails again here
             return False
-        confirmed(reply)
-        return True
+        return confirmed(reply).get("deleted", True) is not None  # how RetainDB Local says 404
 
-    def profile(self, origin: Origin) -> dict[str, Any]:
-        query = {"project": self.settings.project, "include_pending": "true"}
+    def profile(self, origin: Origin, **more: int) -> dict[str, Any]:
+        query = {"project": self.settings.project, "include_pending": "true", **more}
         reply = self.read("GET", f"/v1/memory/profile/{segment(user_of(origin))}", params=query)
         return holding(reply, "memories")
 
 
 def user_of(origin: Origin) -> str:
-    return origin.user_id or ANONYMOUS
+    """Return the user's id at RetainDB, which is their own unless that cannot work there."""
+    user = origin.user_id
+    if not user:
+        return ANONYMOUS
+    taken = user == ANONYMOUS or user.startswith(_RENAMED)
+    unfit = user in (".", "..") or "\0" in user or len(user.encode()) > _LONGEST_USER_BYTES
+    return _RENAMED + digest(user) if taken or unfit else user
 
 
 def session_of(origin: Origin) -> str:
+    """Return the session's id at RetainDB, which shares a session among all who name it."""
     name = origin.session_id
+    if origin.isolated:
+        return f"{name[:40]}-{digest(origin.user, name)}"
     if len(name) <= chars_within(_LONGEST_SESSION_ID, name):
         return name
     return f"{name[:40]}-{hashlib.sha256(name.encode()).hexdigest()[:32]}"

@@ -3,6 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import Callable
+from itertools import chain, zip_longest
 from typing import Any
 
 from memspool.events import Origin
@@ -10,7 +11,8 @@ from memspool.providers.contract import Memory
 from memspool.providers.http import NotFound, segment
 from memspool.providers.outcomes import ProviderError
 from memspool.providers.retaindb.api import Api, holding, user_of
-from memspool.providers.retaindb.memories import AGAIN, PENDING, PLACEHOLDER, as_query
+from memspool.providers.retaindb.files import Files
+from memspool.providers.retaindb.memories import AGAIN, PENDING, as_query, visible
 from memspool.providers.retaindb.settings import AGENT
 from memspool.text.terms import fold
 
@@ -23,10 +25,11 @@ _SESSIONS_KNOWN = 1000
 
 
 class Context:
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: Api, files: Files) -> None:
         self._api = api
+        self._files = files
         self._missing: set[str] = set()
-        self._sessions: deque[str] = deque(maxlen=_SESSIONS_KNOWN)
+        self._sessions: deque[tuple[str, str]] = deque(maxlen=_SESSIONS_KNOWN)
 
     def for_tool(self, query: str, origin: Origin) -> dict[str, Any]:
         raw, memories = self._gather(query, origin)
@@ -42,22 +45,47 @@ class Context:
         _, memories = self._gather(query, origin)
         own = self._extra("agent model", self._agent_model)
         # An answer takes a model's seconds, which the wait of a session's first turn cannot spare.
-        if origin.session_id in self._sessions:
+        if (session := (origin.user, origin.session_id)) in self._sessions:
             so_far(memories + own)
             memories += self._extra("answer", lambda: self._answer(query, origin))
         else:
-            self._sessions.append(origin.session_id)
+            self._sessions.append(session)
         return memories + own
 
     def _gather(self, query: str, origin: Origin) -> tuple[dict[str, Any], list[Memory]]:
-        asked = {"query": as_query(query), "include_memories": True, "max_tokens": _TOKENS}
-        reply = self._api.read("POST", "/v1/context/query", json=self._api.scope(origin) | asked)
-        raw = holding(reply, "results")
-        profile = _memories(self._api.profile(origin)["memories"], standing=True)
+        raw = self._query(self._api.settings.project, query, origin)
+        if private := self._private_passages(query, origin):
+            in_turn = chain.from_iterable(zip_longest(private, raw["results"]))
+            raw = {"results": list(filter(None, in_turn))}
+        profile = _memories(self._api.profile(origin)["memories"], origin, standing=True)
         distinct: dict[str, Memory] = {}
-        for memory in (*profile, *_memories(raw["results"], standing=False)):
+        for memory in (*profile, *_memories(raw["results"], origin, standing=False)):
             distinct.setdefault(fold(memory.text), memory)
         return raw, list(distinct.values())
+
+    def _private_passages(self, query: str, origin: Origin) -> list[dict[str, Any]]:
+        try:
+            project = self._files.private_project(origin)
+            return self._query(project, query, origin)["results"] if project else []
+        except ProviderError as error:
+            log.warning("Recall goes without RetainDB's private passages: %s", error)
+            return []
+
+    def _query(self, project: str, query: str, origin: Origin) -> dict[str, Any]:
+        """Ask for the user's memories and the project's passages.
+
+        The server's cache would answer with another user's results, and a session id would limit
+        the search to that session.
+        """
+        body = {
+            "project": project,
+            "user_id": user_of(origin),
+            "query": as_query(query),
+            "include_memories": True,
+            "max_tokens": _TOKENS,
+            "use_cache": False,
+        }
+        return holding(self._api.read("POST", "/v1/context/query", json=body), "results")
 
     def _extra(self, name: str, fetch: Callable[[], list[str]]) -> list[Memory]:
         """Not every deployment has these, and the rest of a recall is of use without them."""
@@ -95,11 +123,11 @@ class Context:
         return [f"{label}: {text}" for label, text in traits if text]
 
 
-def _memories(items: list[dict[str, Any]], *, standing: bool) -> list[Memory]:
+def _memories(items: list[dict[str, Any]], origin: Origin, *, standing: bool) -> list[Memory]:
     """A pending copy may be of a memory that has just been removed."""
     found = (
         Memory(str(item.get("content") or "").removesuffix(AGAIN).strip(), ref or None, standing)
         for item in items
-        if not (ref := str(item.get("id") or "")).startswith(PENDING)
+        if not (ref := str(item.get("id") or "")).startswith(PENDING) and visible(item, origin)
     )
-    return [m for m in found if m.text and not m.text.startswith(PLACEHOLDER)][:_ITEMS]
+    return [m for m in found if m.text][:_ITEMS]

@@ -1,37 +1,47 @@
 """The five tools of the file store."""
 
+import codecs
 import mimetypes
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from memspool.config.files import encoding_of
 from memspool.events import Origin, ToolUse
-from memspool.providers.contract import Job
+from memspool.providers.contract import Job, Notes
 from memspool.providers.http import NotFound, segment
 from memspool.providers.outcomes import Receipt, Rejected, Unavailable
-from memspool.providers.retaindb import tools
+from memspool.providers.retaindb import private_files, tools
 from memspool.providers.retaindb.api import Api, Forbidden, confirmed, holding, unclear, user_of
 from memspool.providers.retaindb.download import download
 from memspool.providers.retaindb.settings import AGENT
+from memspool.providers.steps import once
+from memspool.text.safe import storable
 
 FILE_REF = "file:"
-"""Starts the ref of an upload. If the file was also ingested, that tool's name follows."""
+"""Starts the ref of an upload. If the file was also ingested, the ref of that follows."""
+PASSAGES = "passages"
+"""Starts the ref of an ingest, before the ids of its memories. The tool's name stands in its place
+if there may be memories whose ids are not known."""
 
 _TEXT_ENDINGS = (".txt", ".md", ".json", ".csv", ".yaml", ".yml", ".xml", ".html")
 _TEXT_TYPES = ("json", "xml", "yaml", "toml", "javascript", "x-sh")
 _LISTED = 50
+_PAGE = 200  # the server refuses a larger limit
+_MOST_PAGES = 25
+_MOST_BYTES = 4 * (tools.LONGEST_TEXT + 2)  # a character takes up to four bytes
 
 
 @dataclass(frozen=True)
 class Files:
     api: Api
+    notes: Callable[[], Notes]
 
     def read_tool(self, use: ToolUse, origin: Origin) -> dict[str, Any]:
         try:
             if use.name == tools.READ_FILE.name:
-                return self._read(tools.READ_FILE.parse(use.arguments).file_id)
+                return self._read(tools.READ_FILE.parse(use.arguments).file_id, origin)
             call = tools.LIST_FILES.parse(use.arguments)
-            return self._list(call.prefix, call.limit)
+            return self._list_for(origin, call.prefix, min(call.limit, _PAGE))
         except (NotFound, Forbidden) as error:
             return self._refusal(error, use, origin)
 
@@ -42,14 +52,31 @@ class Files:
                 return self._upload(job)
             file_id = tools.DELETE_FILE.parse(use.arguments).file_id
             if use.name == tools.INGEST_FILE.name:
-                return Receipt(result=self._ingest(file_id, job.origin))
-            gone = self.delete(file_id, job.origin) or job.in_doubt
+                return self._ingest(job, file_id, self._about(file_id, job.origin))
+            once(job.steps, "allowed", lambda: bool(self._about(file_id, job.origin)))
+            gone = self.api.delete(_path(file_id), job.origin) or job.in_doubt
             return Receipt(result={"success": True} if gone else _no_file(file_id))
         except (NotFound, Forbidden) as error:
             return Receipt(result=self._refusal(error, use, job.origin))
 
-    def delete(self, file_id: str, origin: Origin) -> bool:
-        return self.api.delete(_path(file_id), origin)
+    def purge(self, file_id: str, origin: Origin) -> None:
+        """Delete a file with its content, which the server keeps after a plain delete."""
+        self.api.delete(f"{_path(file_id)}?hard=true", origin)
+
+    def private_project(self, origin: Origin) -> str | None:
+        """Return the project of the user's private passages, or None if they have no files."""
+
+        def has_files() -> bool:
+            try:
+                return bool(self._list(private_files.folder_of(origin), 1))
+            except (NotFound, Forbidden):  # there is no file store for this key
+                return False
+
+        if not origin.isolated:
+            return None
+        if (found := self.notes().cached(_has_files(origin))) is None:
+            found = self.notes().refresh(_has_files(origin), has_files)
+        return private_files.project_of(origin, self.api.settings.project) if found else None
 
     def _refusal(self, error: Exception, use: ToolUse, origin: Origin) -> dict[str, Any]:
         """A missing file, or a server without a file store, must not hold up the memories."""
@@ -60,69 +87,116 @@ class Files:
             return _no_file(use.arguments["file_id"])
         return {"error": "This RetainDB server has no file store."}
 
-    def _list(self, prefix: str | None, limit: int) -> dict[str, Any]:
+    def _list_for(self, origin: Origin, prefix: str | None, limit: int) -> dict[str, Any]:
+        """List the user's private files, and then the shared ones. Others' files are passed by."""
+        own = []
+        if origin.isolated:
+            own = self._list(private_files.path_for(prefix or "", origin), limit)
+        files = {file["id"]: file for file in own if private_files.may_use(file, origin)}
+        offset = 0
+        for size in (limit, *[_PAGE] * _MOST_PAGES):
+            page = self._list(prefix, size, offset) if len(files) < limit else []
+            files |= {file["id"]: file for file in page if private_files.may_use(file, origin)}
+            if len(page) < size:
+                return {"files": list(files.values())[:limit]}
+            offset += size
+        note = "The store holds more files than were looked through; give a longer prefix."
+        return {"files": list(files.values())[:limit], "note": note}
+
+    def _list(self, prefix: str | None, limit: int, offset: int = 0) -> list[dict[str, Any]]:
         """The name of the list is not documented, so any list in the reply will do."""
-        query = {"limit": limit} | ({"prefix": prefix} if prefix else {})
-        reply = self.api.read("GET", "/v1/files", params=query)
+        query = {"limit": limit, "prefix": prefix, "offset": offset}
+        reply = self.api.read("GET", "/v1/files", params={k: v for k, v in query.items() if v})
         fields = reply if isinstance(reply, dict) else {"files": reply}
         if "files" not in fields:
             fields = {"files": next((v for v in fields.values() if isinstance(v, list)), None)}
-        return holding(fields, "files")
+        return list(holding(fields, "files")["files"])
 
-    def _about(self, file_id: str) -> dict[str, Any]:
+    def _about(self, file_id: str, origin: Origin) -> dict[str, Any]:
+        """Fetch a file's description. Another user's file is not found, like an unknown one."""
         match self.api.read("GET", _path(file_id)):
             case {"file": {"name": str()} as file}:
+                if not private_files.may_use(dict(file), origin):
+                    raise NotFound("RetainDB has no such file for this user")
                 return dict(file)
         raise Unavailable("RetainDB answered a read with something other than a file")
 
-    def _read(self, file_id: str) -> dict[str, Any]:
-        file = self._about(file_id)
+    def _read(self, file_id: str, origin: Origin) -> dict[str, Any]:
+        file = self._about(file_id, origin)
         about = {"file_id": file_id, "rdb_uri": file.get("rdb_uri"), "name": file.get("name")}
         if not _is_text(file):
             note = "This is no text. retaindb_ingest_file can read it into memory."
             return about | {"content": None, "note": note}
-        data = download(self.api, file_id, 4 * (tools.LONGEST_TEXT + 2))  # 4 bytes a character
-        text = data.decode(encoding_of(data), "replace")
+        data = download(self.api, file_id, _MOST_BYTES)
+        try:
+            # A download that stopped at the limit may end in the middle of a character.
+            decoder = codecs.getincrementaldecoder("utf-8-sig")()
+            text = decoder.decode(data, final=len(data) < _MOST_BYTES)
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            problem = f"{file['name']}, line {line}, is not UTF-8"
+            return {"error": f"{problem}; save it as UTF-8 and upload it again."}
         longest = tools.LONGEST_TEXT
         return about | {"content": text[:longest], "truncated": len(text) > longest}
 
     def _upload(self, job: Job[ToolUse]) -> Receipt:
-        call = tools.UPLOAD_FILE.parse(job.payload.arguments)
+        use, call = job.payload, tools.UPLOAD_FILE.parse(job.payload.arguments)
+        name = f"{use.file_name}{'.zip' if use.zipped else ''}"
+        path = private_files.path_for(call.remote_path or name, job.origin)
+        if not private_files.may_use({"path": path}, job.origin):
+            error = "That path is kept for users' private files; choose another remote_path."
+            return Receipt(result={"error": error}, contacted=False)
         if file_id := job.steps.get("stored"):
-            result: dict[str, Any] = {"file": self._about(file_id)}
+            result: dict[str, Any] = {"file": self._about(file_id, job.origin)}
         else:
-            result = self._store(job, call)
+            result = self._store(job, name, path, "USER" if job.origin.isolated else call.scope)
             job.steps.record("stored", file_id := result["file"]["id"])
         if not call.ingest:
             return Receipt(ref=FILE_REF + file_id, result=result)
         try:
-            result["ingest"] = self._ingest(file_id, job.origin)
+            ingest = self._ingest(job, file_id, {"path": path})
         except (NotFound, Forbidden, Rejected) as error:
-            result["ingest"] = {"error": f"The file is stored, but not read into memory: {error}."}
-        return Receipt(ref=f"{FILE_REF}{file_id} {tools.INGEST_FILE.name}", result=result)
+            problem = f"The file is stored, but not read into memory: {error}."
+            ingest = Receipt(result={"error": problem})
+        ref = f"{FILE_REF}{file_id} {ingest.ref or ''}".strip()
+        return Receipt(ref=ref, result=result | {"ingest": ingest.result})
 
-    def _store(self, job: Job[ToolUse], call: tools.Upload) -> dict[str, Any]:
+    def _store(self, job: Job[ToolUse], name: str, path: str, scope: str) -> dict[str, Any]:
         """The route takes no key. After a lost reply, a file that is new at the path is ours."""
-        use = job.payload
-        name = f"{use.file_name}{'.zip' if use.zipped else ''}"
-        path = call.remote_path or f"/{name}"
-        listed = self._list(path, _LISTED)["files"]
-        there = [file for file in listed if file.get("path", path) == path]
+        there = [file for file in self._list(path, _LISTED) if file.get("path", path) == path]
         if (before := job.steps.get("there before")) is None:
             job.steps.record("there before", [file["id"] for file in there])
         elif job.in_doubt and (new := [file for file in there if file["id"] not in before]):
             return {"file": new[0]}
         kind = mimetypes.guess_type(name)[0] or "application/octet-stream"
-        fields = {"path": path, "scope": call.scope}
-        sent = {"file": (name, use.file_bytes, kind)}
-        match self.api.write("POST", "/v1/files", data=fields, files=sent):
+        sent = {"file": (name, job.payload.file_bytes, kind)}
+        match self.api.write("POST", "/v1/files", data={"path": path, "scope": scope}, files=sent):
             case {"file": {"id": str()}} as reply:
                 return dict(reply)
         raise unclear()
 
-    def _ingest(self, file_id: str, origin: Origin) -> dict[str, Any]:
-        body = {"user_id": user_of(origin), "agent_id": AGENT}
-        return confirmed(self.api.write("POST", f"{_path(file_id)}/ingest", json=body))
+    def _ingest(self, job: Job[ToolUse], file_id: str, file: dict[str, Any]) -> Receipt:
+        origin = job.origin
+        body = {"project": self.api.settings.project, "user_id": user_of(origin)}
+        if private_files.private_folder(file):
+            body["project"] = private_files.project_of(origin, body["project"])
+            self.notes().refresh(_has_files(origin), lambda: True)
+        else:
+            body["agent_id"] = AGENT  # all users see the agent's model of itself
+        match reply := self.api.write("POST", f"{_path(file_id)}/ingest", json=body):
+            case {"success": False, "error": str(problem)}:
+                error = f"RetainDB could not read the file into memory: {storable(problem[:200])}"
+                return Receipt(ref=PASSAGES, result={"error": error})  # it may have got half-way
+            case {"memory_ids": [*ids]} if all(isinstance(each, str) for each in ids):
+                # A repeat does not name the memories that an earlier attempt made.
+                ref = [tools.INGEST_FILE.name if job.in_doubt else PASSAGES, *ids]
+                return Receipt(ref=" ".join(ref), result=confirmed(reply))
+        return Receipt(ref=tools.INGEST_FILE.name, result=confirmed(reply))
+
+
+def _has_files(origin: Origin) -> str:
+    """Return the name of the note that says whether the user has private files."""
+    return f"has files:{origin.user}"
 
 
 def _path(file_id: str) -> str:

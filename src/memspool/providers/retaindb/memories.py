@@ -1,18 +1,23 @@
 """Single memories: storing one word for word, finding it, and deleting it."""
 
+import logging
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from memspool.events import Mirror, Origin
 from memspool.providers.contract import Job
-from memspool.providers.http import segment
-from memspool.providers.outcomes import Rejected
+from memspool.providers.digests import digest
+from memspool.providers.http import NotFound, segment
+from memspool.providers.outcomes import Rejected, Unavailable
 from memspool.providers.parts import Said, send_in_parts
-from memspool.providers.retaindb.api import Api, chars_within, holding, timestamp, unclear
+from memspool.providers.retaindb.api import Api, chars_within, holding, timestamp, unclear, user_of
 from memspool.providers.retaindb.tools import MOST_RESULTS, USUAL_IMPORTANCE
 from memspool.providers.steps import once
+
+log = logging.getLogger(__name__)
 
 PENDING = "pending:"
 """Starts the id of a copy that the server shows for some seconds after a write."""
@@ -23,6 +28,8 @@ PLACEHOLDER = "Memspool placeholder for write"
 
 _CONTENT_CHARS = 9990  # of 10,000, to leave room for AGAIN
 _QUERY_CHARS = 5000
+_PLACEHOLDER_SESSION = "memspool-placeholders"
+_LONGEST_PROFILE = 200
 _TYPES = {"user": "preference", "memory": "factual"}
 
 
@@ -30,14 +37,45 @@ def as_query(text: str) -> str:
     return text[: chars_within(_QUERY_CHARS, text)]
 
 
+def visible(memory: dict[str, Any], origin: Origin) -> bool:
+    """Whether a memory may be shown: it is no placeholder, and it is the user's or nobody's."""
+    placeholder = str(memory.get("content")).startswith(PLACEHOLDER)
+    return not placeholder and memory.get("user_id") in (None, user_of(origin))
+
+
 @dataclass(frozen=True)
 class Memories:
     api: Api
 
     def search(self, query: str, origin: Origin, top_k: int) -> dict[str, Any]:
+        """Search the user's memories.
+
+        The server also finds what it has filed under the project, whoever said it, and may answer
+        from a cache that all users share.
+        """
         asked = {"query": as_query(query), "top_k": top_k, "include_pending": True}
         reply = self.api.read("POST", "/v1/memory/search", json=self.api.scope(origin) | asked)
-        return holding(reply, "results")
+        found = holding(reply, "results")["results"]
+        results = [result for result in found if visible(result.get("memory") or result, origin)]
+        return _with(reply, "results", results)
+
+    def profile(self, origin: Origin) -> dict[str, Any]:
+        reply = self.api.profile(origin)
+        return _with(reply, "memories", [m for m in reply["memories"] if visible(m, origin)])
+
+    def may_change(self, memory_id: str, origin: Origin) -> bool:
+        """Whether the memory exists, and belongs to this user or to nobody."""
+        with suppress(NotFound):
+            match self.api.read("GET", _path(memory_id)):
+                case {"memory": {"id": str(), "user_id": owner}}:
+                    return owner in (None, user_of(origin))
+                case {"memory": {"id": str()}}:
+                    pass  # the reply does not say whose it is
+                case _:
+                    raise Unavailable("RetainDB answered a read with something other than a memory")
+        # RetainDB Local lacks that route. A wrong URL fails again here.
+        listed = self.api.profile(origin, limit=_LONGEST_PROFILE)["memories"]
+        return any(memory["id"] == memory_id and visible(memory, origin) for memory in listed)
 
     def store(
         self, job: Job[Any], text: str, kind: str, importance: float, replaces: Sequence[str] = ()
@@ -61,14 +99,39 @@ class Memories:
         old = job.ref.split() if job.ref else self._ids_of_foreign_entry(job, kind)
         if (replaced := job.steps.get("deleted")) is None:
             replaced = [memory_id for memory_id in old if self.delete(memory_id, job.origin)]
-            if old and change.text:
+            if old:
                 job.steps.record("deleted", replaced)
         if not change.text:
+            self.hide(job, replaced)
             return []
         return self.store(job, change.text, kind, USUAL_IMPORTANCE, replaced)
 
     def delete(self, memory_id: str, origin: Origin) -> bool:
-        return self.api.delete(f"/v1/memory/{segment(memory_id)}", origin)
+        return self.api.delete(_path(memory_id), origin)
+
+    def hide(self, job: Job[Any], deleted: Sequence[str]) -> None:
+        """Take deleted memories out of the server's answers, by superseding them.
+
+        A delete only sets an expiry date, which the profile and the search ignore. What supersedes
+        them is a placeholder in a session of its own, which neither of the two reaches.
+        """
+        if not deleted:
+            return
+        body = self.api.scope(job.origin) | {
+            "session_id": _PLACEHOLDER_SESSION,
+            "scope_target": "SESSION",
+            "content": f"{PLACEHOLDER} {job.key}-{digest(*deleted)}",
+            "memory_type": "factual",
+            "importance": 0,
+            "write_mode": "sync",
+            "metadata": {"supersedes_ids": deleted},
+        }
+        try:
+            placeholder, _ = self._post(job.key, body)
+        except Rejected as error:  # the delete itself has been made, and must not be a dead letter
+            log.warning("RetainDB may go on showing a deleted memory: %s", error)
+        else:
+            self.delete(placeholder, job.origin)
 
     def _store_part(
         self, job: Job[Any], key: str, body: dict[str, Any], text: str, replaces: Sequence[str]
@@ -90,11 +153,11 @@ class Memories:
             return memory_id
         if _words(kept) == _words(text):
             identical = kept.lower().split() == text.lower().split()
-            memory_id, kept = post(text + AGAIN * identical, memory_id)
+            memory_id, kept = post(text + AGAIN * identical, memory_id, *replaces)
         else:
             placeholder, _ = post(f"{PLACEHOLDER} {key}")
             self.delete(placeholder, job.origin)
-            memory_id, kept = post(text, placeholder)
+            memory_id, kept = post(text, placeholder, *replaces)
         if kept is not None and _words(kept) != _words(text):
             raise Rejected("RetainDB takes this for a like memory that it has; word it differently")
         return memory_id
@@ -127,11 +190,19 @@ class Memories:
                 for memory in found
                 if str(memory.get("content")).removesuffix(AGAIN).split() == text.split()
                 and memory.get("type") == kind
-                and memory.get("user_id") in (None, self.api.scope(job.origin)["user_id"])
                 and not memory["id"].startswith(PENDING)
             ]
 
         return list(once(job.steps, "old ids", find)) if text else []
+
+
+def _path(memory_id: str) -> str:
+    return f"/v1/memory/{segment(memory_id)}"
+
+
+def _with(reply: dict[str, Any], name: str, items: list[Any]) -> dict[str, Any]:
+    """Return the reply with only these items, and without any field that described the others."""
+    return reply if len(items) == len(reply[name]) else {name: items, "count": len(items)}
 
 
 def _words(text: str) -> list[str]:

@@ -20,6 +20,8 @@ class Supermemory(BuiltIn):
     )
     guarantee = Guarantee.IDEMPOTENT
     cannot_forget = None
+    cannot_isolate = None
+    shared_by_default = True
     rereads_turns = False
     tools = TOOLS
     batch_chars = PART_CHARS

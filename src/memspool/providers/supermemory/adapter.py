@@ -4,33 +4,37 @@ A session is never one growing document: a resent append would be stored, and bi
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from memspool.config.profile import Profile
 from memspool.errors import InvalidInput
 from memspool.events import Forget, Mirror, Origin, ToolUse, Turn
 from memspool.providers.contract import Adapter, Job, Memory
+from memspool.providers.network import Network
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt, Rejected
 from memspool.providers.parts import Said, send_batch, send_in_parts
 from memspool.providers.supermemory import api, documents, tools
 from memspool.providers.supermemory.api import Container, Forbidden, Hit
+from memspool.providers.supermemory.containers import names_for, private_name, search
 from memspool.providers.supermemory.erasing import erase
 from memspool.providers.supermemory.forget_tool import forget
 from memspool.providers.supermemory.ingest import ingest, submit
 from memspool.providers.supermemory.settings import PART_CHARS, SupermemorySettings, as_tag
+
+T = TypeVar("T")
 
 
 class SupermemoryAdapter(Adapter):
     def __init__(self, settings: SupermemorySettings, profile: Profile) -> None:
         self._settings = settings
         self._profile = profile
-        self._api = api.connect(settings)
+        self._api = api.connect(settings, Network.of(profile.files))
 
     def sync_turns(self, jobs: Sequence[Job[Turn]]) -> Receipt:
         said = [Said(m.role, m.text) for job in jobs for m in job.payload.dialogue]
         if not said:
             return NOTHING_TO_SEND
-        container = self._container(jobs[0].origin)
+        container = self._containers(jobs[0].origin)[0]
 
         def send(job: Job[Turn], key: str, part: list[Said]) -> list[str]:
             id = documents.id_for(container.name, key)
@@ -41,9 +45,9 @@ class SupermemoryAdapter(Adapter):
 
     def mirror(self, job: Job[Mirror]) -> Receipt:
         """The old text goes first, or Supermemory would draw the new memories as its updates."""
-        change, container = job.payload, self._container(job.origin)
+        change, container = job.payload, self._containers(job.origin)[0]
         if change.previous and not job.steps.get("erased"):
-            container.delete(job.ref.split() if job.ref else _copies_by_hermes(container, change))
+            self._delete_former(job)
             job.steps.record("erased", True)
         labels = {"type": documents.ENTRY, "target": change.target}
         ids = self._add_note(container, job, change.text, labels, wait=True)
@@ -51,14 +55,14 @@ class SupermemoryAdapter(Adapter):
 
     def write_tool(self, job: Job[ToolUse]) -> Receipt:
         use = job.payload
-        container, named = self._container_for(use, job.origin)
+        containers, named = self._containers_for(use, job.origin)
         try:
             if tools.is_call_of(tools.FORGET, use.name):
-                result = forget(container, job, tools.FORGET.parse(use.arguments))
+                result = forget(containers, job, tools.FORGET.parse(use.arguments))
                 return Receipt(result=result | named)
             call = tools.STORE.parse(use.arguments)
             labels = {"type": documents.type_of(call.content), **call.metadata}
-            ids = self._add_note(container, job, call.content, labels, wait=False)
+            ids = self._add_note(containers[0], job, call.content, labels, wait=False)
         except Forbidden as error:
             if named:  # the other containers' work must go on
                 raise Rejected(str(error), detail=error.detail) from None
@@ -67,12 +71,12 @@ class SupermemoryAdapter(Adapter):
         return Receipt(ref=" ".join(ids), result={"saved": True, "id": ids[0], **parts, **named})
 
     def read_tool(self, use: ToolUse, origin: Origin) -> dict[str, Any]:
-        container, named = self._container_for(use, origin)
+        containers, named = self._containers_for(use, origin)
         try:
             if tools.is_call_of(tools.SEARCH, use.name):
                 call = tools.SEARCH.parse(use.arguments)
-                return self._search(container, call.query, call.limit) | named
-            return self._describe(container, tools.PROFILE.parse(use.arguments).query) | named
+                return self._search(containers, call.query, call.limit) | named
+            return self._describe(containers, tools.PROFILE.parse(use.arguments).query) | named
         except Forbidden as error:
             if named:
                 return {"error": str(error)}
@@ -80,9 +84,9 @@ class SupermemoryAdapter(Adapter):
 
     def recall(self, query: str, origin: Origin) -> list[Memory]:
         """Of the profile, only so much stands first as leaves room for what the message found."""
-        settings, container = self._settings, self._container(origin)
-        lasting, recent = self._profile_of(container, origin)
-        hits = container.search(query, settings.search_mode, settings.max_recall_results)
+        settings, containers = self._settings, self._containers(origin)
+        lasting, recent = _joined([self._profile_of(each, origin) for each in containers])
+        hits = search(containers, query, settings.search_mode, settings.max_recall_results)
         found = [Memory(hit.text, hit.id) for hit in hits]
         room = self._profile.settings.recall_chars // 4
         for text, ref in lasting:
@@ -91,32 +95,47 @@ class SupermemoryAdapter(Adapter):
         return [*found, *(Memory(text, ref) for text, ref in recent)]
 
     def forget(self, job: Job[Forget]) -> dict[str, str]:
-        usual = self._container(job.origin)
-        return erase(job, usual, self._settings.custom_containers, self._named)
+        return erase(job, self._shared(job.origin), self._settings.custom_containers, self._named)
 
     def check(self, origin: Origin) -> None:
-        self._container(origin).profile()
+        self._containers(origin)[0].profile()
 
     def close(self) -> None:
         self._api.close()
 
-    def _container(self, origin: Origin) -> Container:
+    def _shared(self, origin: Origin) -> str:
         identity = (origin.labels or {}).get("agent_identity") or self._profile.name
-        return self._named(self._settings.container(identity))
+        return self._settings.container(identity)
+
+    def _containers(self, origin: Origin, shared: str | None = None) -> list[Container]:
+        """List the containers that an origin reads. It writes to the first."""
+        return [self._named(name) for name in names_for(shared or self._shared(origin), origin)]
 
     def _named(self, name: str) -> Container:
         return Container(self._api, name, self._settings.api_timeout)
 
-    def _container_for(self, use: ToolUse, origin: Origin) -> tuple[Container, dict[str, str]]:
-        """The container, and what the answer says of it if it is not the usual one."""
+    def _containers_for(
+        self, use: ToolUse, origin: Origin
+    ) -> tuple[list[Container], dict[str, str]]:
+        """List a call's containers, and what the answer says if they are not the usual ones."""
         settings = self._settings
         wanted = str(use.arguments.get("container_tag") or "").strip()
         name = as_tag(wanted) if wanted and settings.enable_custom_container_tags else None
         if name is None or name == settings.container(self._profile.name):
-            return self._container(origin), {}
+            return self._containers(origin), {}
         if name not in settings.custom_containers:
             raise InvalidInput("its container_tag is not among custom_containers any more")
-        return self._named(name), {"container_tag": name}
+        return self._containers(origin, name), {"container_tag": name}
+
+    def _delete_former(self, job: Job[Mirror]) -> None:
+        """Delete an entry's former note, which may be from before `isolate_users` was changed."""
+        shared = self._named(self._shared(job.origin))
+        if not job.ref:
+            shared.delete(_copies_by_hermes(shared, job.payload))
+            return
+        private = private_name(shared.name, job.origin)
+        holder = self._named(private) if documents.container_of(job.ref) == private else shared
+        holder.delete(job.ref.split())
 
     def _guided(self, body: dict[str, Any]) -> dict[str, Any]:
         return {**body, "supportingContext": self._settings.entity_context}
@@ -141,21 +160,21 @@ class SupermemoryAdapter(Adapter):
 
         return send_in_parts(job, [Said("user", text)], PART_CHARS, send)
 
-    def _search(self, container: Container, query: str, limit: int) -> dict[str, Any]:
+    def _search(self, containers: list[Container], query: str, limit: int) -> dict[str, Any]:
         limit = min(max(limit, 1), tools.MOST_RESULTS)
         results: dict[tuple[str, str], dict[str, Any]] = {}
-        for hit in container.search(query, self._settings.search_mode, limit):
+        for hit in search(containers, query, self._settings.search_mode, limit):
             results.setdefault((hit.note or hit.id, hit.text), _result(hit))
         return {"results": list(results.values()), "count": len(results)}
 
-    def _describe(self, container: Container, query: str | None) -> dict[str, Any]:
-        lasting, recent = container.profile()
+    def _describe(self, containers: list[Container], query: str | None) -> dict[str, Any]:
+        lasting, recent = _joined([container.profile() for container in containers])
         sections = [
             "\n- ".join([heading, *(hit.text for hit in hits)])
             for heading, hits in (("Lasting:", lasting), ("Recent:", recent))
             if hits
         ]
-        found = self._search(container, query, self._settings.max_recall_results) if query else {}
+        found = self._search(containers, query, self._settings.max_recall_results) if query else {}
         counts = {"static_count": len(lasting), "dynamic_count": len(recent)}
         return {"profile": "\n\n".join(sections), **counts, **found}
 
@@ -166,10 +185,16 @@ class SupermemoryAdapter(Adapter):
             most = self._settings.max_recall_results
             return [[(hit.text, hit.id) for hit in hits[:most]] for hits in container.profile()]
 
-        turn, name = self.notes.count(f"recalls:{origin.session_id}"), f"profile:{container.name}"
+        turn = self.notes.count(f"recalls:{container.name}:{(origin.user, origin.session_id)}")
+        name = f"profile:{container.name}"
         due = turn == 1 or turn % self._settings.profile_frequency == 0
         profile: list[list[tuple[str, str]]] | None = None if due else self.notes.cached(name)
         return profile or self.notes.refresh(name, fetch)
+
+
+def _joined(profiles: Sequence[Sequence[list[T]]]) -> list[list[T]]:
+    """Join the lasting halves of several profiles, and their recent halves."""
+    return [[item for half in halves for item in half] for halves in zip(*profiles, strict=True)]
 
 
 def _copies_by_hermes(container: Container, change: Mirror) -> list[str]:

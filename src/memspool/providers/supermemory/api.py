@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from memspool.providers.http import Failure, HttpApi, NotFound, segment
+from memspool.providers.network import Network
 from memspool.providers.outcomes import Misconfigured, ProviderError, Unavailable, Unknown
 from memspool.providers.supermemory.documents import MARKER, is_note
 from memspool.providers.supermemory.settings import FILE, PREFIX, SupermemorySettings
@@ -40,7 +41,7 @@ class Document:
     metadata: dict[str, Any]
 
 
-def connect(settings: SupermemorySettings) -> HttpApi:
+def connect(settings: SupermemorySettings, network: Network) -> HttpApi:
     if not settings.api_key:
         raise Misconfigured(
             f"Supermemory needs a key; set {_KEY_SETTING}, or run `memspool setup supermemory`"
@@ -51,6 +52,7 @@ def connect(settings: SupermemorySettings) -> HttpApi:
         {"Authorization": f"Bearer {settings.api_key}"},
         url_setting=_URL_SETTING,
         key_setting=_KEY_SETTING,
+        network=network,
         headers={"x-sm-source": "hermes"},
         classify=_classify,
     )
@@ -132,7 +134,10 @@ def _classify(failure: Failure) -> ProviderError | None:
     if failure.status == 402:
         return Misconfigured(f"{said}: the credits are used up; add some", detail=detail)
     if failure.status == 403:
-        cure = f"the key may not use this container; check {_KEY_SETTING}"
+        cure = (
+            f"the key may not use this container; check {_KEY_SETTING}. "
+            "Each named user has containers of their own, unless isolate_users is false"
+        )
         return Forbidden(f"{said}: {cure}", detail=detail)
     if failure.status == 404:
         cure = f"check {_URL_SETTING}. A server of your own must be 0.0.9 or later, for API v5"

@@ -46,7 +46,7 @@ def read(tx: Transaction) -> list[WaitingJob]:
 
 
 def _job(profile: str, row: Row, health: Health, staffed: bool) -> WaitingJob:
-    ring = Ring(Kind(row.kind), "", profile, row.provider, stream=row.stream_id)
+    ring = Ring(Kind.of_task_for(row.kind), "", profile, row.provider, stream=row.stream_id)
     cause: str | None
     if health.paused:
         cause = "delivery is paused"

@@ -1,6 +1,5 @@
 """The library as the adapter sees it."""
 
-import re
 from typing import Any
 from urllib.parse import quote
 
@@ -14,6 +13,8 @@ from memspool.providers.mem0.backend import (
     is_uuid,
     last_page,
     memories_read,
+    memory_read,
+    unspaced,
 )
 from memspool.providers.mem0.library.process import LibraryProcess
 from memspool.providers.mem0.library.settings import SECTIONS, LibrarySettings
@@ -22,6 +23,7 @@ from memspool.providers.outcomes import Misconfigured, only_reading
 # Either may have to cover the library's import, and a model on this machine can be slow.
 _READ_SECONDS = 60.0
 _WRITE_SECONDS = 600.0
+_ENCODED_SPACES = [quote(each) for each in map(chr, range(0x3001)) if each.isspace()]
 
 
 class Library(Backend):
@@ -33,9 +35,15 @@ class Library(Backend):
             )
         self._process = LibraryProcess(settings)
 
-    def add(self, body: dict[str, Any], steps: Steps) -> list[str]:
-        names = {name: _unspaced(body[name]) for name in ("user_id", "agent_id")}
-        return ids_written(self._process.call("add", _WRITE_SECONDS, **body | names))
+    def spelling_of(self, user_id: str) -> str:
+        return unspaced(user_id)
+
+    def is_ambiguous(self, user_id: str) -> bool:
+        return any(encoded in user_id for encoded in _ENCODED_SPACES)
+
+    def add(self, body: dict[str, Any], steps: Steps, said_at: float) -> list[str]:
+        body = body | {"agent_id": unspaced(body["agent_id"])}
+        return ids_written(self._process.call("add", _WRITE_SECONDS, **body))
 
     def marked(self, key: str, user: str, text: str) -> list[Stored]:
         return memories_read(self._read("list", filters={**_of(user), MARKER: key}, top_k=100))
@@ -44,6 +52,10 @@ class Library(Backend):
         if not (query := query.strip()[:QUERY_CHARS]):
             return []
         return memories_read(self._read("search", query=query, filters=_of(user), top_k=top_k))
+
+    def get(self, memory_id: str, user: str) -> Stored | None:
+        reply = self._read("get", memory_id=memory_id) if is_uuid(memory_id) else None
+        return None if reply is None else memory_read(reply)
 
     def page(self, user: str, number: int, size: int) -> tuple[list[Stored], bool]:
         listed = memories_read(self._read("list", filters=_of(user), top_k=number * size + 1))
@@ -73,9 +85,4 @@ class Library(Backend):
 
 
 def _of(user: str) -> dict[str, str]:
-    return {"user_id": _unspaced(user)}
-
-
-def _unspaced(name: str) -> str:
-    """The library refuses an id with white space in it."""
-    return re.sub(r"\s", lambda space: quote(space[0]), name.strip() or name)
+    return {"user_id": user}

@@ -12,6 +12,7 @@ from memspool.config.files import as_mapping, expand_user
 from memspool.config.sources import HomeFiles
 from memspool.errors import SettingsError
 from memspool.providers.mem0.settings import FILE
+from memspool.providers.network import Network
 
 SECTIONS = ("llm", "embedder", "vector_store")
 URL_KEYS = {"openai": "openai_base_url", "ollama": "ollama_base_url"}
@@ -67,7 +68,8 @@ class LibrarySettings:
     def environment(self) -> dict[str, str]:
         """What the library would see inside Hermes, less its telemetry."""
         ours = {k: v for k, v in self.files.env.items() if not k.startswith("PYTHON")}
-        variables = {**os.environ, **ours, "MEM0_TELEMETRY": "False"}
+        network = Network.of(self.files).variables
+        variables = {**os.environ, **ours, **network, "MEM0_TELEMETRY": "False"}
         variables["ANONYMIZED_TELEMETRY"] = "False"  # Chroma's
         if URL_KEYS["openai"] in self.blocks["llm"].config:
             # With this key in sight, the library ignores the URL and sends each turn to OpenRouter.

@@ -62,6 +62,9 @@ class Store:
     def list(self, **request: Any) -> Any:
         return self._memory.get_all(**request)
 
+    def get(self, memory_id: str) -> Any:
+        return self._memory.get(memory_id)
+
     def update(self, memory_id: str, text: str) -> bool:
         if found := self._memory.get(memory_id) is not None:
             self._memory.update(memory_id, text)  # the parameter's name differs between versions
