@@ -1,23 +1,29 @@
-"""Files that releases wrote, with the history that `tests/data/make_fixtures.py` describes."""
+"""Files that releases wrote, with the history that the scripts in `tests/data` describe."""
 
 import gzip
+import json
 from pathlib import Path
 
 import pytest
 
+from memspool.client.writes import BY_NAME
 from memspool.history.export.records import VERSION
 from memspool.journal.migrate import REVISIONS
 from support.chat import user
 from support.transfer import exported, imported, lines
+from support.waiting import until
 
 DATA = Path(__file__).parents[1] / "data"
 JOURNALS = sorted(set(DATA.glob("journal-*.db.gz")) - {DATA / "journal-0001.db.gz"})
 EXPORTS = sorted(DATA.glob("export-*.jsonl"))
+SPOOLS = sorted(DATA.glob("spool-*.jsonl"))
 
 
 def test_the_present_formats_have_their_fixtures():
     assert DATA / f"journal-{REVISIONS[-1]}.db.gz" in JOURNALS
     assert DATA / f"export-{VERSION}.jsonl" in EXPORTS
+    spooled = (DATA / f"spool-{REVISIONS[-1]}.jsonl").read_bytes().splitlines()
+    assert {json.loads(line)["kind"] for line in spooled} == set(BY_NAME)
 
 
 def check_whole(bench, mem0, *, has_imports):
@@ -59,3 +65,30 @@ def test_a_journal_opens_whole_and_so_does_its_export(home, make_home, mem0, mak
 def test_an_export_opens_whole(bench, mem0, path):
     assert imported(bench.client, path)["problems"] == []
     check_whole(bench, mem0, has_imports=True)
+
+
+@pytest.mark.parametrize("path", SPOOLS, ids=lambda path: path.name)
+def test_a_spool_is_forwarded_whole(home, mem0, make_bench, path):
+    spool = home.path / "memspool" / "spool"
+    spool.mkdir(parents=True)
+    for number, line in enumerate(path.read_bytes().splitlines()):
+        (spool / f"{number:020d}-{json.loads(line)['envelope']['id']}.json").write_bytes(line)
+
+    bench = make_bench(home.use_mem0(mem0).configure(profile="default"))
+    until(lambda: not spool.exists())
+    assert not (home.path / "memspool" / "spool-refused").exists()
+    assert bench.drain()
+    assert sorted(mem0.texts("u1")) == [
+        "Editor is helix",
+        "Likes figs",
+        "The cat is called Miso",
+        "Мою собаку зовут Шарик",
+    ]
+    assert "Port is 81" in mem0.texts()
+    assert "The vault code is quince" not in mem0.texts()
+
+    writer, stranger, owner = (bench.client.session("new", who) for who in ("u1", "u2", None))
+    assert "Miso" in writer.prefetch("What is the cat called?")
+    assert "Miso" not in stranger.prefetch("What is the cat called?")
+    assert "blue" in owner.prefetch("the shed key")
+    assert "quince" not in owner.prefetch("the vault code")
