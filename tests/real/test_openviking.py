@@ -80,7 +80,8 @@ class Viking:
         return reply.json()["result"]
 
     def copies(self, text):
-        """The files with this text, by the server's own search."""
+        """The files with this text, by the server's own search, once its queues are empty."""
+        self.post("/system/wait")
         found = self.post("/search/find", query=text, limit=50, level=2, read_content=True)
         hits = found["memories"] + found["resources"]
         return [hit["uri"] for hit in hits if text in hit.get("content", "")]
@@ -212,6 +213,7 @@ def check_two_users(viking, client, directory, monkeypatch):
     private, home = fact.partition("/memories/")[0], fact.partition("/peers/")[0]
     assert resource.startswith(f"{private}/resources/")
     for said in ("Grandma lives on Tuvalu", "Sails to Tuvalu"):
+        until(lambda said=said: said in str(own("search", query=said)))  # embedded after its commit
         assert said in ann.prefetch(f"Ask: {said}?")
     assert any(uri.startswith(resource) for uri in hits(own, scope="viking://resources"))
     assert shared in hits(own, "office canoe") & hits(others[0], "office canoe")
@@ -380,6 +382,31 @@ class TestDevMode:
         assert (report["not_deleted"], [viking.copies(text) for text in texts]) == ([], [[]] * 4)
         assert viking.http.get("/sessions/gone").status_code == 404
         assert len(viking.copies("Otters live upstream")) == 1
+
+    def test_forget_waits_for_a_memory_that_is_being_embedded(self, viking, client, monkeypatch):
+        held, released = threading.Event(), threading.Event()
+
+        def hold(request):
+            text = str(request.body)
+            is_memory = "Snails" in text and not re.search("Fact:|Q:", text)
+            if request.path.endswith("/embeddings") and is_memory:
+                held.set()
+                released.wait(100)
+
+        monkeypatch.setattr(viking.model, "fault", hold)
+        try:
+            say(client, "Fact: Snails move slowly.", session="slow")
+            client.session("slow").end()
+            assert client.flush(60)
+            assert held.wait(30)
+            forget(client, session="slow")
+            client.flush(5)  # time enough for a delete that does not wait
+        finally:
+            released.set()
+        assert client.flush(60)
+        viking.post("/system/wait")
+        found = client.session("next").call_tool("viking_search", {"query": "Snails move slowly"})
+        assert "Snails" not in str(found["results"])
 
     def test_stock_hermes_and_memspool_see_each_others_memories(self, viking, client, tmp_path):
         session = client.session("after")

@@ -2,11 +2,13 @@
 
 It "extracts" one memory from each user message at a commit, and searches by shared words. Like the
 real server, it stores a batch sent twice twice, and never returns to a failed archive. Only with
-keys does it hide the peers other than the request's actor; it never hides a session.
+keys does it hide the peers other than the request's actor; it never hides a session. An extracted
+memory that is deleted while it waits for the embedder is indexed all the same.
 """
 
 import json
 import re
+import time
 import uuid
 from email import message_from_bytes
 from urllib.parse import unquote
@@ -47,6 +49,11 @@ class FakeViking(Server):
         self.keeps_turn_ids = True
         self.extraction = "completed"
         """How a task ends once it has been polled twice."""
+        self.embeds_at_once = True
+        self.to_embed = {}
+        """The extracted memories that wait for `embed`."""
+        self.orphans = {}
+        """What searches find though its file is gone."""
         self.files = {}
         self.live = {}
         self.messages = {}
@@ -60,6 +67,11 @@ class FakeViking(Server):
     def memories(self):
         with self.lock:
             return [text for uri, text in self.files.items() if "/memories/" in uri]
+
+    def embed(self):
+        with self.lock:
+            self.orphans |= {u: text for u, text in self.to_embed.items() if u not in self.files}
+            self.to_embed = {}
 
     def said(self, session):
         parts = (part for message in self.messages[session] for part in message["parts"])
@@ -110,6 +122,9 @@ class FakeViking(Server):
             case "GET", "/tasks":
                 wanted = request.query["resource_id"]
                 return ok([t for t in reversed(self.tasks.values()) if t["resource_id"] == wanted])
+            case "GET", "/observer/queue":
+                queue = {"queue": "Embedding", "pending": 0, "in_progress": len(self.to_embed)}
+                return ok({"name": "queue", "status": {"queues": [queue]}})
             case "POST", "/content/write":
                 self.files[uri] = body["content"].strip()
                 return ok({"uri": uri, "vector_status": "complete"})
@@ -180,7 +195,7 @@ class FakeViking(Server):
     def _new_task(self, kind, resource, files):
         name = str(uuid.uuid4())
         task = {"task_id": name, "task_type": kind, "resource_id": resource, "status": "running"}
-        self.tasks[name], self._polls[name] = task, [None, files]
+        self.tasks[name], self._polls[name] = task | {"updated_at": time.time()}, [None, files]
         return name
 
     def _poll(self, name):
@@ -188,9 +203,11 @@ class FakeViking(Server):
             return error(404, "NOT_FOUND", "Task not found or expired")
         task, steps = self.tasks[name], self._polls[name]
         if steps and self.extraction != "running" and (files := steps.pop(0)) is not None:
-            task["status"] = self.extraction
+            task |= {"status": self.extraction, "updated_at": time.time()}
             if self.extraction == "completed":
                 self.files |= files
+                if not self.embeds_at_once:
+                    self.to_embed |= {u: text for u, text in files.items() if "/memories/" in u}
             else:
                 task["error"] = "the model said no"
         return ok(dict(task))
@@ -199,8 +216,8 @@ class FakeViking(Server):
         words = _words(body["query"])
         kinds = body.get("context_type") or ["memory", "resource"]
         found = {"memories": [], "resources": [], "skills": []}
-        for uri, text in self.files.items():
-            if "/sessions/" in uri or not sees(uri):
+        for uri, text in (self.files | self.orphans).items():
+            if "/sessions/" in uri or uri in self.to_embed or not sees(uri):
                 continue
             memory = "/memories/" in uri and not uri.startswith(MISFILED)
             score = len(words & _words(text)) / (len(words) or 1)

@@ -1,6 +1,7 @@
 """Deletes memory files, resources and whole sessions. No single message can be deleted."""
 
 import json
+import time
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -8,10 +9,10 @@ from typing import Any
 from memspool.events import Forget, Sent
 from memspool.providers.contract import Job
 from memspool.providers.forgetting import part_keys, wait_for_running_work
-from memspool.providers.http import segment
+from memspool.providers.http import NotFound, segment
 from memspool.providers.openviking import browsing, memories, privacy, resources, tools
 from memspool.providers.openviking.commits import redo_name
-from memspool.providers.openviking.server import Missing, Server, records
+from memspool.providers.openviking.server import Forbidden, Missing, Server, records
 from memspool.providers.openviking.uris import digest, is_memory_file, session_name
 
 _NO_MESSAGE = "it cannot delete a part of a session; `forget --session` deletes a whole one"
@@ -22,6 +23,7 @@ _MERGED = (
 _NO_RESOURCE = "no such resource is in the usual folder; if it was put elsewhere, it is still there"
 _ENDED = ("completed", "failed", "cancelled")
 _MOST_LISTED = 100_000
+_LONGEST_EMBEDDING_SECONDS = 3600
 
 
 def forget(server: Server, job: Job[Forget]) -> dict[str, str]:
@@ -85,7 +87,10 @@ def _sessions(server: Server, job: Job[Forget]) -> list[str]:
 def _delete_session(server: Server, job: Job[Forget], name: str) -> None:
     """First the memories, as only the session's archives say which came of it."""
     query = {"task_type": "session_commit", "resource_id": name}
-    _wait_for(job, records(server.read(list, "GET", "/tasks", params=query), "task_id"))
+    commits = records(server.read(list, "GET", "/tasks", params=query), "task_id")
+    _wait_for(job, commits)
+    if _may_be_embedding(server, commits):
+        wait_for_running_work(job)
     added: dict[str, str] = {}
     merged = False
     for archive in sorted(_listed(server, f"{server.places().session(name)}/history")):
@@ -106,6 +111,27 @@ def _delete_session(server: Server, job: Job[Forget], name: str) -> None:
         job.steps.record(_MERGED, True)
     with suppress(Missing):
         server.write("DELETE", f"/sessions/{segment(name)}")
+
+
+def _may_be_embedding(server: Server, commits: list[dict[str, Any]]) -> bool:
+    """Tell whether the memories of these finished commits may still wait for the embedder.
+
+    A memory that is deleted meanwhile is indexed all the same, and searches then return its text.
+    The queue does not say whose work it holds, so only a recent commit is a reason to wait.
+    """
+    since = time.time() - _LONGEST_EMBEDDING_SECONDS
+    if not any(commit.get("updated_at", 0) > since for commit in commits):
+        return False
+    try:
+        status = server.read(dict, "GET", "/observer/queue", params={"format": "json"})["status"]
+    except (NotFound, Forbidden):  # this server does not show its queues
+        return False
+    queues = status["queues"] if isinstance(status, dict) else []  # an older server draws a table
+    return any(
+        queue["pending"] or queue["in_progress"]
+        for queue in queues
+        if queue["queue"] == "Embedding"
+    )
 
 
 def _changes(server: Server, archive: str) -> dict[str, Any]:
