@@ -8,6 +8,7 @@ before it does anything else. The times at which events happened are left as the
 import json
 import logging
 
+from memspool.journal import meta
 from memspool.journal.database import Transaction
 
 log = logging.getLogger(__name__)
@@ -35,18 +36,13 @@ class ClockWatch:
 
     def check(self, tx: Transaction) -> None:
         """Call this first in each write transaction."""
-        noted = float(tx.value("SELECT value FROM meta WHERE name = :name", name=self._name) or 0)
+        noted = float(meta.get(tx, self._name) or 0)
         if abs(tx.now - noted) <= _PRECISION_SECONDS:
             return
         if noted > tx.now:
             log.warning("The clock has gone back by %.0f s; adjusting due times", noted - tx.now)
             self._move_back(tx, noted + _PRECISION_SECONDS - tx.now)
-        tx.run(
-            "INSERT INTO meta (name, value) VALUES (:name, :value) "
-            "ON CONFLICT (name) DO UPDATE SET value = excluded.value",
-            name=self._name,
-            value=str(tx.now),
-        )
+        meta.put(tx, {self._name: str(tx.now)})
 
     def _move_back(self, tx: Transaction, seconds: float) -> None:
         for table, columns, condition in _TIMES:

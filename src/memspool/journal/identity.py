@@ -11,6 +11,7 @@ from pathlib import Path
 
 from memspool.config.profile import Profile
 from memspool.errors import JournalError
+from memspool.journal import meta
 from memspool.journal.database import Database, Transaction
 from memspool.journal.sqlite import SqliteDatabase
 
@@ -37,39 +38,35 @@ _TABLES_WITH_A_PROFILE = (
 def establish(database: Database, profile: Profile) -> str:
     """The journal's id. On first use in a new place, a home's own journal is made that home's."""
     with database.read() as tx:
-        meta = _read(tx)
-    if meta and not _has_travelled(meta, profile):
-        return meta["id"]
-    is_copy = bool(meta) and _original_exists(meta)
+        stored = _read(tx)
+    if stored and not _has_travelled(stored, profile):
+        return stored["id"]
+    is_copy = bool(stored) and _original_exists(stored)
     with database.write() as tx:
-        meta = _read(tx)
-        if meta and not _has_travelled(meta, profile):
-            return meta["id"]
-        if meta:
-            _adopt(tx, meta["profile"], profile.name)
+        stored = _read(tx)
+        if stored and not _has_travelled(stored, profile):
+            return stored["id"]
+        if stored:
+            _adopt(tx, stored["profile"], profile.name)
         if is_copy:
-            _leave_work_to_original(tx, meta["path"])
-        meta = {"id": uuid.uuid4().hex, "path": str(profile.journal_path), "profile": profile.name}
-        _write(tx, meta)
-    return meta["id"]
+            _leave_work_to_original(tx, stored["path"])
+        stored = {
+            "id": uuid.uuid4().hex,
+            "path": str(profile.journal_path),
+            "profile": profile.name,
+        }
+        meta.put(tx, stored)
+    return stored["id"]
 
 
 def is_from_elsewhere(tx: Transaction, profile: Profile) -> bool:
     """Whether `establish` would take it for a copy, or for a journal that has moved."""
-    return bool(meta := _read(tx)) and _has_travelled(meta, profile)
+    return bool(stored := _read(tx)) and _has_travelled(stored, profile)
 
 
 def touch(tx: Transaction) -> None:
     """Write something, to learn whether the journal takes writes."""
-    _write(tx, {"checked_at": str(tx.now)})
-
-
-def _write(tx: Transaction, meta: dict[str, str]) -> None:
-    tx.run_each(
-        "INSERT INTO meta (name, value) VALUES (:name, :value) "
-        "ON CONFLICT (name) DO UPDATE SET value = excluded.value",
-        [{"name": name, "value": value} for name, value in meta.items()],
-    )
+    meta.put(tx, {"checked_at": str(tx.now)})
 
 
 def _read(tx: Transaction) -> dict[str, str]:
@@ -77,22 +74,22 @@ def _read(tx: Transaction) -> dict[str, str]:
     return {row.name: row.value for row in rows}
 
 
-def _has_travelled(meta: dict[str, str], profile: Profile) -> bool:
+def _has_travelled(stored: dict[str, str], profile: Profile) -> bool:
     here = profile.journal_path
-    if meta["path"] == str(here) or not here.is_relative_to(profile.home):
+    if stored["path"] == str(here) or not here.is_relative_to(profile.home):
         return False
     # One file can have two paths, through a bind mount or a link.
-    return not (os.path.exists(meta["path"]) and here.samefile(meta["path"]))  # noqa: PTH110
+    return not (os.path.exists(stored["path"]) and here.samefile(stored["path"]))  # noqa: PTH110
 
 
-def _original_exists(meta: dict[str, str]) -> bool:
-    path = Path(meta["path"])
+def _original_exists(stored: dict[str, str]) -> bool:
+    path = Path(stored["path"])
     if not os.path.exists(path):  # noqa: PTH110 - False, not an error, behind a closed directory
         return False
     original = SqliteDatabase(path, patience=1)
     try:
         with original.read() as tx:
-            return _read(tx).get("id") == meta["id"]
+            return _read(tx).get("id") == stored["id"]
     except JournalError as error:
         log.warning("Keeping this copy's pending work, as its original is unusable: %s", error)
         return False

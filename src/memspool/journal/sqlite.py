@@ -20,7 +20,7 @@ from pathlib import Path
 
 from memspool.config.locks import try_lock
 from memspool.errors import JournalBusy, JournalError, JournalReplaced, describe
-from memspool.journal import migrate, sqlite_integrity, sqlite_search, sqlite_space
+from memspool.journal import meta, migrate, sqlite_integrity, sqlite_search, sqlite_space
 from memspool.journal.clock import ClockWatch
 from memspool.journal.database import Database, Matches, Transaction
 from memspool.journal.sqlite_channel import Channel, connect
@@ -202,8 +202,7 @@ class SqliteDatabase(Database):
         try:
             if self.id:
                 with self._transaction(channel.driver(), "BEGIN") as tx:
-                    sql = "SELECT value FROM meta WHERE name = 'id'"
-                    if not self._has_newest_schema(tx) or tx.value(sql) != self.id:
+                    if not self._has_newest_schema(tx) or meta.get(tx, "id") != self.id:
                         self.superseded = True
                         raise self._replaced()
         except BaseException:

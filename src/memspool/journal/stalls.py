@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from memspool.journal import streams
+from memspool.journal import meta, streams
 from memspool.journal.database import Row, Transaction
 
 CRASHED = "crashed"
@@ -115,16 +115,11 @@ def restart(tx: Transaction, profile: str) -> None:
 
 def record_fault(tx: Transaction, profile: str, fault: str) -> None:
     """Note an error of a worker's that belongs to no job, where `status` will find it."""
-    tx.run(
-        "INSERT INTO meta (name, value) VALUES (:name, :value) "
-        "ON CONFLICT (name) DO UPDATE SET value = excluded.value",
-        name=f"fault:{profile}",
-        value=json.dumps([tx.now, fault]),
-    )
+    meta.put(tx, {f"fault:{profile}": json.dumps([tx.now, fault])})
 
 
 def fault(tx: Transaction, profile: str) -> str | None:
     """The error that a worker has noted in the last few seconds, if any."""
-    noted = tx.value("SELECT value FROM meta WHERE name = :name", name=f"fault:{profile}")
+    noted = meta.get(tx, f"fault:{profile}")
     at, error = json.loads(noted or "[0, null]")
     return str(error) if abs(tx.now - at) < _FAULT_SECONDS else None

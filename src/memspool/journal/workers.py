@@ -4,6 +4,7 @@ import os
 import socket
 from dataclasses import dataclass
 
+from memspool.journal import meta
 from memspool.journal.database import Transaction
 
 HEARTBEAT_SECONDS = 3
@@ -57,22 +58,15 @@ def alive(tx: Transaction, profile: str) -> list[WorkerInfo]:
 def announce_provider(tx: Transaction, profile: str, provider: str) -> None:
     """Record which provider the profile's workers use, for agents whose settings name none."""
     names = f"provider of {profile}", f"used {provider} for {profile}"
-    tx.run_each(
-        "INSERT INTO meta (name, value) VALUES (:name, :provider) "
-        "ON CONFLICT (name) DO UPDATE SET value = excluded.value",
-        [{"name": name, "provider": provider} for name in names],
-    )
+    meta.put(tx, dict.fromkeys(names, provider))
 
 
 def ever_announced(tx: Transaction, profile: str, provider: str) -> bool:
-    sql = "SELECT 1 FROM meta WHERE name = :name"
-    return bool(tx.value(sql, name=f"used {provider} for {profile}"))
+    return bool(meta.get(tx, f"used {provider} for {profile}"))
 
 
 def announced_provider(tx: Transaction, profile: str) -> str | None:
-    sql = "SELECT value FROM meta WHERE name = :name"
-    provider: str | None = tx.value(sql, name=f"provider of {profile}")
-    return provider
+    return meta.get(tx, f"provider of {profile}")
 
 
 def _exists(pid: int) -> bool:
