@@ -1,16 +1,24 @@
-"""Compares two sequences of strings, in time that grows with their length and not its square."""
+"""Compares and merges sequences, in time that grows with their length and not its square."""
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
+from itertools import zip_longest
+from typing import TypeVar
 
+T = TypeVar("T")
 Pair = tuple[int, int]
 
 # `difflib` is used where even its worst case takes no more than this for each item.
 _STEPS_PER_ITEM = 200
 # Otherwise the sequences are cut at runs that each has just once, of these lengths in turn.
 _RUN_LENGTHS = (1, 4, 32)
+
+
+def interleave(*rankings: Iterable[T]) -> list[T]:
+    """Take the first item of each ranking, then the second, and so on. Empty items are left out."""
+    return [item for rank in zip_longest(*rankings) for item in rank if item]
 
 
 def shared_start(first: Sequence[str], second: Sequence[str]) -> int:

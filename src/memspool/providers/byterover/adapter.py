@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
-from itertools import chain, zip_longest
 from typing import Any
 
 from memspool.config.sources import HomeFiles
@@ -14,6 +13,7 @@ from memspool.providers.byterover.curator import Curator
 from memspool.providers.contract import Adapter, Job, Memory
 from memspool.providers.digests import user_digest
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt
+from memspool.text.sequences import interleave
 
 _RECALLED = 5
 _TREES_KEPT = 256  # each remembers that brv has confirmed its folder
@@ -111,7 +111,7 @@ class ByteRoverAdapter(Adapter):
 def _search(trees: Sequence[Brv], query: str) -> list[str]:
     """Take the best excerpts from each tree in turn, as the scores of two trees do not compare."""
     each = [tree.search(query, _RECALLED) for tree in trees]
-    excerpts = (_readable(hit.excerpt or "") for hit in chain(*zip_longest(*each)) if hit)
+    excerpts = (_readable(hit.excerpt or "") for hit in interleave(*each))
     return list(filter(None, excerpts))[:_RECALLED]
 
 

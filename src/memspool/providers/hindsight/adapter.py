@@ -7,7 +7,6 @@ touched: a resent append would be stored twice, and a replacement would erase th
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import chain, zip_longest
 from typing import Any
 
 from memspool.events import Forget, Mirror, Origin, ToolUse, Turn
@@ -19,6 +18,7 @@ from memspool.providers.hindsight.server import Fact, Server
 from memspool.providers.hindsight.settings import PART_CHARS, HindsightSettings
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt
 from memspool.providers.parts import Said, send_in_parts
+from memspool.text.sequences import interleave
 
 _CONTEXTS = {"memory": "a note that the agent keeps", "user": "the agent's note about the user"}
 _NOTHING_FOUND = "Hindsight remembers nothing about that."
@@ -139,7 +139,7 @@ class HindsightAdapter(Adapter):
         known = {fact.text for fact in own}
         shared = self._server.recall(self._shared(origin), query, seconds)
         others = (fact for fact in shared if fact.text not in known)
-        return [fact for fact in chain.from_iterable(zip_longest(own, others)) if fact]
+        return interleave(own, others)
 
     def _reflect(self, query: str, origin: Origin, seconds: float) -> str:
         """Reflect on each of the origin's banks, as one reflection cannot span two."""

@@ -1,10 +1,9 @@
 """Names banks. Old memories are found only if `bank_id_template` gives the name that Hermes did."""
 
-import hashlib
-import json
 import re
 
 from memspool.events import Origin
+from memspool.providers.digests import digest
 
 _FIELDS = ("profile", "workspace", "platform", "user", "session")
 
@@ -38,4 +37,4 @@ def private_bank(shared: str, user_id: str | None) -> str:
     A template's `{user}` would not do, as its cleaning gives several ids one name. A template never
     yields two dashes in a row, so no id can make one name a private bank.
     """
-    return f"private--{hashlib.sha256(json.dumps([shared, user_id]).encode()).hexdigest()[:32]}"
+    return f"private--{digest(shared, user_id)}"

@@ -1,7 +1,6 @@
 """Facts about a peer. They have no metadata, so a lost reply is looked up by their text."""
 
 from functools import partial
-from itertools import zip_longest
 from typing import Any
 
 from memspool.providers.contract import Job
@@ -11,6 +10,7 @@ from memspool.providers.honcho.server import Server, sendable
 from memspool.providers.honcho.sessions import Joined, View
 from memspool.providers.http import segment
 from memspool.providers.parts import Said, send_in_parts
+from memspool.text.sequences import interleave
 
 _PART_CHARS = 8000  # the limit is 8,192 tokens
 _SHOWN = 20
@@ -42,8 +42,7 @@ class Conclusions:
         """Honcho gives no distances, so the views take turns."""
         read = partial(self._server.read, Some[Conclusion], "POST", "conclusions/query")
         bodies = ({"query": query, "top_k": _SHOWN, "filters": scope} for scope in self._scopes)
-        ranks = zip_longest(*(read(json=body).root for body in bodies))
-        return [each for rank in ranks for each in rank if each][:_SHOWN]
+        return interleave(*(read(json=body).root for body in bodies))[:_SHOWN]
 
     def _add_part(self, job: Job[Any], key: str, part: list[Said]) -> list[str]:
         if not (text := part[0].text.strip()):

@@ -1,9 +1,10 @@
 """Where things lie in OpenViking, and the older ways to spell those places."""
 
 import hashlib
-import json
 import re
 from dataclasses import dataclass
+
+from memspool.providers import digests
 
 ROOT = "viking://"
 PRIVATE_PREFIX = "memspool-private-"
@@ -71,7 +72,7 @@ def is_from_hermes(uri: str) -> bool:
 
 def private_peer(agent: str, user_id: str | None) -> str:
     """Name an isolated user's peer. The server takes only a few ASCII characters in an id."""
-    return PRIVATE_PREFIX + digest(json.dumps([agent, user_id]))[:32]
+    return PRIVATE_PREFIX + digests.digest(agent, user_id)
 
 
 def session_name(session_id: str, peer: str | None) -> str:

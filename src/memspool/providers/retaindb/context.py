@@ -3,7 +3,6 @@
 import logging
 from collections import deque
 from collections.abc import Callable
-from itertools import chain, zip_longest
 from typing import Any
 
 from memspool.events import Origin
@@ -14,6 +13,7 @@ from memspool.providers.retaindb.api import Api, holding, user_of
 from memspool.providers.retaindb.files import Files
 from memspool.providers.retaindb.memories import AGAIN, PENDING, as_query, visible
 from memspool.providers.retaindb.settings import AGENT
+from memspool.text.sequences import interleave
 from memspool.text.terms import fold
 
 log = logging.getLogger(__name__)
@@ -55,8 +55,7 @@ class Context:
     def _gather(self, query: str, origin: Origin) -> tuple[dict[str, Any], list[Memory]]:
         raw = self._query(self._api.settings.project, query, origin)
         if private := self._private_passages(query, origin):
-            in_turn = chain.from_iterable(zip_longest(private, raw["results"]))
-            raw = {"results": list(filter(None, in_turn))}
+            raw = {"results": interleave(private, raw["results"])}
         profile = _memories(self._api.profile(origin)["memories"], origin, standing=True)
         distinct: dict[str, Memory] = {}
         for memory in (*profile, *_memories(raw["results"], origin, standing=False)):
