@@ -29,6 +29,11 @@ def platform_of(origin: Origin) -> str:
     return origin.platform if origin.user_id and origin.platform != _NO_PLATFORM else ""
 
 
+def recall_platform(asker: Origin) -> str:
+    """Return the platform to which this asker's recall is limited, or "" if there is no limit."""
+    return platform_of(asker) if asker.gateway else ""
+
+
 def group_of(origin: Origin) -> str | None:
     """Return the name of the group chat. A chat of unknown kind counts as private."""
     labels = origin.labels or {}
@@ -45,8 +50,7 @@ def qualified_user(origin: Origin) -> str:
 
 def cache_scope(origin: Origin) -> str:
     """Return a name that two askers share only if the provider gives them the same answers."""
-    platform = platform_of(origin) if origin.gateway else ""
-    return repr((origin.user, platform, group_of(origin), bool(origin.isolated)))
+    return repr((origin.user, recall_platform(origin), group_of(origin), bool(origin.isolated)))
 
 
 def unscoped(origin: Origin) -> Origin:

@@ -179,7 +179,7 @@ class Searcher:
             "profile": self.profile,
             "user": asker.user,
             "session": asker.session_id,
-            "platform": audiences.platform_of(asker) if asker.gateway else "",
+            "platform": audiences.recall_platform(asker),
             "group_id": audiences.group_of(asker) or "",
         }
         from_event = self.tx.value(
