@@ -45,7 +45,7 @@ print(json.dumps([plugin.get_tool_schemas(), answers]))
 
 HOSTS = """
 import json
-from memspool.providers.memori.cloud import Cloud
+from memspool.providers.memori.api import Cloud
 from memspool.providers.memori.settings import MemoriSettings
 from memspool.providers.network import Network
 hosts = Cloud(MemoriSettings(api_key="key", entity_id="ann"), Network({})).hosts

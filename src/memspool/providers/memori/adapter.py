@@ -13,14 +13,15 @@ from typing import Any
 from memspool.config.profile import Profile
 from memspool.events import Mirror, Origin, ToolUse, Turn
 from memspool.providers.contract import Adapter, Job, Memory
-from memspool.providers.memori import tools, turns
-from memspool.providers.memori.cloud import Cloud, Conflict, NoWords, post
-from memspool.providers.memori.places import Place, places_of
-from memspool.providers.memori.reading import Reader, drop_list
+from memspool.providers.memori import tools
+from memspool.providers.memori.api import Cloud, Conflict, NoWords, Place, places_of, post
+from memspool.providers.memori.recall import Reader, drop_list
 from memspool.providers.memori.settings import LONGEST_ID, MemoriSettings
+from memspool.providers.memori.tools import TOOLS
 from memspool.providers.network import Network
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt, Rejected, Unknown
 from memspool.providers.parts import Said, send_in_parts
+from memspool.text.safe import as_object
 
 _PART_CHARS = 100_000  # Memori states no limit
 _NOTES_SESSION = "memspool-notes"
@@ -39,13 +40,13 @@ class MemoriAdapter(Adapter):
 
     def sync_turns(self, jobs: Sequence[Job[Turn]]) -> Receipt:
         [job] = jobs
-        said = turns.said_in(job.payload, job.origin.author)
+        said = said_in(job.payload, job.origin.author)
         if not any(each.text for each in said):
             return NOTHING_TO_SEND
         return self._capture(job, job.origin.session_id, said)
 
     def mirror(self, job: Job[Mirror]) -> Receipt:
-        receipt = self._capture(job, _NOTES_SESSION, turns.said_of(job.payload))
+        receipt = self._capture(job, _NOTES_SESSION, said_of(job.payload))
         drop_list(self.notes, self._place(job.origin))
         return receipt
 
@@ -126,7 +127,7 @@ def _step(
     """Each step has parts of its own, as one host may refuse a size that the other took."""
 
     def send(key: str, part: list[Said]) -> list[str]:
-        deliver(turns.messages(part))
+        deliver(messages(part))
         return []
 
     if not job.steps.get(name):
@@ -142,3 +143,55 @@ def _meta(version: str) -> dict[str, Any]:
         "platform": {"provider": "hermes"},
         "storage": {"cockroachdb": False, "dialect": None},
     }
+
+
+# What these take is sent by a job of its own, and what they return came from Memori.
+_MEMORY_TOOLS = ("memory", *(tool.name for tool in TOOLS))
+_ABOUT = {"memory": "the agent's notes", "user": "the agent's notes about the user"}
+
+
+def said_in(turn: Turn, author: str | None) -> list[Said]:
+    """A tool call's two roles are `args N NAME` and `result N NAME`, so that they can be split."""
+    asked = "\n\n".join(m.text for m in turn.dialogue if m.role == "user")
+    said = [Said("user", f"{author}: {asked}" if author and asked else asked)]
+    calls = [(at, call) for at, m in enumerate(turn.messages) for call in m.tool_calls]
+    for number, (at, call) in enumerate(calls):
+        if call.name not in _MEMORY_TOOLS:
+            result = next((m.text for m in turn.messages[at:] if m.tool_call_id == call.id), None)
+            said.append(Said(f"args {number} {call.name}", call.arguments))
+            said += [] if result is None else [Said(f"result {number} {call.name}", result)]
+    spoken = [m for m in turn.dialogue if m.role == "assistant"]
+    replies = [m for m in spoken if m.is_reply] or spoken
+    return [*said, Said("assistant", "\n\n".join(m.text for m in replies))]
+
+
+def said_of(change: Mirror) -> list[Said]:
+    """Memori can neither change nor delete a memory, so it is told of the change."""
+    lines = [f"Added to {_ABOUT[change.target]}: {change.text}"]
+    if change.action != "add":
+        lines = [f"Struck from {_ABOUT[change.target]}, as no longer true: {change.previous}"]
+        lines += [f"In its place: {change.text}"] if change.text else []
+    return [Said("user", "\n".join(lines)), Said("assistant", "Noted.")]
+
+
+def messages(part: list[Said]) -> list[dict[str, Any]]:
+    """Always the user's and then the assistant's, which carries the trace."""
+    texts = {"user": "", "assistant": ""}
+    calls: dict[str, dict[str, str]] = {}
+    for said in part:
+        field, _, call = said.role.partition(" ")
+        whole = calls.setdefault(call, {}) if call else texts
+        whole[field] = whole.get(field, "") + said.text
+    tools = [
+        {
+            "name": call.partition(" ")[2],
+            "args": as_object(fields.get("args", ""), unreadable="_raw"),
+            "result": fields.get("result"),
+        }
+        for call, fields in calls.items()
+    ]
+    traces = {"user": None, "assistant": {"tools": tools} if tools else None}
+    return [
+        {"role": role, "content": text, "type": "text", "trace": traces[role]}
+        for role, text in texts.items()
+    ]

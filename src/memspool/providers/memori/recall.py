@@ -1,19 +1,22 @@
 """Reads from Memori, for recall and for the tools."""
 
+import math
 import time
+from collections import Counter
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from memspool.events import Origin, ToolUse
 from memspool.providers.contract import Memory, Notes
 from memspool.providers.http import NotFound
-from memspool.providers.memori import ranking, tools
-from memspool.providers.memori.cloud import Cloud
-from memspool.providers.memori.places import Place, is_private, places_of
+from memspool.providers.memori import tools
+from memspool.providers.memori.api import Cloud, Place, is_private, places_of
 from memspool.providers.memori.settings import MemoriSettings
 from memspool.providers.outcomes import Rejected, Unavailable
 from memspool.providers.tools import Tool
 from memspool.text.safe import storable
+from memspool.text.terms import query_terms, terms
 
 _QUERY_BYTES = 2000  # it goes in the URL, where each byte may take three
 _FRESH_SECONDS = 600
@@ -50,7 +53,7 @@ class Reader:
             return {"error": _UNKNOWN}
         if tool is tools.RECALL and all(reply.keys() & _LISTS for reply in replies):
             items = [item for reply in replies for item in _items(reply)]
-            order = ranking.best_first(ranking.scores(given["query"], _texts(items)))
+            order = best_first(scores(given["query"], _texts(items)))
             return replies[0] | {_list_name(replies[0]): [items[position] for position in order]}
         own, *shared = replies
         return own | {"shared": shared[0]} if shared else own
@@ -64,9 +67,9 @@ class Reader:
             if not kept or not 0 <= time.time() - kept["at"] < _FRESH_SECONDS:
                 kept = notes.refresh(_note_name(place), partial(self.fetch_list, place))
             texts += kept["texts"]
-        scores = ranking.scores(query, texts)
-        best = ranking.best_first(scores)[:_MOST_RECALLED]
-        return [Memory(texts[position]) for position in best if scores[position]]
+        scored = scores(query, texts)
+        best = best_first(scored)[:_MOST_RECALLED]
+        return [Memory(texts[position]) for position in best if scored[position]]
 
     def fetch_list(self, place: Place) -> dict[str, Any]:
         """Fetch a place's memories without a query, so that they serve for any message."""
@@ -130,3 +133,16 @@ def _shortened(query: str) -> str:
     if len(data) <= _QUERY_BYTES:
         return query
     return f"{data[:half].decode(errors='ignore')} {data[-half:].decode(errors='ignore')}"
+
+
+def scores(query: str, texts: Sequence[str]) -> list[float]:
+    """Score each text by the query's terms in it, rare ones most. Zero means that it has none."""
+    wanted = set(query_terms(query))
+    shared = [wanted.intersection(terms(text)) for text in texts]
+    frequency = Counter(term for found in shared for term in found)
+    return [math.fsum(math.log1p(len(texts) / frequency[t]) for t in found) for found in shared]
+
+
+def best_first(scored: Sequence[float]) -> list[int]:
+    """Order the positions by score. Equal ones keep Memori's order."""
+    return sorted(range(len(scored)), key=lambda position: -scored[position])
