@@ -14,10 +14,15 @@ from memspool.providers.network import Network
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt, Rejected
 from memspool.providers.parts import Said, send_batch, send_in_parts
 from memspool.providers.supermemory import api, documents, tools
-from memspool.providers.supermemory.api import Container, Forbidden, Hit
-from memspool.providers.supermemory.containers import names_for, private_name, search
-from memspool.providers.supermemory.erasing import erase
-from memspool.providers.supermemory.forget_tool import forget
+from memspool.providers.supermemory.api import (
+    Container,
+    Forbidden,
+    Hit,
+    names_for,
+    private_name,
+    search,
+)
+from memspool.providers.supermemory.forgetting import erase, forget
 from memspool.providers.supermemory.ingest import ingest, submit
 from memspool.providers.supermemory.settings import PART_CHARS, SupermemorySettings, as_tag
 
