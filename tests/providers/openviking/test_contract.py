@@ -45,5 +45,5 @@ class TestContract(ContractWithDeleteTool, HttpContract):
     @pytest.fixture
     def rig(self, viking, monkeypatch):
         # A refused connection would start the real server, where one is installed.
-        monkeypatch.setattr("memspool.providers.openviking.local._PROGRAM", "no-such-server")
+        monkeypatch.setattr("memspool.providers.openviking.api._PROGRAM", "no-such-server")
         return VikingRig(viking)

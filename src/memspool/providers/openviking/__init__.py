@@ -62,7 +62,7 @@ class OpenViking(BuiltIn):
 
     def connect(self) -> Adapter:
         from memspool.providers.openviking.adapter import OpenVikingAdapter
-        from memspool.providers.openviking.server import Server
+        from memspool.providers.openviking.api import Server
 
         return OpenVikingAdapter(Server(self.connection, self._files), self.recall)
 

@@ -9,14 +9,13 @@ from memspool.providers.openviking import (
     browsing,
     forgetting,
     memories,
-    messages,
     resources,
     search,
     sessions,
     tools,
 )
+from memspool.providers.openviking.api import Mistake, Server
 from memspool.providers.openviking.commits import Commit
-from memspool.providers.openviking.server import Mistake, Server
 from memspool.providers.openviking.settings import RecallSettings
 from memspool.providers.openviking.uris import session_name
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt
@@ -30,7 +29,7 @@ class OpenVikingAdapter(Adapter):
     def sync_turns(self, jobs: Sequence[Job[Turn]]) -> Receipt:
         [job] = jobs
         server = self._server.acting_for(job.origin)
-        said = messages.of_turn(job.payload.by(job.origin.author), server.agent, server.peer)
+        said = sessions.of_turn(job.payload.by(job.origin.author), server.agent, server.peer)
         if not said:
             return NOTHING_TO_SEND
         session = session_name(job.origin.session_id, server.peer)

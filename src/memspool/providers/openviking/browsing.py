@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from memspool.providers.openviking import privacy, tools
-from memspool.providers.openviking.server import Mistake, Server, records
+from memspool.providers.openviking import tools, uris
+from memspool.providers.openviking.api import Mistake, Server, records
 
 _CHARS = {"abstract": 1200, "overview": 4000, "full": 8000}
 _CHARS_AMONG_SEVERAL = 2500
@@ -41,7 +41,7 @@ def browse(server: Server, call: tools.Browse) -> dict[str, Any]:
             "name": entry.get("rel_path") or entry["uri"].rpartition("/")[2],
             "uri": entry["uri"],
             "type": "dir" if entry.get("isDir") else "file",
-            "abstract": "" if privacy.is_above_private(entry["uri"]) else entry.get("abstract", ""),
+            "abstract": "" if uris.is_above_private(entry["uri"]) else entry.get("abstract", ""),
         }
         for entry in found[:_MOST_ENTRIES]
     ]
@@ -54,7 +54,7 @@ def locate(server: Server, uri: str) -> str:
     Another user's private URI gets the answer that the server gives for a missing file.
     """
     in_full = server.places().in_full(uri)
-    if privacy.is_hidden(server.places(), uri):
+    if uris.is_hidden(server.places(), uri):
         raise Mistake("the URI is another user's", detail=f"File not found: {in_full}")
     misfiled = uri != in_full and uri.startswith("viking://user/peers") and server.exists(uri)
     return uri if misfiled else in_full
@@ -63,25 +63,25 @@ def locate(server: Server, uri: str) -> str:
 def _visible_entries(server: Server, route: str, uri: str) -> tuple[list[dict[str, Any]], bool]:
     """List a directory, with the caller's private entries first, and say if the server cut it."""
     places = server.places()
-    limit = _MOST_SIFTED if privacy.is_above_private(uri) else _MOST_ENTRIES + 1
+    limit = _MOST_SIFTED if uris.is_above_private(uri) else _MOST_ENTRIES + 1
 
     def listed(directory: str) -> list[dict[str, Any]]:
         query = {"uri": directory, "node_limit": limit}
         return records(server.read(list, "GET", route, params=query), "uri")
 
     own, private = [], places.private
-    if (counterpart := privacy.private_counterpart(places, uri)) and server.exists(counterpart):
+    if (counterpart := uris.private_counterpart(places, uri)) and server.exists(counterpart):
         own = listed(counterpart)
-    elif private and privacy.is_within(private.rpartition("/")[0], uri) and server.exists(private):
+    elif private and uris.is_within(private.rpartition("/")[0], uri) and server.exists(private):
         own = [{"uri": private, "isDir": True}]  # a server with keys leaves it out
     found = listed(uri) if not own or server.exists(uri) else []
-    visible = {e["uri"]: e for e in (*own, *found) if not privacy.is_hidden(places, e["uri"])}
+    visible = {e["uri"]: e for e in (*own, *found) if not uris.is_hidden(places, e["uri"])}
     return list(visible.values()), len(found) == limit
 
 
 def _read_one(server: Server, uri: str, level: str, most: int) -> dict[str, Any]:
     place = locate(server, _SUMMARY_FILE.sub("", uri))
-    if privacy.is_above_private(place):
+    if uris.is_above_private(place):
         advice = f"{place} may hold several users' files, so it has no summary. Use viking_browse."
         raise Mistake("the directory's summary may be private", detail=advice)
     with server.for_the_model():

@@ -10,8 +10,8 @@ from typing import Any
 
 from memspool.providers.contract import Job
 from memspool.providers.http import segment
-from memspool.providers.openviking import messages, sessions
-from memspool.providers.openviking.server import Missing, Server, records
+from memspool.providers.openviking import sessions
+from memspool.providers.openviking.api import Missing, Server, records
 from memspool.providers.openviking.uris import digest, session_name
 from memspool.providers.outcomes import Receipt, Rejected, Unavailable, Unfinished
 
@@ -79,12 +79,12 @@ class Commit:
             )
         return count
 
-    def _from_the_journal(self) -> list[messages.Wire]:
+    def _from_the_journal(self) -> list[sessions.Wire]:
         """The last turns only, as a commit of the other kind may have taken the earlier ones."""
-        found: list[messages.Wire] = []
+        found: list[sessions.Wire] = []
         for turn in reversed(self.job.history()):
             if len(found) < self.progress.count:
-                found[:0] = messages.of_turn(turn, self.server.agent, self.server.peer)
+                found[:0] = sessions.of_turn(turn, self.server.agent, self.server.peer)
         if not found:
             raise Rejected(
                 "the journal does not have these turns, so their extraction cannot be redone; "

@@ -10,9 +10,9 @@ from memspool.events import Forget, Sent
 from memspool.providers.contract import Job
 from memspool.providers.forgetting import part_keys, wait_for_running_work
 from memspool.providers.http import NotFound, segment
-from memspool.providers.openviking import browsing, memories, privacy, resources, tools
+from memspool.providers.openviking import browsing, memories, resources, tools, uris
+from memspool.providers.openviking.api import Forbidden, Missing, Server, records
 from memspool.providers.openviking.commits import redo_name
-from memspool.providers.openviking.server import Forbidden, Missing, Server, records
 from memspool.providers.openviking.uris import digest, is_memory_file, session_name
 
 _NO_MESSAGE = "it cannot delete a part of a session; `forget --session` deletes a whole one"
@@ -47,7 +47,7 @@ def forget(server: Server, job: Job[Forget]) -> dict[str, str]:
 
 def _files_of(server: Server, write: Sent) -> list[str]:
     if write.tool == tools.FORGET.name:  # if it was carried out, that name may be in new use
-        if not write.ref or not write.in_doubt or privacy.is_hidden(server.places(), write.ref):
+        if not write.ref or not write.in_doubt or uris.is_hidden(server.places(), write.ref):
             return []
         return [browsing.locate(server, write.ref)]
     if write.ref:

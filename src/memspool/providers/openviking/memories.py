@@ -3,7 +3,7 @@
 from typing import Any
 
 from memspool.providers.contract import Job
-from memspool.providers.openviking.server import Exists, Missing, Server
+from memspool.providers.openviking.api import Exists, Missing, Server
 from memspool.providers.openviking.uris import is_from_hermes
 from memspool.providers.outcomes import Unavailable
 from memspool.providers.parts import Said, send_in_parts

@@ -7,8 +7,8 @@ from typing import Any
 from memspool.events import ToolUse
 from memspool.providers.contract import Job
 from memspool.providers.http import NotFound
-from memspool.providers.openviking import privacy, tools
-from memspool.providers.openviking.server import Mistake, Server, words_of
+from memspool.providers.openviking import tools, uris
+from memspool.providers.openviking.api import Mistake, Server, words_of
 from memspool.providers.openviking.uris import digest, slug
 from memspool.providers.outcomes import (
     Misconfigured,
@@ -59,9 +59,9 @@ def _writable(server: Server, uri: str) -> str:
     """Return the URI in full or, for an isolated user, its private counterpart."""
     places = server.places()
     uri = places.in_full(uri)
-    target = privacy.private_counterpart(places, uri) or uri
-    is_elsewhere = places.private and not privacy.is_within(target, places.private)
-    if is_elsewhere or privacy.is_hidden(places, target):
+    target = uris.private_counterpart(places, uri) or uri
+    is_elsewhere = places.private and not uris.is_within(target, places.private)
+    if is_elsewhere or uris.is_hidden(places, target):
         raise Mistake("the place is closed to this user", detail=f"Access denied for {uri}")
     return target
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from memspool.events import Origin
 from memspool.providers.contract import Memory
-from memspool.providers.openviking import privacy, tools
-from memspool.providers.openviking.server import Missing, Server, records
+from memspool.providers.openviking import tools, uris
+from memspool.providers.openviking.api import Missing, Server, records
 from memspool.providers.openviking.settings import RecallSettings
 from memspool.providers.openviking.uris import ROOT, session_name
 from memspool.providers.outcomes import Rejected, Unavailable
@@ -42,7 +42,7 @@ def search(server: Server, call: tools.Search, origin: Origin) -> dict[str, Any]
     with server.for_the_model():
         hits = _visible_hits(server, body | deep, scope)
     # A search of the whole server has taken in the misfiled memories already.
-    if (scope or server.peer) and privacy.is_within(places.memories, scope or ROOT):
+    if (scope or server.peer) and uris.is_within(places.memories, scope or ROOT):
         hits += _misfiled(server, body, places.misfiled)
     elif scope and scope.startswith(f"{places.memories}/"):
         hits += _misfiled(server, body, scope.replace(places.memories, places.misfiled, 1))
@@ -103,22 +103,22 @@ def _visible_hits(
 ) -> list[_Hit]:
     """Search what the caller may see within `scope`: the shared places, and their private one."""
     places = server.places()
-    if scope and privacy.is_hidden(places, scope):
+    if scope and uris.is_hidden(places, scope):
         return []
-    roots = privacy.visible_roots(places, scope)
+    roots = uris.visible_roots(places, scope)
     target: str | list[str] | None = scope
-    if scope and (counterpart := privacy.private_counterpart(places, scope)):
+    if scope and (counterpart := uris.private_counterpart(places, scope)):
         target = [scope, counterpart]
     elif places.private in roots:
         target = roots
     hits = _ask(server, body | ({"target_uri": target} if target else {}), seconds)
     # A server without keys searches everything, so others' hits may have crowded out the caller's.
-    if roots and target != roots and any(privacy.is_hidden(places, hit.uri) for hit in hits):
+    if roots and target != roots and any(uris.is_hidden(places, hit.uri) for hit in hits):
         hits += _ask(server, body | {"target_uri": roots}, seconds)
     return [
         hit
         for hit in hits
-        if not privacy.is_hidden(places, hit.uri) and not privacy.is_above_private(hit.uri)
+        if not uris.is_hidden(places, hit.uri) and not uris.is_above_private(hit.uri)
     ]
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from dataclasses import dataclass
+from urllib.parse import unquote
 
 from memspool.providers import digests
 
@@ -93,3 +94,45 @@ def slug(text: str) -> str:
 
 def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+_PRIVATE_NAME = re.compile(rf"{PRIVATE_PREFIX}[^/]{{32}}")
+# The server notes here the name of a deleted resource that a memory referred to, whoever's it was.
+_REASONS_SESSION = "__openviking_resource_reason__"
+_ABOVE_PRIVATE = re.compile(
+    r"/*(?:(?:user(?:/+[^/]+)?|~)(?:/+(?:peers|sessions))?|session)?(?:/+\.[^/]*)?/*"
+)
+
+
+def is_hidden(places: Places, uri: str) -> bool:
+    """Tell whether the URI, however it is spelled, lies in somebody else's private place."""
+    spelled = unquote(uri).lower()
+    names = _PRIVATE_NAME.findall(spelled)
+    return _REASONS_SESSION in spelled or any(name != places.peer for name in names)
+
+
+def is_above_private(uri: str) -> bool:
+    """Tell whether the URI is a directory that private places lie under, or its summary file.
+
+    The server writes such a directory's summary from those of its children.
+    """
+    path = unquote(uri).lower().removeprefix(ROOT).partition("?")[0]
+    return bool(_ABOVE_PRIVATE.fullmatch(path))
+
+
+def private_counterpart(places: Places, uri: str) -> str | None:
+    """Return the caller's private place that corresponds to a shared memory or resource URI."""
+    owners = "|".join(re.escape(f"{root}/") for root in (places.shared_peer, places.home))
+    shared = re.match(rf"(?:{owners})(?=(?:memories|resources)\b)|{ROOT}(?=resources\b)", uri)
+    return f"{places.private}/{uri[shared.end() :]}" if shared and places.private else None
+
+
+def visible_roots(places: Places, scope: str | None) -> list[str]:
+    """Return the directories within `scope` that hold what the caller may search."""
+    own = [f"{places.home}/{name}" for name in ("memories", "resources", "skills")]
+    roots = [f"{ROOT}resources", *own, places.shared_peer, *filter(None, [places.private])]
+    return [root for root in roots if is_within(root, scope or ROOT)]
+
+
+def is_within(uri: str, directory: str) -> bool:
+    return f"{uri}/".startswith(f"{directory.removesuffix('/')}/")

@@ -1,20 +1,24 @@
 """OpenViking's envelope, authentication and errors."""
 
+import os
 import re
+import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from memspool.config.sources import HomeFiles
 from memspool.events import Origin
+from memspool.providers.daemon import Daemon, is_stopped
 from memspool.providers.http import Failure, HttpApi, NotFound, segment
 from memspool.providers.network import Network
-from memspool.providers.openviking.local import start_if_stopped
-from memspool.providers.openviking.privacy import is_within
 from memspool.providers.openviking.settings import Connection
-from memspool.providers.openviking.uris import ROOT, Places, private_peer
+from memspool.providers.openviking.uris import ROOT, Places, is_within, private_peer
 from memspool.providers.outcomes import (
     Misconfigured,
     ProviderError,
@@ -240,3 +244,26 @@ def _classify(failure: Failure) -> ProviderError | None:
     if code == "ALREADY_EXISTS":
         return Exists(said, detail=detail)
     return None
+
+
+_PROGRAM = "openviking-server"
+
+
+def start_if_stopped(endpoint: str, files: HomeFiles) -> ProviderError | None:
+    """The error to raise meanwhile. None if the server is elsewhere, or is not stopped."""
+    url = urlsplit(endpoint)
+    host, port = url.hostname, url.port or 80
+    if url.scheme != "http" or url.path or host not in ("localhost", "127.0.0.1", "::1"):
+        return None
+    if not is_stopped(host, port):
+        return None
+    path = files.env.get("PATH") or os.environ.get("PATH", os.defpath)
+    program = shutil.which(_PROGRAM, path=f"{path}{os.pathsep}{Path(sys.executable).parent}")
+    if program is None:
+        return Unavailable(
+            f"OpenViking cannot be reached at {host}:{port}, and {_PROGRAM} is not on PATH; "
+            "start it, install it (uv tool install openviking), or check OPENVIKING_ENDPOINT"
+        )
+    # Its ov.conf may be named in the home's .env, and may refer to keys there.
+    command = [program, "--host", host, "--port", str(port)]
+    return Daemon(files.home, _PROGRAM).start(command, {**files.env, **Network.of(files).variables})
