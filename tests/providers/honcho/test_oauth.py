@@ -5,7 +5,7 @@ import time
 import pytest
 
 from memspool.events import Origin
-from memspool.providers.honcho.config_file import locked
+from memspool.providers.honcho.settings import locked
 from support.server import LOSE_REQUEST
 
 

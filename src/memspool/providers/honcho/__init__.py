@@ -9,8 +9,7 @@ from memspool.config.profile import Profile
 from memspool.providers.built_in import BuiltIn
 from memspool.providers.contract import Adapter, Guarantee
 from memspool.providers.honcho import setup
-from memspool.providers.honcho.config_file import candidates
-from memspool.providers.honcho.settings import Settings, load_settings
+from memspool.providers.honcho.settings import Settings, candidates, load_settings
 from memspool.providers.honcho.tools import TOOLS
 from memspool.providers.setup import About
 from memspool.providers.tools import Tool

@@ -8,11 +8,11 @@ from typing import Any
 from memspool.events import Forget, Mirror, Origin, ToolUse, Turn
 from memspool.providers.contract import Adapter, Job, Memory
 from memspool.providers.honcho import conclusions
+from memspool.providers.honcho.api import Server
 from memspool.providers.honcho.conclusions import Conclusions
-from memspool.providers.honcho.erasing import erase
-from memspool.providers.honcho.layers import Layers
+from memspool.providers.honcho.forgetting import erase
 from memspool.providers.honcho.messages import Messages
-from memspool.providers.honcho.server import Server
+from memspool.providers.honcho.recall import Layers
 from memspool.providers.honcho.sessions import Joined, Sessions
 from memspool.providers.honcho.settings import Settings
 from memspool.providers.honcho.tool_calls import ToolCalls

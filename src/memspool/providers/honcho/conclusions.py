@@ -1,12 +1,22 @@
 """Facts about a peer. They have no metadata, so a lost reply is looked up by their text."""
 
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from memspool.providers.contract import Job
-from memspool.providers.honcho.places import Place
-from memspool.providers.honcho.replies import Conclusion, Created, Page, Some
-from memspool.providers.honcho.server import Server, sendable
+from memspool.providers.honcho.api import (
+    Conclusion,
+    Created,
+    Page,
+    PeerContext,
+    Server,
+    Some,
+    sendable,
+)
+from memspool.providers.honcho.names import Place
 from memspool.providers.honcho.sessions import Joined, View
 from memspool.providers.http import segment
 from memspool.providers.parts import Said, send_in_parts
@@ -82,3 +92,41 @@ def _scope(view: View) -> dict[str, str]:
 def _first_page(server: Server, filters: dict[str, str]) -> list[Conclusion]:
     request = {"params": {"page": 1, "size": _SHOWN}, "json": {"filters": filters}}
     return server.read(Page[Conclusion], "POST", "conclusions/list", 0, **request).items
+
+
+_QUERY_BYTES = 1500  # it travels in the URL
+_NO_FACT = re.compile(r"^(?:## |   ).*\n?", re.MULTILINE)  # headings, and a fact's grounds
+_FACT_START = re.compile(r"\n\s*\n|^\[\d{4}-[\d :T-]+\] |^ ?(?=\*\*)", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Picture:
+    card: list[str]
+    """The first card among the views."""
+    representations: list[str]
+
+    @property
+    def facts(self) -> list[str]:
+        """Each view's newest first, without dates, so that one being removed is recognised."""
+        found = (_FACT_START.split(_NO_FACT.sub("", text)) for text in self.representations)
+        facts = (fact.strip() for each in found for fact in reversed(each))
+        return list(dict.fromkeys(filter(None, facts)))
+
+
+def read_picture(server: Server, views: Iterable[View], query: str | None = None) -> Picture:
+    """With a query, a representation holds what bears on it or, failing that, the latest facts."""
+    card: list[str] = []
+    representations = []
+    for observer, observed in views:
+        target = params = {"target": observed}
+        if query is not None:
+            start = sendable(query).encode()[:_QUERY_BYTES].decode(errors="ignore")
+            params = {**target, "search_query": start}
+        found = server.read(PeerContext, "GET", f"peers/{observer}/context", params=params)
+        card = card or found.peer_card or []
+        if query is not None and not found.representation:
+            path = f"peers/{observer}/representation"
+            found = server.read(PeerContext, "POST", path, json=target)
+        if found.representation:
+            representations.append(found.representation)
+    return Picture(card, representations)

@@ -5,8 +5,10 @@ import re
 from dataclasses import dataclass
 from pathlib import PurePath
 
+from memspool.config.files import as_mapping
 from memspool.events import Origin
-from memspool.providers.honcho.settings import Options
+from memspool.providers.digests import digest
+from memspool.providers.honcho.settings import Options, Settings
 
 _LONGEST_SESSION = 100
 _LONGEST_PEER = 512
@@ -106,3 +108,138 @@ def _marked(plain: str, name: str, longest: int) -> str:
 
 def _digest(name: str) -> str:
     return hashlib.sha256(name.encode()).hexdigest()
+
+
+_READABLE_CHARS = 60
+_HASHED = re.compile(r".*-sha-[0-9a-f]{32}")
+_UNNAMED_OWNER = "user-default-"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Place(Names):
+    own_ai: str
+    """What the tools' `ai` stands for. A named user has an AI peer that nobody else reads."""
+    user_hash: str | None
+    """Identifies a named user. None for the profile's owner."""
+    is_alias: bool
+    """`userPeerAliases` names the user's peer, so several ids may have it on purpose."""
+    isolated: bool
+    """The turns go to a session of their own, in which `own_ai` answers."""
+    conversation: str
+    """Identifies the conversation among others that share the session."""
+    single_conversation: bool
+    """The session is meant to hold this conversation alone."""
+    former_session: str | None
+    former_user: str | None
+    profile_peers: frozenset[str]
+    """The owner's and the AI's peers, in each profile that the settings file describes."""
+
+    @property
+    def speaker(self) -> str:
+        """The peer that sends the AI's messages."""
+        return self.own_ai if self.isolated else self.ai
+
+    @property
+    def user_peers(self) -> list[str]:
+        return [self.user, self.former_user] if self.former_user else [self.user]
+
+    def peer(self, given: str) -> str:
+        """Return the peer that a tool's `peer` argument stands for."""
+        peer = {"user": self.user, "ai": self.ai}.get(given.lower()) or cleaned(given)
+        return self.own_ai if peer == self.ai else self.user if peer == self.former_user else peer
+
+    def may_access(self, peer: str) -> bool:
+        """Say whether this user may read and change what is stored about `peer`."""
+        if peer in (*self.user_peers, self.own_ai):
+            return True
+        return self.user_hash is None and _is_profile_peer(peer, self.profile_peers)
+
+
+def place_for(settings: Settings, origin: Origin) -> Place:
+    options, labels = settings.options, origin.labels or {}
+    stock, profile_peers = names_for(options, origin), _profile_peers(settings)
+    user, former_user, user_hash = _choose_user(options, origin, stock.user, profile_peers)
+    isolated = bool(origin.isolated and user_hash)
+    key = labels.get("gateway_session_key")
+    per_session = options.session_strategy == "per-session" and not key
+
+    session = stock.session
+    if isolated:
+        session = hashed(cleaned(origin.session_id), digest(user_hash, origin.session_id))
+    elif key and _is_ambiguous_key(key) and not has_hash_of(session, key):
+        session = hashed(session, digest("key", key))
+    elif per_session and cleaned(origin.session_id) != origin.session_id:
+        session = hashed(session, digest("session", origin.session_id))
+    elif _HASHED.fullmatch(session):
+        session = hashed(session, digest("name", session))
+    has_former = session != stock.session and not _HASHED.fullmatch(stock.session)
+    return Place(
+        session=session,
+        user=user,
+        ai=stock.ai,
+        own_ai=hashed(stock.ai, digest(stock.ai, user_hash)) if user_hash else stock.ai,
+        user_hash=user_hash,
+        is_alias=user in map(cleaned, options.user_peer_aliases.values()),
+        isolated=isolated,
+        conversation=digest(stock.ai, origin.session_id),
+        single_conversation=isolated or per_session,
+        former_session=stock.session if has_former else None,
+        former_user=former_user,
+        profile_peers=profile_peers,
+    )
+
+
+def hashed(name: str, suffix: str) -> str:
+    """Return a name of the form that no id is allowed to keep as it is."""
+    return f"{name[:_READABLE_CHARS]}-sha-{suffix}"
+
+
+def _choose_user(
+    options: Options, origin: Origin, stock: str, profile_peers: frozenset[str]
+) -> tuple[str, str | None, str | None]:
+    """Return the user's peer, their former peer, and the hash that identifies them."""
+    labels = origin.labels or {}
+    user_id = origin.user_id or labels.get("user_id_alt")
+    if options.peer_name and (options.pin_user_peer or not user_id):
+        return stock, None, None
+    if not user_id:  # Hermes's API server tells its callers apart by a session key alone
+        if not (key := labels.get("gateway_session_key")):
+            return stock, None, None
+        suffix = digest("key", key)
+        if _is_ambiguous_key(key) and not has_hash_of(stock, key):
+            return hashed(stock, suffix), stock, suffix
+        return stock, None, suffix
+
+    aliases = options.user_peer_aliases
+    if any(aliases.get(each or "") for each in (user_id, labels.get("user_id_alt"))):
+        is_owner = stock == cleaned(options.peer_name or "")
+        return stock, None, None if is_owner else digest("user", stock)
+
+    name = options.runtime_peer_prefix + user_id
+    suffix = digest("user", name)
+    if _is_profile_peer(stock, profile_peers) or _HASHED.fullmatch(stock):
+        return hashed(stock, suffix), None, suffix
+    if stock == name or has_hash_of(stock, name):
+        return stock, None, suffix
+    return hashed(stock, suffix), stock, suffix
+
+
+def _is_ambiguous_key(key: str) -> bool:
+    """Say whether cleaning loses more of a gateway's key than the colons between its parts."""
+    return not all(part and cleaned(part) == part for part in key.split(":"))
+
+
+def _is_profile_peer(peer: str, profile_peers: frozenset[str]) -> bool:
+    if _HASHED.fullmatch(peer):
+        return False
+    return peer in profile_peers or peer.startswith(_UNNAMED_OWNER)
+
+
+def _profile_peers(settings: Settings) -> frozenset[str]:
+    options, file = settings.options, settings.file
+    names = [options.peer_name, options.ai_peer]
+    for host, content in file.hosts.items():
+        if isinstance(content, dict):
+            block = {**file.top, **as_mapping(content, host)}
+            names += [block.get("peername"), block.get("aipeer") or host.replace(".", "_")]
+    return frozenset(cleaned(str(name)) for name in names if name)

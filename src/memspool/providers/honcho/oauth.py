@@ -15,7 +15,7 @@ from memspool.config.editing import update_json
 from memspool.config.files import as_mapping, read_json
 from memspool.config.sources import Model
 from memspool.errors import SettingsError
-from memspool.providers.honcho.config_file import ConfigFile, locked
+from memspool.providers.honcho.settings import ConfigFile, locked
 from memspool.providers.http import HttpApi
 from memspool.providers.network import Network
 from memspool.providers.outcomes import Misconfigured, ProviderError, Rejected, Unavailable, Unknown

@@ -6,10 +6,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
 from memspool.events import Origin
-from memspool.providers.honcho import peers
-from memspool.providers.honcho.places import Place, place_for
-from memspool.providers.honcho.replies import Anything, Flags
-from memspool.providers.honcho.server import Server
+from memspool.providers.honcho.api import Anything, Flags, Page, Peer, Server
+from memspool.providers.honcho.names import Place, hashed, place_for
 from memspool.providers.honcho.settings import Settings
 from memspool.providers.http import NotFound
 from memspool.providers.outcomes import Rejected
@@ -90,7 +88,7 @@ class Sessions:
     def _is_outdated(self, joined: Joined, posts: bool) -> bool:
         if joined.being_deleted:
             return True
-        if joined.former_user and not peers.is_unclaimed(self._server, joined.former_user):
+        if joined.former_user and not is_unclaimed(self._server, joined.former_user):
             return True
         # If the session was forgotten, a message would create it again with no flags, for good.
         may_be_gone = posts and joined.single_conversation
@@ -98,7 +96,7 @@ class Sessions:
 
     def _join(self, asked: Place) -> Joined:
         """A member does not join again: that would hide its past from Hermes's own search."""
-        place = self._without_unused_names(peers.register(self._server, asked))
+        place = self._without_unused_names(register(self._server, asked))
         ai = self.flags(place.session, place.speaker)
         are_members = ai is not None and self.flags(place.session, place.user) is not None
         observes = ai.observe_others if ai and not place.isolated else None
@@ -113,7 +111,7 @@ class Sessions:
         return joined
 
     def _without_unused_names(self, place: Place) -> Place:
-        if place.former_user and not peers.is_unclaimed(self._server, place.former_user):
+        if place.former_user and not is_unclaimed(self._server, place.former_user):
             place = replace(place, former_user=None)
         former = place.former_session
         if former and not any(self.flags(former, peer) for peer in place.user_peers):
@@ -126,7 +124,7 @@ class Sessions:
         if place.user_hash is None:  # a named user's peers are registered already
             server.create_workspace()
             for peer in (place.user, place.ai):
-                peers.create(server, peer)
+                create(server, peer)
         try:
             server.read(Anything, "POST", "sessions", json={"id": place.session})
         except NotFound:
@@ -140,3 +138,34 @@ class Sessions:
             flags[place.user]["observe_others"] = False
             server.read(Anything, "POST", path, json=flags)
         return True
+
+
+_USER_HASH = "memspool_id"
+
+
+def register(server: Server, place: Place) -> Place:
+    """Create a named user's peers. Returns the place with another peer if theirs is taken."""
+    if place.user_hash is None:
+        return place
+    server.create_workspace()
+    for name in (place.ai, place.own_ai):
+        create(server, name)
+    metadata = create(server, place.user).metadata or {}
+    if _USER_HASH not in metadata:
+        body = {"id": place.user, "metadata": {**metadata, _USER_HASH: place.user_hash}}
+        server.read(Peer, "POST", "peers", json=body)
+    elif metadata[_USER_HASH] != place.user_hash and not place.is_alias:
+        place = replace(place, user=hashed(place.user, place.user_hash))
+        create(server, place.user)
+    return place
+
+
+def create(server: Server, name: str) -> Peer:
+    """Return the peer of that name, which is created if there is none."""
+    return server.read(Peer, "POST", "peers", json={"id": name})
+
+
+def is_unclaimed(server: Server, name: str) -> bool:
+    """Say whether the peer exists, and is not the present peer of some user."""
+    found = server.listed(Page[Peer], "peers/list", {"id": name})
+    return any(peer.id == name and _USER_HASH not in (peer.metadata or {}) for peer in found)

@@ -9,11 +9,20 @@ from pydantic.alias_generators import to_camel
 
 from memspool.config.editing import update_env, update_json, update_yaml, write_atomically
 from memspool.config.files import read_text
-from memspool.config.sources import HomeFiles
+from memspool.config.profile import hermes_name, hermes_root
+from memspool.config.sources import HomeFiles, Model, parse
 from memspool.errors import SettingsError
-from memspool.providers.honcho import profiles
-from memspool.providers.honcho.config_file import FILE, ConfigFile, candidates, locked
-from memspool.providers.honcho.settings import CLOUD_URL, bare, is_private, load_settings
+from memspool.providers.honcho.settings import (
+    CLOUD_URL,
+    FILE,
+    ConfigFile,
+    Settings,
+    bare,
+    candidates,
+    is_private,
+    load_settings,
+    locked,
+)
 from memspool.providers.setup import Answers, Question
 
 _STRATEGIES = ("per-directory", "per-repo", "per-session", "global")
@@ -22,8 +31,8 @@ _IN_BLOCK = ("workspace", "peer_name", "ai_peer", "session_strategy", "recall_mo
 
 def questions(files: HomeFiles) -> list[Question]:
     settings = load_settings(files)
-    now, first = settings.options, {} if settings.file.block else profiles.first_block(files)
-    fresh = not (settings.file.path or profiles.has_past(files))
+    now, first = settings.options, {} if settings.file.block else first_block(files)
+    fresh = not (settings.file.path or has_past(files))
 
     def present(name: str) -> str | None:
         inherited = (value for key, value in first.items() if key.lower() == name.replace("_", ""))
@@ -61,13 +70,13 @@ def questions(files: HomeFiles) -> list[Question]:
 
 
 def save(files: HomeFiles, answers: Answers) -> list[Path]:
-    settings, others = load_settings(files), profiles.others(files.home)
+    settings, others = load_settings(files), other_profiles(files.home)
     file, now = settings.file, settings.options
     url = bare(answers.get("base_url") or now.url)
     moves = url != now.url
     # Before any file changes, which may change what these profiles read.
-    kept = {o.home: profiles.first_block(o) for o in others if profiles.has_past(o)}
-    block = {} if file.block else profiles.first_block(files)
+    kept = {o.home: first_block(o) for o in others if has_past(o)}
+    block = {} if file.block else first_block(files)
     block |= {to_camel(key): answers[key] for key in _IN_BLOCK if key in answers}
     if not now.enabled:
         block["enabled"] = True
@@ -159,7 +168,7 @@ def _add_block(files: HomeFiles, kept: dict[str, Any] | None, ours: Path) -> lis
     if file.path is None or file.block or not (file.path == ours or cloned):
         return []
     with locked(file.path):
-        return _write(file.path, {}, file.host, kept or profiles.first_block(files))
+        return _write(file.path, {}, file.host, kept or first_block(files))
 
 
 def _pass_on_key(files: HomeFiles, path: Path, old: object, new: str | None) -> list[Path]:
@@ -178,3 +187,47 @@ def _write(path: Path, top: dict[str, Any], host: str, block: dict[str, Any]) ->
     if changed and block.get("apiKey"):
         path.chmod(0o600)
     return changed
+
+
+_NOT_INHERITED = ("aipeer", "apikey", "oauth", "workspace")
+
+
+class _Choice(Model):
+    provider: str = ""
+
+
+def other_profiles(home: Path) -> list[HomeFiles]:
+    """The named profiles beside this one."""
+    homes = sorted((hermes_root(home) / "profiles").glob("[!.]*/"))
+    return [HomeFiles.read(other) for other in homes if other != home]
+
+
+def identity(settings: Settings) -> dict[str, Any]:
+    """The values that would change by the mere presence of a file or a block."""
+    options = settings.options
+    return {
+        "workspace": options.workspace,
+        "aiPeer": options.ai_peer,
+        "observationMode": options.observation_mode,
+    }
+
+
+def has_past(files: HomeFiles) -> bool:
+    """Hermes has talked to Honcho from this home. It leaves `state.db` out of a clone."""
+    chosen = parse(_Choice, files.section("memory"), files.section("memory", "memspool"))
+    return chosen.provider.lower() == "honcho" and (files.home / "state.db").exists()
+
+
+def first_block(files: HomeFiles) -> dict[str, Any]:
+    """For a profile that has none. One with a past keeps the names that its memories are under."""
+    settings, name = load_settings(files), hermes_name(files.home)
+    if name is None or has_past(files):
+        return identity(settings)
+    default = settings.file.default
+    shared = default.block
+    given = default.hosts[default.block_name] if shared else {}
+    block = {key: value for key, value in given.items() if key.lower() not in _NOT_INHERITED}
+    if shared.get("apikey") and not shared.get("oauth"):  # a refresh token cannot be shared
+        block["apiKey"] = shared["apikey"]
+    workspace = shared.get("workspace") or default.top.get("workspace") or default.host
+    return block | {"workspace": workspace, "aiPeer": name}

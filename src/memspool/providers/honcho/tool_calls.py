@@ -8,14 +8,11 @@ from typing import Any, TypeVar
 from memspool.events import Origin, ToolUse
 from memspool.providers.contract import Job
 from memspool.providers.honcho import conclusions, tools
-from memspool.providers.honcho.conclusions import Conclusions
-from memspool.providers.honcho.context import session_context
+from memspool.providers.honcho.api import Message, PeerContext, Server, sendable
+from memspool.providers.honcho.conclusions import Conclusions, read_picture
 from memspool.providers.honcho.dialectic import Dialectic, shortened
-from memspool.providers.honcho.layers import CHARS_A_TOKEN
-from memspool.providers.honcho.pictures import read_picture
-from memspool.providers.honcho.replies import Message, PeerContext
-from memspool.providers.honcho.search import search
-from memspool.providers.honcho.server import Server, sendable
+from memspool.providers.honcho.messages import search, session_context
+from memspool.providers.honcho.recall import CHARS_A_TOKEN
 from memspool.providers.honcho.sessions import Joined, Sessions, View
 from memspool.providers.honcho.settings import Options
 from memspool.providers.http import NotFound

@@ -3,9 +3,8 @@
 from memspool.events import Forget, Origin, Sent
 from memspool.providers.contract import Job
 from memspool.providers.honcho import conclusions, tools
-from memspool.providers.honcho.places import Place, hashed, place_for
-from memspool.providers.honcho.replies import Conclusion, Message, Page
-from memspool.providers.honcho.server import Server
+from memspool.providers.honcho.api import Conclusion, Message, Page, Server
+from memspool.providers.honcho.names import Place, hashed, place_for
 from memspool.providers.honcho.settings import Settings
 
 _MESSAGES_STAY = "Honcho deletes messages only with their whole session; delete that in Honcho"

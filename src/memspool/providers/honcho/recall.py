@@ -12,11 +12,10 @@ from typing import Any
 
 from memspool.events import Origin
 from memspool.providers.contract import Memory, Notes
-from memspool.providers.honcho.briefings import Briefings, Reasoners
-from memspool.providers.honcho.context import session_context
-from memspool.providers.honcho.dialectic import Dialectic, shortened
-from memspool.providers.honcho.pictures import read_picture
-from memspool.providers.honcho.server import Server
+from memspool.providers.honcho.api import Server
+from memspool.providers.honcho.conclusions import read_picture
+from memspool.providers.honcho.dialectic import Briefings, Dialectic, Reasoners, shortened
+from memspool.providers.honcho.messages import session_context
 from memspool.providers.honcho.sessions import Joined, Sessions
 from memspool.providers.honcho.settings import Options
 from memspool.text.split import split
