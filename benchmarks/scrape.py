@@ -19,7 +19,7 @@ from prometheus_client import generate_latest
 
 from memspool.config.profile import Profile
 from memspool.journal import open_journal
-from memspool.workers.metrics import JournalMetrics
+from memspool.workers.monitoring.metrics import JournalMetrics
 from support.monitor import Samples
 from support.postgres import Postgres, sql
 

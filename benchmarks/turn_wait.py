@@ -18,8 +18,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from memspool import Client
-from memspool.client import launcher
 from memspool.hermes.install import install
+from memspool.ingest import launcher
 from support.mem0_fake import FakeMem0
 
 RECALL_SECONDS = 0.5

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import settings
 
 import memspool
-from memspool.journal.sqlite import SqliteDatabase
+from memspool.journal.db.sqlite.database import SqliteDatabase
 from memspool.testing.bench import Bench
-from memspool.workers import private_redis
+from memspool.workers.local import private_redis
 from support.home import Home
 from support.mem0_fake import FakeMem0
 from support.postgres import Postgres

@@ -20,7 +20,7 @@ import ours  # noqa: E402
 import past  # noqa: E402
 import report  # noqa: E402
 
-from memspool.workers import private_redis  # noqa: E402
+from memspool.workers.local import private_redis  # noqa: E402
 from support.packages import register_provider  # noqa: E402
 
 THREADS = 4

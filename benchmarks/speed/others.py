@@ -14,7 +14,7 @@ import httpx
 from timing import median_ms
 from uv import find_uv_bin
 
-from memspool.workers import private_redis
+from memspool.workers.local import private_redis
 from support.waiting import until
 
 HERE = Path(__file__).parent

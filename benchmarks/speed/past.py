@@ -6,10 +6,10 @@ from itertools import islice
 
 import corpus
 
-from memspool.client.runtime import Runtime
 from memspool.events import Message, Origin, SessionEnd, Turn
-from memspool.journal import passages
-from memspool.journal.sessions import SessionWriter
+from memspool.ingest.runtime import Runtime
+from memspool.journal.records.sessions import SessionWriter
+from memspool.journal.search import passages
 
 _TURNS_PER_SESSION = 50
 

@@ -17,9 +17,9 @@ from memspool.errors import (
 )
 
 if TYPE_CHECKING:
-    from memspool.api.async_client import AsyncClient, AsyncSession
-    from memspool.api.client import Client
     from memspool.client import Session
+    from memspool.client.async_client import AsyncClient, AsyncSession
+    from memspool.client.client import Client
 
 __all__ = [
     "AsyncClient",
@@ -37,9 +37,9 @@ __all__ = [
 
 # The clients need pydantic, which a bare `import memspool` should not pay for.
 _LOADED_ON_USE = {
-    "AsyncClient": "memspool.api.async_client",
-    "AsyncSession": "memspool.api.async_client",
-    "Client": "memspool.api.client",
+    "AsyncClient": "memspool.client.async_client",
+    "AsyncSession": "memspool.client.async_client",
+    "Client": "memspool.client.client",
     "Session": "memspool.client",
 }
 

@@ -11,7 +11,7 @@ sys.path[0] = str(Path(__file__).resolve().parents[1])
 from campaign.adapter import SAFEGUARDS  # noqa: E402
 from campaign.conductor import Plan, run  # noqa: E402
 from campaign.faults import KINDS  # noqa: E402
-from memspool.workers import private_redis  # noqa: E402
+from memspool.workers.local import private_redis  # noqa: E402
 from support import postgres  # noqa: E402
 
 

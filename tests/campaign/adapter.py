@@ -86,7 +86,7 @@ class Adapter(providers.Adapter):
 
 
 def _without_fencing():
-    from memspool.journal import streams
+    from memspool.journal.queue import streams
 
     streams.fence = streams.renew
 

@@ -18,7 +18,7 @@ from memspool import (
     Session,
     SettingsError,
 )
-from memspool.client.runtime import Runtime
+from memspool.ingest.runtime import Runtime
 from support.chat import assistant, user
 from support.waiting import until
 
@@ -79,9 +79,9 @@ def test_a_conversation_runs_nothing_of_the_client_on_the_loop(make_bench, home)
     assert "Miso" in context
     assert home.facts() == ["Has a cat", "Figs"]
     assert {name for name in on_the_loop if name.startswith("memspool")} == {
-        "memspool.api.async_client",
-        "memspool.api.threads",
-        "memspool.client.arguments",
+        "memspool.client.async_client",
+        "memspool.client.threads",
+        "memspool.ingest.arguments",
         "memspool.text.safe",
     }
 

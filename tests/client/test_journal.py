@@ -13,7 +13,7 @@ import pytest
 from alembic.script import ScriptDirectory
 
 from memspool import Client, JournalDamaged, JournalError, JournalTooNew
-from memspool.journal import migrate
+from memspool.journal.db import migrate
 from support.chat import exchanges
 from support.home import Home
 

@@ -7,12 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from memspool.client import writes
-from memspool.client.cleaning import Cleaner
-from memspool.client.transcript import align
 from memspool.errors import InvalidInput
-from memspool.journal import passages
-from memspool.journal.sessions import SessionWriter
+from memspool.ingest import writes
+from memspool.ingest.cleaning import Cleaner
+from memspool.ingest.transcript import align
+from memspool.journal.records.sessions import SessionWriter
+from memspool.journal.search import passages
 from memspool.text.ages import seconds_in
 from support.chat import exchanges
 from support.growth import assert_linear

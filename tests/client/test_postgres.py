@@ -12,7 +12,7 @@ from alembic.config import Config
 from sqlalchemy import NullPool, create_engine
 
 from memspool import InvalidInput, JournalError, SettingsError
-from memspool.journal import migrate
+from memspool.journal.db import migrate
 from support import postgres as database
 from support.command import run
 from support.waiting import until
@@ -60,7 +60,7 @@ def test_a_bad_url_is_refused_and_not_quoted(on, rest):
 
 
 def test_without_the_driver(postgres, on, monkeypatch):
-    monkeypatch.setitem(sys.modules, "memspool.journal.postgres", None)
+    monkeypatch.setitem(sys.modules, "memspool.journal.db.postgres", None)
     with pytest.raises(SettingsError, match="`postgres` extra"):
         on(postgres.url()).client()
 

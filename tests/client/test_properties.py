@@ -12,9 +12,9 @@ import pytest
 from hypothesis import HealthCheck, assume, example, given, settings
 from hypothesis import strategies as st
 
-from memspool.client.cleaning import Cleaner
 from memspool.events import Origin, Turn, decode_turn, encode
-from memspool.journal import passages, sqlite_search
+from memspool.ingest.cleaning import Cleaner
+from memspool.journal.search import passages, sqlite_search
 from memspool.providers.outcomes import TooLarge, Unavailable
 from memspool.providers.parts import Said, send_in_parts
 from memspool.text.terms import query_terms, terms

@@ -3,10 +3,10 @@ import threading
 
 import pytest
 
-from memspool.client import cleaning
 from memspool.client.prefetch import _wait
 from memspool.config.settings import Settings
-from memspool.journal.providers import Breaker, Health
+from memspool.ingest import cleaning
+from memspool.journal.queue.providers import Breaker, Health
 from memspool.providers.contract import Memory
 from memspool.recall import memories
 from memspool.recall.cache import Answer

@@ -11,8 +11,9 @@ import pytest
 from memspool import Client, JournalDamaged
 from memspool.client import tool_calls
 from memspool.events import CHECK, Origin
-from memspool.journal import deliveries, passages, requests, streams
-from memspool.journal.sqlite import SqliteDatabase
+from memspool.journal.db.sqlite.database import SqliteDatabase
+from memspool.journal.queue import deliveries, requests, streams
+from memspool.journal.search import passages
 from memspool.providers.mem0.adapter import Mem0Adapter
 from support import postgres as database
 from support.waiting import until

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from memspool import JournalError
-from memspool.client import spool
+from memspool.ingest import spool
 from support import postgres as database
 from support.waiting import until
 from support.wire import Wire

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from memspool.cli.doctor import profiles
-from memspool.cli.doctor.patient import Patient
+from memspool.cli.doctor.context import Patient
 
 KEY = "k3y-" + "aB3dE5gH7j" * 3
 

@@ -18,7 +18,7 @@ DATA = Path(__file__).resolve().parent
 sys.path.insert(0, str(DATA.parent))
 
 from memspool import Client  # noqa: E402
-from memspool.journal.migrate import REVISIONS  # noqa: E402
+from memspool.journal.db.migrate import REVISIONS  # noqa: E402
 from memspool.testing.bench import Bench  # noqa: E402
 from support.chat import assistant, tool_use, user  # noqa: E402
 from support.mem0_fake import FakeMem0  # noqa: E402

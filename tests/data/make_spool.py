@@ -19,7 +19,7 @@ sys.path.insert(0, str(DATA.parent))
 from memspool import Client  # noqa: E402
 from memspool.hermes.session import HermesSession  # noqa: E402
 from memspool.hermes.state import Undone  # noqa: E402
-from memspool.journal.migrate import REVISIONS  # noqa: E402
+from memspool.journal.db.migrate import REVISIONS  # noqa: E402
 from support.chat import assistant, tool_use, user  # noqa: E402
 
 

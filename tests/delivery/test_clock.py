@@ -2,7 +2,7 @@
 
 import pytest
 
-from memspool.journal import deliveries, streams, workers
+from memspool.journal.queue import deliveries, streams, workers
 from support.server import Reply
 
 HOUR = 3600

@@ -2,8 +2,8 @@
 
 import pytest
 
-from memspool.journal import deliveries, streams
-from memspool.journal.streams import LeaseLost
+from memspool.journal.queue import deliveries, streams
+from memspool.journal.queue.streams import LeaseLost
 
 
 def take(bench):

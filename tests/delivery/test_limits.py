@@ -3,8 +3,8 @@
 import pytest
 
 from memspool.events import Message, Origin, Turn
-from memspool.journal import streams
-from memspool.journal.events import Appender
+from memspool.journal.queue import streams
+from memspool.journal.records.events import Appender
 from support.command import run
 
 

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from memspool.errors import InvalidInput
-from memspool.journal import jobs
+from memspool.journal.queue import jobs
 from support.chat import exchanges
 from support.server import LOSE_REPLY, LOSE_REQUEST, Reply
 from support.waiting import until

@@ -38,7 +38,7 @@ class Recorder(Provider, Adapter):
 @pytest.fixture
 def recorder(monkeypatch):
     recorder = Recorder()
-    monkeypatch.setattr("memspool.tasks.site.load_provider", lambda *_: recorder)
+    monkeypatch.setattr("memspool.tasks.context.load_provider", lambda *_: recorder)
     return recorder
 
 

@@ -9,7 +9,7 @@ import pytest
 from memspool.config.profile import Profile
 from memspool.errors import JournalBusy, JournalError
 from memspool.journal import open_journal
-from memspool.journal.streams import LeaseLost
+from memspool.journal.queue.streams import LeaseLost
 from memspool.tasks.commits import SharedCommits
 from support.waiting import until
 

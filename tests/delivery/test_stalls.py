@@ -7,14 +7,15 @@ import threading
 import pytest
 
 from memspool import JournalTooNew
-from memspool.broker import Ring
 from memspool.events import Kind, decode
-from memspool.journal import deliveries, limits, sqlite_integrity
+from memspool.journal.db.sqlite import integrity
+from memspool.journal.queue import deliveries, limits
 from memspool.tasks import reads
 from memspool.tasks.app import Failed, Tasks
-from memspool.workers.bell import WorkerBell
-from memspool.workers.sweeper import Sweeper
-from memspool.workers.upkeep import Upkeep
+from memspool.tasks.broker import Ring
+from memspool.workers.dispatcher import WorkerBell
+from memspool.workers.maintenance import Upkeep
+from memspool.workers.scheduler import Sweeper
 from memspool.workers.worker import Worker
 from support.command import run
 
@@ -188,11 +189,9 @@ def test_damage_in_a_page_that_no_query_reads(bench, home):
 
 @pytest.mark.sqlite
 def test_a_large_journal_is_checked_again_only_after_a_foreign_write(bench, home, monkeypatch):
-    checks, check = [], sqlite_integrity.check_pages
-    monkeypatch.setattr(sqlite_integrity, "ALWAYS_CHECKED_BYTES", 0)
-    monkeypatch.setattr(
-        sqlite_integrity, "check_pages", lambda *given: checks.append(1) or check(*given)
-    )
+    checks, check = [], integrity.check_pages
+    monkeypatch.setattr(integrity, "ALWAYS_CHECKED_BYTES", 0)
+    monkeypatch.setattr(integrity, "check_pages", lambda *given: checks.append(1) or check(*given))
     assert "is damaged" not in causes(bench)
     size = home.journal.stat().st_size
     for number in range(75):

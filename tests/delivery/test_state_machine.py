@@ -19,10 +19,11 @@ from hypothesis.stateful import (
 
 from memspool.config.profile import Profile
 from memspool.events import Message, Origin, Turn
-from memspool.journal import deliveries, jobs, open_journal, streams
-from memspool.journal.deliveries import Attempt
-from memspool.journal.events import Appender
-from memspool.journal.streams import LeaseLost
+from memspool.journal import open_journal
+from memspool.journal.queue import deliveries, jobs, streams
+from memspool.journal.queue.deliveries import Attempt
+from memspool.journal.queue.streams import LeaseLost
+from memspool.journal.records.events import Appender
 
 LEASE = 15
 BACK_OFF = 10

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from memspool.journal import passages
+from memspool.journal.search import passages
 from support.erasing import forget
 from support.transfer import exported, imported
 

@@ -3,11 +3,11 @@ import stat
 import pytest
 
 from memspool import InvalidInput, MemspoolError
-from memspool.client.spool import Envelope
-from memspool.client.writes import ToolWrite
 from memspool.events import Origin, ToolUse
 from memspool.history.export.writing import export_history
-from memspool.journal.streams import Style
+from memspool.ingest.spool import Envelope
+from memspool.ingest.writes import ToolWrite
+from memspool.journal.queue.streams import Style
 from support.chat import exchanges
 from support.command import run
 from support.erasing import prune, say

@@ -9,12 +9,14 @@ from contextlib import closing
 
 import pytest
 
-from memspool.client.spool import Envelope
-from memspool.client.writes import ToolWrite
 from memspool.errors import InvalidInput, JournalError
 from memspool.events import Origin, ToolUse
-from memspool.journal import memory_files, notes, sqlite_space
-from memspool.journal.streams import Style
+from memspool.ingest.spool import Envelope
+from memspool.ingest.writes import ToolWrite
+from memspool.journal.db.sqlite import space
+from memspool.journal.queue import notes
+from memspool.journal.queue.streams import Style
+from memspool.journal.records import memory_files
 from support.chat import assistant, user
 from support.erasing import forget, on_disk, say
 from support.server import Reply
@@ -219,7 +221,7 @@ def test_the_spool_and_servers_logs_are_cleared(offline, home):
 
 @pytest.mark.sqlite
 def test_a_reader_that_keeps_the_text_in_the_log_is_reported(offline, home, monkeypatch):
-    monkeypatch.setattr(sqlite_space, "_READERS_SECONDS", 0)
+    monkeypatch.setattr(space, "_READERS_SECONDS", 0)
     say(offline, SECRET)
     with closing(sqlite3.connect(home.journal)) as reader:
         reader.execute("BEGIN").execute("SELECT * FROM events").fetchall()

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from memspool import InvalidInput
 from memspool.history.conversations import writer
-from memspool.journal import transcripts
+from memspool.journal.records import transcripts
 from support.chat import assistant, exchanges, tool_use, user
 from support.transfer import imported, lines, said, sent_turns
 

@@ -6,8 +6,8 @@ import pytest
 
 from memspool.errors import InvalidInput
 from memspool.events import Message, Origin, Turn
-from memspool.journal.events import Appender
-from memspool.journal.sessions import SessionWriter
+from memspool.journal.records.events import Appender
+from memspool.journal.records.sessions import SessionWriter
 from support.chat import assistant, user
 from support.erasing import forget, prune, say
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from memspool.client.writes import BY_NAME
 from memspool.history.export.records import VERSION
-from memspool.journal.migrate import REVISIONS
+from memspool.ingest.writes import BY_NAME
+from memspool.journal.db.migrate import REVISIONS
 from support.chat import user
 from support.transfer import exported, imported, lines
 from support.waiting import until

@@ -11,7 +11,8 @@ from memspool.history.importing import import_history
 from memspool.history.prune import prune
 from memspool.history.switch import switch_provider
 from memspool.history.switch import turns as switch_turns
-from memspool.journal import jobs, undo
+from memspool.journal.queue import jobs
+from memspool.journal.records import undo
 from support.chat import assistant, user
 from support.hindsight_fake import FakeHindsight, configure
 from support.terminal import Terminal

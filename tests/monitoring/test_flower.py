@@ -6,13 +6,13 @@ import time
 import pytest
 from flower.events import EventsState
 
-from memspool.broker import Ring, make_app
 from memspool.config.profile import Profile
 from memspool.errors import SettingsError
-from memspool.journal import providers
-from memspool.workers.flower import waiting
-from memspool.workers.flower.access import Access
-from memspool.workers.flower.feed import DiscreetInspector
+from memspool.journal.queue import providers
+from memspool.tasks.broker import Ring, make_app
+from memspool.workers.monitoring.flower import waiting
+from memspool.workers.monitoring.flower.access import Access
+from memspool.workers.monitoring.flower.feed import DiscreetInspector
 
 
 def login(text):

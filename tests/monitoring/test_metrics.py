@@ -9,10 +9,10 @@ from prometheus_client import generate_latest
 from memspool.errors import JournalError, MemspoolError
 from memspool.events import Message, Origin, Turn
 from memspool.history.prune import prune
-from memspool.journal import providers
-from memspool.journal.events import Appender
-from memspool.workers.endpoint import Endpoint, listen
-from memspool.workers.metrics import JournalMetrics
+from memspool.journal.queue import providers
+from memspool.journal.records.events import Appender
+from memspool.workers.monitoring.endpoint import Endpoint, listen
+from memspool.workers.monitoring.metrics import JournalMetrics
 from support.monitor import Samples, fetch
 
 TURN = Turn((Message("user", "question"),))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from memspool.config.profile import Profile
 from memspool.errors import SettingsError
 from memspool.events import Origin
-from memspool.journal import jobs
+from memspool.journal.queue import jobs
 from memspool.providers import Misconfigured, Unavailable
 from memspool.providers.byterover import ByteRover, curator, process, texts
 from memspool.providers.byterover import brv as commands

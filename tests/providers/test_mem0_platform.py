@@ -5,7 +5,8 @@ import uuid
 import pytest
 
 from memspool.events import Origin
-from memspool.journal import jobs, undo
+from memspool.journal.queue import jobs
+from memspool.journal.records import undo
 from memspool.providers.outcomes import Misconfigured
 from memspool.testing import ContractWithDeleteTool, HttpContract
 from support.chat import assistant, user

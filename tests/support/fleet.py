@@ -10,7 +10,7 @@ from contextlib import ExitStack
 import psutil
 import redis
 
-from memspool.workers import private_redis
+from memspool.workers.local import private_redis
 from support.home import Home
 from support.mem0_fake import FakeMem0
 from support.postgres import Postgres

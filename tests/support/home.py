@@ -12,7 +12,7 @@ import psutil
 import yaml
 
 from memspool import Client
-from memspool.client import launcher
+from memspool.ingest import launcher
 from support import postgres
 from support.waiting import until
 

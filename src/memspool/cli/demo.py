@@ -16,15 +16,16 @@ import typer
 
 from memspool.cli.common import fail, say
 from memspool.cli.stack import transport, wait_for_worker
-from memspool.client import Client, Session, launcher
-from memspool.client.cleaning import Cleaner
-from memspool.client.runtime import Runtime
+from memspool.client import Client, Session
 from memspool.config.profile import secrets_in
 from memspool.config.settings import Settings
 from memspool.events import Kind
 from memspool.history.sources.chat_log import read_messages
-from memspool.journal import job_search, jobs
-from memspool.journal.deliveries import State
+from memspool.ingest import launcher
+from memspool.ingest.cleaning import Cleaner
+from memspool.ingest.runtime import Runtime
+from memspool.journal.queue import job_search, jobs
+from memspool.journal.queue.deliveries import State
 from memspool.text.terms import terms
 
 _SAMPLE = Path(__file__).with_name("demo.jsonl")

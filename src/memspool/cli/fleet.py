@@ -15,7 +15,8 @@ from memspool.cli.homes import Homes
 from memspool.config.profile import Profile
 from memspool.config.stack import StackFiles
 from memspool.journal import open_journal
-from memspool.workers import logs, private_redis
+from memspool.workers import logs
+from memspool.workers.local import private_redis
 
 _LOOPBACK = "127.0.0.1"
 
@@ -50,8 +51,8 @@ def worker(
         fail("the homes of one worker must have the same redis_url")
     running = Worker(served.profiles, urls.pop())
     if metrics_port is not None:
-        from memspool.workers.endpoint import Endpoint, listen
-        from memspool.workers.metrics import JournalMetrics
+        from memspool.workers.monitoring.endpoint import Endpoint, listen
+        from memspool.workers.monitoring.metrics import JournalMetrics
 
         endpoint = Endpoint(
             listen(metrics_address, metrics_port),
@@ -77,8 +78,8 @@ def flower(
     ] = _LOOPBACK,
 ) -> None:
     """Watch the tasks in a browser, read-only."""
-    from memspool.workers.endpoint import listen
-    from memspool.workers.flower.access import Access
+    from memspool.workers.monitoring.endpoint import listen
+    from memspool.workers.monitoring.flower.access import Access
 
     profile = Profile.load(home)
     access = Access.load(profile, address)
@@ -86,7 +87,7 @@ def flower(
     with listen(address, port) as listener:
         database = open_journal(profile)
         logs.configure()
-        from memspool.workers.flower import server
+        from memspool.workers.monitoring.flower import server
 
         server.serve(profile, database, access, listener)
 
@@ -101,8 +102,8 @@ def metrics(
     """Print the journal's metrics for Prometheus, or serve them. It needs no worker."""
     from prometheus_client import generate_latest
 
-    from memspool.workers.endpoint import Endpoint, listen
-    from memspool.workers.metrics import JournalMetrics
+    from memspool.workers.monitoring.endpoint import Endpoint, listen
+    from memspool.workers.monitoring.metrics import JournalMetrics
 
     if port is None and address != _LOOPBACK:
         fail("--address needs --port")

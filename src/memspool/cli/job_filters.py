@@ -7,11 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
-from memspool.client import arguments
 from memspool.errors import InvalidInput
 from memspool.events import Kind
-from memspool.journal.deliveries import State
-from memspool.journal.job_search import Filter
+from memspool.ingest import arguments
+from memspool.journal.queue.deliveries import State
+from memspool.journal.queue.job_search import Filter
 from memspool.text.ages import seconds_in
 
 _KINDS = [kind.value for kind in Kind if kind is not Kind.RECALL]

@@ -13,11 +13,12 @@ from rich.table import Table
 
 from memspool.cli.common import JsonOption, UsedHomeOption, complain, console, plain, say, say_json
 from memspool.cli.job_filters import filtered
-from memspool.client.runtime import Runtime
 from memspool.errors import InvalidInput
-from memspool.journal import Transaction, job_search, jobs
-from memspool.journal.deliveries import State
-from memspool.journal.job_search import Filter, Found
+from memspool.ingest.runtime import Runtime
+from memspool.journal import Transaction
+from memspool.journal.queue import job_search, jobs
+from memspool.journal.queue.deliveries import State
+from memspool.journal.queue.job_search import Filter, Found
 
 app = typer.Typer(help="Look at, retry or discard jobs.", no_args_is_help=True)
 

@@ -15,10 +15,10 @@ from memspool.cli.common import (
     say_json,
 )
 from memspool.client import Client
-from memspool.client.runtime import Runtime
 from memspool.errors import JournalError
 from memspool.events import Kind
-from memspool.journal import requests
+from memspool.ingest.runtime import Runtime
+from memspool.journal.queue import requests
 
 
 def recall(

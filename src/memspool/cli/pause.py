@@ -3,8 +3,8 @@
 from contextlib import closing
 
 from memspool.cli.common import UsedHomeOption, say
-from memspool.client.runtime import Runtime
-from memspool.journal import providers
+from memspool.ingest.runtime import Runtime
+from memspool.journal.queue import providers
 
 
 def pause(home: UsedHomeOption = None) -> None:

@@ -11,8 +11,6 @@ from rich.table import Table
 
 from memspool.cli.common import HomeOption, JsonOption, console, fail, plain, say, say_json
 from memspool.cli.questions import answers_to, ask, parse_settings
-from memspool.client import launcher
-from memspool.client.runtime import Runtime
 from memspool.client.tool_calls import once_started, read
 from memspool.config.editing import restored_on_error
 from memspool.config.profile import resolve_home, state_dir
@@ -23,6 +21,8 @@ from memspool.errors import MemspoolError, SettingsError
 from memspool.events import CHECK, Origin
 from memspool.history.switch import hand_over
 from memspool.history.switch.settings import activate, active_in, profile_with
+from memspool.ingest import launcher
+from memspool.ingest.runtime import Runtime
 from memspool.providers.destination import confirm_settings
 from memspool.providers.registry import provider_class, record_settings
 from memspool.providers.setup import Question

@@ -9,13 +9,14 @@ import typer
 
 from memspool.cli.common import HomeOption, JsonOption, UsedHomeOption, fail, say
 from memspool.cli.status import show
-from memspool.client import client, launcher
+from memspool.client import client
 from memspool.client import status as health
-from memspool.client.runtime import Runtime
 from memspool.config.profile import resolve_home
 from memspool.config.stack import StackFiles, redis_url
 from memspool.errors import MemspoolError
-from memspool.journal import workers
+from memspool.ingest import launcher
+from memspool.ingest.runtime import Runtime
+from memspool.journal.queue import workers
 from memspool.workers import logs
 
 _START_SECONDS = 60
@@ -30,7 +31,7 @@ def up(
         if runtime.profile.settings.redis_url and not runtime.cache.redis_answers():
             fail(" ".join(health.NO_REDIS))
         if not detach and (lock := runtime.stack.claim()) is not None:
-            from memspool.workers.supervisor import Supervisor
+            from memspool.workers.local.supervisor import Supervisor
 
             logs.configure()
             Supervisor(runtime.profile.home, exit_when_idle=False).run(lock)
@@ -42,7 +43,7 @@ def up(
 
 def down(home: HomeOption = None) -> None:
     """Stop the local stack. Pending work stays in the journal."""
-    from memspool.workers.private_redis import dismiss
+    from memspool.workers.local.private_redis import dismiss
 
     files = StackFiles(resolve_home(home))
     was_running = launcher.stop(files.home)

@@ -16,8 +16,8 @@ from rich.table import Table
 
 from memspool.cli.common import JsonOption, UsedHomeOption, console, plain, say, say_json
 from memspool.client import status as health
-from memspool.client.runtime import Runtime
 from memspool.errors import MemspoolError
+from memspool.ingest.runtime import Runtime
 
 _WATCH_SECONDS = 2
 

@@ -10,9 +10,9 @@ from typing import Annotated, Any, BinaryIO, TextIO
 import typer
 
 from memspool.cli.common import HomeOption, JsonOption, complain, fail, say, say_json
-from memspool.client.runtime import Runtime
 from memspool.config.profile import Profile
 from memspool.history.run import Progress, amounts
+from memspool.ingest.runtime import Runtime
 
 _STANDARD = Path("-")
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from memspool.client.cleaning import Cleaner, without_summary
-from memspool.client.runtime import Runtime
-from memspool.client.transcript import digest, exchange_of
-from memspool.client.writes import Finish, NewTurn, Transcript
 from memspool.errors import EventTooLarge
 from memspool.events import Message, Origin, Turn
-from memspool.journal import passages
+from memspool.ingest.cleaning import Cleaner, without_summary
+from memspool.ingest.runtime import Runtime
+from memspool.ingest.transcript import digest, exchange_of
+from memspool.ingest.writes import Finish, NewTurn, Transcript
+from memspool.journal.search import passages
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,31 @@
 """The entry point for an agent."""
 
+import io
 import os
 import time
-from typing import Any, Self
+from datetime import timedelta
+from typing import Any, BinaryIO, Self
 
-from memspool.client import arguments, status
-from memspool.client.origin import is_background, origin_here
-from memspool.client.runtime import Runtime
+from memspool.client import status
 from memspool.client.session import Session
-from memspool.errors import JournalUnreachable
-from memspool.journal import audiences, jobs, providers, sessions
-from memspool.journal.events import Appender
+from memspool.errors import InvalidInput, JournalUnreachable
+from memspool.ingest import arguments
+from memspool.ingest.origin import is_background, origin_here
+from memspool.ingest.runtime import Runtime
+from memspool.journal.queue import jobs, providers
+from memspool.journal.records import audiences, sessions
+from memspool.journal.records.events import Appender
+
+File = str | os.PathLike[str] | BinaryIO
 
 HASTEN_SECONDS = 5.0
 
 
 class Client:
-    """One profile's memory. Safe to share between threads, and to use after a fork."""
+    """One profile's memory. Safe to share between threads, and to use after a fork.
+
+    A call on history does what the command of that name does, without asking, and returns a report.
+    """
 
     def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
         """`home` is a Hermes home: if not given, `HERMES_HOME`, else `~/.hermes`."""
@@ -59,6 +68,60 @@ class Client:
         self._runtime.refresh()
         return status.report(self._runtime)
 
+    def import_history(
+        self,
+        source: File,
+        *,
+        dry_run: bool = False,
+        index_only: bool = False,
+        user_id: str | None = None,
+    ) -> dict[str, Any]:
+        """Add past conversations and memories, each once. A broken line is in `problems`."""
+        from memspool.history.importing import import_history
+
+        return import_history(
+            self._runtime,
+            _file(source, "read"),
+            dry_run=dry_run,
+            index_only=index_only,
+            user_id=user_id,
+        )
+
+    def export_history(self, destination: File) -> dict[str, Any]:
+        """Write the whole history as JSON Lines, which `import_history` reads."""
+        from memspool.history.export.writing import export_history
+
+        return export_history(self._runtime, _file(destination, "write"))
+
+    def switch(
+        self, provider: str, *, replay: bool = False, dry_run: bool = False
+    ) -> dict[str, Any]:
+        """Change the provider. With `replay`, it is sent the history that it lacks."""
+        from memspool.history.switch import switch_provider
+
+        return switch_provider(self._runtime, provider, replay=replay, dry_run=dry_run)
+
+    def forget(
+        self,
+        *,
+        session: str | None = None,
+        user: str | None = None,
+        match: str | None = None,
+        dry_run: bool = False,
+    ) -> dict[str, Any]:
+        """Erase one session, one user, or all that has a text, here and at the providers."""
+        from memspool.history.forget import forget
+
+        return forget(self._runtime, session=session, user=user, match=match, dry_run=dry_run)
+
+    def prune(
+        self, older_than: str | float | timedelta, *, dry_run: bool = False
+    ) -> dict[str, Any]:
+        """Drop delivered history that is older than "90d", a `timedelta`, or so many seconds."""
+        from memspool.history.prune import prune
+
+        return prune(self._runtime, older_than, dry_run=dry_run)
+
     def close(self) -> None:
         """Release connections. Delivery goes on, and a later call opens them again."""
         self._runtime.close()
@@ -100,3 +163,10 @@ def _flush_once(runtime: Runtime, deadline: float, start: bool | None) -> bool |
     runtime.find_worker(start=start)
     wait = min(deadline - time.monotonic(), HASTEN_SECONDS)
     return runtime.wait_for(lambda tx: not jobs.any_pending(tx, name), wait) or None
+
+
+def _file(given: File, method: str) -> File:
+    is_binary = hasattr(given, method) and not isinstance(given, io.TextIOBase)
+    if not (is_binary or (isinstance(given, str | os.PathLike) and given)):
+        raise InvalidInput(f"give a path, or a file that is open to {method} in binary mode")
+    return given

@@ -5,14 +5,15 @@ import statistics
 import time
 from dataclasses import replace
 
-from memspool.client.runtime import Runtime
 from memspool.config.settings import Settings
 from memspool.errors import JournalError
 from memspool.events import Origin, Recall
-from memspool.journal import audiences, events, providers, requests, sessions
-from memspool.journal.passages import Searcher
-from memspool.journal.providers import Breaker, Health
-from memspool.journal.totals import Lookup
+from memspool.ingest.runtime import Runtime
+from memspool.journal.queue import providers, requests
+from memspool.journal.queue.providers import Breaker, Health
+from memspool.journal.queue.totals import Lookup
+from memspool.journal.records import audiences, events, sessions
+from memspool.journal.search.passages import Searcher
 from memspool.recall import history, memories
 from memspool.recall.compose import compose
 from memspool.text.terms import query_terms

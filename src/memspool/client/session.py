@@ -4,14 +4,14 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
-from memspool.client import arguments
 from memspool.client.capture import Capture
 from memspool.client.prefetch import prefetch
-from memspool.client.runtime import Runtime
 from memspool.client.tool_calls import Answer, begin_tool
-from memspool.client.writes import EntryChange
 from memspool.errors import InvalidInput, JournalBusy, JournalUnreachable
 from memspool.events import Action, Mirror, Origin, Target
+from memspool.ingest import arguments
+from memspool.ingest.runtime import Runtime
+from memspool.ingest.writes import EntryChange
 from memspool.providers.contract import Provider
 
 log = logging.getLogger(__name__)

@@ -4,17 +4,19 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from memspool.broker import route_of
-from memspool.client.runtime import Runtime
-from memspool.client.spool import Spool
 from memspool.config.profile import Profile
 from memspool.config.stack import StackFiles
 from memspool.errors import JournalBusy, JournalDamaged, JournalError, JournalUnreachable
-from memspool.journal import Transaction, identity, jobs, owners, providers, stalls, workers
-from memspool.journal.deliveries import State
-from memspool.journal.providers import Breaker
-from memspool.journal.streams import GATHER_SECONDS
+from memspool.ingest.runtime import Runtime
+from memspool.ingest.spool import Spool
+from memspool.journal import Transaction
+from memspool.journal.queue import jobs, owners, providers, stalls, workers
+from memspool.journal.queue.deliveries import State
+from memspool.journal.queue.providers import Breaker
+from memspool.journal.queue.streams import GATHER_SECONDS
+from memspool.journal.records import identity
 from memspool.providers.contract import Provider
+from memspool.tasks.broker import route_of
 
 _OLD_SECONDS = 300
 _STANDING_SECONDS = 1800  # imports and replays give way to live turns, and so get longer

@@ -6,12 +6,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from memspool.client import uploads
-from memspool.client.runtime import Runtime
-from memspool.client.writes import ToolWrite
 from memspool.errors import EventTooLarge, InvalidInput, JournalError
 from memspool.events import Origin, ToolUse
-from memspool.journal import Transaction, jobs, requests
-from memspool.journal.deliveries import State
+from memspool.ingest.runtime import Runtime
+from memspool.ingest.writes import ToolWrite
+from memspool.journal import Transaction
+from memspool.journal.queue import jobs, requests
+from memspool.journal.queue.deliveries import State
 
 Answer = Callable[[], dict[str, Any]]
 """Waits for a tool's result."""

@@ -10,11 +10,11 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NoReturn
 from urllib.parse import unquote, urlsplit
 
-from memspool.client.cleaning import size_of
-from memspool.client.credential_files import CredentialFiles, named_as_credential
-from memspool.client.runtime import Runtime
 from memspool.errors import InvalidInput
 from memspool.events import Origin, ToolUse
+from memspool.ingest.cleaning import size_of
+from memspool.ingest.credential_files import CredentialFiles, named_as_credential
+from memspool.ingest.runtime import Runtime
 from memspool.text.safe import storable
 
 _MOST_ENTRIES = 10_000

@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from memspool.client import arguments
-from memspool.client.origin import is_background, origin_here
-from memspool.client.runtime import Runtime
 from memspool.hermes import state
 from memspool.hermes.session import HermesSession
-from memspool.journal import audiences
+from memspool.ingest import arguments
+from memspool.ingest.origin import is_background, origin_here
+from memspool.ingest.runtime import Runtime
+from memspool.journal.records import audiences
 
 _LABELS = (
     "agent_identity",

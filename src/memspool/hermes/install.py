@@ -12,9 +12,7 @@ from typing import Any
 
 import yaml
 
-from memspool.client import launcher
 from memspool.client.client import flush
-from memspool.client.runtime import Runtime
 from memspool.config.editing import edited_yaml, update_yaml, write_atomically
 from memspool.config.files import as_mapping, read_bytes, read_json, read_text
 from memspool.config.profile import Profile, hermes_root, load_profile, resolve_home, state_dir
@@ -32,8 +30,11 @@ from memspool.hermes.past import index_past
 from memspool.hermes.takeover import take_over, unused_answer
 from memspool.history.run import Progress, unwatched
 from memspool.history.sources.memory_files import TARGETS, entries_in
-from memspool.journal import jobs, memory_files, sessions
-from memspool.journal.deliveries import State
+from memspool.ingest import launcher
+from memspool.ingest.runtime import Runtime
+from memspool.journal.queue import jobs
+from memspool.journal.queue.deliveries import State
+from memspool.journal.records import memory_files, sessions
 from memspool.providers.registry import active_provider, record_settings
 
 _NAME = "memspool"

@@ -5,15 +5,15 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from memspool.client.runtime import Runtime
 from memspool.config.profile import Profile
 from memspool.errors import MemspoolError
 from memspool.events import Origin
 from memspool.history.importing import history_of, import_history
 from memspool.history.run import Progress, amounts
 from memspool.history.sources.memory_files import TARGETS, entries_in, path_of
-from memspool.journal import memory_files
-from memspool.journal.events import Appender
+from memspool.ingest.runtime import Runtime
+from memspool.journal.records import memory_files
+from memspool.journal.records.events import Appender
 from memspool.providers.registry import active_provider
 
 

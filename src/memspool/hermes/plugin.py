@@ -11,7 +11,6 @@ from typing import Any
 from agent.memory_provider import MemoryProvider
 from hermes_constants import get_hermes_home
 
-from memspool.client.runtime import Runtime
 from memspool.config.profile import Profile, resolve_home
 from memspool.errors import JournalDamaged, JournalError, MemspoolError, describe
 from memspool.hermes import runtimes, state, trouble
@@ -19,6 +18,7 @@ from memspool.hermes.chat import Chat
 from memspool.hermes.session import HermesSession
 from memspool.hermes.trouble import Trouble
 from memspool.history.sources.hermes_messages import conversation, users_words
+from memspool.ingest.runtime import Runtime
 from memspool.providers.contract import Provider
 from memspool.providers.registry import provider_for_agent
 from memspool.text.safe import printable

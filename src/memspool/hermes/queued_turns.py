@@ -7,15 +7,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from memspool.client import arguments
-from memspool.client.cleaning import Cleaner
 from memspool.errors import InvalidInput
 from memspool.events import Origin, Turn
 from memspool.history.sources import fields, state_db
 from memspool.history.sources.hermes_messages import conversation
 from memspool.history.sources.items import Chat
-from memspool.journal import passages
-from memspool.journal.passages import Passage
+from memspool.ingest import arguments
+from memspool.ingest.cleaning import Cleaner
+from memspool.journal.search import passages
+from memspool.journal.search.passages import Passage
 from memspool.providers.retaindb.settings import ANONYMOUS
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ import os
 import threading
 from pathlib import Path
 
-from memspool.client.runtime import Runtime
+from memspool.ingest.runtime import Runtime
 
 _MOST_HOMES = 32
 

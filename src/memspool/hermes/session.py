@@ -6,15 +6,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from memspool.client.session import Messages, Session
-from memspool.client.transcript import digest
-from memspool.client.writes import Aside, Asked, FileChange, Resumption, Undo
 from memspool.errors import JournalBusy, JournalUnreachable, SettingsError
 from memspool.events import Message, Target, Turn
 from memspool.hermes.partial_saves import may_be_partial, note_whole
 from memspool.hermes.state import Undone
 from memspool.history.sources.hermes_messages import users_words
 from memspool.history.sources.memory_files import TARGETS, entries_in, path_of
-from memspool.journal import Transaction, memory_files, transcripts, undo
+from memspool.ingest.transcript import digest
+from memspool.ingest.writes import Aside, Asked, FileChange, Resumption, Undo
+from memspool.journal import Transaction
+from memspool.journal.records import memory_files, transcripts, undo
 
 log = logging.getLogger(__name__)
 

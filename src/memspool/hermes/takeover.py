@@ -10,16 +10,16 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from memspool.client.runtime import Runtime
-from memspool.client.transcript import digest
 from memspool.config.profile import Profile
 from memspool.errors import InvalidInput
 from memspool.events import Kind, Message, SessionEnd
 from memspool.hermes.queued_turns import KEY, QueuedTurn, RowReader
 from memspool.history.sources.state_db import as_text
-from memspool.journal import forgotten, kept_turns
-from memspool.journal.events import Appender
-from memspool.journal.sessions import SessionWriter
+from memspool.ingest.runtime import Runtime
+from memspool.ingest.transcript import digest
+from memspool.journal.records import kept_turns, tombstones
+from memspool.journal.records.events import Appender
+from memspool.journal.records.sessions import SessionWriter
 from memspool.providers.retaindb import RetainDB
 from memspool.providers.retaindb.settings import load_settings
 
@@ -103,7 +103,7 @@ def _journal(runtime: Runtime, rows: Sequence[QueuedTurn], matched: set[int]) ->
         latest: dict[tuple[str, str], QueuedTurn] = {}
         for row in rows:
             appender = replace(live, at=row.at, background=True)
-            erased = forgotten.has(live.tx, live.profile, row.origin, row.turn, at=row.at)
+            erased = tombstones.has(live.tx, live.profile, row.origin, row.turn, at=row.at)
             if erased or _send_copy(appender, row, matched):
                 continue
             session = SessionWriter(appender, row.origin, settings)

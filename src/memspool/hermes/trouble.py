@@ -7,11 +7,11 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from pathlib import Path
 
-from memspool.client.runtime import Runtime
 from memspool.client.status import old_after
 from memspool.config.profile import hermes_name
 from memspool.history.sources.memory_files import read_errors
-from memspool.journal import jobs
+from memspool.ingest.runtime import Runtime
+from memspool.journal.queue import jobs
 
 _MOST_LISTENERS = 10_000
 

@@ -7,8 +7,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from memspool.client import arguments
-from memspool.client.runtime import Runtime
 from memspool.errors import InvalidInput
 from memspool.history.conversations import import_conversations
 from memspool.history.export import records
@@ -21,7 +19,10 @@ from memspool.history.sources.chat_log import items_of
 from memspool.history.sources.items import Broken
 from memspool.history.sources.json_stream import Record, walk
 from memspool.history.sources.memory_files import TARGETS
-from memspool.journal import identity, open_journal
+from memspool.ingest import arguments
+from memspool.ingest.runtime import Runtime
+from memspool.journal import open_journal
+from memspool.journal.records import identity
 
 _OF_A_HOME = ("state.db", "memories/MEMORY.md", "memories/USER.md")
 _DATABASE = re.compile(r"\.(db|sqlite3?)(\W|$)")

@@ -9,7 +9,8 @@ from memspool.events import Mirror, Origin, Target
 from memspool.history.run import Run
 from memspool.history.sources.items import Broken
 from memspool.history.sources.memory_files import entries_in, path_of
-from memspool.journal import entries, forgotten, imports
+from memspool.journal import imports
+from memspool.journal.records import entries, tombstones
 
 _LINE_ENDS = re.compile(r"(?<![ \t])[ \t]+\n")
 _CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1f]")
@@ -45,7 +46,7 @@ def import_entries(run: Run, path: Path, target: Target) -> None:
                     imports.send(appender, unsent, run.isolate_users)
                 run.count("known")
                 run.count("queued", len(unsent))
-            elif run.has_lost(tx, origin) or forgotten.has_entry(
+            elif run.has_lost(tx, origin) or tombstones.has_entry(
                 tx, run.profile, text, run.user_id
             ):
                 run.count("forgotten")

@@ -5,14 +5,15 @@ from datetime import timedelta
 from functools import cache, partial
 from typing import Any
 
-from memspool.client.runtime import Runtime
 from memspool.events import Kind
 from memspool.history.pacing import chunks
 from memspool.history.recipients import held_already, recipient
 from memspool.history.scratch import scratch
 from memspool.history.switch.ledger import SCHEMA, Ledger
-from memspool.journal import Transaction, forgotten, pruning, receipts, removal, replays
-from memspool.journal.forgotten import Tombstone
+from memspool.ingest.runtime import Runtime
+from memspool.journal import Transaction, pruning, receipts, removal, replays
+from memspool.journal.records import tombstones
+from memspool.journal.records.tombstones import Tombstone
 from memspool.text.ages import seconds_in
 
 _PAGE = 2000
@@ -75,8 +76,8 @@ def _drop(
 ) -> None:
     sent = receipts.of_events(tx, [event.id for event in events if _may_stand(event)])
     receipts.keep(tx, profile, held | sent)
-    tombstones = (Tombstone(mark, e.created_at) for e in events for mark in removal.marks_of(e))
-    forgotten.add(tx, profile, tombstones)
+    marks = (Tombstone(mark, e.created_at) for e in events for mark in removal.marks_of(e))
+    tombstones.add(tx, profile, marks)
     removal.delete(tx, [event.id for event in events])
 
 

@@ -8,11 +8,11 @@ from memspool.config.settings import NO_PROVIDER
 from memspool.errors import SettingsError
 from memspool.events import Kind, Origin, encode
 from memspool.journal import Transaction, removal
-from memspool.journal.audiences import unscoped
-from memspool.journal.erasures import Place, bare
+from memspool.journal.queue.streams import Style
 from memspool.journal.receipts import Writes
+from memspool.journal.records.audiences import unscoped
+from memspool.journal.records.erasures import Place, bare
 from memspool.journal.removal import Event
-from memspool.journal.streams import Style
 from memspool.providers.registry import load_provider, provider_class
 
 

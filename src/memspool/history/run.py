@@ -8,14 +8,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from memspool.client.runtime import Runtime
 from memspool.config.locks import privately, try_lock
 from memspool.config.profile import state_dir
 from memspool.events import Origin
 from memspool.history.pacing import short_write
 from memspool.history.sources.items import Broken
-from memspool.journal import Database, Transaction, audiences, forgotten
-from memspool.journal.events import Appender
+from memspool.ingest.runtime import Runtime
+from memspool.journal import Database, Transaction
+from memspool.journal.records import audiences, tombstones
+from memspool.journal.records.events import Appender
 from memspool.text.counts import counted
 
 Progress = Callable[[str, int], None]
@@ -62,7 +63,7 @@ class Run:
 
     def has_lost(self, tx: Transaction, origin: Origin) -> bool:
         """Say whether this session or user has been forgotten since the import began."""
-        return forgotten.has_all_of(tx, self.profile, origin, self.began_at)
+        return tombstones.has_all_of(tx, self.profile, origin, self.began_at)
 
     def count(self, name: str, number: int = 1) -> None:
         self.counts[name] += number

@@ -6,9 +6,9 @@ common to SQLite and PostgreSQL; what differs is behind `Database`.
 
 from memspool.config.profile import Profile
 from memspool.errors import SettingsError
-from memspool.journal import identity
-from memspool.journal.database import Database, Transaction
-from memspool.journal.sqlite import SqliteDatabase
+from memspool.journal.db.database import Database, Transaction
+from memspool.journal.db.sqlite.database import SqliteDatabase
+from memspool.journal.records import identity
 
 __all__ = ["Database", "Transaction", "open_journal"]
 
@@ -32,7 +32,7 @@ def open_journal(profile: Profile, *, patience: float = 1.5) -> Database:
 
 def _on_postgres(url: str, profile: str, patience: float) -> Database:
     try:
-        from memspool.journal.postgres import PostgresDatabase
+        from memspool.journal.db.postgres import PostgresDatabase
     except ImportError:
         raise SettingsError(
             "database_url names PostgreSQL, and psycopg cannot be imported; "

@@ -1,6 +1,6 @@
 """The recall cache of a stack that has no Redis."""
 
-from memspool.journal.database import Transaction
+from memspool.journal.db.database import Transaction
 
 _RECENT = "FROM recall_cache WHERE profile = :profile AND scope = :scope"
 

@@ -6,10 +6,11 @@ from contextlib import closing, suppress
 from enum import Enum, auto
 
 from memspool.config.profile import Profile
-from memspool.journal import identity, open_journal
-from memspool.journal.database import Database
-from memspool.journal.sqlite import SqliteDatabase
-from memspool.journal.sqlite_errors import explain
+from memspool.journal import open_journal
+from memspool.journal.db.database import Database
+from memspool.journal.db.sqlite.database import SqliteDatabase
+from memspool.journal.db.sqlite.errors import explain
+from memspool.journal.records import identity
 
 _PATIENCE_SECONDS = 5
 _LEAST_ROOM = 1024 * 1024

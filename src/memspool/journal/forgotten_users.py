@@ -7,9 +7,9 @@ import uuid
 from collections.abc import Sequence
 
 from memspool.events import FORGET, Kind, Origin, ToolUse, decode_origin, encode
-from memspool.journal import forgotten
-from memspool.journal.database import Transaction
-from memspool.journal.streams import Style
+from memspool.journal.db.database import Transaction
+from memspool.journal.queue.streams import Style
+from memspool.journal.records import tombstones
 
 _NOTHING_LEFT = encode(ToolUse(FORGET, {"writes": [], "whole_session": False}))
 
@@ -30,7 +30,7 @@ def anonymize_erasure(tx: Transaction, event_id: int) -> None:
         "WHERE e.id = :id AND d.state IN ('delivered', 'discarded')",
         id=event_id,
     )
-    if row is None or not forgotten.has_user(tx, row.profile, origin := decode_origin(row.origin)):
+    if row is None or not tombstones.has_user(tx, row.profile, origin := decode_origin(row.origin)):
         return
     tx.run(
         "UPDATE events SET user_id = '', origin = :origin, payload = :payload WHERE id = :id",

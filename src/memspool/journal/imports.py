@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from memspool.events import Kind, Origin, Target, decode_origin
-from memspool.journal import audiences
-from memspool.journal.database import Row, Transaction
-from memspool.journal.events import Appender
-from memspool.journal.sessions import Ahead
+from memspool.journal.db.database import Row, Transaction
+from memspool.journal.records import audiences
+from memspool.journal.records.events import Appender
+from memspool.journal.records.sessions import Ahead
 from memspool.text.safe import normalized
 
 LABEL = "imported"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from memspool.events import Kind
-from memspool.journal.database import Row, Transaction
+from memspool.journal.db.database import Row, Transaction
 
 _OF_SESSION = "FROM events e JOIN deliveries d ON d.event_id = e.id WHERE e.session_id = :session"
 _UNFINISHED = (

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from memspool.events import FORGET, Kind, Origin, Sent, decode_origin, encode
-from memspool.journal import erasures
-from memspool.journal.database import Row, Transaction
-from memspool.journal.deliveries import State
-from memspool.journal.erasures import Place
+from memspool.journal.db.database import Row, Transaction
+from memspool.journal.queue.deliveries import State
+from memspool.journal.records import erasures
+from memspool.journal.records.erasures import Place
 
 Writes = dict[Place, list[Sent]]
 

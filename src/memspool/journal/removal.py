@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from memspool.events import Kind, Origin, Payload, Turn, decode, decode_origin, encode
-from memspool.journal import forgotten, jobs, streams
-from memspool.journal.database import Row, Transaction
+from memspool.journal.db.database import Row, Transaction
+from memspool.journal.queue import jobs, streams
 from memspool.journal.receipts import IN_ANY_STATE
+from memspool.journal.records import tombstones
 
 _PAGE = 200
 _COLUMNS = "id, uid, kind, session_id, caller_key, subject, created_at, origin, payload"
@@ -52,10 +53,10 @@ def load(tx: Transaction, ids: Sequence[int]) -> list[Event]:
 def marks_of(event: Event) -> list[str]:
     """By which it is known if it comes again, from a file or from its caller."""
     origin, payload = event.origin, event.payload
-    marks = [forgotten.of_key(origin, event.key)] if event.key else []
+    marks = [tombstones.of_key(origin, event.key)] if event.key else []
     if isinstance(payload, Turn):
-        return [*marks, forgotten.of_turn(origin.session_id, payload)]
-    return [*marks, forgotten.of_event(event.uid)]
+        return [*marks, tombstones.of_turn(origin.session_id, payload)]
+    return [*marks, tombstones.of_event(event.uid)]
 
 
 def replies(tx: Transaction, ids: Sequence[int]) -> Sequence[Row]:

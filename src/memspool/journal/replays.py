@@ -7,7 +7,7 @@ indexed while it was active, which is done for history that it has already.
 from collections import defaultdict
 from collections.abc import Sequence
 
-from memspool.journal.database import Row, Transaction
+from memspool.journal.db.database import Row, Transaction
 
 RESTATED = "replay:"
 """With a provider's name, the key of a write that tells it of a memory, and changes nothing."""

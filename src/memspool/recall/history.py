@@ -7,7 +7,7 @@ by BM25 as if it also held its neighbours' words, at half the weight with each s
 from collections import defaultdict
 from itertools import accumulate
 
-from memspool.journal.passages import Hit, Searcher, rarity
+from memspool.journal.search.passages import Hit, Searcher, rarity
 
 _MATCHES = 50
 _CHOICE = 3  # of long passages, only enough are ranked to fill the budget so many times

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-from memspool.journal.events import Retraction
+from memspool.journal.records.events import Retraction
 from memspool.providers.contract import Memory
 from memspool.recall.cache import Answer
 from memspool.text.terms import fold, terms

@@ -8,12 +8,12 @@ from typing import Any, Protocol
 
 from celery.exceptions import Retry
 
-from memspool.broker import Ring, make_app
 from memspool.errors import JournalBusy, JournalUnreachable, describe
 from memspool.events import Kind
 from memspool.tasks import delivery, reads
+from memspool.tasks.broker import Ring, make_app
+from memspool.tasks.context import Site
 from memspool.tasks.delivery import Report
-from memspool.tasks.site import Site
 
 log = logging.getLogger(__name__)
 

@@ -9,22 +9,15 @@ from typing import Any
 
 from memspool.errors import InvalidInput, JournalError, describe
 from memspool.events import Kind, Origin, Turn
-from memspool.journal import (
-    Transaction,
-    audiences,
-    deliveries,
-    entries,
-    erasures,
-    events,
-    streams,
-    versions,
-)
-from memspool.journal.deliveries import Delivery
-from memspool.journal.streams import Lease, LeaseLost
+from memspool.journal import Transaction
+from memspool.journal.queue import deliveries, streams
+from memspool.journal.queue.deliveries import Delivery
+from memspool.journal.queue.streams import Lease, LeaseLost
+from memspool.journal.records import audiences, entries, erasures, events, versions
 from memspool.providers.contract import Adapter, Job
 from memspool.providers.outcomes import ProviderError, Receipt, Rejected, Unknown
 from memspool.tasks import erasure, mirroring
-from memspool.tasks.site import Site
+from memspool.tasks.context import Site
 
 log = logging.getLogger(__name__)
 

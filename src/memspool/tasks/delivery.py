@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 
 from memspool.errors import JournalBusy, JournalUnreachable, UnreadableEvent, describe
 from memspool.events import Kind
-from memspool.journal import Transaction, deliveries, limits, providers, stalls, streams, totals
-from memspool.journal.deliveries import Attempt, Delivery, UnreadableJob
-from memspool.journal.providers import Breaker, Health
-from memspool.journal.streams import Lease, LeaseLost, Waiting
+from memspool.journal import Transaction
+from memspool.journal.queue import deliveries, limits, providers, stalls, streams, totals
+from memspool.journal.queue.deliveries import Attempt, Delivery, UnreadableJob
+from memspool.journal.queue.providers import Breaker, Health
+from memspool.journal.queue.streams import Lease, LeaseLost, Waiting
 from memspool.providers.contract import Guarantee
 from memspool.providers.outcomes import (
     Misconfigured,
@@ -22,7 +23,7 @@ from memspool.providers.outcomes import (
     Unknown,
 )
 from memspool.tasks import calls, policy
-from memspool.tasks.site import Site
+from memspool.tasks.context import Site
 
 log = logging.getLogger(__name__)
 

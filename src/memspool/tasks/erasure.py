@@ -4,12 +4,13 @@ from collections import Counter
 from dataclasses import replace
 
 from memspool.events import Forget
-from memspool.journal import erasures, streams
-from memspool.journal.streams import Lease
+from memspool.journal.queue import streams
+from memspool.journal.queue.streams import Lease
+from memspool.journal.records import erasures
 from memspool.providers.contract import Adapter, Job
 from memspool.providers.outcomes import Receipt, Unfinished
 from memspool.providers.steps import once
-from memspool.tasks.site import Site
+from memspool.tasks.context import Site
 
 
 def carry_out(site: Site, lease: Lease, adapter: Adapter, job: Job[Forget]) -> Receipt:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from memspool.journal import Database, notes, providers
+from memspool.journal import Database
+from memspool.journal.queue import notes, providers
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ from filelock import FileLock, Timeout
 
 from memspool.config.editing import write_atomically
 from memspool.config.profile import Profile, state_dir
-from memspool.journal import Database, owners
+from memspool.journal import Database
+from memspool.journal.queue import owners
 
 _RECHECK_SECONDS = 2.0
 

@@ -3,8 +3,8 @@
 import random
 from dataclasses import dataclass
 
-from memspool.journal.deliveries import Delivery
-from memspool.journal.providers import Breaker, Health
+from memspool.journal.queue.deliveries import Delivery
+from memspool.journal.queue.providers import Breaker, Health
 from memspool.providers.outcomes import Misconfigured, ProviderError, Rejected, Unavailable, Unknown
 
 _FIRST_DELAY = 0.5

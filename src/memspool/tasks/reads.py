@@ -7,12 +7,13 @@ from typing import Any
 
 from memspool.errors import MemspoolError, describe
 from memspool.events import CHECK, Origin, Recall, ToolUse
-from memspool.journal import audiences, erasures, providers, requests
-from memspool.journal.requests import Request
+from memspool.journal.queue import providers, requests
+from memspool.journal.queue.requests import Request
+from memspool.journal.records import audiences, erasures
 from memspool.providers.contract import Memory
 from memspool.providers.outcomes import Misconfigured, Starting
 from memspool.recall.cache import Answer
-from memspool.tasks.site import Site
+from memspool.tasks.context import Site
 from memspool.text.safe import storable
 
 log = logging.getLogger(__name__)

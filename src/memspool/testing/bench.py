@@ -7,12 +7,13 @@ from pathlib import Path
 
 from memspool.client import Client
 from memspool.config.profile import Profile
-from memspool.journal import requests, sessions, streams, workers
-from memspool.journal.events import Appender
-from memspool.journal.streams import Waiting
+from memspool.journal.queue import requests, streams, workers
+from memspool.journal.queue.streams import Waiting
+from memspool.journal.records import sessions
+from memspool.journal.records.events import Appender
 from memspool.tasks import reads
+from memspool.tasks.context import Site
 from memspool.tasks.delivery import Report, deliver
-from memspool.tasks.site import Site
 
 
 class Bench:

@@ -13,12 +13,12 @@ from memspool.client import Session
 from memspool.config.editing import update_yaml
 from memspool.events import Origin
 from memspool.history.forget import forget
-from memspool.journal.deliveries import Delivery
-from memspool.journal.streams import Lease
+from memspool.journal.queue.deliveries import Delivery
+from memspool.journal.queue.streams import Lease
 from memspool.providers.contract import Guarantee
 from memspool.providers.outcomes import ProviderError, Receipt, Unknown
 from memspool.tasks import calls
-from memspool.tasks.site import Site
+from memspool.tasks.context import Site
 from memspool.testing.bench import Bench
 from memspool.testing.rig import Rig
 

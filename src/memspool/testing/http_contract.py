@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from memspool.journal import providers
+from memspool.journal.queue import providers
 from memspool.providers.outcomes import Misconfigured, ProviderError
 from memspool.testing.contract import open_bench
 from memspool.testing.proxy import Proxy

@@ -9,11 +9,12 @@ from pathlib import Path
 from memspool.config.profile import Profile
 from memspool.config.stack import StackFiles, redis_url
 from memspool.errors import MemspoolError
-from memspool.workers import logs, private_redis
+from memspool.workers import logs
+from memspool.workers.local import private_redis
 
 
 def _stack(home: Path, lock: str) -> None:
-    from memspool.workers.supervisor import Supervisor
+    from memspool.workers.local.supervisor import Supervisor
 
     Supervisor(home, exit_when_idle=True).run(int(lock))
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from memspool.broker import queue_of
 from memspool.events import Kind
-from memspool.tasks.site import Site
+from memspool.tasks.broker import queue_of
+from memspool.tasks.context import Site
 
 _CHECK_SECONDS = 0.5
 

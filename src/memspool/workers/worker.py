@@ -13,21 +13,21 @@ from celery import bootsteps, signals
 from celery.app.trace import setup_worker_optimizations
 from celery.worker import state
 
-from memspool.broker import Ring, fault_of
 from memspool.config.profile import Profile
 from memspool.config.settings import NO_PROVIDER
 from memspool.errors import JournalError, SettingsError
 from memspool.events import Kind
-from memspool.journal import stalls
+from memspool.journal.queue import stalls
 from memspool.providers.outcomes import ProviderError
 from memspool.tasks.app import Tasks
-from memspool.tasks.site import Site
+from memspool.tasks.broker import Ring, fault_of
+from memspool.tasks.context import Site
 from memspool.workers import subscriptions
-from memspool.workers.bell import WorkerBell
+from memspool.workers.dispatcher import WorkerBell
 from memspool.workers.duty import Duty
+from memspool.workers.maintenance import Upkeep
 from memspool.workers.pool import SESSION_SLOTS, Lanes, PromptEvents
-from memspool.workers.sweeper import Sweeper
-from memspool.workers.upkeep import Upkeep
+from memspool.workers.scheduler import Sweeper
 
 log = logging.getLogger(__name__)
 

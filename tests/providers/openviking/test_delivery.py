@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from memspool.journal import jobs
+from memspool.journal.queue import jobs
 from memspool.providers.openviking import commits
 from support.chat import assistant, user
 from support.openviking_fake import MEMORIES, MISFILED, error, ok

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from memspool.events import Forget, Sent
-from memspool.journal import jobs
+from memspool.journal.queue import jobs
 from memspool.providers import Job, Origin
 from support.erasing import forget
 from support.openapi import check_traffic

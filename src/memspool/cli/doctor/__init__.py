@@ -11,8 +11,8 @@ import typer
 
 from memspool.cli.common import HomeOption, JsonOption, say, say_json
 from memspool.cli.doctor import access, delivery, modes, plugin, profiles, users
+from memspool.cli.doctor.context import Patient
 from memspool.cli.doctor.findings import Finding, problem
-from memspool.cli.doctor.patient import Patient
 from memspool.client.status import cause_and_cure
 from memspool.config.profile import resolve_home
 from memspool.errors import MemspoolError, describe

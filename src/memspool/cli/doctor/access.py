@@ -8,16 +8,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from memspool.cli.doctor.context import Patient
 from memspool.cli.doctor.delivery import obstacle_to
 from memspool.cli.doctor.findings import Finding, ok, problem, skipped
-from memspool.cli.doctor.patient import Patient
-from memspool.client.runtime import Runtime
 from memspool.client.status import cause_and_cure
 from memspool.client.tool_calls import once_started, read
 from memspool.config.settings import DEFAULT_PROVIDER
 from memspool.config.stack import StackFiles
 from memspool.errors import describe
 from memspool.events import CHECK, Origin
+from memspool.ingest.runtime import Runtime
 from memspool.journal.condition import Condition
 from memspool.providers.contract import Provider
 from memspool.providers.outcomes import Starting

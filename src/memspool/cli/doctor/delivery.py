@@ -4,19 +4,19 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from memspool.broker import fault_of
+from memspool.cli.doctor.context import Patient
 from memspool.cli.doctor.findings import Finding, command, ok, problem, skipped, warning
-from memspool.cli.doctor.patient import Patient
 from memspool.client import status
-from memspool.client.spool import Spool
 from memspool.config.profile import Profile
 from memspool.config.settings import PREFIX, Settings
 from memspool.config.stack import StackFiles, redis_url
 from memspool.history.sources.memory_files import read_errors
-from memspool.journal import jobs
-from memspool.journal import workers as heartbeats
+from memspool.ingest.spool import Spool
 from memspool.journal.condition import Condition
-from memspool.journal.deliveries import State
+from memspool.journal.queue import jobs
+from memspool.journal.queue import workers as heartbeats
+from memspool.journal.queue.deliveries import State
+from memspool.tasks.broker import fault_of
 
 _REDIS_SECONDS = 3
 _NO_SETTINGS = skipped("the settings cannot be read")
@@ -57,7 +57,7 @@ def journal(patient: Patient) -> Iterator[Finding]:
 
 
 def broker(patient: Patient) -> Iterator[Finding]:
-    from memspool.workers.private_redis import find_program
+    from memspool.workers.local.private_redis import find_program
 
     if (profile := patient.profile) is None:
         yield _NO_SETTINGS

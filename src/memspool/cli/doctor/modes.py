@@ -6,8 +6,8 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
+from memspool.cli.doctor.context import Patient
 from memspool.cli.doctor.findings import Finding, command, ok, problem, warning
-from memspool.cli.doctor.patient import Patient
 from memspool.config.files import read_env, read_text
 from memspool.config.profile import state_dir
 from memspool.text.redact import is_credential, redact

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from memspool.cli.doctor.context import Patient
 from memspool.cli.doctor.findings import Finding, command, ok, problem, skipped, warning
-from memspool.cli.doctor.patient import Patient
 from memspool.config.profile import hermes_name
 from memspool.errors import SettingsError
 from memspool.hermes import install, interpreter

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from memspool.cli.doctor.context import Patient
 from memspool.cli.doctor.findings import Finding, command, ok, skipped, warning
-from memspool.cli.doctor.patient import Patient
 from memspool.config.profile import Profile, hermes_name
 from memspool.errors import SettingsError
 from memspool.hermes.install import profiles_beside

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from memspool.cli.doctor.context import Patient
 from memspool.cli.doctor.findings import Finding, ok, skipped, warning
-from memspool.cli.doctor.patient import Patient
 from memspool.client.status import cause_and_cure
 from memspool.hermes import install
-from memspool.journal import job_search
+from memspool.journal.queue import job_search
 
 _SETTING = "memory.memspool.isolate_users"
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from memspool.client.transcript import asks
 from memspool.history.conversations import matching, names, stage
 from memspool.history.conversations.copies import mark_copies
 from memspool.history.conversations.stage import Stage, State
@@ -10,6 +9,7 @@ from memspool.history.conversations.writer import Writer
 from memspool.history.run import Run
 from memspool.history.scratch import scratch
 from memspool.history.sources.items import Item
+from memspool.ingest.transcript import asks
 
 
 def import_conversations(run: Run, items: Iterable[Item]) -> None:

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice, pairwise, takewhile
 
-from memspool.client.transcript import align, asks
 from memspool.history.conversations.stage import Stage, Staged, StagedChat, State
+from memspool.ingest.transcript import align, asks
 
 _HEAD = 40  # more messages than a compression keeps from the start
 _CONTEXT = 10_000  # more than a model's context holds

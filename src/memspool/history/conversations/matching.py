@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from memspool.client.transcript import asks, ends_in_reply
 from memspool.history.conversations.stage import Stage, Staged, State
+from memspool.ingest.transcript import asks, ends_in_reply
 
 T = TypeVar("T")
 

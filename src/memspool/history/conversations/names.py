@@ -9,11 +9,12 @@ from collections import Counter
 from dataclasses import replace
 from itertools import islice
 
-from memspool.client.transcript import asks, ends_in_reply
 from memspool.events import Origin, encode
 from memspool.history.conversations.matching import exchanges
 from memspool.history.conversations.stage import Stage, StagedChat, State
-from memspool.journal import Transaction, imports, transcripts
+from memspool.ingest.transcript import asks, ends_in_reply
+from memspool.journal import Transaction, imports
+from memspool.journal.records import transcripts
 
 SCHEMA = "CREATE TABLE names (name PRIMARY KEY, taken);"
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from memspool.client.cleaning import role_of, without_summary
-from memspool.client.origin import is_background
-from memspool.client.transcript import digest
 from memspool.errors import InvalidInput
 from memspool.events import Message, Origin, Turn, decode_origin, decode_turn, encode
 from memspool.history.run import Run
 from memspool.history.sources import fields
 from memspool.history.sources.hermes_messages import conversation
 from memspool.history.sources.items import Broken, Chat, Item, Said
+from memspool.ingest.cleaning import role_of, without_summary
+from memspool.ingest.origin import is_background
+from memspool.ingest.transcript import digest
 
 SCHEMA = """
     CREATE TABLE chats (id INTEGER PRIMARY KEY, key UNIQUE, name, parent, origin, started, ended,

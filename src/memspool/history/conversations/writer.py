@@ -7,25 +7,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from memspool.client.transcript import asks
-from memspool.client.writes import within_limit
 from memspool.events import Kind, Origin, SessionEnd, Turn
 from memspool.history.conversations.matching import GAP, Comparison, Exchange
 from memspool.history.conversations.stage import Stage, StagedChat, State
 from memspool.history.pacing import CHARS_PER_COMMIT, EVENTS_PER_COMMIT
 from memspool.history.run import Run
-from memspool.journal import (
-    Transaction,
-    audiences,
-    forgotten,
-    imports,
-    passages,
-    sessions,
-    transcripts,
-)
-from memspool.journal.events import Appender
-from memspool.journal.passages import Passage
-from memspool.journal.sessions import Ahead
+from memspool.ingest.transcript import asks
+from memspool.ingest.writes import within_limit
+from memspool.journal import Transaction, imports
+from memspool.journal.records import audiences, sessions, tombstones, transcripts
+from memspool.journal.records.events import Appender
+from memspool.journal.records.sessions import Ahead
+from memspool.journal.search import passages
+from memspool.journal.search.passages import Passage
 
 _UNDER_WAY_SECONDS = 6 * 3600  # so long may a turn take, and still be reported by its agent
 _MOST_JOINED = 100
@@ -122,7 +116,7 @@ class Writer:
             comparison = Comparison(self.stage, self.chat.id, transcripts.each(tx, profile, name))
             named = list(imports.sessions_named(tx, profile, name))
             began = imports.began(tx, named) if named else None
-            origin = forgotten.cleared(tx, profile, self.origin)
+            origin = tombstones.cleared(tx, profile, self.origin)
         self._length, self._inserted, self._total = comparison.length, [], 0
         at = self.chat.started
         first = next((each.at for each in islice(self.stage.messages(self.chat.id), 1)), None) or at
@@ -154,7 +148,7 @@ class Writer:
             for each in (each for each in batch if each.turns):
                 self._settled += 1
                 if run.has_lost(tx, each.origin) or any(
-                    forgotten.has(
+                    tombstones.has(
                         tx, run.profile, each.origin, turn, at=each.at, counted=bool(self._length)
                     )
                     for turn, _ in each.turns

@@ -6,14 +6,16 @@ from dataclasses import replace
 from functools import partial
 from itertools import groupby
 
-from memspool.client.transcript import digest
 from memspool.events import Kind, Mirror, Payload, Turn, decode_turn
-from memspool.history.export import records
+from memspool.history.export import records, restores
 from memspool.history.run import Run
-from memspool.journal import Transaction, entries, forgotten, imports, passages, restores, sessions
-from memspool.journal.deliveries import State
-from memspool.journal.events import Appender
-from memspool.journal.passages import Passage
+from memspool.ingest.transcript import digest
+from memspool.journal import Transaction, imports
+from memspool.journal.queue.deliveries import State
+from memspool.journal.records import entries, sessions, tombstones
+from memspool.journal.records.events import Appender
+from memspool.journal.search import passages
+from memspool.journal.search.passages import Passage
 from memspool.text.terms import terms
 
 SCHEMA = """
@@ -69,7 +71,7 @@ class Events:
             run.count("known", counted)
             self._add_jobs(tx, known, event)
             return
-        if run.has_lost(tx, event.origin) or forgotten.has(
+        if run.has_lost(tx, event.origin) or tombstones.has(
             tx, run.profile, event.origin, payload, at=event.at, uid=event.uid
         ):
             run.count("forgotten", counted)
@@ -107,7 +109,7 @@ class Events:
         tx, profile = appender.tx, appender.profile
         if twin:
             restores.drop_event(tx, profile, twin)
-        origin, session = forgotten.cleared(tx, profile, event.origin), None
+        origin, session = tombstones.cleared(tx, profile, event.origin), None
         if event.kind in _OF_A_SESSION:
             session = sessions.ensure(
                 tx, profile, appender.provider, replace(origin, author=None)

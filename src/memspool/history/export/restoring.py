@@ -5,25 +5,18 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from memspool.client.transcript import align
 from memspool.errors import InvalidInput
-from memspool.history.export import records
+from memspool.history.export import records, restores
 from memspool.history.export.restored_events import SCHEMA, Events, Write
 from memspool.history.pacing import CHARS_PER_COMMIT, EVENTS_PER_COMMIT
 from memspool.history.run import Run
 from memspool.history.scratch import scratch
 from memspool.history.sources.items import Broken
 from memspool.history.sources.json_stream import Record, Step
-from memspool.journal import (
-    audiences,
-    erasures,
-    forgotten,
-    imports,
-    restores,
-    sessions,
-    transcripts,
-)
-from memspool.journal.events import Appender
+from memspool.ingest.transcript import align
+from memspool.journal import imports
+from memspool.journal.records import audiences, erasures, sessions, tombstones, transcripts
+from memspool.journal.records.events import Appender
 
 _SCHEMA = "CREATE TABLE sessions (record);"
 
@@ -113,7 +106,7 @@ def _add_receipt(given: records.Receipt, appender: Appender) -> None:
 
 
 def _add_tombstone(given: records.Tombstone, appender: Appender) -> None:
-    forgotten.add(appender.tx, appender.profile, [forgotten.Tombstone(given.mark, given.up_to)])
+    tombstones.add(appender.tx, appender.profile, [tombstones.Tombstone(given.mark, given.up_to)])
 
 
 def _add_id_claim(given: records.IdClaim, appender: Appender) -> None:
@@ -123,10 +116,10 @@ def _add_id_claim(given: records.IdClaim, appender: Appender) -> None:
 def _add_session(run: Run, session: records.Session, appender: Appender) -> None:
     tx, profile = appender.tx, appender.profile
     # A forgotten user's session comes back only with an event that was said since.
-    if not _session_id(appender, session) and not forgotten.has_user(tx, profile, session.origin):
+    if not _session_id(appender, session) and not tombstones.has_user(tx, profile, session.origin):
         run.count("sessions")
         if not run.dry_run:
-            origin = forgotten.cleared(tx, profile, session.origin)
+            origin = tombstones.cleared(tx, profile, session.origin)
             sessions.ensure(tx, profile, session.provider, origin)
             audiences.claim_id_of(tx, profile, origin)
 

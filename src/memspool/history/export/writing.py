@@ -11,14 +11,15 @@ from itertools import count, islice
 from pathlib import Path
 from typing import IO, Any, BinaryIO
 
-from memspool.client.runtime import Runtime
 from memspool.errors import JournalError, MemspoolError
 from memspool.events import Kind, decode, decode_origin
-from memspool.history.export import records
+from memspool.history.export import exports, records
 from memspool.history.export.destination import replacing
 from memspool.history.pacing import PATIENCE
 from memspool.history.run import Progress, unwatched
-from memspool.journal import Transaction, audiences, exports, forgotten, open_journal, transcripts
+from memspool.ingest.runtime import Runtime
+from memspool.journal import Transaction, open_journal
+from memspool.journal.records import audiences, tombstones, transcripts
 
 _DIGESTS_PER_LINE = 2000
 
@@ -97,7 +98,7 @@ def _records(tx: Transaction, profile: str) -> Iterator[records.Record]:
         yield records.Receipt.model_validate(row._asdict() | loaded)
     # Last, since they are for what comes later, and must not keep out the events above.
     after = ""
-    while page := forgotten.page(tx, profile, after):
+    while page := tombstones.page(tx, profile, after):
         yield from (records.Tombstone(**tombstone._asdict()) for tombstone in page)
         after = page[-1].mark
 

@@ -3,7 +3,6 @@
 import os
 from typing import Any
 
-from memspool.client.runtime import Runtime
 from memspool.errors import InvalidInput, JournalError
 from memspool.events import Kind, Origin
 from memspool.history.forget import report
@@ -12,8 +11,11 @@ from memspool.history.forget.eraser import Eraser
 from memspool.history.forget.finding import Found, search
 from memspool.history.run import is_running
 from memspool.history.sources.memory_files import TARGETS, entries_in
-from memspool.journal import forgotten, memory_files, providers, removal
-from memspool.journal.forgotten import Tombstone
+from memspool.ingest.runtime import Runtime
+from memspool.journal import removal
+from memspool.journal.queue import providers
+from memspool.journal.records import memory_files, tombstones
+from memspool.journal.records.tombstones import Tombstone
 
 _WAIT_SECONDS = 15.0
 
@@ -81,13 +83,13 @@ def _entries_in_files(runtime: Runtime, choice: Choice) -> list[str]:
 
 
 def _bury(runtime: Runtime, choice: Choice, in_files: list[str]) -> None:
-    marks = [forgotten.of_entry(text) for text in in_files]
+    marks = [tombstones.of_entry(text) for text in in_files]
     if choice.session:
-        marks.append(forgotten.of_session(choice.session))
+        marks.append(tombstones.of_session(choice.session))
     if choice.user:
-        marks.append(forgotten.of_user(choice.user))
+        marks.append(tombstones.of_user(choice.user))
     with runtime.database.write() as tx:
-        forgotten.add(tx, runtime.profile.name, (Tombstone(mark, tx.now) for mark in marks))
+        tombstones.add(tx, runtime.profile.name, (Tombstone(mark, tx.now) for mark in marks))
 
 
 def _clear_traces(runtime: Runtime, choice: Choice) -> list[dict[str, str]]:

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from memspool.client import arguments
 from memspool.errors import InvalidInput
 from memspool.events import Message, Mirror, Origin, Payload, ToolUse, Turn
-from memspool.journal.audiences import qualified_user
-from memspool.journal.erasures import NAMING_LABELS, bare
+from memspool.ingest import arguments
+from memspool.journal.records.audiences import qualified_user
+from memspool.journal.records.erasures import NAMING_LABELS, bare
 from memspool.text.safe import normalized, storable
 
 _SPACE = re.compile(r"\s+")

@@ -6,29 +6,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
-from memspool.client.runtime import Runtime
 from memspool.config.settings import NO_PROVIDER
 from memspool.events import Forget, Kind, Mirror, Origin, Sent, Turn, decode_origin
 from memspool.history.forget.choice import Choice, texts_in, values_in
 from memspool.history.forget.finding import Found
 from memspool.history.pacing import chunks
 from memspool.history.recipients import held_already, recipient
-from memspool.journal import (
-    Transaction,
-    entries,
-    erasures,
-    forgotten,
-    forgotten_users,
-    passages,
-    receipts,
-    removal,
-    versions,
-)
-from memspool.journal.erasures import Place
-from memspool.journal.events import Appender
-from memspool.journal.forgotten import Tombstone
+from memspool.ingest.runtime import Runtime
+from memspool.journal import Transaction, forgotten_users, receipts, removal
 from memspool.journal.receipts import Writes
+from memspool.journal.records import entries, erasures, tombstones, versions
+from memspool.journal.records.erasures import Place
+from memspool.journal.records.events import Appender
+from memspool.journal.records.tombstones import Tombstone
 from memspool.journal.removal import Event
+from memspool.journal.search import passages
 
 _EXCERPTS = 5
 _LIKE_AN_ID = re.compile(r"[0-9a-fA-F.-]*").fullmatch
@@ -176,7 +168,7 @@ class Eraser:
         ids = [event.id for event in events]
         marks = {mark for event in events for mark in self._marks(event)}
         up_to = max([tx.now, *(event.created_at for event in events)])
-        forgotten.add(tx, self._profile, (Tombstone(mark, up_to) for mark in marks))
+        tombstones.add(tx, self._profile, (Tombstone(mark, up_to) for mark in marks))
         self._queue(appender, writes)
         standing = entries.take(tx, self._profile, [e.subject for e in events if e.subject])
         survivors = [
@@ -202,22 +194,22 @@ class Eraser:
         yield from removal.marks_of(event)
         origin, payload = event.origin, event.payload
         if origin.title and not self._choice.clear(origin).title:
-            yield forgotten.of_title(origin.session_id, origin.title)
+            yield tombstones.of_title(origin.session_id, origin.title)
         if isinstance(payload, Mirror) and self._takes_entry(origin, payload.text):
-            yield forgotten.of_entry(payload.text)
+            yield tombstones.of_entry(payload.text)
             if not self._choice.match:
-                yield from forgotten.of_users_entry(origin.user, payload.text)
+                yield from tombstones.of_users_entry(origin.user, payload.text)
         if isinstance(payload, Turn) and self._choice.match:
-            yield forgotten.of_exchange(origin.user, payload)
+            yield tombstones.of_exchange(origin.user, payload)
             for message in payload.messages:
                 if any(map(self._choice.is_in, texts_in(message))):
-                    yield forgotten.of_message(message)
-                    yield forgotten.of_exchange(origin.user, Turn((message,)))
+                    yield tombstones.of_message(message)
+                    yield tombstones.of_exchange(origin.user, Turn((message,)))
 
     def _bury_title(self, tx: Transaction, origin: Origin) -> None:
         if origin.title and not self._choice.clear(origin).title:
-            mark = forgotten.of_title(origin.session_id, origin.title)
-            forgotten.add(tx, self._profile, [Tombstone(mark, tx.now)])
+            mark = tombstones.of_title(origin.session_id, origin.title)
+            tombstones.add(tx, self._profile, [Tombstone(mark, tx.now)])
 
     def _without_text(self, write: Sent) -> Sent:
         """An id may have been made from a file's name. A short number would match any id."""

@@ -3,10 +3,11 @@
 import json
 from dataclasses import dataclass, field
 
-from memspool.client.runtime import Runtime
 from memspool.events import Kind
 from memspool.history.forget.choice import Choice, values_in
-from memspool.journal import Transaction, erasures, receipts, removal
+from memspool.ingest.runtime import Runtime
+from memspool.journal import Transaction, receipts, removal
+from memspool.journal.records import erasures
 from memspool.journal.removal import Event, SessionRow
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from memspool.client.runtime import Runtime
 from memspool.errors import InvalidInput, SettingsError
 from memspool.history.forget import hermes_sessions
 from memspool.history.forget.choice import Choice
@@ -14,8 +13,11 @@ from memspool.history.forget.eraser import Tally
 from memspool.history.forget.finding import Found
 from memspool.history.recipients import recipient
 from memspool.history.sources.memory_files import TARGETS, entries_in, path_of
-from memspool.journal import Transaction, erasures, jobs, receipts
-from memspool.journal.deliveries import State
+from memspool.ingest.runtime import Runtime
+from memspool.journal import Transaction, receipts
+from memspool.journal.queue import jobs
+from memspool.journal.queue.deliveries import State
+from memspool.journal.records import erasures
 from memspool.text.counts import counted
 
 _JOBS_NAMED = 50

@@ -8,10 +8,10 @@ from datetime import datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from memspool.client import arguments
-from memspool.client.cleaning import Cleaner
 from memspool.errors import InvalidInput
 from memspool.events import Origin
+from memspool.ingest import arguments
+from memspool.ingest.cleaning import Cleaner
 
 # The years 1990 to 2099 in seconds. A number outside them is something else, such as a year.
 _EARLIEST, _LATEST = 631_152_000, 4_102_444_800

@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from memspool.client.runtime import Runtime
 from memspool.config.files import read_text
 from memspool.errors import SettingsError
 from memspool.events import Target
+from memspool.ingest.runtime import Runtime
 
 TARGETS: tuple[Target, ...] = ("memory", "user")
 

@@ -9,8 +9,6 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from memspool.client import arguments
-from memspool.client.runtime import Runtime
 from memspool.config.profile import Profile
 from memspool.config.settings import NO_PROVIDER
 from memspool.errors import InvalidInput, SettingsError
@@ -19,9 +17,13 @@ from memspool.history.run import Progress, unwatched
 from memspool.history.switch.memories import replay_memories
 from memspool.history.switch.settings import activate, active_in, profile_with, refuse_if_overridden
 from memspool.history.switch.turns import replay_turns
-from memspool.journal import Database, backlog, jobs, open_journal, providers, replays, sessions
-from memspool.journal.events import Appender
-from memspool.journal.streams import Style
+from memspool.ingest import arguments
+from memspool.ingest.runtime import Runtime
+from memspool.journal import Database, open_journal, replays
+from memspool.journal.queue import backlog, jobs, providers
+from memspool.journal.queue.streams import Style
+from memspool.journal.records import sessions
+from memspool.journal.records.events import Appender
 from memspool.providers.contract import Provider
 from memspool.providers.outcomes import Misconfigured
 from memspool.providers.registry import load_provider, provider_class

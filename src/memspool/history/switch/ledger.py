@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from memspool.events import Kind, Mirror, ToolUse, decode, decode_origin
 from memspool.history.switch.tools import Change, Tools
 from memspool.journal import Database, replays
-from memspool.journal.database import Row
-from memspool.journal.deliveries import State
-from memspool.journal.versions import FACT, ids_in_ref
+from memspool.journal.db.database import Row
+from memspool.journal.queue.deliveries import State
+from memspool.journal.records.versions import FACT, ids_in_ref
 
 ENTRY = "entry:"
 

@@ -11,9 +11,10 @@ from memspool.history.pacing import EVENTS_PER_COMMIT, short_write
 from memspool.history.scratch import scratch
 from memspool.history.switch.ledger import ENTRY, SCHEMA, Ledger
 from memspool.history.switch.turns import STREAM
-from memspool.journal import Database, audiences, replays
-from memspool.journal.events import Appender, Retraction
-from memspool.journal.streams import Style
+from memspool.journal import Database, replays
+from memspool.journal.queue.streams import Style
+from memspool.journal.records import audiences
+from memspool.journal.records.events import Appender, Retraction
 
 
 def replay_memories(

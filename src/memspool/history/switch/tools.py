@@ -9,8 +9,8 @@ from typing import Any
 from memspool.config.settings import provider_names
 from memspool.errors import InvalidInput, SettingsError
 from memspool.events import FORGET, ToolUse
-from memspool.journal.database import Row
-from memspool.journal.versions import ids_in_result, is_refusal
+from memspool.journal.db.database import Row
+from memspool.journal.records.versions import ids_in_result, is_refusal
 from memspool.providers.registry import provider_class
 from memspool.providers.tools import Tool
 

@@ -12,9 +12,10 @@ from memspool.events import Kind, Origin, SessionEnd, decode_origin
 from memspool.history.pacing import EVENTS_PER_COMMIT, short_write
 from memspool.history.run import Progress
 from memspool.history.scratch import scratch
-from memspool.journal import Database, audiences, replays
-from memspool.journal.events import Appender
-from memspool.journal.streams import Style
+from memspool.journal import Database, replays
+from memspool.journal.queue.streams import Style
+from memspool.journal.records import audiences
+from memspool.journal.records.events import Appender
 
 STREAM = Style(one_stream=True).name_for(Kind.TURN, Origin(session_id=""), background=True)
 

@@ -1,1 +1,0 @@
-"""The clients that `memspool` exports: the agent's side, with the operations on history."""

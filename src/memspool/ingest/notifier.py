@@ -1,0 +1,89 @@
+"""Rings the broker off the caller's thread. A lost ring costs only time: sweepers look too."""
+
+import logging
+import os
+import queue
+import threading
+
+from memspool.errors import describe
+from memspool.tasks.broker import Publisher, Ring, fault_of
+
+log = logging.getLogger(__name__)
+
+_MOST_WAITING = 1000
+_MOST_BROKERS = 16
+_IDLE_SECONDS = 10
+
+
+class _Ringer:
+    """One thread for all clients of a process, alive only while there is something to ring."""
+
+    def __init__(self) -> None:
+        self.busy = threading.Lock()
+        self._lock = threading.Lock()
+        self._waiting: queue.SimpleQueue[tuple[str, Ring]] = queue.SimpleQueue()
+        self._running = False
+        self._publishers: dict[str, Publisher] = {}
+        self._failing: set[str] = set()
+
+    def ring(self, redis_url: str, ring: Ring) -> None:
+        with self._lock:
+            if self._waiting.qsize() < _MOST_WAITING:
+                self._waiting.put((redis_url, ring))
+            if not self._running:
+                try:
+                    threading.Thread(target=self._run, name="memspool-ringer", daemon=True).start()
+                except RuntimeError as error:  # the interpreter is exiting, or out of threads
+                    log.warning("Leaving a ring to the sweeper: %s", error)
+                else:
+                    self._running = True
+
+    def _run(self) -> None:
+        while True:
+            try:
+                redis_url, ring = self._waiting.get(timeout=_IDLE_SECONDS)
+            except queue.Empty:
+                with self._lock:
+                    if self._waiting.empty():
+                        self._running = False
+                        return
+            else:
+                with self.busy:
+                    self._send(redis_url, ring)
+
+    def _send(self, redis_url: str, ring: Ring) -> None:
+        try:
+            if redis_url not in self._publishers:
+                if len(self._publishers) >= _MOST_BROKERS:  # each restart of a stack has a new URL
+                    self._publishers.pop(next(iter(self._publishers))).close()
+                self._publishers[redis_url] = Publisher(redis_url)
+            self._publishers[redis_url].send(ring)
+        except Exception as error:  # noqa: BLE001 - this thread's outer edge
+            if redis_url not in self._failing:
+                fault = fault_of(redis_url, 0.25) or f"failed: {describe(error)}"
+                log.warning("Work waits in the journal, as Redis %s", fault)
+            self._failing.add(redis_url)
+        else:
+            self._failing.discard(redis_url)
+
+
+_ringer = _Ringer()
+_parents: list[_Ringer] = []
+
+
+def ring(redis_url: str, ring: Ring) -> None:
+    _ringer.ring(redis_url, ring)
+
+
+def _start_afresh() -> None:
+    global _ringer
+    _parents.append(_ringer)  # if collected, it would shut down sockets that the parent still uses
+    _ringer = _Ringer()
+
+
+# A fork in the middle of importing Celery would leave the child with import locks that never open.
+os.register_at_fork(
+    before=lambda: _ringer.busy.acquire(),
+    after_in_parent=lambda: _ringer.busy.release(),
+    after_in_child=_start_afresh,
+)

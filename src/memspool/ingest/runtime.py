@@ -1,0 +1,200 @@
+"""What a client's sessions share: the settings, the journal, and the way to a worker."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from typing import TypeVar
+
+from memspool.config.profile import Home, Profile, Watch, resolve_home, secrets_in
+from memspool.config.stack import StackFiles, redis_url
+from memspool.errors import JournalError, MemspoolError, SettingsError
+from memspool.events import Origin, Payload
+from memspool.ingest import launcher, notifier
+from memspool.ingest.cleaning import Cleaner
+from memspool.ingest.outbox import Outbox
+from memspool.ingest.writes import Write
+from memspool.journal import Transaction, open_journal
+from memspool.journal.queue import requests, workers
+from memspool.journal.queue.streams import Style, Waiting
+from memspool.journal.records.events import Appender
+from memspool.providers.contract import Provider
+from memspool.providers.registry import provider_for_agent
+from memspool.recall.cache import RecallCache
+from memspool.tasks.broker import Ring, route_of
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_RESTART_SECONDS = 1.0  # between attempts to start a stack that does not stay up
+_FOLLOW_SECONDS = 5.0  # between looks at the provider that a fleet's workers use
+
+
+class Runtime:
+    def __init__(self, home: Home, *, forwards: bool = True) -> None:
+        self._watch = Watch(resolve_home(home), remember=forwards)  # a mere look records nothing
+        profile = self._watch.load()
+        self._secrets: tuple[str, ...] = ()
+        provider, incomplete = provider_for_agent(profile, self._watch)
+        self._adopt(profile, provider)
+        self.database = open_journal(profile)
+        self.cache = RecallCache(self.database, profile)
+        self.stack = StackFiles(profile.home)
+        self.settings_problem = str(incomplete) if incomplete else None
+        self.outdated = False
+        """The settings now name another profile, journal or Redis. That takes a new runtime."""
+        self._started_at = -_RESTART_SECONDS
+        self.outbox = Outbox(self.database, profile, self._tell_worker)
+        self.spool = self.outbox.spool
+        self._follows_workers = _names_no_provider(profile)
+        self._follow_at = 0.0
+        self._follow_workers()
+        if forwards:
+            self.outbox.start()
+        if self.database.migrated and launcher.stop(profile.home):  # an earlier release's stack
+            self.find_worker(start=True)
+
+    @cached_property
+    def route(self) -> str:
+        return route_of(self.database.id, self.profile.name)
+
+    def refresh(self) -> None:
+        """Take up edited settings. A bad edit must not cost a turn, so it only gets reported."""
+        try:
+            if profile := self._watch.reload():
+                self._take_up(profile)
+            self._follow_workers()
+        except SettingsError as error:
+            self.settings_problem = str(error)
+            log.warning("Keeping the former settings: %s", error)
+
+    @contextmanager
+    def appending(self) -> Iterator[Appender]:
+        """A durable transaction, after which a worker is told."""
+        with self.database.write() as tx:
+            appender = Appender(tx, self.profile.name, self.profile.settings.provider, self.style)
+            yield appender
+        self._tell_worker(appender.woken)
+
+    def write(self, write: Write) -> int | None:
+        """Keep an agent's write, whether or not the journal is in reach. Returns a tool's job."""
+        return self.outbox.put(write, self.style)
+
+    def ask(
+        self,
+        origin: Origin,
+        payload: Payload,
+        lifetime: float,
+        patience: float,
+        *,
+        urgent: bool = True,
+        provider: str | None = None,
+    ) -> int:
+        """One that is not `urgent` is left to the sweeper, as a ring takes time from the agent."""
+        name, provider = self.profile.name, provider or self.profile.settings.provider
+        with self.database.write(durable=False, patience=patience) as tx:
+            request = requests.ask(tx, name, provider, origin, payload, lifetime)
+            self.outbox.unsaved.save(tx, name)
+        self.find_worker()  # again, in case the stack took its leave before this commit
+        if urgent:
+            self._ring(Ring(payload.kind, self.route, name, provider, request=request))
+        return request
+
+    def wait_for(self, look: Callable[[Transaction], T], seconds: float) -> T:
+        """Poll the journal until `look` finds something, or time is up."""
+        started = time.monotonic()
+        while True:
+            with self.database.read() as tx:
+                found = look(tx)
+            waited = time.monotonic() - started
+            if found or waited >= seconds:
+                return found
+            time.sleep(min(0.002 + waited / 20, 0.05, seconds - waited))
+
+    def find_worker(self, *, start: bool | None = None) -> bool:
+        """Whether a worker is running or on its way. This starts the local stack if it may."""
+        try:
+            if self.stack.running():
+                return True
+            with self.database.hurried(), self.database.read() as tx:
+                if workers.alive(tx, self.profile.name):
+                    return True
+            wanted = self.profile.settings.autostart if start is None else start
+            may_start = wanted and not self.profile.in_fleet
+            if may_start and time.monotonic() - self._started_at >= _RESTART_SECONDS:
+                self._started_at = time.monotonic()
+                launcher.start(self.profile)
+                return True
+        except (MemspoolError, OSError) as error:  # the caller's write is on disk all the same
+            log.warning("No worker is delivering; work waits in the journal: %s", error)
+        return False
+
+    def close(self) -> None:
+        self.outbox.stop()
+        self.cache.close()
+        self.database.close()
+
+    def _take_up(self, profile: Profile) -> None:
+        self.outdated = profile.identity != self.profile.identity
+        if self.outdated:
+            raise SettingsError("profile, database_url or redis_url changed; restart this program")
+        follows = _names_no_provider(profile)
+        if follows and self._follows_workers:
+            profile = _with_provider(profile, self.profile.settings.provider)
+        provider, incomplete = provider_for_agent(profile, self._watch)
+        if incomplete and profile.settings.provider == self.profile.settings.provider:
+            raise incomplete
+        self._adopt(profile, provider)
+        self.outbox.profile = profile
+        self._follows_workers, self._follow_at = follows, 0.0
+        self.settings_problem = str(incomplete) if incomplete else None
+
+    def _follow_workers(self) -> None:
+        """In a fleet, take the workers' provider if this home names none."""
+        if not self._follows_workers or self.outbox.problem or time.monotonic() < self._follow_at:
+            return
+        try:
+            with self.database.hurried(), self.database.read() as tx:
+                name = workers.announced_provider(tx, self.profile.name)
+        except JournalError as error:
+            log.warning("The workers' provider cannot be looked up: %s", error)
+            self._follow_at = time.monotonic() + _FOLLOW_SECONDS
+            return
+        if name is None:  # no worker has served this profile yet, so the next call looks again
+            return
+        if name != self.profile.settings.provider:
+            profile = _with_provider(self.profile, name)
+            self._adopt(profile, provider_for_agent(profile, self._watch)[0])
+            self.outbox.profile = profile
+        self._follow_at = time.monotonic() + _FOLLOW_SECONDS
+
+    def _adopt(self, profile: Profile, provider: Provider | None) -> None:
+        self.provider = provider
+        self.style = Style(provider.one_stream, provider.gather_turns) if provider else Style()
+        # Former keys stay redacted, as the file that held them may be empty only for a moment.
+        keys = (*self._secrets, *(provider.secrets if provider else ()))
+        self._secrets = secrets_in(os.environ, profile.files.env, keys=keys)
+        self.cleaner = Cleaner(profile.settings.max_event_bytes, self._secrets)
+        self.profile = profile
+
+    def _tell_worker(self, woken: list[Waiting]) -> None:
+        if not self.profile.in_fleet:
+            self.find_worker()
+        for waiting in woken:
+            self._ring(Ring.for_stream(self.route, self.profile.name, waiting))
+
+    def _ring(self, ring: Ring) -> None:
+        if url := redis_url(self.profile):
+            notifier.ring(url, ring)
+
+
+def _names_no_provider(profile: Profile) -> bool:
+    return profile.in_fleet and "provider" not in profile.settings.model_fields_set
+
+
+def _with_provider(profile: Profile, name: str) -> Profile:
+    return replace(profile, settings=profile.settings.model_copy(update={"provider": name}))

@@ -1,0 +1,289 @@
+"""Everything that an agent writes, cleaned and not yet applied to the journal.
+
+A write is a value, so that the spool can keep it while the journal is out of reach. Spooled writes
+outlive an upgrade: never rename a class or a field, and give a new field a default.
+"""
+
+import time
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import PlainSerializer, PlainValidator
+
+from memspool.config.settings import Settings
+from memspool.events import Message, Mirror, Origin, SessionEnd, ToolUse, Turn
+from memspool.ingest.cleaning import size_of
+from memspool.ingest.transcript import align, ends_in_reply
+from memspool.journal.records import entries, memory_files, sessions, undo
+from memspool.journal.records.events import Appender
+from memspool.journal.records.sessions import Ahead, SessionWriter
+from memspool.journal.search import passages
+from memspool.journal.search.passages import Passage
+
+# So that a long transcript never keeps other writers waiting.
+_TURNS_PER_COMMIT = 100
+_CHARS_PER_COMMIT = 200_000
+_AHEAD_KEPT = 200
+# Each commit aligns the whole transcript anew, since another writer may have added to the chat. To
+# keep the total linear, it then goes on storing for at least this many times as long.
+_STORING_PER_ALIGNING = 3
+
+Lazy = Annotated[
+    Callable[[], list[str] | None],
+    PlainSerializer(lambda get: get()),
+    PlainValidator(lambda value: lambda: value),
+]
+"""Worked out only if it is needed, or if the write is spooled."""
+
+Finish = Literal["checkpoint", "interval", "ended"]
+
+
+class Applied(NamedTuple):
+    whole: bool = True
+    """False if the write needs a further transaction."""
+    job: int | None = None
+
+
+@dataclass(frozen=True)
+class Write(ABC):
+    origin: Origin
+
+    @abstractmethod
+    def apply(self, appender: Appender, settings: Settings) -> Applied: ...
+
+
+@dataclass(frozen=True)
+class _InSession(Write):
+    parents: list[str]
+    """The sessions that this one branched from, nearest first."""
+
+    def _session(self, appender: Appender, settings: Settings) -> SessionWriter:
+        session = SessionWriter(appender, self.origin, settings)
+        if self.parents:
+            session.inherit(self.parents)
+        return session
+
+
+@dataclass(frozen=True)
+class NewTurn(_InSession):
+    turn: Turn
+    excerpts: list[Passage]
+    digests: list[str]
+    author: str | None
+    key: str | None
+    transcript: Lazy
+    """The digests of the whole conversation, if the agent gave it."""
+
+    def apply(self, appender: Appender, settings: Settings) -> Applied:
+        session = self._session(appender, settings)
+        if self.key is not None and session.has_key(self.key):
+            return Applied()
+        turn, digests, excerpts = self.turn, self.digests, self.excerpts
+        if earlier := self._take_ahead(session):
+            rest = _not_among(digests, earlier.digests)
+            if not rest:
+                session.assign_key(earlier.event_id, self.key)
+                return Applied()
+            turn, digests = Turn(tuple(turn.messages[i] for i in rest)), [digests[i] for i in rest]
+            excerpts = passages.of_turn(turn, self.author)
+        session.add_turn(turn, excerpts, self.author, self.key)
+        session.extend_seen(digests)
+        return Applied()
+
+    def _take_ahead(self, session: SessionWriter) -> Ahead | None:
+        """Find this turn among those that a transcript brought before their `sync_turn` came."""
+        for position, earlier in enumerate(session.ahead):
+            same_end = not ends_in_reply(earlier.digests) or earlier.digests[-1] == self.digests[-1]
+            same_author = not self.author or earlier.author in (None, self.author)
+            if earlier.digests[0] == self.digests[0] and same_end and same_author:
+                if self._said_again(session):
+                    break
+                session.set_ahead(session.ahead[:position] + session.ahead[position + 1 :])
+                return earlier
+        session.set_ahead([])
+        return None
+
+    def _said_again(self, session: SessionWriter) -> bool:
+        digests = self.transcript() or []
+        new = align(session.seen(), digests).new if digests else []
+        return any(digests[index] == self.digests[0] for index in new)
+
+
+@dataclass(frozen=True)
+class Transcript(_InSession):
+    """What is new in it becomes turns. Applying a part of it twice does no harm."""
+
+    messages: list[Message]
+    digests: list[str]
+    finish: Finish
+
+    def apply(self, appender: Appender, settings: Settings) -> Applied:
+        session = self._session(appender, settings)
+        if self.messages and not self._add_some(session, settings.max_event_bytes):
+            return Applied(whole=False)
+        if self.finish == "checkpoint":
+            session.add_checkpoint()
+        else:
+            session.end(SessionEnd(self.finish))
+        return Applied()
+
+    def _add_some(self, session: SessionWriter, limit: int) -> bool:
+        """True once nothing new is left."""
+        messages, digests = self.messages, self.digests
+        began = time.monotonic()
+        alignment = align(session.seen(), digests)
+        if not alignment.new:
+            return True
+        aligned = time.monotonic()
+        goes_on_until = aligned + _STORING_PER_ALIGNING * (aligned - began)
+        added: set[int] = set()
+        ahead = list(session.ahead)
+        room = _CHARS_PER_COMMIT
+        for count, exchange in enumerate(alignment.exchanges(messages)):
+            if (room <= 0 or count >= _TURNS_PER_COMMIT) and time.monotonic() >= goes_on_until:
+                break
+            room -= sum(len(messages[i].text) for i in exchange)
+            first = messages[exchange[0]]
+            author = first.name if first.role == "user" else None
+            turns = list(within_limit([messages[i] for i in exchange], limit))
+            added.update(exchange)
+            if any(map(session.is_forgotten, turns)):
+                continue
+            for turn in turns:
+                event_id = session.add_turn(turn, passages.of_turn(turn, author), author)
+            new = [digests[i] for i in exchange]
+            if first.role == "user":
+                ahead.append(Ahead(event_id, new, author))
+            elif ahead and not ends_in_reply(ahead[-1].digests):  # a turn caught half-way goes on
+                ahead[-1] = Ahead(event_id, ahead[-1].digests + new, ahead[-1].author)
+        session.set_ahead(ahead[-_AHEAD_KEPT:])
+        merged = (m for m in alignment.merged if isinstance(m, str) or m in added)
+        session.replace_seen([m if isinstance(m, str) else digests[m] for m in merged])
+        return len(added) == len(alignment.new)
+
+
+@dataclass(frozen=True)
+class Aside(_InSession):
+    """A turn that is in no transcript."""
+
+    turn: Turn
+    key: str
+
+    def apply(self, appender: Appender, settings: Settings) -> Applied:
+        session = self._session(appender, settings)
+        if not session.has_key(self.key):
+            session.add_turn(self.turn, passages.of_turn(self.turn, None), None, self.key)
+        return Applied()
+
+
+@dataclass(frozen=True)
+class Asked:
+    """A user's message that the host has taken back."""
+
+    name: str
+    words: str
+    before: float
+    after: float = 0
+
+    def began(self, exchange: undo.Exchange) -> bool:
+        """An interrupted message may stand before the words."""
+        asked = exchange.asked
+        same = asked.split() == self.words.split() or asked.endswith(f"\n\n{self.words}")
+        return same and not exchange.undone and self.after < exchange.created_at < self.before
+
+
+@dataclass(frozen=True)
+class Undo(_InSession):
+    undone: list[Asked] | None
+    """None for the last turn."""
+
+    def apply(self, appender: Appender, settings: Settings) -> Applied:
+        tx, profile, chats = appender.tx, appender.profile, [self.origin.session_id, *self.parents]
+        exchanges = undo.latest(tx, profile, chats)
+        if self.undone is None:
+            if last := next((exchange for exchange in exchanges if not exchange.undone), None):
+                undo.take_back(tx, profile, last, "last")
+            return Applied()
+        done = undo.names(tx, profile, chats)
+        for each in (each for each in self.undone if each.name not in done):
+            if exchange := next(filter(each.began, exchanges), None):
+                undo.take_back(tx, profile, exchange, each.name)
+        return Applied()
+
+
+@dataclass(frozen=True)
+class Resumption(Write):
+    def apply(self, appender: Appender, settings: Settings) -> Applied:
+        sessions.resume(appender.tx, appender.profile, self.origin.session_id)
+        return Applied()
+
+
+@dataclass(frozen=True)
+class EntryChange(Write):
+    change: Mirror
+
+    def apply(self, appender: Appender, settings: Settings) -> Applied:
+        change = self.change
+        entries.mirror(
+            appender, self.origin, change.action, change.target, change.text, change.previous
+        )
+        return Applied()
+
+
+@dataclass(frozen=True)
+class FileChange(Write):
+    """A change to MEMORY.md or USER.md that the host has made itself."""
+
+    change: Mirror
+    file_entries: Lazy
+
+    def apply(self, appender: Appender, settings: Settings) -> Applied:
+        memory_files.report(appender, self.origin, self.change, self.file_entries())
+        return Applied()
+
+
+@dataclass(frozen=True)
+class ToolWrite(Write):
+    use: ToolUse
+    remembers: str
+    ref: str | None
+    retracts: bool
+
+    def apply(self, appender: Appender, settings: Settings) -> Applied:
+        appended = entries.tool_write(
+            appender, self.origin, self.use, self.remembers, self.ref, retracts=self.retracts
+        )
+        return Applied(job=appended.delivery_id)
+
+
+BY_NAME: dict[str, type[Write]] = {
+    kind.__name__: kind
+    for kind in (NewTurn, Transcript, Aside, Undo, Resumption, EntryChange, FileChange, ToolWrite)
+}
+
+
+def _not_among(digests: list[str], stored: list[str]) -> list[int]:
+    """Counted, as some models give every tool call the same id."""
+    left = Counter(stored)
+    rest = []
+    for index, each in enumerate(digests):
+        left[each] -= 1
+        if left[each] < 0:
+            rest.append(index)
+    return rest
+
+
+def within_limit(messages: list[Message], limit: int) -> Iterator[Turn]:
+    part: list[Message] = []
+    size = 0
+    for message in messages:
+        own = size_of(Turn((message,)))
+        if part and size + own > limit:
+            yield Turn(tuple(part))
+            part, size = [], 0
+        part.append(message)
+        size += own
+    yield Turn(tuple(part))

@@ -1,0 +1,1 @@
+"""The database engines, the two dialects, and the migrations."""

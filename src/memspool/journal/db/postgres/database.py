@@ -1,0 +1,222 @@
+"""One profile's view of a journal on PostgreSQL.
+
+Each write takes the profile's advisory lock, so its transactions run one at a time, as on SQLite,
+and its ids become visible in order. Profiles do not wait for each other. The server ends a
+transaction whose process has frozen, which frees the lock.
+"""
+
+import hashlib
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psycopg
+
+from memspool.errors import JournalBusy, JournalUnreachable
+from memspool.journal.db.clock import ClockWatch
+from memspool.journal.db.database import Database, Matches, Transaction
+from memspool.journal.db.postgres import schema
+from memspool.journal.db.postgres.server import Connection, server_at
+from memspool.journal.db.postgres.transaction import PostgresTransaction
+from memspool.journal.search import postgres_search
+
+_IDLE_SECONDS = 5
+_STATEMENT_SECONDS = 60.0
+_ROUND_TRIP_SECONDS = 0.3
+_HURRIED_SECONDS = 1.0
+_REST_SECONDS = 5
+_TOTALS_KEPT = 1000
+_RECOUNT_SECONDS = 60
+
+_SET_UP = f"SET LOCAL search_path = {schema.NAME}; SET LOCAL jit = off"
+_NOW = "SELECT CAST(extract(epoch FROM clock_timestamp()) AS float8) AS now"
+_SYNCHRONOUS = {
+    # The server's own choice stands, unless it is to answer before the disk has.
+    True: "SELECT set_config('synchronous_commit', 'on', TRUE) "
+    "WHERE current_setting('synchronous_commit') = 'off'",
+    False: "SET LOCAL synchronous_commit = off",
+}
+
+
+class _Thread(threading.local):
+    hurried = False
+
+
+class PostgresDatabase(Database):
+    shared = True
+
+    def __init__(self, url: str, profile: str, patience: float) -> None:
+        self._server = server_at(url)
+        self._patience = patience
+        digest = hashlib.blake2b(f"memspool/{profile}".encode(), digest_size=7).digest()
+        self._key = int.from_bytes(digest)
+        self._id: str | None = None
+        self._thread = _Thread()
+        self._clock_watch = ClockWatch(profile)
+        self._rest = 0.0, ""
+        self._writers: dict[int, threading.Lock] = {}
+        self._totals: dict[object, tuple[float, int]] = {}
+
+    @property
+    def id(self) -> str:
+        self.prepare()
+        return str(self._id)
+
+    def is_prepared(self) -> bool:
+        with self._connection("SELECT 0.0", self._patience) as (connection, _):
+            return schema.current_id(connection, self._server) is not None
+
+    def prepare(self) -> None:
+        while self._id is None:
+            with self._connection("SELECT 0.0", self._patience) as (connection, _):
+                self._id = schema.current_id(connection, self._server)
+                if self._id is None and self._thread.hurried and schema.exists(connection):
+                    raise JournalBusy(f"the journal at {self._server.name} has yet to be migrated")
+            if self._id is None:
+                self.check_may_prepare()
+                try:
+                    schema.bring_up_to_date(self._server, self._patience)
+                except psycopg.Error as error:
+                    raise self._server.explain(error, preparing=True) from None
+
+    def check_may_prepare(self) -> None:
+        with self._connection("SELECT 0.0", self._patience) as (connection, _):
+            schema.check_privileges(connection, self._server)
+
+    @contextmanager
+    def hurried(self) -> Iterator[None]:
+        before, self._thread.hurried = self._thread.hurried, True
+        try:
+            yield
+        finally:
+            self._thread.hurried = before
+
+    @contextmanager
+    def read(self) -> Iterator[Transaction]:
+        """After a hurried one has waited in vain, those of the next seconds fail at once."""
+        began, (until, failure) = time.monotonic(), self._rest
+        if self._thread.hurried and began < until:
+            raise JournalBusy(failure)
+        try:
+            self.prepare()
+            begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+            with self._transaction(begin, "", self._patience) as tx:
+                yield tx
+        except (JournalBusy, JournalUnreachable) as error:
+            if self._thread.hurried and time.monotonic() - began > _HURRIED_SECONDS:
+                self._rest = time.monotonic() + _REST_SECONDS, str(error)
+            raise
+
+    @contextmanager
+    def write(
+        self, *, durable: bool = True, patience: float | None = None
+    ) -> Iterator[Transaction]:
+        self.prepare()
+        patience = patience or (_HURRIED_SECONDS if self._thread.hurried else self._patience)
+        deadline = time.monotonic() + patience
+        # Threads queue here, where that takes no connection. A forked child has a lock of its own.
+        writers = self._writers.setdefault(os.getpid(), threading.Lock())
+        if not writers.acquire(timeout=patience):
+            raise self._server.busy()
+        try:
+            left = max(deadline - time.monotonic(), 0.01)
+            lock = (
+                f"{_SYNCHRONOUS[durable]}; SET LOCAL lock_timeout = {left * 1000:.0f}; "
+                f"SET LOCAL idle_in_transaction_session_timeout = '{_IDLE_SECONDS}s'; "
+                f"SELECT pg_advisory_xact_lock({self._key}); "
+            )
+            begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
+            with self._transaction(begin, lock, left + _ROUND_TRIP_SECONDS) as tx:
+                self._clock_watch.check(tx)
+                yield tx
+        finally:
+            writers.release()
+        self._rest = 0.0, ""
+
+    def revision(self) -> object:
+        return None  # to ask would cost as much as to look
+
+    def match(
+        self, tx: Transaction, words: list[str], scope: dict[str, object], limit: int
+    ) -> Matches:
+        queries = postgres_search.OF_A_GROUP if scope["group_id"] else postgres_search.OF_A_USER
+        total = self._total(tx, queries.total, scope)
+        rows = tx.rows(queries.match, words=words, total=total, limit=limit, **scope)
+        best = {row.id: row.number for row in rows if row.word is None}
+        counts = {row.word: row.number for row in rows if row.word is not None}
+        return Matches(best, counts, max([total, *counts.values()]))
+
+    def scrub(self) -> str | None:
+        return (
+            "deleted rows stay in its files until `VACUUM FULL`, and in its write-ahead log, "
+            "replicas and backups until those expire"
+        )
+
+    def shrink(self) -> None:
+        """Autovacuum makes the space free for new rows."""
+
+    def close(self) -> None:
+        self._server.close()
+
+    def _total(self, tx: Transaction, sql: str, scope: dict[str, object]) -> int:
+        """Count the audience's passages. A large number changes slowly, and is slow to count."""
+        audience = scope["group_id"] or scope["user"]
+        counted_at, total = self._totals.get(audience, (0.0, 0))
+        if total < 1000 or tx.now - counted_at > _RECOUNT_SECONDS:
+            if len(self._totals) > _TOTALS_KEPT:
+                self._totals.clear()
+            total = tx.value(sql, **scope)
+            self._totals[audience] = tx.now, total
+        return total
+
+    @contextmanager
+    def _transaction(self, begin: str, then: str, patience: float) -> Iterator[Transaction]:
+        each = _HURRIED_SECONDS if self._thread.hurried else _STATEMENT_SECONDS
+        opening = f"{begin}; {_SET_UP}; {then}SET LOCAL statement_timeout = '{each}s'; {_NOW}"
+        with self._connection(opening, patience) as (connection, now):
+            connection.patience = each + _ROUND_TRIP_SECONDS
+            # On an error the connection is closed, which rolls back without waiting for the server.
+            yield PostgresTransaction(connection, self.clock() if self.clock else now)
+            try:
+                connection.commit()
+            except psycopg.Error as error:
+                explained = self._server.explain(error)
+                if isinstance(explained, JournalUnreachable):
+                    explained.in_doubt = True
+                raise explained from None
+
+    @contextmanager
+    def _connection(self, opening: str, patience: float) -> Iterator[tuple[Connection, float]]:
+        """A connection that has answered `opening`, and the last value of that answer."""
+        deadline = time.monotonic() + patience
+        places = self._server.places
+        if not places.acquire(timeout=patience):
+            raise self._server.busy()
+        connection = self._server.take()
+        try:
+            try:
+                answer = _ask(connection, opening, deadline) if connection else None
+            except psycopg.OperationalError:
+                if not (connection and connection.broken):
+                    raise
+                self._server.close()  # the server has restarted, and cut the others off too
+                connection.close()
+                connection = answer = None
+            if connection is None or answer is None:
+                connection = self._server.connect(deadline - time.monotonic())
+                answer = _ask(connection, opening, deadline)
+            yield connection, answer
+        except psycopg.Error as error:
+            raise self._server.explain(error) from None
+        finally:
+            if connection:
+                self._server.give_back(connection)
+            places.release()
+
+
+def _ask(connection: Connection, statements: str, deadline: float) -> float:
+    connection.patience = max(deadline - time.monotonic(), _ROUND_TRIP_SECONDS)
+    cursor = connection.execute(statements.encode(), prepare=False)
+    return float(cursor.set_result(-1).fetchall()[0][0])

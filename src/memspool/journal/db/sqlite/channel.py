@@ -1,0 +1,83 @@
+"""One connection to a SQLite journal, and what its files were when it last looked."""
+
+import sqlite3
+import threading
+from pathlib import Path
+
+from memspool.journal.db.sqlite.files import DatabaseFile, JournalFiles
+
+_WAL_FORMAT = b"\2"
+
+
+def connect(path: Path, patience: float, mode: str = "rw") -> sqlite3.Connection:
+    connection = sqlite3.connect(
+        f"{path.as_uri()}?mode={mode}",
+        uri=True,
+        timeout=patience,
+        isolation_level=None,
+        check_same_thread=False,
+        cached_statements=256,
+    )
+    connection.execute("PRAGMA foreign_keys=ON")
+    connection.execute("PRAGMA fullfsync=ON")  # macOS's plain fsync stops at the drive's cache
+    connection.execute("PRAGMA secure_delete=FAST")
+    return connection
+
+
+class Channel:
+    """It is used by one thread at a time, which holds `lock`.
+
+    The last connection to close copies the log into the database file, unless it is read-only. So
+    a read-only connection is kept beside the real one, and closes last if the file was replaced.
+    """
+
+    def __init__(self, files: JournalFiles, patience: float) -> None:
+        self.lock = threading.RLock()
+        self.file: DatabaseFile | None = None
+        self.header = b""
+        self._files = files
+        self._patience = patience
+        self._inodes: tuple[int | None, ...] = ()
+        self._connections: list[sqlite3.Connection] = []
+
+    def driver(self) -> sqlite3.Connection:
+        return self._connections[0]
+
+    def open(self, file: DatabaseFile, header: bytes) -> None:
+        """Connect to `file`, whose log fits `header`. The channel closes `file` from here on."""
+        self.file, self.header = file, header
+        try:
+            for mode in ("rw", "ro"):
+                self._connections.append(connect(self._files.path, self._patience, mode))
+                self._connections[-1].execute("PRAGMA schema_version").fetchall()  # opens the log
+        except BaseException:
+            self.close(checkpoint=False)
+            raise
+        logged = header[18:19] == _WAL_FORMAT
+        self._inodes = (file.inode, *(self._files.inodes()[1:] if logged else (None, None)))
+
+    def is_current(self) -> bool:
+        """Whether it is open, and nothing but SQLite has changed its files."""
+        if self.file is None or self._files.inodes() != self._inodes:
+            return False
+        header = self.file.header()
+        if header != self.header:
+            if self._inodes[1] is not None and not self._files.log_expects(header):
+                return False
+            self.header = header
+        return True
+
+    def lost_its_log(self) -> bool:
+        """Whether the log or its index was deleted or replaced, and the database file was not."""
+        now = self._files.inodes()
+        if self.file is None or self._inodes[1] is None:
+            return False
+        return now[0] == self._inodes[0] and now != self._inodes
+
+    def close(self, *, checkpoint: bool) -> None:
+        connections, self._connections = self._connections, []
+        for connection in reversed(connections) if checkpoint else connections:
+            connection.close()
+        file, self.file = self.file, None
+        if file:
+            file.close()

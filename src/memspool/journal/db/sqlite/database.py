@@ -1,0 +1,355 @@
+"""The journal on SQLite.
+
+Every write, and so every checkpoint, happens under one cross-process file lock. SQLite before
+3.51.3 has a race between concurrent writers and a WAL reset that can lose commits, and its own
+lock lets one writer starve.
+"""
+
+import fcntl
+import logging
+import os
+import secrets
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from pathlib import Path
+
+from memspool.config.locks import try_lock
+from memspool.errors import JournalBusy, JournalError, JournalReplaced, describe
+from memspool.journal.db import meta, migrate
+from memspool.journal.db.clock import ClockWatch
+from memspool.journal.db.database import Database, Matches, Transaction
+from memspool.journal.db.sqlite import integrity, space
+from memspool.journal.db.sqlite.channel import Channel, connect
+from memspool.journal.db.sqlite.errors import damaged, explain
+from memspool.journal.db.sqlite.files import DatabaseFile, JournalFiles, inode_of
+from memspool.journal.db.sqlite.integrity import LastCheck
+from memspool.journal.db.sqlite.transaction import SqliteTransaction
+from memspool.journal.search import sqlite_search
+
+log = logging.getLogger(__name__)
+
+
+class SqliteDatabase(Database):
+    id = ""  # until `identity.establish` has looked for an original
+
+    def __init__(self, path: Path, patience: float) -> None:
+        self.path = path
+        self._patience = patience
+        self._files = files = JournalFiles(path)
+        self._reader = Channel(files, patience)
+        self._writer = Channel(files, patience)
+        self._last_check = LastCheck(files)
+        self._checking = threading.Lock()
+        self._clock_watch = ClockWatch()
+        self._lock_path = Path(f"{path}.lock")
+        self._lock_file: int | None = None
+        self._has_lock = False
+        self._salted_header: bytes | None = None
+        # Left to themselves, connections would copy a stale log into a restored file as they close.
+        self._disconnect = partial(_disconnect, files, self._last_check, self._writer, self._reader)
+        self._finalizer = weakref.finalize(self, self._disconnect, 1)
+        with _REGISTRY_LOCK:
+            _OPEN.add(self)
+
+    def is_prepared(self) -> bool:
+        with self._explained():
+            if not self.path.exists():
+                return False
+            # A file cut to nothing is a valid empty database, so its creation is noted beside it.
+            if (
+                self._lock_path.exists()
+                and self._lock_path.stat().st_size
+                and not self.path.stat().st_size
+            ):
+                raise damaged(self.path, "it has been emptied")
+        with self.read() as tx:
+            return self._has_newest_schema(tx)
+
+    def prepare(self) -> None:
+        with self._explained():
+            self.path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.path.parent.mkdir(mode=0o700, exist_ok=True)
+            if not self.path.exists():
+                # Creating and closing a descriptor is safe only here: on a file that is in use,
+                # it would drop the locks that SQLite holds for this process.
+                with self._locked(self._patience):
+                    if not self.path.exists():
+                        self._files.remove_log()
+                        self._lock_path.write_text("")
+                        self.path.touch(mode=0o600)
+        if self.is_prepared():
+            return
+        self.migrated = self.path.stat().st_size > 0
+        from memspool.journal.db.upgrade import upgrade_sqlite
+
+        with self._explained(), self._locked(max(self._patience, 10)):
+            driver = self._driver(self._writer)
+            driver.execute("PRAGMA auto_vacuum=INCREMENTAL")  # for a new file
+            driver.execute("PRAGMA journal_mode=WAL")
+            upgrade_sqlite(partial(connect, self.path, self._patience))
+            self._lock_path.write_text("created\n")
+
+    @contextmanager
+    def read(self) -> Iterator[Transaction]:
+        with (
+            self._explained(),
+            self._reader.lock,
+            self._transaction(self._driver(self._reader), "BEGIN") as tx,
+        ):
+            yield tx
+
+    @contextmanager
+    def write(
+        self, *, durable: bool = True, patience: float | None = None
+    ) -> Iterator[Transaction]:
+        deadline = time.monotonic() + (patience or self._patience)
+        with self._explained(), self._writing(patience or self._patience) as driver:
+            driver.execute(f"PRAGMA busy_timeout={max(deadline - time.monotonic(), 0) * 1000:.0f}")
+            driver.execute("PRAGMA synchronous=FULL" if durable else "PRAGMA synchronous=NORMAL")
+            header = self._writer.header
+            with self._transaction(driver, "BEGIN IMMEDIATE") as tx:
+                if header != self._salted_header:
+                    # After the next checkpoint, no earlier copy of the file will have its header.
+                    driver.execute(f"PRAGMA user_version={secrets.randbits(31)}")
+                self._clock_watch.check(tx)
+                yield tx
+                if not self._writer.is_current():
+                    raise self._being_replaced()
+            self._salted_header = header
+
+    def revision(self) -> object:
+        with self._explained(), self._reader.lock:
+            return self._driver(self._reader).execute("PRAGMA data_version").fetchone()
+
+    def verify(self, *, afresh: bool = False) -> None:
+        with self._explained(), self._checking:
+            super().verify()
+            # The reader is free meanwhile, and may be closed: `DatabaseFile` says why to hold one.
+            with closing(DatabaseFile(self.path)) as file:
+                check = partial(integrity.check_pages, self.path, self._patience)
+                if file.stamp()[1] <= integrity.ALWAYS_CHECKED_BYTES:
+                    verdict = check()
+                elif afresh:
+                    if (verdict := check()) != (self._last_check.verdict() or verdict):
+                        self._last_check.forget()
+                else:
+                    locked = partial(self._locked, self._patience)
+                    verdict = self._last_check.verdict() or self._last_check.renew(check, locked)
+        if verdict != integrity.INTACT:
+            raise damaged(self.path, verdict)
+
+    def match(
+        self, tx: Transaction, words: list[str], scope: dict[str, object], limit: int
+    ) -> Matches:
+        return sqlite_search.match(tx, words, scope, limit)
+
+    def scrub(self) -> str | None:
+        space.scrub(self._alone)
+        return None
+
+    def shrink(self) -> None:
+        space.shrink(self._alone)
+
+    def close(self) -> None:
+        with self._writer.lock:
+            self._finalizer.detach()
+            self._disconnect()
+            self._salted_header = None
+            if self._lock_file is not None:
+                os.close(self._lock_file)
+                self._lock_file = None
+
+    def __del__(self) -> None:
+        if self._lock_file is not None:
+            os.close(self._lock_file)
+
+    def _has_newest_schema(self, tx: Transaction) -> bool:
+        tables = [row.name for row in tx.rows("SELECT name FROM sqlite_master")]
+        sql = f"SELECT version_num FROM {migrate.VERSION_TABLE}"
+        version = tx.value(sql) if migrate.VERSION_TABLE in tables else None
+        return bool(tables) and migrate.is_newest(version, str(self.path))
+
+    def _driver(self, channel: Channel) -> sqlite3.Connection:
+        """The channel's connection, to whatever file is the journal now. Hold its lock."""
+        if channel.is_current():
+            return channel.driver()
+        if not self.path.exists():
+            raise self._replaced()  # a commit to a deleted file would succeed, and be lost
+        if channel.file is not None:
+            with self._locked(self._patience):
+                if channel.is_current():  # a writer had yet to leave its marker
+                    return channel.driver()
+                if channel.lost_its_log():
+                    self._files.detach(channel.file)
+                channel.close(checkpoint=False)
+                self.reopenings += 1
+        self._open(channel)
+        return channel.driver()
+
+    def _open(self, channel: Channel) -> None:
+        if not self._finalizer.alive:
+            self._finalizer = weakref.finalize(self, self._disconnect, 1)
+        with closing(DatabaseFile(self.path)) as file:
+            if self._files.log_is_stale(file.header()):
+                with self._locked(self._patience), closing(DatabaseFile(self.path)) as latest:
+                    if self._files.log_is_stale(latest.header()):
+                        self._files.detach(latest)
+        file = DatabaseFile(self.path)
+        channel.open(file, file.header())
+        try:
+            if self.id:
+                with self._transaction(channel.driver(), "BEGIN") as tx:
+                    if not self._has_newest_schema(tx) or meta.get(tx, "id") != self.id:
+                        self.superseded = True
+                        raise self._replaced()
+        except BaseException:
+            channel.close(checkpoint=False)
+            raise
+
+    def _being_replaced(self) -> JournalError:
+        return JournalBusy(f"the journal {self.path} is being replaced; try again")
+
+    def _replaced(self) -> JournalError:
+        return JournalReplaced(
+            f"the journal {self.path} was deleted or replaced while in use; restart this program"
+        )
+
+    @contextmanager
+    def _transaction(self, driver: sqlite3.Connection, begin: str) -> Iterator[Transaction]:
+        with driver:  # commits, or rolls back
+            driver.execute(begin)
+            yield SqliteTransaction(driver, (self.clock or time.time)())
+
+    @contextmanager
+    def _alone(self) -> Iterator[sqlite3.Connection]:
+        """The write lock, with no transaction."""
+        with self._explained(), self._writing(max(self._patience, 10), empties_log=True) as driver:
+            yield driver
+
+    @contextmanager
+    def _writing(
+        self, patience: float, *, empties_log: bool = False
+    ) -> Iterator[sqlite3.Connection]:
+        """Hold the write lock, and afterwards record what a checkpoint has done to the file."""
+        with self._locked(patience):
+            driver, file = self._driver(self._writer), self._writer.file
+            assert file is not None
+            stamp = file.stamp()
+            try:
+                yield driver
+            except sqlite3.DatabaseError:
+                if self._writer.is_current():
+                    raise
+                raise self._being_replaced() from None  # it only looked damaged
+            try:
+                # The channel's header is the one that it last checked, which was inside the
+                # transaction. Another program may have run a checkpoint just before that.
+                header, latest = self._writer.header, file.header()
+                if latest == header or empties_log or self._files.log_has(latest):
+                    header = latest
+                    self._last_check.follow(stamp, file.stamp())
+                self._files.mark_log(header)
+            except OSError as error:  # the caller's write is on disk all the same
+                log.warning("No marker can be left beside %s: %s", self.path, describe(error))
+
+    @contextmanager
+    def _locked(self, patience: float) -> Iterator[None]:
+        """The write lock. A thread that holds it may take it again."""
+        deadline = time.monotonic() + patience
+        if not self._writer.lock.acquire(timeout=patience):
+            raise self._busy(patience)
+        try:
+            if self._has_lock:
+                yield
+                return
+            lock_file = self._lock_descriptor()
+            while not try_lock(lock_file):
+                if (left := deadline - time.monotonic()) <= 0:
+                    raise self._busy(patience)
+                # Briskly at first: a worker with a backlog leaves the lock free only for instants.
+                time.sleep(0.00002 if patience - left < 0.03 else 0.0005)
+            self._has_lock = True
+            try:
+                yield
+            finally:
+                self._has_lock = False
+                fcntl.flock(lock_file, fcntl.LOCK_UN)
+        finally:
+            self._writer.lock.release()
+
+    def _lock_descriptor(self) -> int:
+        """It is kept, as opening the lock file each time costs as much as a commit."""
+        if self._lock_file is not None:
+            if inode_of(str(self._lock_path)) == os.fstat(self._lock_file).st_ino:
+                return self._lock_file
+            os.close(self._lock_file)  # a restore has replaced it, and others lock the new one
+            self._lock_file = None
+        if self.id and not self.path.exists():
+            raise self._replaced()
+        self._lock_file = os.open(self._lock_path, os.O_RDWR | os.O_CREAT, 0o600)
+        return self._lock_file
+
+    def _busy(self, patience: float) -> JournalError:
+        return JournalBusy(
+            f"the journal {self.path} stayed locked for {patience:g} s; "
+            "look for a stopped or hung process that has it open"
+        )
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            raise explain(error, self.path) from None
+
+
+def _disconnect(
+    files: JournalFiles, last_check: LastCheck, writer: Channel, reader: Channel, wait: float = -1
+) -> None:
+    """Close both channels, but for one that another thread keeps for more than `wait` seconds."""
+    for channel in (reader, writer):
+        if not channel.lock.acquire(timeout=wait):
+            continue
+        try:
+            if channel.file is not None and channel.is_current():
+                before = channel.file.stamp()
+                channel.close(checkpoint=True)
+                last_check.follow(before, files.stamp())
+                files.remove_unused_markers()
+        except OSError as error:
+            log.warning("The files beside %s were not tidied: %s", files.path, describe(error))
+        finally:
+            channel.close(checkpoint=False)
+            channel.lock.release()
+
+
+# A forked child inherits SQLite's record of the parent's locks, but not the locks. Even its own new
+# connections would then write to a WAL that another process feels free to delete. So no connection
+# crosses a fork: all are closed just before it, and both sides reopen on demand.
+_OPEN: "weakref.WeakSet[SqliteDatabase]" = weakref.WeakSet()
+_REGISTRY_LOCK = threading.RLock()
+_FORKING: list[ExitStack] = []
+
+
+def _before_fork() -> None:
+    _REGISTRY_LOCK.acquire()
+    held = ExitStack()
+    _FORKING.append(held)
+    for database in list(_OPEN):
+        held.enter_context(database._checking)
+        held.enter_context(database._writer.lock)
+        held.enter_context(database._reader.lock)
+        database.close()
+
+
+def _after_fork() -> None:
+    _FORKING.pop().close()
+    _REGISTRY_LOCK.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

@@ -1,0 +1,1 @@
+"""What agents have said: events, sessions, entries, and tombstones for what was forgotten."""

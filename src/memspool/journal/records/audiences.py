@@ -1,0 +1,138 @@
+"""Decides who may recall what was said, and under which id a provider keeps it.
+
+The journal keys history by the speaker's own id. A provider knows only one id for each memory, so
+it gets a qualified one wherever the speaker's own would reach the wrong audience.
+"""
+
+import hashlib
+from dataclasses import replace
+
+from memspool.events import Origin, encode
+from memspool.journal.db.database import Database, Transaction
+
+_NO_PLATFORM = "cli"
+_PRIVATE_CHATS = ("", "dm", "direct", "private", "webhook")
+_ALIAS_LABELS = ("user_id_alt", "user_name")  # a provider may find the private id by these
+
+
+def scoped(origin: Origin, isolate_users: bool | None, *, by_hermes: bool) -> Origin:
+    """Record how private a named user's words are, so that a later setting cannot change it."""
+    if not origin.user:
+        return origin
+    isolated = not by_hermes if isolate_users is None else isolate_users
+    gateway = by_hermes and origin.platform != _NO_PLATFORM
+    return replace(origin, isolated=isolated, gateway=gateway or None)
+
+
+def platform_of(origin: Origin) -> str:
+    """Return the platform to which the words are bound. Those with none follow their user."""
+    return origin.platform if origin.user_id and origin.platform != _NO_PLATFORM else ""
+
+
+def recall_platform(asker: Origin) -> str:
+    """Return the platform to which this asker's recall is limited, or "" if there is no limit."""
+    return platform_of(asker) if asker.gateway else ""
+
+
+def group_of(origin: Origin) -> str | None:
+    """Return the name of the group chat. A chat of unknown kind counts as private."""
+    labels = origin.labels or {}
+    if labels.get("chat_type", "").lower() in _PRIVATE_CHATS:
+        return None
+    chat = labels.get("chat_id") or labels.get("gateway_session_key") or origin.session_id
+    return f"{origin.platform}:group:{chat}"
+
+
+def qualified_user(origin: Origin) -> str:
+    """Return the user's id with its platform, as in `slack:alex`."""
+    return f"{origin.platform}:{origin.user}"
+
+
+def cache_scope(origin: Origin) -> str:
+    """Return a name that two askers share only if the provider gives them the same answers."""
+    return repr((origin.user, recall_platform(origin), group_of(origin), bool(origin.isolated)))
+
+
+def unscoped(origin: Origin) -> Origin:
+    """Return the origin under which stock Hermes would have stored the same words."""
+    return replace(origin, isolated=None, gateway=None, unscoped_at=())
+
+
+def at_provider(database: Database, profile: str, provider: str, origin: Origin) -> Origin:
+    """Return the origin as an adapter gets it, with the id under which its memories are kept."""
+    if provider in origin.unscoped_at:
+        return unscoped(origin)
+    if origin.gateway and (group := group_of(origin)):
+        user = f"{group}:{origin.user_id}" if origin.user_id else group
+    elif origin.gateway and origin.user_id and not _holds_plain_id(database, profile, origin):
+        user = qualified_user(origin)
+    else:
+        return replace(origin, user_id=origin.user) if origin.isolated else origin
+    labels = {k: v for k, v in (origin.labels or {}).items() if k not in _ALIAS_LABELS}
+    return replace(origin, user_id=user, labels=labels or None)
+
+
+def is_unscoped_gateway(origin: Origin) -> bool:
+    """Say whether an earlier release recorded it behind a Hermes gateway."""
+    return origin.isolated is None and bool(platform_of(origin)) and _has_hermes_labels(origin)
+
+
+def scope_stored(
+    tx: Transaction, event_id: int, origin: Origin, provider: str, isolate_users: bool | None
+) -> Origin:
+    """Scope an event from before users were kept apart, which this provider has yet to get."""
+    if origin.isolated is not None or not origin.user:
+        return origin
+    rows = tx.rows(
+        "SELECT s.provider FROM deliveries d JOIN streams s ON s.id = d.stream_id "
+        "WHERE d.event_id = :id",
+        id=event_id,
+    )
+    origin = scoped(origin, isolate_users, by_hermes=_has_hermes_labels(origin))
+    origin = replace(origin, unscoped_at=tuple(sorted({row.provider for row in rows} - {provider})))
+    tx.run("UPDATE events SET origin = :origin WHERE id = :id", id=event_id, origin=encode(origin))
+    return origin
+
+
+def id_claims(tx: Transaction, profile: str) -> dict[str, str]:
+    """Return, by the digest of each gateway user's id, the platform that first used it."""
+    sql = "SELECT digest, platform FROM id_claims WHERE profile = :profile ORDER BY digest"
+    return {row.digest: row.platform for row in tx.rows(sql, profile=profile)}
+
+
+def claim_id(tx: Transaction, profile: str, digest: str, platform: str) -> None:
+    """Give a user id to a platform, unless another has it."""
+    tx.run(
+        "INSERT INTO id_claims (profile, digest, platform) VALUES (:profile, :digest, :platform) "
+        "ON CONFLICT DO NOTHING",
+        profile=profile,
+        digest=digest,
+        platform=platform,
+    )
+
+
+def claim_id_of(tx: Transaction, profile: str, origin: Origin) -> None:
+    """Give a gateway user's id to their platform, as their past has been stored under it."""
+    if (origin.gateway and origin.user_id) or is_unscoped_gateway(origin):
+        claim_id(tx, profile, _id_digest(origin), origin.platform)
+
+
+def _has_hermes_labels(origin: Origin) -> bool:
+    return bool((origin.labels or {}).keys() - {"imported"})
+
+
+def _id_digest(origin: Origin) -> str:
+    return hashlib.blake2b(origin.user.encode(), digest_size=16).hexdigest()
+
+
+def _holds_plain_id(database: Database, profile: str, origin: Origin) -> bool:
+    """The first platform to use an id keeps it as it is, and with it what stock Hermes stored."""
+    digest = _id_digest(origin)
+    sql = "SELECT platform FROM id_claims WHERE profile = :profile AND digest = :digest"
+    with database.read() as tx:
+        holder: str | None = tx.value(sql, profile=profile, digest=digest)
+    if holder is None:
+        with database.write() as tx:
+            claim_id(tx, profile, digest, origin.platform)
+            holder = tx.value(sql, profile=profile, digest=digest)
+    return holder == origin.platform

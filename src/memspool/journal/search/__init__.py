@@ -1,0 +1,1 @@
+"""The full-text index over passages of events."""

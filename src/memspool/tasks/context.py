@@ -1,0 +1,204 @@
+"""One profile as a worker serves it: its journal, its current settings and its adapters."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from memspool.config.profile import Profile, Watch
+from memspool.config.record import SettingsIncomplete
+from memspool.config.settings import DEFAULT_PROVIDER
+from memspool.errors import JournalUnreachable, SettingsError
+from memspool.journal import Transaction, open_journal
+from memspool.journal.queue import providers, workers
+from memspool.journal.queue.limits import Limits
+from memspool.journal.queue.streams import Lease
+from memspool.providers.contract import Adapter, Provider
+from memspool.providers.outcomes import Misconfigured
+from memspool.providers.registry import load_provider
+from memspool.recall.cache import RecallCache
+from memspool.tasks.broker import route_of
+from memspool.tasks.commits import SharedCommits
+from memspool.tasks.notes import JournalNotes
+from memspool.tasks.ownership import Ownership
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_PATIENCE_SECONDS = 10
+_OUTAGE_SECONDS = 600
+
+
+class Site:
+    def __init__(self, profile: Profile) -> None:
+        self.profile = profile
+        self.name = profile.name
+        self.database = open_journal(profile, patience=_PATIENCE_SECONDS)
+        self.commits = SharedCommits(self.database)
+        self.route = route_of(self.database.id, self.name)
+        self.cache = RecallCache(self.database, profile)
+        self.leases: set[Lease] = set()
+        """Those in hand, which the worker keeps renewing."""
+        self.listens = True
+        """This worker can serve the active provider, and so should hear agents' rings."""
+        self.runs = 0
+        """Grows whenever a task lets go of a stream."""
+        self.outdated = False
+        """The settings now name another profile, journal or Redis. That takes a new worker."""
+
+        self._lock = threading.RLock()
+        self._watch = Watch(profile.home)
+        self._settings_read = False
+        self._unrecorded: Profile | None = None
+        """New settings that the journal has yet to hear of, if writing to it failed."""
+        self._default_was_used = False
+        self._providers: dict[str, Provider] = {}
+        self._adapters: dict[str, Adapter] = {}
+        self._retired: list[Adapter] = []
+        self._users = 0
+        self._ownership: dict[str, Ownership] = {}
+
+    def refresh(self) -> None:
+        """If a settings file changed, take it up and try held work again."""
+        self._reload()
+        if (profile := self._unrecorded) is None:
+            return
+        with self.database.write() as tx:
+            providers.forget_refusals(tx, self.name)
+            providers.hasten(tx, self.name)
+            if self.database.shared:
+                workers.announce_provider(tx, self.name, profile.settings.provider)
+                self._default_was_used = workers.ever_announced(tx, self.name, DEFAULT_PROVIDER)
+        if self._unrecorded is profile:
+            self._unrecorded = None
+
+    def _reload(self) -> None:
+        with self._lock:
+            try:
+                if (profile := self._watch.reload()) is None:
+                    return
+            except SettingsError as error:
+                log.error("Keeping the former settings: %s", error)
+                return
+            if profile.identity != self.profile.identity:
+                self.outdated = True
+                return
+            self.profile = profile
+            self._providers = {
+                name: former for name, former in self._providers.items() if self._is_cut(name)
+            }
+            for name in self._adapters.keys() - self._providers.keys():
+                self._retired.append(self._adapters.pop(name))
+        if self._settings_read:
+            log.info("Took up the new settings of %s", self.name)
+        self._settings_read, self._unrecorded = True, profile
+
+    def _is_cut(self, name: str) -> bool:
+        """Whether an incomplete file would send this provider's memories elsewhere."""
+        try:
+            load_provider(self.profile, name, self._watch)
+        except SettingsIncomplete as error:
+            log.error("%s", error)
+            return True
+        except SettingsError:
+            return False  # the next use of the provider holds the work, and records why
+        return False
+
+    def provider(self, name: str) -> Provider:
+        with self._lock:
+            if name not in self._providers:
+                try:
+                    provider = load_provider(self.profile, name, self._watch)
+                except SettingsError as error:
+                    raise Misconfigured(str(error)) from None
+                self._refuse_unchosen_default(name, provider)
+                self._providers[name] = provider
+            return self._providers[name]
+
+    def _refuse_unchosen_default(self, name: str, provider: Provider) -> None:
+        """Make no new store for an agent that fell back on the default before any worker ran."""
+        active = self.profile.settings.provider
+        if (
+            self.profile.in_fleet
+            and name == DEFAULT_PROVIDER != active
+            and not self._default_was_used
+        ):
+            store = provider.store()
+            if store and not Path(store[0]).exists():
+                raise Misconfigured(
+                    f"an agent wrote to {name}, which is the default, but the workers use {active} "
+                    f"and have no {name} store; run `memspool switch {active} --replay` in "
+                    "the agent's home"
+                )
+
+    def limits(self, name: str) -> Limits:
+        settings = self.profile.settings
+        try:
+            one_at_a_time = self.provider(name).one_stream
+        except Misconfigured:
+            one_at_a_time = False  # nothing will be sent
+        concurrent = 1 if one_at_a_time else settings.max_concurrent_writes
+        return Limits(concurrent, settings.max_writes_per_minute)
+
+    @contextmanager
+    def adapter(self, name: str) -> Iterator[Adapter]:
+        with self._lock:
+            if name not in self._adapters:
+                self._close_retired()  # first, as a store may admit only one opener
+                self._adapters[name] = made = self.provider(name).connect()
+                if not hasattr(made, "notes"):  # another package's adapter may use the name
+                    made.notes = JournalNotes(self.database, self.name, name)
+            adapter = self._adapters[name]
+            self._users += 1
+        try:
+            yield adapter
+        finally:
+            with self._lock:
+                self._users -= 1
+                self._close_retired()
+
+    def _close_retired(self) -> None:
+        while self._retired and not self._users:
+            self._retired.pop().close()
+
+    def serves(self, name: str) -> bool:
+        """False of a store on local disk that another worker owns."""
+        with self._lock:
+            try:
+                if not self.provider(name).local:
+                    return True
+            except Misconfigured:
+                return True  # so that a delivery puts the reason on record
+            if name not in self._ownership:
+                self._ownership[name] = Ownership(self.database, self.profile, name)
+        return self._ownership[name].claim()
+
+    def keep_stores(self) -> None:
+        """Hold on to the local stores that are ours, and take the active one if it is free."""
+        for ownership in list(self._ownership.values()):
+            ownership.claim()
+        self.listens = self.serves(self.profile.settings.provider)
+
+    def record(self, work: Callable[[Transaction], T]) -> T:
+        """Write down what a provider has done. To give up on that would mean sending it again."""
+        deadline = time.monotonic() + _OUTAGE_SECONDS
+        while True:
+            try:
+                return self.commits.run(work)
+            except JournalUnreachable as error:
+                if error.in_doubt or time.monotonic() > deadline:
+                    raise
+            time.sleep(0.2)
+
+    def close(self) -> None:
+        with self._lock:
+            for adapter in (*self._retired, *self._adapters.values()):
+                adapter.close()
+            for ownership in self._ownership.values():
+                ownership.release()
+        self.cache.close()
+        self.database.close()

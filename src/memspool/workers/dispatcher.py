@@ -1,0 +1,98 @@
+"""A worker's rings to itself, and its record of the tasks that it has in hand."""
+
+import logging
+import threading
+import time
+from dataclasses import dataclass
+
+from memspool.tasks.broker import Publisher, Ring
+
+log = logging.getLogger(__name__)
+
+_LOST_AFTER_SECONDS = 2.0
+_REST_SECONDS = 0.5
+_LONGEST_PAUSE_SECONDS = 30.0
+_CRASH_KEPT_SECONDS = 10  # after its pause, by when the task has run again or is no longer needed
+
+
+@dataclass(frozen=True)
+class _Crash:
+    fault: str
+    pause: float
+    retry_at: float
+
+
+class WorkerBell:
+    """Rings go to the worker's own queue, since it rings only what it has room and right to do."""
+
+    def __init__(self, redis_url: str | None, queue: str) -> None:
+        self.queue = queue
+        self.active_at = time.monotonic()
+        self._publisher = Publisher(redis_url)
+        self._lock = threading.Lock()
+        self._rung_at: dict[Ring, float] = {}
+        self._in_hand: set[Ring] = set()
+        self._crashes: dict[Ring, _Crash] = {}
+        self._failed_at: float | None = None
+
+    def outstanding(self) -> set[Ring]:
+        """Rings on their way, waiting for a slot, or running."""
+        with self._lock:
+            oldest = time.monotonic() - _LOST_AFTER_SECONDS
+            self._rung_at = {ring: at for ring, at in self._rung_at.items() if at > oldest}
+            return self._in_hand | self._rung_at.keys()
+
+    @property
+    def works(self) -> bool:
+        return self._failed_at is None or time.monotonic() - self._failed_at > _REST_SECONDS
+
+    def ring(self, ring: Ring, task_id: str | None = None, retries: int = 0) -> None:
+        if not self.works:
+            return
+        with self._lock:
+            self._rung_at[ring] = time.monotonic()
+        try:
+            self._publisher.send(ring, queue=self.queue, task_id=task_id, retries=retries)
+        except Exception as error:  # noqa: BLE001 - the work is in the journal, for a later sweep
+            if self._failed_at is None:
+                log.warning("The broker is out of reach (%s)", type(error).__name__)
+            self._failed_at = time.monotonic()
+        else:
+            self._failed_at = None
+
+    def received(self, ring: Ring) -> None:
+        with self._lock:
+            self._rung_at.pop(ring, None)
+            self._in_hand.add(ring)
+
+    def finished(self, ring: Ring, fault: str | None = None) -> None:
+        """`fault` is an error that the journal has no record of, and so no back-off for."""
+        with self._lock:
+            self._in_hand.discard(ring)
+            self.active_at = now = time.monotonic()
+            last = self._crashes.pop(ring, None)
+            if fault:
+                pause = min(2 * last.pause, _LONGEST_PAUSE_SECONDS) if last else 1.0
+                self._crashes[ring] = _Crash(fault, pause, now + pause)
+
+    def backing_off(self) -> set[Ring]:
+        """Rings whose task has crashed, and that must not be sent again yet."""
+        now = time.monotonic()
+        return {ring for ring, crash in self._recent_crashes().items() if crash.retry_at > now}
+
+    def fault(self, route: str) -> str | None:
+        """The error of a task of that route which crashed, and has not succeeded since."""
+        crashes = self._recent_crashes().items()
+        return next((crash.fault for ring, crash in crashes if ring.route == route), None)
+
+    def _recent_crashes(self) -> dict[Ring, _Crash]:
+        with self._lock:
+            oldest = time.monotonic() - _CRASH_KEPT_SECONDS
+            self._crashes = {r: c for r, c in self._crashes.items() if c.retry_at > oldest}
+            return dict(self._crashes)
+
+    def reconnected(self) -> None:
+        """Celery may have dropped tasks with its connection. To ring one twice does no harm."""
+        with self._lock:
+            self._in_hand.clear()
+            self._rung_at.clear()

@@ -1,0 +1,1 @@
+"""Flower, the Prometheus metrics, and the health endpoint."""
