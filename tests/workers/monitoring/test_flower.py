@@ -1,4 +1,4 @@
-"""Flower's gate and its rows for waiting jobs. tests/fleet/ has the running program."""
+"""Flower's gate and its rows for waiting jobs. The browser test has the real thing."""
 
 import base64
 import time
