@@ -60,7 +60,7 @@ def main():
         if options.postgresql:
             url = os.environ["MEMSPOOL_DATABASE_URL"] = stack.enter_context(Postgres()).database()
         profile = Profile.load(stack.enter_context(tempfile.TemporaryDirectory()))
-        database = stack.enter_context(closing(open_journal(profile, patience=60)))
+        database = stack.enter_context(closing(open_journal(profile, timeout=60)))
         in_steps(database, [NUMBERS + statement for statement in FILL], 0, options.events)
         metrics = JournalMetrics([(database, profile)])
         for pending in (0, options.events // 100, options.events - 1000):

@@ -99,7 +99,7 @@ def test_no_failed_check_hides_another(bench, home, mem0, closed_port, monkeypat
     home.configure(lease_seconds="soon", redis_url=f"redis://:{KEY}@127.0.0.1:{closed_port}")
     home.write(".env", f"OPENAI_API_KEY={KEY}")
     (home.path / ".env").chmod(0o644)
-    monkeypatch.setitem(command._CHECKS, "profiles", lambda patient: 1 / 0)
+    monkeypatch.setitem(command._CHECKS, "profiles", lambda context: 1 / 0)
     found = doctor(home, code=1)
     assert "lease_seconds" in found["settings"]
     assert "Connection refused" in found["broker"]

@@ -191,7 +191,7 @@ def test_a_removal_is_confirmed_as_status_and_doctor_say(bench):
     bench.due()
     record_of(home).unlink()
     bench.due()
-    assert bench.site.profile.settings.provider == "holographic"
+    assert bench.context.profile.settings.provider == "holographic"
     assert (bench.client.status()["provider"], causes(bench.client)) == ("holographic", "")
 
 

@@ -150,7 +150,7 @@ def test_what_an_earlier_release_writes_after_the_migration_keeps_to_its_audienc
         "UPDATE events SET origin = REPLACE(origin, ?, '')", ',"isolated":false,"gateway":true'
     )
     assert chat().prefetch(ASK) == ""
-    with bench.site.database.write() as tx:  # as a worker does with each heartbeat
+    with bench.context.database.write() as tx:  # as a worker does with each heartbeat
         passages.fill_audiences(tx, "default")
     assert "offsite" in chat("bo", group="C1").prefetch(ASK)
     assert "resign" not in chat().prefetch(ASK)

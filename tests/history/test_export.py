@@ -7,7 +7,7 @@ from memspool.events import Origin, ToolUse
 from memspool.history.export.writing import export_history
 from memspool.ingest.spool import Envelope
 from memspool.ingest.writes import ToolWrite
-from memspool.journal.queue.streams import Style
+from memspool.journal.queue.streams import StreamPolicy
 from support.chat import exchanges
 from support.command import run
 from support.erasing import prune, say
@@ -200,6 +200,6 @@ def test_an_export_goes_nowhere_that_it_would_harm_or_mislead(offline, home, nam
 
 def test_an_export_has_what_waits_in_the_spool(offline):
     use = ToolUse("fact_store", {"action": "add", "content": "The shed key is blue"})
-    envelope = Envelope("1", "default", "holographic", Style(), 1741944600)
+    envelope = Envelope("1", "default", "holographic", StreamPolicy(), 1741944600)
     offline._runtime.spool.add(envelope, ToolWrite(Origin(session_id="s"), use, "", None, False))
     assert b"shed key" in exported(offline)

@@ -15,7 +15,7 @@ from memspool.ingest.spool import Envelope
 from memspool.ingest.writes import ToolWrite
 from memspool.journal.db.sqlite import space
 from memspool.journal.queue import notes
-from memspool.journal.queue.streams import Style
+from memspool.journal.queue.streams import StreamPolicy
 from memspool.journal.records import memory_files
 from support.chat import assistant, user
 from support.erasing import forget, on_disk, say
@@ -37,7 +37,7 @@ def test_the_text_is_in_no_file_and_the_rest_stays(bench, mem0, home, choice, mo
     assert bench.drain()
     assert SECRET in client.session("new", "ann").prefetch("What are the quokkas called?")
     bench.idle()
-    with bench.site.database.write() as tx:
+    with bench.context.database.write() as tx:
         notes.put(tx, "default", "mem0", "profile", json.dumps(SECRET))
 
     report = forget(client, **choice)
@@ -206,7 +206,7 @@ def test_the_spool_and_servers_logs_are_cleared(offline, home):
         ToolWrite(Origin(session_id="s"), ToolUse("t", {"a": SECRET}), "", None, False),
     )
     for name in ("refused", "waiting"):
-        spool.add(Envelope(name, "default", "holographic", Style(), 1.0), write)
+        spool.add(Envelope(name, "default", "holographic", StreamPolicy(), 1.0), write)
     spool.set_aside(spool.directory / spool.names()[0])
     home.write("memspool/hindsight.log", SECRET)
     assert forget(offline, match="zanzibar")["tool_calls"] == 1
@@ -214,7 +214,9 @@ def test_the_spool_and_servers_logs_are_cleared(offline, home):
     assert not on_disk(home, "zanzibar")
 
     forget(offline, session="s")
-    spool.add(Envelope("from another machine", "default", "holographic", Style(), 1.0), write)
+    spool.add(
+        Envelope("from another machine", "default", "holographic", StreamPolicy(), 1.0), write
+    )
     assert runtime.outbox.forward()
     assert home.kinds() == []
 

@@ -96,7 +96,7 @@ def test_a_replay_has_each_session_in_order_with_its_users_its_times_and_an_end(
     client.session("chat", "ann").sync_turn("Three", "Noted")
     client.session("chat", "ann").end()
     client.session("open").sync_turn("Undone", "Noted")
-    with bench.site.database.write() as tx:
+    with bench.context.database.write() as tx:
         undo.take_back(tx, "default", undo.latest(tx, "default", ["open"])[0], "last")
     client.session("open").sync_turn("Forgotten", "Noted")
     forget(client._runtime, match="forgotten")
@@ -271,7 +271,7 @@ def test_a_dead_letter_is_not_replayed_and_its_retry_ends_at_its_own_provider(be
     assert bench.drain()
     assert switch(bench, "mem0", replay=True)["turns"] == 0
     [(dead,)] = bench.home.sql("SELECT id FROM deliveries WHERE state = 'dead'")
-    with bench.site.database.write() as tx:
+    with bench.context.database.write() as tx:
         jobs.retry(tx, "default", dead)
     bench.advance(61)
     assert bench.drain()

@@ -50,11 +50,11 @@ def test_retry_after_is_neither_lengthened_nor_cut_short(bench, mem0):
 def test_a_lease_and_a_ring_last_as_long_as_before(bench, mem0):
     for session in "st":
         bench.client.session(session).sync_turn(session, "x")
-    leased, rung = bench.due()
-    with bench.site.database.write() as tx:
+    leased, notified = bench.due()
+    with bench.context.database.write() as tx:
         lease = streams.acquire(tx, leased.id, "default", 100)
         deliveries.begin(tx, deliveries.head(tx, lease, 1, 0))
-        streams.claim(tx, [rung])
+        streams.claim(tx, [notified])
     bench.advance(-HOUR)
     sweep_after(bench, 3)
     assert mem0.texts() == ["t"]
@@ -83,7 +83,7 @@ def test_an_idle_session_gets_its_end(bench, home):
 
 
 def test_a_silent_worker_is_missed(bench):
-    with bench.site.database.write() as tx:
+    with bench.context.database.write() as tx:
         workers.beat(tx, "gone", "default", 0)
     bench.advance(-HOUR)
     assert bench.client.status()["workers"]

@@ -222,7 +222,7 @@ os.wait()
 def test_a_clone_leaves_pending_work_to_its_original(make_home, make_bench, mem0):
     original = make_bench(make_home("profiles/work").use_mem0(mem0))
     original.client.session("s").sync_turn("Sprint ends Friday", "x")
-    original.site.close()
+    original.context.close()
     original.client.close()
     clone_home = make_home("profiles/copy").use_mem0(mem0)
     shutil.copytree(original.home.path, clone_home.path, dirs_exist_ok=True)
@@ -233,7 +233,7 @@ def test_a_clone_leaves_pending_work_to_its_original(make_home, make_bench, mem0
     assert original.drain()
     assert mem0.texts() == ["Only in the clone", "Sprint ends Friday"]
     assert "Friday" in clone.client.session("t").prefetch("sprint")
-    assert clone.site.route != original.site.route
+    assert clone.context.route != original.context.route
 
 
 @pytest.mark.sqlite

@@ -8,7 +8,7 @@ from memspool.journal.queue.streams import LeaseLost
 
 def take(bench):
     [stream] = bench.due()
-    with bench.site.database.write() as tx:
+    with bench.context.database.write() as tx:
         lease = streams.acquire(tx, stream.id, "default", 15)
         deliveries.begin(tx, deliveries.head(tx, lease, 1, 0))
     return stream, lease
@@ -18,7 +18,7 @@ def test_a_leased_stream_has_one_worker_until_the_lease_ends(bench, mem0):
     bench.client.session("s").sync_turn("one", "x")
     stream, lease = take(bench)
     bench.advance(10)
-    with bench.site.database.write() as tx:
+    with bench.context.database.write() as tx:
         assert streams.renew(tx, lease, 15)
     bench.advance(10)
     assert bench.due() == []
@@ -28,7 +28,7 @@ def test_a_leased_stream_has_one_worker_until_the_lease_ends(bench, mem0):
     bench.advance(6)
     assert bench.drain()
     assert bench.attempts() == ["unknown", "delivered"]
-    with pytest.raises(LeaseLost), bench.site.database.write() as tx:
+    with pytest.raises(LeaseLost), bench.context.database.write() as tx:
         streams.fence(tx, lease, 15)
 
 

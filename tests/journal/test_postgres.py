@@ -82,7 +82,7 @@ def test_an_id_that_it_cannot_index_is_refused_and_not_spooled(postgres, on):
 def test_time_is_the_servers(postgres, on, mem0, make_bench, monkeypatch):
     home = on(postgres.journal()).use_mem0(mem0)
     bench = make_bench(home)
-    bench.site.database.clock = bench.client._runtime.database.clock = None
+    bench.context.database.clock = bench.client._runtime.database.clock = None
     now = time.time()
     monkeypatch.setattr(time, "time", lambda: now + 86400)
     bench.client.session("s").sync_turn("hi", "x")

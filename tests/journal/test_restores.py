@@ -224,7 +224,7 @@ def test_a_receipt_from_before_a_restore_settles_no_other_job(restorable, mem0):
         restore()
         bench.client.session("b", "u2").sync_turn("from u2", "x")
         [stream] = bench.due()
-        with bench.site.database.write() as tx:  # another worker is about to send it
+        with bench.context.database.write() as tx:  # another worker is about to send it
             lease = streams.acquire(tx, stream.id, "default", 15)
             deliveries.begin(tx, deliveries.head(tx, lease, 1, 0))
 
@@ -257,7 +257,7 @@ def test_an_answer_from_before_a_restore_reaches_no_other_request(restorable):
     first = runtime.ask(Origin(session_id="a", user_id="u1"), CHECK, 30, 1)
     restore()
     second = runtime.ask(Origin(session_id="b", user_id="u2"), CHECK, 30, 1)
-    with bench.site.database.write() as tx:
+    with bench.context.database.write() as tx:
         requests.answer(tx, first, {"result": "u1's"})
         assert requests.reply_to(tx, second) is None
 

@@ -143,7 +143,7 @@ class Journal(RuleBasedStateMachine):
                 return
             for job in batch if outcome == "dead" else ():
                 deliveries.break_up(tx, [job])
-                deliveries.bury(tx, job, "no")
+                deliveries.dead_letter(tx, job, "no")
             more = streams.release(tx, lease.stream_id, lease.provider)
         self.finished |= dict.fromkeys(stream.tried, outcome)
         stream.pending, stream.tried = stream.pending[len(batch) :], []
@@ -165,7 +165,7 @@ class Journal(RuleBasedStateMachine):
     @rule()
     def someone_flushes(self):
         with self.write() as tx:
-            streams.hasten(tx, self.profile)
+            streams.retry_now(tx, self.profile)
         for stream in self.streams.values():
             stream.not_before = 0
 

@@ -328,8 +328,8 @@ class TestServer:
     def test_the_check_names_the_wrong_setting(self, url, home, make_bench, wrong):
         right = {"api_key": KEY, "api_url": url}
         set_up(home, **right | {wrong: f"{right[wrong]}/more"})
-        site = make_bench(home).site
-        with pytest.raises(Misconfigured, match=wrong), site.adapter("hindsight") as adapter:
+        context = make_bench(home).context
+        with pytest.raises(Misconfigured, match=wrong), context.adapter("hindsight") as adapter:
             adapter.check(Origin(session_id="s"))
 
 

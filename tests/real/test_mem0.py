@@ -215,7 +215,7 @@ def test_no_turn_counts_as_delivered_when_a_model_failed(library, home, make_ben
     assert "private words" not in str(capfd.readouterr())
 
     library.script = lambda _: Reply(401)
-    with bench.site.adapter("mem0") as adapter, pytest.raises(Misconfigured, match=r"oss\.llm"):
+    with bench.context.adapter("mem0") as adapter, pytest.raises(Misconfigured, match=r"oss\.llm"):
         adapter.check(Origin(session_id="s"))
 
 

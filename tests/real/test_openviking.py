@@ -175,7 +175,7 @@ def lose_first_replies(proxy, *endings):
     return left
 
 
-class Site(Server):
+class ProfileContext(Server):
     def route(self, request):
         if request.path != "/tides.md":
             return Reply(404)
@@ -357,7 +357,7 @@ class TestDevMode:
         assert client.flush(120)
         assert (unused, len(viking.copies("The oars are made of spruce"))) == (set(), 1)
 
-        with Site() as site:
+        with ProfileContext() as site:
             assert "error" not in call("add_resource", url=f"{site.url}/tides.md", wait=True)
             assert "404" in call("add_resource", url=f"{site.url}/gone.md", wait=True)["error"]
         assert len(viking.copies("High water comes at noon")) == 1

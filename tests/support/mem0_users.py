@@ -68,7 +68,7 @@ class SeveralUsersOfAFake(SeveralUsers):
         assert bench.drain()
         for memory in rig.fake.memories.values():  # as an earlier release left them
             memory["user_id"] = "hermes-user"
-        with bench.site.database.write() as tx:
+        with bench.context.database.write() as tx:
             tx.run("UPDATE deliveries SET ref = NULL WHERE id = 1")
         rig.fake.plant("The owner's")
 

@@ -18,14 +18,14 @@ def two(make_bench, home, mem0):
 
 
 def add_history(bench, count):
-    with bench.site.database.write() as tx:
+    with bench.context.database.write() as tx:
         appender = Appender(tx, "default", "mem0", background=True)
         for n in range(count):
             appender.append(Origin(session_id=f"old{n}"), Turn((Message("user", f"old {n}"),)))
 
 
 def hold(bench, stream):
-    with bench.site.database.write() as tx:
+    with bench.context.database.write() as tx:
         assert streams.acquire(tx, stream.id, "default", 15)
 
 
@@ -66,7 +66,7 @@ def test_history_leaves_slots_free_and_under_a_limit_goes_last(two, home, mem0):
     home.configure(max_concurrent_writes=5)
     second.advance(16)
     second.client.session("s").sync_turn("live again", "x")
-    second.site.refresh()
+    second.context.refresh()
     assert [second.run(stream).delivered for stream in (old[4], live, old[4])] == [0, 1, 1]
 
 

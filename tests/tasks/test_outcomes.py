@@ -71,7 +71,7 @@ def test_the_breaker_spares_a_provider_that_is_down(bench, mem0):
     for n in range(20):
         sync(bench, [n], f"session {n}")
     now = bench.now()
-    bench.site.database.clock = lambda: now  # or a slow sweep would outlast the breaker's pause
+    bench.context.database.clock = lambda: now  # or a slow sweep would outlast the breaker's pause
     bench.sweep()
     assert len(mem0.requests) == 3
 
@@ -79,7 +79,7 @@ def test_the_breaker_spares_a_provider_that_is_down(bench, mem0):
     bench.sweep()
     assert len(mem0.requests) == 4  # one probe
 
-    bench.site.database.clock = bench.now
+    bench.context.database.clock = bench.now
     mem0.fault = lambda request: None
     assert bench.drain()
     assert sorted(mem0.texts()) == sorted(questions(range(20)))
@@ -115,7 +115,7 @@ def test_a_rejected_event_is_a_dead_letter_and_its_stream_goes_on(bench, mem0):
     assert (status["dead"], status["delivered"], status["healthy"]) == (1, 2, False)
     assert "422" in status["last_error"]
     assert "question" not in str(status)
-    with bench.site.database.read() as tx:
+    with bench.context.database.read() as tx:
         letter = jobs.inspect(tx, "default", 2)
     assert letter["payload"]["messages"][0]["text"] == "question 2"
     assert "cannot take" in letter["history"][0]["detail"]
@@ -235,7 +235,7 @@ def test_a_retried_dead_letter_arrives_late(bench, mem0):
     sync(bench, [1, 2])
     bench.client.session("s").end()
     assert bench.drain()
-    with bench.site.database.write() as tx:
+    with bench.context.database.write() as tx:
         jobs.retry(tx, "default", 1)
     bench.advance(11)
     assert bench.drain()
@@ -250,7 +250,7 @@ def test_a_dead_letter_never_undoes_a_later_write(bench, mem0):
     session.mirror("add", "memory", "Port is 81")
     session.mirror("replace", "memory", "Port is 82", old_text="81")
     assert bench.drain()
-    with pytest.raises(InvalidInput, match="later write"), bench.site.database.write() as tx:
+    with pytest.raises(InvalidInput, match="later write"), bench.context.database.write() as tx:
         jobs.retry(tx, "default", 1)
     assert mem0.texts() == ["Port is 82"]
 
@@ -289,7 +289,7 @@ def test_discarding_one_of_a_batch_in_doubt_repeats_no_other(make_bench, home, m
     mem0.fail(LOSE_REPLY)
     sync(bench, [1, 2, 3])
     bench.sweep()
-    with bench.site.database.write() as tx:
+    with bench.context.database.write() as tx:
         jobs.discard(tx, "default", 1)
     assert bench.drain()
     assert mem0.texts() == questions([1, 2, 3])
@@ -302,7 +302,7 @@ def test_a_dead_letter_never_undoes_a_tools_later_write(bench, mem0):
     session.mirror("replace", "memory", "Port is 81", old_text="80")
     assert bench.drain()
     session.call_tool("mem0_update", {"memory_id": next(iter(mem0.memories)), "text": "Port is 82"})
-    with pytest.raises(InvalidInput, match="later write"), bench.site.database.write() as tx:
+    with pytest.raises(InvalidInput, match="later write"), bench.context.database.write() as tx:
         jobs.retry(tx, "default", 2)
 
 

@@ -145,7 +145,7 @@ def test_an_unfinished_write_holds_its_stream_but_spends_no_attempt(bench, recor
         bench.sweep()
     assert recorder.calls == ["one", "poll 0"]
     assert bench.client.status()["last_error"] is None
-    assert not bench.site.leases
+    assert not bench.context.leases
 
     assert bench.drain()
     assert recorder.calls[:5] == ["one", "poll 0", "poll 1", "poll 2", "two"]

@@ -16,7 +16,7 @@ from support.waiting import until
 
 @pytest.fixture
 def database(home):
-    with closing(open_journal(Profile.load(home.path), patience=10)) as opened:
+    with closing(open_journal(Profile.load(home.path), timeout=10)) as opened:
         yield opened
 
 
@@ -107,13 +107,13 @@ def test_a_failure_is_logged_once_though_its_record_is_made_twice(
     bench, mem0, monkeypatch, caplog, status, said
 ):
     def after_an_undone_try(work):
-        with suppress(LeaseLost), bench.site.database.write() as tx:
+        with suppress(LeaseLost), bench.context.database.write() as tx:
             work(tx)
             raise LeaseLost  # another task's
         return run(work)
 
-    run = bench.site.commits.run
-    monkeypatch.setattr(bench.site.commits, "run", after_an_undone_try)
+    run = bench.context.commits.run
+    monkeypatch.setattr(bench.context.commits, "run", after_an_undone_try)
     mem0.fail(status)
     bench.client.session("s").sync_turn("question", "answer")
     bench.sweep()

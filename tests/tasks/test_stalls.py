@@ -12,10 +12,10 @@ from memspool.journal.db.sqlite import integrity
 from memspool.journal.queue import deliveries, limits
 from memspool.tasks import reads
 from memspool.tasks.app import Failed, Tasks
-from memspool.tasks.broker import Ring
-from memspool.workers.dispatcher import WorkerBell
-from memspool.workers.maintenance import Upkeep
-from memspool.workers.scheduler import Sweeper
+from memspool.tasks.broker import Notification
+from memspool.workers.dispatcher import WorkerDispatcher
+from memspool.workers.maintenance import Maintenance
+from memspool.workers.scheduler import Scheduler
 from memspool.workers.worker import Worker
 from support.command import run
 
@@ -38,12 +38,12 @@ def causes(bench):
 
 def unready(bench):
     """What `/readyz` says, but for the broker, to which this worker never connects."""
-    worker = Worker([bench.site.profile], None)
+    worker = Worker([bench.context.profile], None)
     try:
         return " ".join(each for each in worker.readiness() if "broker" not in each)
     finally:
-        for site in worker.sites.values():
-            site.close()
+        for context in worker.contexts.values():
+            context.close()
 
 
 @pytest.mark.parametrize("future", FUTURES)
@@ -122,23 +122,25 @@ def test_a_task_that_crashes_backs_off_and_is_named(bench, mem0, monkeypatch, pl
 
 
 def test_a_read_that_crashes_is_not_rung_again_at_once_and_is_named(bench, monkeypatch):
-    site, bell, rung = bench.site, WorkerBell(None, "queue"), []
-    upkeep = Upkeep(site, "worker", bell)
-    upkeep.tick()
-    monkeypatch.setattr(bell, "ring", rung.append)
+    context, dispatcher, notified = bench.context, WorkerDispatcher(None, "queue"), []
+    maintenance = Maintenance(context, "worker", dispatcher)
+    maintenance.tick()
+    monkeypatch.setattr(dispatcher, "notify", notified.append)
     monkeypatch.setattr(reads, "answer", lambda *_: 1 / 0)
     bench.home.configure(recall_wait=0, first_recall_wait=0)
     bench.client.session("s").prefetch("anything")
-    Sweeper(site, bell, 0).tick()
-    [ring] = rung
-    assert isinstance(ring, Ring)
+    Scheduler(context, dispatcher, 0).tick()
+    [notification] = notified
+    assert isinstance(notification, Notification)
     with pytest.raises(Failed):
-        Tasks({site.route: site}, bell, threading.Event())._run(ring, "task")
-    assert ring in bell.backing_off()
-    monkeypatch.setattr(bell, "backing_off", lambda: {ring})  # however slow this machine is
-    Sweeper(site, bell, 0).tick()
-    assert rung == [ring]
-    Upkeep(site, "worker", bell).tick()
+        Tasks({context.route: context}, dispatcher, threading.Event())._run(notification, "task")
+    assert notification in dispatcher.backing_off()
+    monkeypatch.setattr(
+        dispatcher, "backing_off", lambda: {notification}
+    )  # however slow this machine is
+    Scheduler(context, dispatcher, 0).tick()
+    assert notified == [notification]
+    Maintenance(context, "worker", dispatcher).tick()
     assert "refresh_recall failed: ZeroDivisionError" in causes(bench)
 
 
@@ -196,7 +198,7 @@ def test_a_large_journal_is_checked_again_only_after_a_foreign_write(bench, home
     size = home.journal.stat().st_size
     for number in range(75):
         bench.client.session("s").sync_turn(f"turn {number} " * 100, "x")
-    bench.site.close()
+    bench.context.close()
     bench.client.close()
     assert home.journal.stat().st_size > size
     assert "is damaged" not in causes(bench) + unready(bench)

@@ -9,7 +9,7 @@ import pytest
 import redis
 
 from memspool.events import Kind
-from memspool.tasks.broker import Publisher, Ring, make_app, queue_of
+from memspool.tasks.broker import Notification, Publisher, make_app, queue_of
 from support.chat import exchanges
 from support.waiting import until
 
@@ -120,12 +120,12 @@ def test_rings_that_no_worker_hears_do_not_pile_up(redis_server):
     publisher = Publisher(redis_server[1])
     with closing(publisher), redis.Redis.from_url(redis_server[1]) as server:
 
-        def ring(streams):
+        def notify(streams):
             for stream in streams:
-                publisher.send(Ring(Kind.TURN, "route", "default", "mem0", stream=stream))
+                publisher.send(Notification(Kind.TURN, "route", "default", "mem0", stream=stream))
             return {key: server.memory_usage(key, samples=0) for key in server.scan_iter()}
 
-        assert ring(range(1, 101)) == ring(range(101, 2001))
+        assert notify(range(1, 101)) == notify(range(101, 2001))
         server.delete(queue := queue_of("route", Kind.TURN))  # a worker has taken them
-        ring([1])
+        notify([1])
         assert server.llen(queue) == 1

@@ -56,14 +56,16 @@ def worker(
 
         endpoint = Endpoint(
             listen(metrics_address, metrics_port),
-            JournalMetrics([(site.database, site.profile) for site in running.sites.values()]),
+            JournalMetrics(
+                [(context.database, context.profile) for context in running.contexts.values()]
+            ),
             {"/livez": running.liveness, "/readyz": running.readiness},
         )
         threading.Thread(target=endpoint.serve_forever, daemon=True).start()
     if all_profiles:
         threading.Thread(target=served.watch, args=[running.stop], daemon=True).start()
     if not running.run():
-        if any(site.database.superseded for site in running.sites.values()):
+        if any(context.database.superseded for context in running.contexts.values()):
             fail("another journal has taken the place of this worker's; start the worker again")
         fail("profile, database_url or redis_url has changed; start the worker again")
     if served.outdated:

@@ -57,7 +57,7 @@ def tool(
 
 def _open_recalls(runtime: Runtime) -> set[int]:
     try:
-        with runtime.database.hurried(), runtime.database.read() as tx:
+        with runtime.database.short_timeouts(), runtime.database.read() as tx:
             asked = requests.unanswered(tx, runtime.profile.name)
     except JournalError:  # the recall itself says so
         return set()

@@ -8,7 +8,7 @@ from functools import partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from memspool.client import Session
-from memspool.client.client import HASTEN_SECONDS, Client
+from memspool.client.client import RETRY_NOW_SECONDS, Client
 from memspool.client.threads import Threads, finished
 from memspool.ingest import arguments
 
@@ -155,9 +155,11 @@ class AsyncClient(_Face[Client]):
     async def flush(self, timeout: float = 30) -> bool:
         """As `Client.flush`, in rounds, so that a cancelled one does not go on in its thread."""
         deadline = time.monotonic() + arguments.seconds(timeout, "timeout")
-        while deadline - (started := time.monotonic()) > HASTEN_SECONDS:
-            done = await self._flush(HASTEN_SECONDS)
-            if done or time.monotonic() - started < HASTEN_SECONDS:  # or it saw no use in waiting
+        while deadline - (started := time.monotonic()) > RETRY_NOW_SECONDS:
+            done = await self._flush(RETRY_NOW_SECONDS)
+            if (
+                done or time.monotonic() - started < RETRY_NOW_SECONDS
+            ):  # or it saw no use in waiting
                 return done
         return await self._flush(max(deadline - started, 0))
 

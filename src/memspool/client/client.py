@@ -18,7 +18,7 @@ from memspool.journal.records.events import Appender
 
 File = str | os.PathLike[str] | BinaryIO
 
-HASTEN_SECONDS = 5.0
+RETRY_NOW_SECONDS = 5.0
 
 
 class Client:
@@ -155,13 +155,13 @@ def _flush_once(runtime: Runtime, deadline: float, start: bool | None) -> bool |
     with runtime.database.write() as tx:
         appender = Appender(tx, name, runtime.profile.settings.provider)
         sessions.close_idle(appender, reopened_too=True)
-        providers.hasten(tx, name)
+        providers.retry_now(tx, name)
         if not jobs.any_pending(tx, name):
             return True
         if providers.is_paused(tx, name):
             return False
     runtime.find_worker(start=start)
-    wait = min(deadline - time.monotonic(), HASTEN_SECONDS)
+    wait = min(deadline - time.monotonic(), RETRY_NOW_SECONDS)
     return runtime.wait_for(lambda tx: not jobs.any_pending(tx, name), wait) or None
 
 

@@ -52,7 +52,7 @@ class Session:
         if self._runtime.outbox.out_of_reach:
             return ""
         try:
-            with self._runtime.database.hurried():
+            with self._runtime.database.short_timeouts():
                 return prefetch(self._runtime, self._origin, message, asked_before=asked_before)
         except (JournalBusy, JournalUnreachable) as error:
             log.warning("Nothing can be recalled: %s", error)

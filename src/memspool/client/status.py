@@ -46,7 +46,7 @@ def report(runtime: Runtime) -> dict[str, Any]:
         figures, in_journal = _from_journal(runtime)
     except (JournalUnreachable, JournalDamaged, JournalBusy) as error:
         figures = {**dict.fromkeys(_UNKNOWN), "last_error": str(error), "workers": []}
-        in_journal = [cause_and_cure(error)]
+        in_journal = [cause_and_remedy(error)]
     problems += [*in_journal, *spool_problems(runtime.spool)]
     return {
         "healthy": not problems,
@@ -64,10 +64,10 @@ def old_after(runtime: Runtime) -> float:
     return _old_after(runtime.provider)
 
 
-def cause_and_cure(error: object, usual_cure: str = "Mend that, and try again.") -> Problem:
+def cause_and_remedy(error: object, usual_remedy: str = "Mend that, and try again.") -> Problem:
     """An error that knows its cure ends with it, after a semicolon."""
     cause, *cure = (part[:1].upper() + part[1:] for part in str(error).rstrip(".").rsplit("; ", 1))
-    return f"{cause}.", f"{cure[0]}." if cure else usual_cure
+    return f"{cause}.", f"{cure[0]}." if cure else usual_remedy
 
 
 def how_to_start(profile: Profile) -> str:
@@ -121,7 +121,7 @@ def queue_problems(
     served = workers.alive(tx, name) and not paused
     if paused:
         yield _PAUSED
-    yield from map(cause_and_cure, stalls.problems(tx, name))
+    yield from map(cause_and_remedy, stalls.problems(tx, name))
     if fault := stalls.fault(tx, name):
         yield f"A worker cannot do its work, as {fault}.", "See its log, and report that as a bug."
     if failing := jobs.last_failed(tx, name, State.PENDING):
@@ -169,7 +169,7 @@ def _from_journal(runtime: Runtime) -> tuple[dict[str, Any], list[Problem]]:
             *queue_problems(tx, runtime.profile, runtime.provider, counts[State.DEAD]),
         ]
     if health.reads_refused:
-        problems.append((f"Recall and tools fail: {health.reads_refused}.", _mend(runtime.profile)))
+        problems.append((f"Recall and tools fail: {health.reads_refused}.", _fix(runtime.profile)))
     if refusal:
         figures["last_error"] = refusal
         problems.insert(
@@ -196,7 +196,7 @@ def _waited(tx: Transaction, profile: str) -> float:
     return max(_age(tx, profile, live_only=True), standing * (standing > _STANDING_SECONDS))
 
 
-def _mend(profile: Profile) -> str:
+def _fix(profile: Profile) -> str:
     return f"Mend the setting{' in the home that the workers serve' * profile.in_fleet}."
 
 
@@ -209,7 +209,7 @@ def _failing(tx: Transaction, profile: Profile, job: jobs.Job) -> Problem:
             f"`memspool jobs discard --provider {job.provider} --state pending`.",
         )
     if health.breaker is Breaker.HELD:
-        return f"Work is held: {health.error}.", f"{_mend(profile)} Delivery resumes by itself."
+        return f"Work is held: {health.error}.", f"{_fix(profile)} Delivery resumes by itself."
     cause = f"Job {job.id} ({job.kind}) is waiting after {job.attempts} attempts: {job.error}."
     cure = "It is retried until it is delivered; `memspool flush` tries now, "
     cure += "unless the provider has asked for a pause."

@@ -69,7 +69,7 @@ def read(
 ) -> dict[str, Any]:
     if runtime.outbox.problem or not runtime.find_worker():
         return {"error": f"{use.name} cannot be answered: {_no_worker(runtime)}."}
-    request = runtime.ask(origin, use, seconds + 5, patience=1.5, provider=provider)
+    request = runtime.ask(origin, use, seconds + 5, timeout=1.5, provider=provider)
     reply = runtime.wait_for(lambda tx: requests.reply_to(tx, request), seconds)
     with runtime.database.write(durable=False) as tx:
         requests.delete(tx, request)
@@ -92,7 +92,7 @@ def _wait(runtime: Runtime, job: int | None, seconds: float) -> dict[str, Any]:
     if job is None:
         return _queued(None, "it waits on this machine for the journal")
     try:
-        with runtime.database.hurried(), runtime.database.read() as tx:
+        with runtime.database.short_timeouts(), runtime.database.read() as tx:
             uid = jobs.event_uid(tx, job)
         if not runtime.find_worker():
             return _queued(job, _no_worker(runtime))

@@ -44,7 +44,7 @@ def check(hermes: Path | None) -> str | None:
         return f"It is unknown which Python runs {found}. Check with `hermes memory status`."
     if problem := _failure(python, _PROBE, environment):
         cause = f"Hermes runs on {python}, which cannot import Memspool ({problem})"
-        raise CannotImport(cause, _cure(python, environment))
+        raise CannotImport(cause, _remedy(python, environment))
     return None
 
 
@@ -88,7 +88,7 @@ def _failure(python: str, program: str, environment: dict[str, str]) -> str | No
     return (done.stderr.strip().rpartition("\n")[2] or "it failed") if done.returncode else None
 
 
-def _cure(python: str, environment: dict[str, str]) -> str:
+def _remedy(python: str, environment: dict[str, str]) -> str:
     with_pip = shlex.join([python, "-m", "pip", "install", _source()])
     if not _failure(python, "import pip", environment):
         return with_pip

@@ -259,8 +259,8 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
     def _compare_memory_files(self) -> None:
         # Unless the journal has just failed: that is on record, and a second wait would not help.
         if self._runtime and time.monotonic() > self._resting_until:
-            hurried = self._runtime.database.hurried()
-            with self._guarded("a memory entry could not be mirrored"), hurried:
+            short_timeouts = self._runtime.database.short_timeouts()
+            with self._guarded("a memory entry could not be mirrored"), short_timeouts:
                 self._session().compare_memory_files(self._turn_began)
 
     @contextmanager

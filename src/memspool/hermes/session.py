@@ -127,7 +127,7 @@ class HermesSession(Session):
         if self._runtime.outbox.out_of_reach:
             return None
         try:
-            with self._runtime.database.hurried(), self._runtime.database.read() as tx:
+            with self._runtime.database.short_timeouts(), self._runtime.database.read() as tx:
                 return look(tx)
         except (JournalBusy, JournalUnreachable):  # the write that follows will say so
             return None

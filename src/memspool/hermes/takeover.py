@@ -27,7 +27,7 @@ _QUEUE = "retaindb_queue.db"
 _COLUMNS = ("id", "user_id", "session_id", "messages_json", "created_at")
 _ROWS = f"SELECT {', '.join(_COLUMNS)} FROM pending WHERE id > ? ORDER BY id LIMIT ?"
 _PAGE = 50
-_PATIENCE_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 # A row is dated at its turn's end, and a transcript's copy perhaps at its start.
 _SAME_TURN_BEFORE, _SAME_TURN_AFTER = 3600, 60
 
@@ -40,7 +40,7 @@ def take_over(home: Path) -> list[str]:
     taken: list[int] = []
     refused = Counter[str]()
     try:
-        with closing(sqlite3.connect(path, timeout=_PATIENCE_SECONDS)) as queue:
+        with closing(sqlite3.connect(path, timeout=_TIMEOUT_SECONDS)) as queue:
             queue.text_factory = bytes
             if not (waiting := _count(queue)):
                 return []

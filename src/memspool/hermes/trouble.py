@@ -31,7 +31,7 @@ class Trouble:
 def current(runtime: Runtime) -> list[Trouble]:
     if problem := runtime.outbox.problem:
         return [Trouble("the journal takes no writes, so they are kept in a spool", problem)]
-    with runtime.database.hurried(), runtime.database.read() as tx:
+    with runtime.database.short_timeouts(), runtime.database.read() as tx:
         found = jobs.trouble(tx, runtime.profile.name, runtime.profile.settings.provider)
     troubles = []
     if runtime.settings_problem:

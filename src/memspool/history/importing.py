@@ -48,7 +48,7 @@ def import_history(
     runtime.refresh()
     user_id = arguments.user_id(user_id)
     with (
-        closing(open_journal(runtime.profile, patience=PATIENCE)) as database,
+        closing(open_journal(runtime.profile, timeout=PATIENCE)) as database,
         nullcontext() if dry_run else announced(runtime.profile.home),
     ):
         with database.read() as tx:

@@ -20,7 +20,7 @@ _PAUSE_SECONDS = 0.001  # the write lock has no queue; let others have it
 @contextmanager
 def short_write(database: Database) -> Iterator[Transaction]:
     """Atomic but not yet durable: what a power cut takes, a rerun adds again."""
-    with database.write(durable=False, patience=PATIENCE) as tx:
+    with database.write(durable=False, timeout=PATIENCE) as tx:
         yield tx
     time.sleep(_PAUSE_SECONDS)
 

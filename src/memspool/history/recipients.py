@@ -8,7 +8,7 @@ from memspool.config.settings import NO_PROVIDER
 from memspool.errors import SettingsError
 from memspool.events import Kind, Origin, encode
 from memspool.journal import Transaction, removal
-from memspool.journal.queue.streams import Style
+from memspool.journal.queue.streams import StreamPolicy
 from memspool.journal.receipts import Writes
 from memspool.journal.records.audiences import unscoped
 from memspool.journal.records.erasures import Place, bare
@@ -22,7 +22,7 @@ class Recipient:
 
     cannot_forget: str | None
     rereads_turns: bool = True
-    style: Style = field(default_factory=Style)
+    style: StreamPolicy = field(default_factory=StreamPolicy)
     is_shared_for: Callable[[Origin], bool] = lambda _: True
 
 
@@ -35,7 +35,7 @@ def recipient(profile: Profile, name: str) -> Recipient:
         provider = load_provider(profile, name)
     except SettingsError:  # a worker holds the erasure, and says which setting to mend
         return Recipient(kind.cannot_forget, kind.rereads_turns)
-    style = Style(provider.one_stream)
+    style = StreamPolicy(provider.one_stream)
     return Recipient(provider.cannot_forget, provider.rereads_turns, style, provider.is_shared_for)
 
 

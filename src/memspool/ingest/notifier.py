@@ -6,7 +6,7 @@ import queue
 import threading
 
 from memspool.errors import describe
-from memspool.tasks.broker import Publisher, Ring, fault_of
+from memspool.tasks.broker import Notification, Publisher, fault_of
 
 log = logging.getLogger(__name__)
 
@@ -15,21 +15,21 @@ _MOST_BROKERS = 16
 _IDLE_SECONDS = 10
 
 
-class _Ringer:
+class _Notifier:
     """One thread for all clients of a process, alive only while there is something to ring."""
 
     def __init__(self) -> None:
         self.busy = threading.Lock()
         self._lock = threading.Lock()
-        self._waiting: queue.SimpleQueue[tuple[str, Ring]] = queue.SimpleQueue()
+        self._waiting: queue.SimpleQueue[tuple[str, Notification]] = queue.SimpleQueue()
         self._running = False
         self._publishers: dict[str, Publisher] = {}
         self._failing: set[str] = set()
 
-    def ring(self, redis_url: str, ring: Ring) -> None:
+    def notify(self, redis_url: str, notification: Notification) -> None:
         with self._lock:
             if self._waiting.qsize() < _MOST_WAITING:
-                self._waiting.put((redis_url, ring))
+                self._waiting.put((redis_url, notification))
             if not self._running:
                 try:
                     threading.Thread(target=self._run, name="memspool-ringer", daemon=True).start()
@@ -41,7 +41,7 @@ class _Ringer:
     def _run(self) -> None:
         while True:
             try:
-                redis_url, ring = self._waiting.get(timeout=_IDLE_SECONDS)
+                redis_url, notification = self._waiting.get(timeout=_IDLE_SECONDS)
             except queue.Empty:
                 with self._lock:
                     if self._waiting.empty():
@@ -49,15 +49,15 @@ class _Ringer:
                         return
             else:
                 with self.busy:
-                    self._send(redis_url, ring)
+                    self._send(redis_url, notification)
 
-    def _send(self, redis_url: str, ring: Ring) -> None:
+    def _send(self, redis_url: str, notification: Notification) -> None:
         try:
             if redis_url not in self._publishers:
                 if len(self._publishers) >= _MOST_BROKERS:  # each restart of a stack has a new URL
                     self._publishers.pop(next(iter(self._publishers))).close()
                 self._publishers[redis_url] = Publisher(redis_url)
-            self._publishers[redis_url].send(ring)
+            self._publishers[redis_url].send(notification)
         except Exception as error:  # noqa: BLE001 - this thread's outer edge
             if redis_url not in self._failing:
                 fault = fault_of(redis_url, 0.25) or f"failed: {describe(error)}"
@@ -67,23 +67,25 @@ class _Ringer:
             self._failing.discard(redis_url)
 
 
-_ringer = _Ringer()
-_parents: list[_Ringer] = []
+_notifier = _Notifier()
+_parents: list[_Notifier] = []
 
 
-def ring(redis_url: str, ring: Ring) -> None:
-    _ringer.ring(redis_url, ring)
+def notify(redis_url: str, notification: Notification) -> None:
+    _notifier.notify(redis_url, notification)
 
 
 def _start_afresh() -> None:
-    global _ringer
-    _parents.append(_ringer)  # if collected, it would shut down sockets that the parent still uses
-    _ringer = _Ringer()
+    global _notifier
+    _parents.append(
+        _notifier
+    )  # if collected, it would shut down sockets that the parent still uses
+    _notifier = _Notifier()
 
 
 # A fork in the middle of importing Celery would leave the child with import locks that never open.
 os.register_at_fork(
-    before=lambda: _ringer.busy.acquire(),
-    after_in_parent=lambda: _ringer.busy.release(),
+    before=lambda: _notifier.busy.acquire(),
+    after_in_parent=lambda: _notifier.busy.release(),
     after_in_child=_start_afresh,
 )

@@ -23,7 +23,7 @@ from memspool.errors import InvalidInput, JournalBusy, JournalError, describe
 from memspool.ingest.spool import Envelope, Spool
 from memspool.ingest.writes import Applied, Write
 from memspool.journal import Database, Transaction, open_journal
-from memspool.journal.queue.streams import Style, Waiting
+from memspool.journal.queue.streams import ReadyStream, StreamPolicy
 from memspool.journal.queue.totals import Unsaved
 from memspool.journal.records import applied_writes, tombstones
 from memspool.journal.records.events import Appender
@@ -38,7 +38,7 @@ _FEW = 20  # a writer forwards so many itself; more are left to the background
 
 class Outbox:
     def __init__(
-        self, database: Database, profile: Profile, committed: Callable[[list[Waiting]], None]
+        self, database: Database, profile: Profile, committed: Callable[[list[ReadyStream]], None]
     ) -> None:
         """`committed` is a method, whose object this does not keep alive."""
         self.profile = profile
@@ -62,12 +62,12 @@ class Outbox:
             isinstance(failure, JournalError) and failure.writes_only
         )
 
-    def put(self, write: Write, style: Style) -> int | None:
+    def put(self, write: Write, style: StreamPolicy) -> int | None:
         """The write is on disk when this returns. A tool's job, unless it had to be spooled."""
         profile, database = self.profile, self._database
         provider = profile.settings.provider
         envelope = Envelope(uuid.uuid4().hex, profile.name, provider, style, time.time())
-        with database.hurried():
+        with database.short_timeouts():
             if not self.spool.exists() or self._caught_up():
                 try:
                     job = self._apply(database, [(envelope, write)], spooled=False)
@@ -152,7 +152,7 @@ class Outbox:
         """In order, in short transactions. Returns the last one's job."""
         left = deque(writes)
         while True:
-            woken: list[Waiting] = []
+            woken: list[ReadyStream] = []
             with database.write() as tx:
                 closes_at = time.monotonic() + _OPEN_SECONDS
                 applied = Applied()
@@ -171,7 +171,7 @@ class Outbox:
         tx: Transaction,
         envelope: Envelope,
         write: Write,
-        woken: list[Waiting],
+        woken: list[ReadyStream],
         *,
         spooled: bool,
     ) -> Applied:

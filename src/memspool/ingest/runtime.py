@@ -19,12 +19,12 @@ from memspool.ingest.outbox import Outbox
 from memspool.ingest.writes import Write
 from memspool.journal import Transaction, open_journal
 from memspool.journal.queue import requests, workers
-from memspool.journal.queue.streams import Style, Waiting
+from memspool.journal.queue.streams import ReadyStream, StreamPolicy
 from memspool.journal.records.events import Appender
 from memspool.providers.contract import Provider
 from memspool.providers.registry import provider_for_agent
 from memspool.recall.cache import RecallCache
-from memspool.tasks.broker import Ring, route_of
+from memspool.tasks.broker import Notification, route_of
 
 log = logging.getLogger(__name__)
 
@@ -89,19 +89,19 @@ class Runtime:
         origin: Origin,
         payload: Payload,
         lifetime: float,
-        patience: float,
+        timeout: float,
         *,
         urgent: bool = True,
         provider: str | None = None,
     ) -> int:
         """One that is not `urgent` is left to the sweeper, as a ring takes time from the agent."""
         name, provider = self.profile.name, provider or self.profile.settings.provider
-        with self.database.write(durable=False, patience=patience) as tx:
+        with self.database.write(durable=False, timeout=timeout) as tx:
             request = requests.ask(tx, name, provider, origin, payload, lifetime)
             self.outbox.unsaved.save(tx, name)
         self.find_worker()  # again, in case the stack took its leave before this commit
         if urgent:
-            self._ring(Ring(payload.kind, self.route, name, provider, request=request))
+            self._notify(Notification(payload.kind, self.route, name, provider, request=request))
         return request
 
     def wait_for(self, look: Callable[[Transaction], T], seconds: float) -> T:
@@ -120,7 +120,7 @@ class Runtime:
         try:
             if self.stack.running():
                 return True
-            with self.database.hurried(), self.database.read() as tx:
+            with self.database.short_timeouts(), self.database.read() as tx:
                 if workers.alive(tx, self.profile.name):
                     return True
             wanted = self.profile.settings.autostart if start is None else start
@@ -158,7 +158,7 @@ class Runtime:
         if not self._follows_workers or self.outbox.problem or time.monotonic() < self._follow_at:
             return
         try:
-            with self.database.hurried(), self.database.read() as tx:
+            with self.database.short_timeouts(), self.database.read() as tx:
                 name = workers.announced_provider(tx, self.profile.name)
         except JournalError as error:
             log.warning("The workers' provider cannot be looked up: %s", error)
@@ -174,22 +174,24 @@ class Runtime:
 
     def _adopt(self, profile: Profile, provider: Provider | None) -> None:
         self.provider = provider
-        self.style = Style(provider.one_stream, provider.gather_turns) if provider else Style()
+        self.style = (
+            StreamPolicy(provider.one_stream, provider.gather_turns) if provider else StreamPolicy()
+        )
         # Former keys stay redacted, as the file that held them may be empty only for a moment.
         keys = (*self._secrets, *(provider.secrets if provider else ()))
         self._secrets = secrets_in(os.environ, profile.files.env, keys=keys)
         self.cleaner = Cleaner(profile.settings.max_event_bytes, self._secrets)
         self.profile = profile
 
-    def _tell_worker(self, woken: list[Waiting]) -> None:
+    def _tell_worker(self, woken: list[ReadyStream]) -> None:
         if not self.profile.in_fleet:
             self.find_worker()
         for waiting in woken:
-            self._ring(Ring.for_stream(self.route, self.profile.name, waiting))
+            self._notify(Notification.for_stream(self.route, self.profile.name, waiting))
 
-    def _ring(self, ring: Ring) -> None:
+    def _notify(self, notification: Notification) -> None:
         if url := redis_url(self.profile):
-            notifier.ring(url, ring)
+            notifier.notify(url, notification)
 
 
 def _names_no_provider(profile: Profile) -> bool:

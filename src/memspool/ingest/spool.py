@@ -24,7 +24,7 @@ from memspool.config.locks import privately, try_lock
 from memspool.config.profile import state_dir
 from memspool.errors import InvalidInput, JournalError, JournalTooNew
 from memspool.ingest.writes import BY_NAME, Write
-from memspool.journal.queue.streams import Style
+from memspool.journal.queue.streams import StreamPolicy
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ class Envelope:
     id: str
     profile: str
     provider: str
-    style: Style
+    style: StreamPolicy
     at: float
 
 

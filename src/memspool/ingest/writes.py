@@ -19,7 +19,7 @@ from memspool.ingest.cleaning import size_of
 from memspool.ingest.transcript import align, ends_in_reply
 from memspool.journal.records import entries, memory_files, sessions, undo
 from memspool.journal.records.events import Appender
-from memspool.journal.records.sessions import Ahead, SessionWriter
+from memspool.journal.records.sessions import SessionWriter, UnconfirmedTurn
 from memspool.journal.search import passages
 from memspool.journal.search.passages import Passage
 
@@ -93,7 +93,7 @@ class NewTurn(_InSession):
         session.extend_seen(digests)
         return Applied()
 
-    def _take_ahead(self, session: SessionWriter) -> Ahead | None:
+    def _take_ahead(self, session: SessionWriter) -> UnconfirmedTurn | None:
         """Find this turn among those that a transcript brought before their `sync_turn` came."""
         for position, earlier in enumerate(session.ahead):
             same_end = not ends_in_reply(earlier.digests) or earlier.digests[-1] == self.digests[-1]
@@ -156,9 +156,9 @@ class Transcript(_InSession):
                 event_id = session.add_turn(turn, passages.of_turn(turn, author), author)
             new = [digests[i] for i in exchange]
             if first.role == "user":
-                ahead.append(Ahead(event_id, new, author))
+                ahead.append(UnconfirmedTurn(event_id, new, author))
             elif ahead and not ends_in_reply(ahead[-1].digests):  # a turn caught half-way goes on
-                ahead[-1] = Ahead(event_id, ahead[-1].digests + new, ahead[-1].author)
+                ahead[-1] = UnconfirmedTurn(event_id, ahead[-1].digests + new, ahead[-1].author)
         session.set_ahead(ahead[-_AHEAD_KEPT:])
         merged = (m for m in alignment.merged if isinstance(m, str) or m in added)
         session.replace_seen([m if isinstance(m, str) else digests[m] for m in merged])

@@ -13,14 +13,14 @@ from memspool.journal.records import identity
 __all__ = ["Database", "Transaction", "open_journal"]
 
 
-def open_journal(profile: Profile, *, patience: float = 1.5) -> Database:
+def open_journal(profile: Profile, *, timeout: float = 1.5) -> Database:
     """Open, create or migrate a profile's journal. `patience` bounds each wait for a lock.
 
     PostgreSQL is not contacted before the first use, so that an agent can start in an outage.
     """
     if profile.postgres_url:
-        return _on_postgres(profile.postgres_url, profile.name, patience)
-    database = SqliteDatabase(profile.journal_path, patience)
+        return _on_postgres(profile.postgres_url, profile.name, timeout)
+    database = SqliteDatabase(profile.journal_path, timeout)
     try:
         database.prepare()
         database.id = identity.establish(database, profile)
@@ -30,7 +30,7 @@ def open_journal(profile: Profile, *, patience: float = 1.5) -> Database:
     return database
 
 
-def _on_postgres(url: str, profile: str, patience: float) -> Database:
+def _on_postgres(url: str, profile: str, timeout: float) -> Database:
     try:
         from memspool.journal.db.postgres import PostgresDatabase
     except ImportError:
@@ -38,4 +38,4 @@ def _on_postgres(url: str, profile: str, patience: float) -> Database:
             "database_url names PostgreSQL, and psycopg cannot be imported; "
             "install Memspool with its `postgres` extra"
         ) from None
-    return PostgresDatabase(url, profile, patience)
+    return PostgresDatabase(url, profile, timeout)

@@ -12,14 +12,14 @@ from memspool.journal.db.sqlite.database import SqliteDatabase
 from memspool.journal.db.sqlite.errors import explain
 from memspool.journal.records import identity
 
-_PATIENCE_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 _LEAST_ROOM = 1024 * 1024
 
 
 class Condition(Enum):
     UNPREPARED = auto()
     """Its next use creates it, or brings its format up to date."""
-    TRAVELLED = auto()
+    RELOCATED = auto()
     """Copied or moved here, and not used since."""
     READY = auto()
 
@@ -31,20 +31,20 @@ class _TakeBack(Exception):
 def condition_of(profile: Profile) -> Condition:
     """Raises `JournalError` if it cannot be read, is damaged, or would take no write."""
     if profile.postgres_url:
-        with closing(open_journal(profile, patience=_PATIENCE_SECONDS)) as server:
+        with closing(open_journal(profile, timeout=_TIMEOUT_SECONDS)) as server:
             if not server.is_prepared():
                 server.check_may_prepare()
                 return Condition.UNPREPARED
             server.verify()
             return _after_a_trial(server)
     path = profile.journal_path
-    with closing(SqliteDatabase(path, _PATIENCE_SECONDS)) as database:
+    with closing(SqliteDatabase(path, _TIMEOUT_SECONDS)) as database:
         if not database.is_prepared():
             return Condition.UNPREPARED
         database.verify(afresh=True)
         with database.read() as tx:
             if identity.is_from_elsewhere(tx, profile):
-                return Condition.TRAVELLED
+                return Condition.RELOCATED
         if shutil.disk_usage(path).free < _LEAST_ROOM:
             raise explain(OSError(errno.ENOSPC, "no room"), path)
         return _after_a_trial(database)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from memspool.events import FORGET, Kind, Origin, ToolUse, decode_origin, encode
 from memspool.journal.db.database import Transaction
-from memspool.journal.queue.streams import Style
+from memspool.journal.queue.streams import StreamPolicy
 from memspool.journal.records import tombstones
 
 _NOTHING_LEFT = encode(ToolUse(FORGET, {"writes": [], "whole_session": False}))
@@ -57,5 +57,5 @@ def rename_streams(tx: Transaction, profile: str, user: str) -> None:
         profile=profile,
         user=user,
         prefix=f"forgotten:{uuid.uuid4().hex}:",
-        name=Style().name_for(Kind.MIRROR, Origin(session_id="", user_id=user)),
+        name=StreamPolicy().name_for(Kind.MIRROR, Origin(session_id="", user_id=user)),
     )

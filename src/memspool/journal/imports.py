@@ -8,7 +8,7 @@ from memspool.events import Kind, Origin, Target, decode_origin
 from memspool.journal.db.database import Row, Transaction
 from memspool.journal.records import audiences
 from memspool.journal.records.events import Appender
-from memspool.journal.records.sessions import Ahead
+from memspool.journal.records.sessions import UnconfirmedTurn
 from memspool.text.safe import normalized
 
 LABEL = "imported"
@@ -44,7 +44,7 @@ def count_turn(tx: Transaction, session_id: int, event_id: int) -> None:
     )
 
 
-def expect(tx: Transaction, session_id: int, turn: Ahead) -> None:
+def expect(tx: Transaction, session_id: int, turn: UnconfirmedTurn) -> None:
     """The agent may be yet to report this turn."""
     ahead = json.loads(tx.value("SELECT ahead FROM sessions WHERE id = :id", id=session_id) or "[]")
     sql = "UPDATE sessions SET ahead = :ahead WHERE id = :id"

@@ -11,8 +11,8 @@ from celery.exceptions import Retry
 from memspool.errors import JournalBusy, JournalUnreachable, describe
 from memspool.events import Kind
 from memspool.tasks import delivery, reads
-from memspool.tasks.broker import Ring, make_app
-from memspool.tasks.context import Site
+from memspool.tasks.broker import Notification, make_app
+from memspool.tasks.context import ProfileContext
 from memspool.tasks.delivery import Report
 
 log = logging.getLogger(__name__)
@@ -29,16 +29,16 @@ class Again(Retry):  # type: ignore[misc]
         return str(self.exc)  # what Flower shows as the cause
 
 
-class Bell(Protocol):
-    def ring(self, ring: Ring) -> None: ...
+class Dispatcher(Protocol):
+    def notify(self, notification: Notification) -> None: ...
 
-    def finished(self, ring: Ring, fault: str | None = None) -> None: ...
+    def finished(self, notification: Notification, fault: str | None = None) -> None: ...
 
 
 @dataclass(frozen=True)
 class Tasks:
-    sites: Mapping[str, Site]
-    bell: Bell
+    contexts: Mapping[str, ProfileContext]
+    dispatcher: Dispatcher
     stopping: threading.Event
 
     def build_app(self, redis_url: str | None) -> Any:
@@ -57,40 +57,44 @@ class Tasks:
 
     def _register(self, app: Any, kind: Kind) -> None:
         def task(task: Any, **ids: Any) -> dict[str, int]:
-            return self._run(Ring(kind, **ids), task.request.id)
+            return self._run(Notification(kind, **ids), task.request.id)
 
         app.task(task, name=kind.task, bind=True, shared=False, throws=(Failed,))
 
-    def _run(self, ring: Ring, task_id: str) -> dict[str, int]:
+    def _run(self, notification: Notification, task_id: str) -> dict[str, int]:
         fault = None
         try:
-            report = self._work(ring, task_id)
+            report = self._work(notification, task_id)
         except Exception as error:  # noqa: BLE001 - the outer edge; the sweeper rings it again
             report = Report(error=describe(error))
             if not isinstance(error, JournalBusy | JournalUnreachable):  # those have waited already
-                fault = f"{ring.kind.task} failed: {report.error}"
-            fields = {"profile": ring.profile, "provider": ring.provider}
-            log.error("%s failed: %s", ring.kind.task, report.error, extra=fields)
+                fault = f"{notification.kind.task} failed: {report.error}"
+            fields = {"profile": notification.profile, "provider": notification.provider}
+            log.error("%s failed: %s", notification.kind.task, report.error, extra=fields)
         finally:
-            self.bell.finished(ring, fault)
+            self.dispatcher.finished(notification, fault)
         if report.more:
-            self.bell.ring(Ring.for_stream(ring.route, ring.profile, report.more))
+            self.dispatcher.notify(
+                Notification.for_stream(notification.route, notification.profile, report.more)
+            )
         if report.retry_in is not None:
             raise Again(exc=Failed(report.error), when=round(report.retry_in, 1))
         if report.error:
             raise Failed(report.error)
         return {"delivered": report.delivered}
 
-    def _work(self, ring: Ring, task_id: str) -> Report:
-        site = self.sites[ring.route]
+    def _work(self, notification: Notification, task_id: str) -> Report:
+        context = self.contexts[notification.route]
         try:
-            site.refresh()
-            if not site.serves(ring.provider):
+            context.refresh()
+            if not context.serves(notification.provider):
                 return Report()  # its owner's sweeper finds it
         except Exception as error:
-            if ring.stream is None:
+            if notification.stream is None:
                 raise
-            return delivery.hold_after_crash(site, ring.stream, None, task_id, error)
-        if ring.stream is not None:
-            return delivery.deliver(site, ring.stream, ring.kind, task_id, self.stopping)
-        return Report(error=reads.answer(site, ring.request or 0))
+            return delivery.hold_after_crash(context, notification.stream, None, task_id, error)
+        if notification.stream is not None:
+            return delivery.deliver(
+                context, notification.stream, notification.kind, task_id, self.stopping
+            )
+        return Report(error=reads.answer(context, notification.request or 0))

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from memspool.events import Kind
-from memspool.journal.queue.streams import Waiting
+from memspool.journal.queue.streams import ReadyStream
 
-MOST_UNHEARD_RINGS = 50
+MAX_UNREAD_NOTIFICATIONS = 50
 
 _IN_PROCESS = "memory://localhost/"
 
 
 @dataclass(frozen=True)
-class Ring:
+class Notification:
     kind: Kind
     route: str
     profile: str
@@ -23,7 +23,7 @@ class Ring:
     request: int | None = None
 
     @classmethod
-    def for_stream(cls, route: str, profile: str, waiting: Waiting) -> "Ring":
+    def for_stream(cls, route: str, profile: str, waiting: ReadyStream) -> "Notification":
         return cls(waiting.kind, route, profile, waiting.provider, stream=waiting.id)
 
     def arguments(self) -> dict[str, object]:
@@ -102,7 +102,12 @@ class Publisher:
         self._connection: Any = None
 
     def send(
-        self, ring: Ring, *, queue: str | None = None, task_id: str | None = None, retries: int = 0
+        self,
+        notification: Notification,
+        *,
+        queue: str | None = None,
+        task_id: str | None = None,
+        retries: int = 0,
     ) -> None:
         # A connection of its own, by URL: Celery's pools are shared by every app with the same
         # URL, and CELERY_* variables beat an app's settings.
@@ -110,14 +115,16 @@ class Publisher:
             if self._connection is None:
                 self._connection = self._app.connection_for_write(self._url)
             try:
-                if queue is None and self._is_full(queue := queue_of(ring.route, ring.kind)):
+                if queue is None and self._is_full(
+                    queue := queue_of(notification.route, notification.kind)
+                ):
                     return
                 self._app.send_task(
-                    ring.kind.task,
-                    kwargs=ring.arguments(),
-                    kwargsrepr=ring.label(),
+                    notification.kind.task,
+                    kwargs=notification.arguments(),
+                    kwargsrepr=notification.label(),
                     queue=queue,
-                    headers={"is_request": ring.request is not None},
+                    headers={"is_request": notification.request is not None},
                     task_id=task_id,
                     retries=retries,
                     ignore_result=True,
@@ -135,7 +142,7 @@ class Publisher:
         """If so, no worker is listening. The next one's sweeper finds the work without a ring."""
         if self._url == _IN_PROCESS:
             return False
-        return bool(self._connection.default_channel.client.llen(queue) >= MOST_UNHEARD_RINGS)
+        return bool(self._connection.default_channel.client.llen(queue) >= MAX_UNREAD_NOTIFICATIONS)
 
     def _disconnect(self) -> None:
         connection, self._connection = self._connection, None

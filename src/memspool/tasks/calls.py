@@ -17,14 +17,14 @@ from memspool.journal.records import audiences, entries, erasures, events, versi
 from memspool.providers.contract import Adapter, Job
 from memspool.providers.outcomes import ProviderError, Receipt, Rejected, Unknown
 from memspool.tasks import erasure, mirroring
-from memspool.tasks.context import Site
+from memspool.tasks.context import ProfileContext
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class _JournalSteps:
-    site: Site
+    context: ProfileContext
     lease: Lease
     delivery: Delivery
 
@@ -33,11 +33,11 @@ class _JournalSteps:
 
     def record(self, name: str, value: Any) -> None:
         self.delivery.steps[name] = value
-        if not self.site.record(self._save):
+        if not self.context.record(self._save):
             raise Unknown("a write was stopped half-way, as it has been forgotten", running=False)
 
     def _save(self, tx: Transaction) -> bool:
-        streams.fence(tx, self.lease, self.site.profile.settings.lease_seconds)
+        streams.fence(tx, self.lease, self.context.profile.settings.lease_seconds)
         deliveries.record_steps(tx, self.delivery, self.delivery.steps)
         if not erasures.overtook(tx, [self.delivery.id]):
             return True
@@ -45,19 +45,21 @@ class _JournalSteps:
         return False
 
 
-def send(site: Site, lease: Lease, batch: Sequence[Delivery]) -> Receipt | ProviderError:
+def send(
+    context: ProfileContext, lease: Lease, batch: Sequence[Delivery]
+) -> Receipt | ProviderError:
     try:
-        with site.adapter(lease.provider) as adapter:
+        with context.adapter(lease.provider) as adapter:
             if _needs_scope(batch[0]):
-                batch = site.record(partial(_scoped, site, lease, batch))
-            jobs = [_job(site, lease, item) for item in batch]
+                batch = context.record(partial(_scoped, context, lease, batch))
+            jobs = [_job(context, lease, item) for item in batch]
             if forget := erasures.in_payload(batch[0].payload):
-                return erasure.carry_out(site, lease, adapter, replace(jobs[0], payload=forget))
-            return _dispatch(site, lease, adapter, batch[0], jobs)
+                return erasure.carry_out(context, lease, adapter, replace(jobs[0], payload=forget))
+            return _dispatch(context, lease, adapter, batch[0], jobs)
     except (LeaseLost, JournalError):
         raise
     except ProviderError as error:
-        if error.detail and site.record(lambda tx: erasures.overtook(tx, [d.id for d in batch])):
+        if error.detail and context.record(lambda tx: erasures.overtook(tx, [d.id for d in batch])):
             error.detail = None  # it may quote what has been forgotten
         return error
     except InvalidInput as error:
@@ -74,15 +76,17 @@ def _needs_scope(first: Delivery) -> bool:
     return audiences.is_unscoped_gateway(first.origin) and not (begun or names_earlier_write)
 
 
-def _scoped(site: Site, lease: Lease, batch: Sequence[Delivery], tx: Transaction) -> list[Delivery]:
+def _scoped(
+    context: ProfileContext, lease: Lease, batch: Sequence[Delivery], tx: Transaction
+) -> list[Delivery]:
     """Keep its group and platform apart. A shared store stays shared, as when it was accepted."""
-    streams.fence(tx, lease, site.profile.settings.lease_seconds)
+    streams.fence(tx, lease, context.profile.settings.lease_seconds)
     scope = partial(audiences.scope_stored, tx, provider=lease.provider, isolate_users=False)
     return [replace(each, origin=scope(each.event_id, each.origin)) for each in batch]
 
 
 def _dispatch(
-    site: Site, lease: Lease, adapter: Adapter, first: Delivery, jobs: list[Job[Any]]
+    context: ProfileContext, lease: Lease, adapter: Adapter, first: Delivery, jobs: list[Job[Any]]
 ) -> Receipt:
     match first.kind:
         case Kind.TURN:
@@ -92,61 +96,65 @@ def _dispatch(
         case Kind.PRE_COMPRESS:
             return adapter.pre_compress(jobs[0])
         case Kind.MIRROR:
-            earlier = _at_provider(site, lease, _earlier_origin(site, lease, first))
-            return mirroring.mirror(site.provider(lease.provider), adapter, jobs[0], earlier)
+            earlier = _at_provider(context, lease, _earlier_origin(context, lease, first))
+            return mirroring.mirror(context.provider(lease.provider), adapter, jobs[0], earlier)
         case _:
             receipt = adapter.write_tool(jobs[0])
             if first.retracts and not versions.is_refusal(receipt.result or {}):
-                site.record(partial(_link_tool_write, site, lease, first))
+                context.record(partial(_link_tool_write, context, lease, first))
             return receipt
 
 
-def _link_tool_write(site: Site, lease: Lease, write: Delivery, tx: Transaction) -> None:
-    streams.fence(tx, lease, site.profile.settings.lease_seconds)
+def _link_tool_write(
+    context: ProfileContext, lease: Lease, write: Delivery, tx: Transaction
+) -> None:
+    streams.fence(tx, lease, context.profile.settings.lease_seconds)
     entries.link_tool_write(tx, lease, write.event_id)
 
 
-def _earlier_origin(site: Site, lease: Lease, change: Delivery) -> Origin:
+def _earlier_origin(context: ProfileContext, lease: Lease, change: Delivery) -> Origin:
     """Find the origin of the entry's version that the provider holds."""
-    with _reading(site, lease) as tx:
+    with _reading(context, lease) as tx:
         sent = entries.last_sent_origin(tx, lease, change.subject)
     # Under Hermes, an entry that Memspool never sent is where the stock adapter put it.
     return sent or (audiences.unscoped(change.origin) if change.origin.gateway else change.origin)
 
 
-def _at_provider(site: Site, lease: Lease, origin: Origin) -> Origin:
-    return audiences.at_provider(site.database, site.name, lease.provider, origin)
+def _at_provider(context: ProfileContext, lease: Lease, origin: Origin) -> Origin:
+    return audiences.at_provider(context.database, context.name, lease.provider, origin)
 
 
-def _job(site: Site, lease: Lease, delivery: Delivery) -> Job[Any]:
+def _job(context: ProfileContext, lease: Lease, delivery: Delivery) -> Job[Any]:
     ref = None
     if delivery.subject:
-        with _reading(site, lease) as tx:
+        with _reading(context, lease) as tx:
             ref = deliveries.last_ref(tx, lease, delivery.subject)
     return Job(
         key=delivery.uid,
         batch_key=delivery.batch_key,
-        origin=_at_provider(site, lease, delivery.origin),
+        origin=_at_provider(context, lease, delivery.origin),
         created_at=delivery.created_at,
         payload=delivery.payload,
-        steps=_JournalSteps(site, lease, delivery),
+        steps=_JournalSteps(context, lease, delivery),
         in_doubt=delivery.in_doubt,
         subject=delivery.subject,
         ref=ref,
-        history=partial(_history, site, lease, delivery, delivery.kind, delivery.kind),
-        recent=partial(_history, site, lease, delivery, Kind.END, Kind.PRE_COMPRESS),
+        history=partial(_history, context, lease, delivery, delivery.kind, delivery.kind),
+        recent=partial(_history, context, lease, delivery, Kind.END, Kind.PRE_COMPRESS),
     )
 
 
 @contextmanager
-def _reading(site: Site, lease: Lease) -> Iterator[Transaction]:
+def _reading(context: ProfileContext, lease: Lease) -> Iterator[Transaction]:
     """Read under the lease. In a restored journal, the job's row ids may be another user's."""
-    with site.database.read() as tx:
+    with context.database.read() as tx:
         if not streams.is_held_by(tx, lease):
             raise LeaseLost
         yield tx
 
 
-def _history(site: Site, lease: Lease, delivery: Delivery, kind: Kind, other: Kind) -> list[Turn]:
-    with _reading(site, lease) as tx:
+def _history(
+    context: ProfileContext, lease: Lease, delivery: Delivery, kind: Kind, other: Kind
+) -> list[Turn]:
+    with _reading(context, lease) as tx:
         return events.turns_before(tx, delivery.event_id, delivery.session_id, kind, other)

@@ -29,15 +29,15 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_PATIENCE_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 _OUTAGE_SECONDS = 600
 
 
-class Site:
+class ProfileContext:
     def __init__(self, profile: Profile) -> None:
         self.profile = profile
         self.name = profile.name
-        self.database = open_journal(profile, patience=_PATIENCE_SECONDS)
+        self.database = open_journal(profile, timeout=_TIMEOUT_SECONDS)
         self.commits = SharedCommits(self.database)
         self.route = route_of(self.database.id, self.name)
         self.cache = RecallCache(self.database, profile)
@@ -69,7 +69,7 @@ class Site:
             return
         with self.database.write() as tx:
             providers.forget_refusals(tx, self.name)
-            providers.hasten(tx, self.name)
+            providers.retry_now(tx, self.name)
             if self.database.shared:
                 workers.announce_provider(tx, self.name, profile.settings.provider)
                 self._default_was_used = workers.ever_announced(tx, self.name, DEFAULT_PROVIDER)

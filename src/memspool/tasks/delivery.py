@@ -12,7 +12,7 @@ from memspool.journal import Transaction
 from memspool.journal.queue import deliveries, limits, providers, stalls, streams, totals
 from memspool.journal.queue.deliveries import Attempt, Delivery, UnreadableJob
 from memspool.journal.queue.providers import Breaker, Health
-from memspool.journal.queue.streams import Lease, LeaseLost, Waiting
+from memspool.journal.queue.streams import Lease, LeaseLost, ReadyStream
 from memspool.providers.contract import Guarantee
 from memspool.providers.outcomes import (
     Misconfigured,
@@ -23,7 +23,7 @@ from memspool.providers.outcomes import (
     Unknown,
 )
 from memspool.tasks import calls, policy
-from memspool.tasks.context import Site
+from memspool.tasks.context import ProfileContext
 
 log = logging.getLogger(__name__)
 
@@ -37,29 +37,29 @@ class Report:
     error: str | None = None
     retry_in: float | None = None
     """With an error, when the stream is tried again. None if the event became a dead letter."""
-    more: Waiting | None = None
+    more: ReadyStream | None = None
     """The stream has further work, to be rung now."""
 
 
 def deliver(
-    site: Site, stream_id: int, kind: Kind, task_id: str, stopping: threading.Event
+    context: ProfileContext, stream_id: int, kind: Kind, task_id: str, stopping: threading.Event
 ) -> Report:
     def begin(tx: Transaction) -> tuple[_Run, list[Delivery]] | None:
-        if lease := _lease(tx, site, stream_id):
-            run = _Run(site, lease, kind, task_id, stopping)
+        if lease := _lease(tx, context, stream_id):
+            run = _Run(context, lease, kind, task_id, stopping)
             return run, run.next_batch(tx)
         return None
 
     began_at = time.monotonic()
     try:
-        begun = site.commits.run(begin)
+        begun = context.commits.run(begin)
     except Exception as error:  # noqa: BLE001 - recorded, or raised again
-        return hold_after_crash(site, stream_id, None, task_id, error)
+        return hold_after_crash(context, stream_id, None, task_id, error)
     if not begun:
         return Report()
     run, batch = begun
     lease, run.held_at = run.lease, began_at
-    site.leases.add(lease)
+    context.leases.add(lease)
     try:
         while batch:
             batch = run.attempt(batch)
@@ -71,16 +71,16 @@ def deliver(
             extra=_about(lease, batch[0]),
         )
     except Exception as error:  # noqa: BLE001 - recorded, or raised again
-        report = hold_after_crash(site, stream_id, lease, task_id, error)
+        report = hold_after_crash(context, stream_id, lease, task_id, error)
         return replace(report, delivered=run.report.delivered)
     finally:
-        site.leases.discard(lease)
-        site.runs += 1
+        context.leases.discard(lease)
+        context.runs += 1
     return run.report
 
 
 def hold_after_crash(
-    site: Site, stream_id: int, lease: Lease | None, task_id: str, error: Exception
+    context: ProfileContext, stream_id: int, lease: Lease | None, task_id: str, error: Exception
 ) -> Report:
     """Put an unexpected error on the stream's first job, and back off.
 
@@ -93,20 +93,25 @@ def hold_after_crash(
         outcome, reason = stalls.UNREADABLE, str(error)
 
     def record(tx: Transaction) -> float | None:
-        seconds = site.profile.settings.lease_seconds
-        held = lease or streams.acquire(tx, stream_id, site.name, seconds)
+        seconds = context.profile.settings.lease_seconds
+        held = lease or streams.acquire(tx, stream_id, context.name, seconds)
         if held is None or not streams.renew(tx, held, seconds):
             return None
-        return _hold(tx, site, held, task_id, None, Attempt(outcome, reason))
+        return _hold(tx, context, held, task_id, None, Attempt(outcome, reason))
 
-    if (retry_in := site.commits.run(record)) is None:
+    if (retry_in := context.commits.run(record)) is None:
         raise error  # the stream is not ours to hold, or has no job left
-    log.error("Stream %d is held, as %s", stream_id, reason, extra={"profile": site.name})
+    log.error("Stream %d is held, as %s", stream_id, reason, extra={"profile": context.name})
     return Report(error=reason, retry_in=retry_in)
 
 
 def _hold(
-    tx: Transaction, site: Site, lease: Lease, task_id: str, job_id: int | None, attempt: Attempt
+    tx: Transaction,
+    context: ProfileContext,
+    lease: Lease,
+    task_id: str,
+    job_id: int | None,
+    attempt: Attempt,
 ) -> float | None:
     """Record a fault that is not the provider's. Returns the seconds until the next attempt."""
     job = stalls.hold(tx, lease.stream_id, job_id, attempt.outcome, str(attempt.error))
@@ -115,43 +120,48 @@ def _hold(
         return None
     totals.add(tx, lease.profile, lease.provider, {totals.FAILURES: 1})
     delay = policy.hold_seconds(job.failures, _RNG)
-    settle = site.profile.settings.settle_seconds if job.in_flight else 0
+    settle = context.profile.settings.settle_seconds if job.in_flight else 0
     streams.postpone(tx, lease, delay, at_least=settle, retries=job.failures + 1, task_id=task_id)
     return max(delay, settle)
 
 
-def _lease(tx: Transaction, site: Site, stream_id: int) -> Lease | None:
+def _lease(tx: Transaction, context: ProfileContext, stream_id: int) -> Lease | None:
     stream = streams.describe(tx, stream_id)
-    if stream is None or providers.is_paused(tx, site.name):
+    if stream is None or providers.is_paused(tx, context.name):
         return None
-    bounds = site.limits(stream.provider)
-    if not limits.room(tx, site.name, stream.provider, bounds, background=stream.background):
+    bounds = context.limits(stream.provider)
+    if not limits.room(tx, context.name, stream.provider, bounds, background=stream.background):
         return None
-    return streams.acquire(tx, stream_id, site.name, site.profile.settings.lease_seconds)
+    return streams.acquire(tx, stream_id, context.name, context.profile.settings.lease_seconds)
 
 
 class _Run:
     """Each transaction settles one batch and marks the next as in flight, or ends the lease."""
 
     def __init__(
-        self, site: Site, lease: Lease, kind: Kind, task_id: str, stopping: threading.Event
+        self,
+        context: ProfileContext,
+        lease: Lease,
+        kind: Kind,
+        task_id: str,
+        stopping: threading.Event,
     ) -> None:
         self.report = Report()
         self.lease = lease
         self.held_at = 0.0
         """A time no later than the last transaction that renewed the lease."""
-        self._site = site
+        self._context = context
         self._kind = kind
         self._task_id = task_id
         self._stopping = stopping
-        self._settings = site.profile.settings
+        self._settings = context.profile.settings
         self._key = (lease.profile, lease.provider)
         self._deadline = time.monotonic() + _TURN_SECONDS
         self._wait = 0.0
         self._failed: Delivery | None = None
-        self._limits = site.limits(lease.provider)
+        self._limits = context.limits(lease.provider)
         try:
-            provider = site.provider(lease.provider)
+            provider = context.provider(lease.provider)
             self._batch_limits = provider.batch_turns, provider.batch_chars
             reads_back = provider.guarantee is Guarantee.READ_BACK
         except Misconfigured:
@@ -166,7 +176,7 @@ class _Run:
             attempt = Attempt(stalls.UNREADABLE, str(error))
             self.report.error = f"job {error.job_id} is held, as {error}"
             self.report.retry_in = _hold(
-                tx, self._site, self.lease, self._task_id, error.job_id, attempt
+                tx, self._context, self.lease, self._task_id, error.job_id, attempt
             )
             return []
         if batch and batch[0].in_flight:
@@ -184,17 +194,17 @@ class _Run:
         if self._wait:
             time.sleep(self._wait)
         if time.monotonic() - self.held_at > self._settings.lease_seconds / 2:  # it has stalled
-            with self._site.database.write() as tx:
+            with self._context.database.write() as tx:
                 streams.fence(tx, self.lease, self._settings.lease_seconds)
-        outcome = calls.send(self._site, self.lease, batch)
+        outcome = calls.send(self._context, self.lease, batch)
         self.held_at = time.monotonic()
-        following = self._site.record(lambda tx: self._settle(tx, batch, outcome))
+        following = self._context.record(lambda tx: self._settle(tx, batch, outcome))
         if isinstance(outcome, Receipt):
             self.report.delivered += len(batch)
             for each in batch:
                 log.debug("Job %d is delivered", each.id, extra=_about(self.lease, each))
         if batch[0].retracts:
-            self._site.cache.purge()
+            self._context.cache.purge()
         return following
 
     def log_failure(self) -> None:
@@ -269,7 +279,7 @@ class _Run:
         else:
             poison = "" if isinstance(error, Rejected) else ", again and again, while taking others"
             self.report.error = f"{error}{poison}"
-            deliveries.bury(tx, batch[0], self.report.error)
+            deliveries.dead_letter(tx, batch[0], self.report.error)
         providers.return_probe(tx, *self._key)
         self._release(tx)
 
@@ -280,11 +290,11 @@ class _Run:
         providers.record_success(tx, *self._key, before, delivered.kind, recovered=recovered)
         if before.breaker is Breaker.CLOSED:
             return before
-        streams.hasten(tx, self.lease.profile)
+        streams.retry_now(tx, self.lease.profile)
         return None
 
     def _admitted(self, tx: Transaction, health: Health) -> bool:
-        wait = None if health.paused else limits.take_turn(tx, *self._key, self._limits)
+        wait = None if health.paused else limits.reserve_slot(tx, *self._key, self._limits)
         if wait is None:
             return False
         self._wait = wait

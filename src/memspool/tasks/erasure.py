@@ -10,20 +10,20 @@ from memspool.journal.records import erasures
 from memspool.providers.contract import Adapter, Job
 from memspool.providers.outcomes import Receipt, Unfinished
 from memspool.providers.steps import once
-from memspool.tasks.context import Site
+from memspool.tasks.context import ProfileContext
 
 
-def carry_out(site: Site, lease: Lease, adapter: Adapter, job: Job[Forget]) -> Receipt:
+def carry_out(context: ProfileContext, lease: Lease, adapter: Adapter, job: Job[Forget]) -> Receipt:
     """The result has, under `kept`, each reason for not deleting and the writes that it covers."""
-    with site.database.read() as tx:
+    with context.database.read() as tx:
         forget = erasures.with_receipts(tx, lease.stream_id, job.payload)
         now = tx.now
     if any(write.in_doubt for write in forget.writes):
-        _let_settle(job, now, site.profile.settings.settle_seconds)
+        _let_settle(job, now, context.profile.settings.settle_seconds)
     kept = adapter.forget(replace(job, payload=forget))
     deleted = [write for write in forget.writes if write.key not in kept]
-    with site.database.write() as tx:
-        streams.fence(tx, lease, site.profile.settings.lease_seconds)
+    with context.database.write() as tx:
+        streams.fence(tx, lease, context.profile.settings.lease_seconds)
         erasures.resend(tx, lease, deleted)
     reasons = Counter(dict.fromkeys(kept.values(), 0))
     reasons.update(reason for key, reason in kept.items() if key)

@@ -8,11 +8,11 @@ from pathlib import Path
 from memspool.client import Client
 from memspool.config.profile import Profile
 from memspool.journal.queue import requests, streams, workers
-from memspool.journal.queue.streams import Waiting
+from memspool.journal.queue.streams import ReadyStream
 from memspool.journal.records import sessions
 from memspool.journal.records.events import Appender
 from memspool.tasks import reads
-from memspool.tasks.context import Site
+from memspool.tasks.context import ProfileContext
 from memspool.tasks.delivery import Report, deliver
 
 
@@ -21,12 +21,12 @@ class Bench:
 
     def __init__(self, home: Path) -> None:
         self.client = Client(home)
-        self.site = Site(Profile.load(home))
-        self.site.refresh()
+        self.context = ProfileContext(Profile.load(home))
+        self.context.refresh()
         self._offset = 0.0
         self._stop = threading.Event()
         self._threads: list[threading.Thread] = []
-        self.site.database.clock = self.client._runtime.database.clock = self.now
+        self.context.database.clock = self.client._runtime.database.clock = self.now
 
     def now(self) -> float:
         return time.time() + self._offset
@@ -34,14 +34,16 @@ class Bench:
     def advance(self, seconds: float) -> None:
         self._offset += seconds
 
-    def due(self) -> list[Waiting]:
-        self.site.refresh()
-        with self.site.database.write(durable=False) as tx:
-            sessions.close_idle(Appender(tx, self.site.name, self.site.profile.settings.provider))
-            return streams.due(tx, self.site.name, 1000)
+    def due(self) -> list[ReadyStream]:
+        self.context.refresh()
+        with self.context.database.write(durable=False) as tx:
+            sessions.close_idle(
+                Appender(tx, self.context.name, self.context.profile.settings.provider)
+            )
+            return streams.due(tx, self.context.name, 1000)
 
-    def run(self, stream: Waiting) -> Report:
-        return deliver(self.site, stream.id, stream.kind, "task", threading.Event())
+    def run(self, stream: ReadyStream) -> Report:
+        return deliver(self.context, stream.id, stream.kind, "task", threading.Event())
 
     def sweep(self) -> list[Report]:
         """One task for each stream that is due."""
@@ -57,7 +59,7 @@ class Bench:
         return False
 
     def attempts(self) -> list[str]:
-        with self.site.database.read() as tx:
+        with self.context.database.read() as tx:
             rows = tx.rows("SELECT outcome FROM attempts ORDER BY delivery_id, number")
         return [row.outcome for row in rows]
 
@@ -71,8 +73,8 @@ class Bench:
     def idle(self) -> None:
         """Wait until every request has been answered."""
         for _ in range(3000):
-            with self.site.database.read() as tx:
-                if not requests.unanswered(tx, self.site.name):
+            with self.context.database.read() as tx:
+                if not requests.unanswered(tx, self.context.name):
                     return
             time.sleep(0.01)
         raise AssertionError("a request was never answered")
@@ -81,12 +83,12 @@ class Bench:
         self._stop.set()
         for thread in self._threads:
             thread.join()
-        self.site.close()
+        self.context.close()
         self.client.close()
 
     def _beat(self) -> None:
-        with self.site.database.write(durable=False) as tx:
-            workers.beat(tx, "bench", self.site.name, 0)
+        with self.context.database.write(durable=False) as tx:
+            workers.beat(tx, "bench", self.context.name, 0)
 
     def _keep_beating(self) -> None:
         """On a thread of its own, as a worker's heartbeat outlasts a slow delivery."""
@@ -97,10 +99,10 @@ class Bench:
         started: set[int] = set()
         while not self._stop.wait(0.005):
             self._beat()
-            with self.site.database.read() as tx:
-                asked = {request.id for request in requests.unanswered(tx, self.site.name)}
+            with self.context.database.read() as tx:
+                asked = {request.id for request in requests.unanswered(tx, self.context.name)}
             for request in asked - started:
-                self._start(reads.answer, self.site, request)
+                self._start(reads.answer, self.context, request)
             started |= asked
             if deliveries:
                 self.sweep()

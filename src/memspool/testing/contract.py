@@ -18,7 +18,7 @@ from memspool.journal.queue.streams import Lease
 from memspool.providers.contract import Guarantee
 from memspool.providers.outcomes import ProviderError, Receipt, Unknown
 from memspool.tasks import calls
-from memspool.tasks.context import Site
+from memspool.tasks.context import ProfileContext
 from memspool.testing.bench import Bench
 from memspool.testing.rig import Rig
 
@@ -53,15 +53,15 @@ class Contract:
         tried: set[int] = set()
 
         def forgetful(
-            site: Site, lease: Lease, batch: Sequence[Delivery]
+            context: ProfileContext, lease: Lease, batch: Sequence[Delivery]
         ) -> Receipt | ProviderError:
-            outcome = send(site, lease, batch)
+            outcome = send(context, lease, batch)
             if batch[0].id in tried:
                 return outcome
             tried.add(batch[0].id)
             return Unknown("the reply was lost")
 
-        if bench.site.provider(rig.provider).guarantee is not Guarantee.AT_LEAST_ONCE:
+        if bench.context.provider(rig.provider).guarantee is not Guarantee.AT_LEAST_ONCE:
             monkeypatch.setattr(calls, "send", forgetful)
 
     def test_it_describes_itself(self, bench: Bench, session: Session) -> None:
@@ -162,7 +162,7 @@ class Contract:
         self, rig: Rig, bench: Bench
     ) -> None:
         """Unless the provider declares that it cannot keep them apart, and says why."""
-        if (reason := bench.site.provider(rig.provider).cannot_isolate) is not None:
+        if (reason := bench.context.provider(rig.provider).cannot_isolate) is not None:
             assert reason.strip()
             return
         bench.serve()
@@ -203,7 +203,7 @@ class Contract:
         assert bench.client.flush()
         assert "4471" in json.dumps(first.call_tool(*rig.search("locker")))
         assert "asthma" in first.prefetch("Which diagnosis?")
-        if bench.site.provider(rig.provider).cannot_forget is None:
+        if bench.context.provider(rig.provider).cannot_forget is None:
             assert [text for text in rig.stored() if text in theirs or "1234" in text] == theirs
 
     def test_an_outage_loses_nothing(self, rig: Rig, bench: Bench, session: Session) -> None:
@@ -246,7 +246,7 @@ class Contract:
         assert bench.client.status()["pending"] == 0
 
     def test_the_check_passes_and_stores_nothing(self, rig: Rig, bench: Bench) -> None:
-        with bench.site.adapter(rig.provider) as adapter:
+        with bench.context.adapter(rig.provider) as adapter:
             adapter.check(Origin(session_id="s"))
         assert rig.stored() == []
 

@@ -73,8 +73,8 @@ class HttpContract:
             while not bench.drain(rounds=1):
                 assert len(refused) < 100
                 if refused and bench.now() - refused[-1][1] < _RETRY_AFTER:
-                    with bench.site.database.write(durable=False) as tx:
-                        providers.hasten(tx, bench.site.name)  # as a flush does
+                    with bench.context.database.write(durable=False) as tx:
+                        providers.retry_now(tx, bench.context.name)  # as a flush does
                     bench.sweep()
                     assert len(trial.proxy.requests) == refused[-1][0], "it did not wait"
                     bench.advance(_RETRY_AFTER)
@@ -89,7 +89,7 @@ class HttpContract:
             with pytest.raises(Misconfigured):
                 trial.check()
         assert any(request.carries(key) for request in trial.proxy.requests)
-        with trial.bench.site.database.read() as tx:
+        with trial.bench.context.database.read() as tx:
             assert key not in f"{status} {list(map(tuple, tx.rows('SELECT * FROM attempts')))}"
         assert trial.deliver() == ["I prefer tabs"]
 

@@ -22,7 +22,7 @@ class Trial:
     def __init__(self, rig: HttpRig, proxy: Proxy, bench: Bench) -> None:
         self.rig, self.proxy, self.bench = rig, proxy, bench
         self.session = bench.client.session("s")
-        self.once = bench.site.provider(rig.provider).guarantee is not Guarantee.AT_LEAST_ONCE
+        self.once = bench.context.provider(rig.provider).guarantee is not Guarantee.AT_LEAST_ONCE
 
     def say(self, *texts: str) -> None:
         """The end follows, as some stores show a turn only then."""
@@ -96,12 +96,12 @@ class Trial:
             assert (replaced, removed) == ([*kept, "Editor is helix"], kept)
 
     def check(self) -> None:
-        with self.bench.site.adapter(self.rig.provider) as adapter:
+        with self.bench.context.adapter(self.rig.provider) as adapter:
             adapter.check(_ORIGIN)
 
     def search(self, text: str) -> str | None:
         """What the search tool finds. None if it reports a failure."""
-        with self.bench.site.adapter(self.rig.provider) as adapter:
+        with self.bench.context.adapter(self.rig.provider) as adapter:
             try:
                 answer = adapter.read_tool(ToolUse(*self.rig.search(text)), _ORIGIN)
             except Unavailable:
@@ -110,7 +110,7 @@ class Trial:
 
     def recall(self, text: str) -> str | None:
         """None if it reports a failure."""
-        with self.bench.site.adapter(self.rig.provider) as adapter:
+        with self.bench.context.adapter(self.rig.provider) as adapter:
             try:
                 return str(adapter.recall(text, _ORIGIN))
             except Unavailable:

@@ -5,7 +5,7 @@ import threading
 import time
 from dataclasses import dataclass
 
-from memspool.tasks.broker import Publisher, Ring
+from memspool.tasks.broker import Notification, Publisher
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ class _Crash:
     retry_at: float
 
 
-class WorkerBell:
+class WorkerDispatcher:
     """Rings go to the worker's own queue, since it rings only what it has room and right to do."""
 
     def __init__(self, redis_url: str | None, queue: str) -> None:
@@ -30,29 +30,33 @@ class WorkerBell:
         self.active_at = time.monotonic()
         self._publisher = Publisher(redis_url)
         self._lock = threading.Lock()
-        self._rung_at: dict[Ring, float] = {}
-        self._in_hand: set[Ring] = set()
-        self._crashes: dict[Ring, _Crash] = {}
+        self._notified_at: dict[Notification, float] = {}
+        self._in_hand: set[Notification] = set()
+        self._crashes: dict[Notification, _Crash] = {}
         self._failed_at: float | None = None
 
-    def outstanding(self) -> set[Ring]:
+    def outstanding(self) -> set[Notification]:
         """Rings on their way, waiting for a slot, or running."""
         with self._lock:
             oldest = time.monotonic() - _LOST_AFTER_SECONDS
-            self._rung_at = {ring: at for ring, at in self._rung_at.items() if at > oldest}
-            return self._in_hand | self._rung_at.keys()
+            self._notified_at = {
+                notification: at for notification, at in self._notified_at.items() if at > oldest
+            }
+            return self._in_hand | self._notified_at.keys()
 
     @property
     def works(self) -> bool:
         return self._failed_at is None or time.monotonic() - self._failed_at > _REST_SECONDS
 
-    def ring(self, ring: Ring, task_id: str | None = None, retries: int = 0) -> None:
+    def notify(
+        self, notification: Notification, task_id: str | None = None, retries: int = 0
+    ) -> None:
         if not self.works:
             return
         with self._lock:
-            self._rung_at[ring] = time.monotonic()
+            self._notified_at[notification] = time.monotonic()
         try:
-            self._publisher.send(ring, queue=self.queue, task_id=task_id, retries=retries)
+            self._publisher.send(notification, queue=self.queue, task_id=task_id, retries=retries)
         except Exception as error:  # noqa: BLE001 - the work is in the journal, for a later sweep
             if self._failed_at is None:
                 log.warning("The broker is out of reach (%s)", type(error).__name__)
@@ -60,32 +64,38 @@ class WorkerBell:
         else:
             self._failed_at = None
 
-    def received(self, ring: Ring) -> None:
+    def received(self, notification: Notification) -> None:
         with self._lock:
-            self._rung_at.pop(ring, None)
-            self._in_hand.add(ring)
+            self._notified_at.pop(notification, None)
+            self._in_hand.add(notification)
 
-    def finished(self, ring: Ring, fault: str | None = None) -> None:
+    def finished(self, notification: Notification, fault: str | None = None) -> None:
         """`fault` is an error that the journal has no record of, and so no back-off for."""
         with self._lock:
-            self._in_hand.discard(ring)
+            self._in_hand.discard(notification)
             self.active_at = now = time.monotonic()
-            last = self._crashes.pop(ring, None)
+            last = self._crashes.pop(notification, None)
             if fault:
                 pause = min(2 * last.pause, _LONGEST_PAUSE_SECONDS) if last else 1.0
-                self._crashes[ring] = _Crash(fault, pause, now + pause)
+                self._crashes[notification] = _Crash(fault, pause, now + pause)
 
-    def backing_off(self) -> set[Ring]:
+    def backing_off(self) -> set[Notification]:
         """Rings whose task has crashed, and that must not be sent again yet."""
         now = time.monotonic()
-        return {ring for ring, crash in self._recent_crashes().items() if crash.retry_at > now}
+        return {
+            notification
+            for notification, crash in self._recent_crashes().items()
+            if crash.retry_at > now
+        }
 
     def fault(self, route: str) -> str | None:
         """The error of a task of that route which crashed, and has not succeeded since."""
         crashes = self._recent_crashes().items()
-        return next((crash.fault for ring, crash in crashes if ring.route == route), None)
+        return next(
+            (crash.fault for notification, crash in crashes if notification.route == route), None
+        )
 
-    def _recent_crashes(self) -> dict[Ring, _Crash]:
+    def _recent_crashes(self) -> dict[Notification, _Crash]:
         with self._lock:
             oldest = time.monotonic() - _CRASH_KEPT_SECONDS
             self._crashes = {r: c for r, c in self._crashes.items() if c.retry_at > oldest}
@@ -95,4 +105,4 @@ class WorkerBell:
         """Celery may have dropped tasks with its connection. To ring one twice does no harm."""
         with self._lock:
             self._in_hand.clear()
-            self._rung_at.clear()
+            self._notified_at.clear()

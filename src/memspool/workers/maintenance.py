@@ -6,63 +6,65 @@ from memspool.journal import cache
 from memspool.journal.queue import notes, providers, requests, stalls, streams, workers
 from memspool.journal.records import applied_writes
 from memspool.journal.search import passages
-from memspool.tasks.context import Site
-from memspool.workers.dispatcher import WorkerBell
-from memspool.workers.duty import Duty
+from memspool.tasks.context import ProfileContext
+from memspool.workers.dispatcher import WorkerDispatcher
+from memspool.workers.periodic_task import PeriodicTask
 
 _CLAIM_SECONDS = 1
 _TIDY_SECONDS = 3600
 
 
-class Upkeep:
-    def __init__(self, site: Site, worker_id: str, bell: WorkerBell) -> None:
-        self.sweeper: Duty | None = None
-        self._reopenings = site.database.reopenings
-        self._site = site
+class Maintenance:
+    def __init__(
+        self, context: ProfileContext, worker_id: str, dispatcher: WorkerDispatcher
+    ) -> None:
+        self.scheduler: PeriodicTask | None = None
+        self._reopenings = context.database.reopenings
+        self._context = context
         self._worker_id = worker_id
-        self._bell = bell
+        self._dispatcher = dispatcher
         self._next_beat = self._next_renewal = self._next_claim = self._next_tidying = 0.0
 
     def tick(self) -> None:
-        site, now = self._site, time.monotonic()
-        if now >= self._next_renewal and (leases := site.leases.copy()):
-            seconds = site.profile.settings.lease_seconds
+        context, now = self._context, time.monotonic()
+        if now >= self._next_renewal and (leases := context.leases.copy()):
+            seconds = context.profile.settings.lease_seconds
             self._next_renewal = now + seconds / 4
-            with site.database.write(durable=False) as tx:
+            with context.database.write(durable=False) as tx:
                 for lease in leases:
                     streams.renew(tx, lease, seconds)
         if now >= self._next_beat:
             self._next_beat = now + workers.HEARTBEAT_SECONDS
-            with site.database.write(durable=False) as tx:
-                workers.beat(tx, self._worker_id, site.name, now - self._bell.active_at)
-                sweeping = self.sweeper.fault if self.sweeper else None
-                if fault := sweeping or self._bell.fault(site.route):
-                    stalls.record_fault(tx, site.name, fault)
-                requests.expire(tx, site.name)
-                cache.expire(tx, site.name)
-                passages.fill_audiences(tx, site.name)
-        if (reopenings := site.database.reopenings) != self._reopenings:
+            with context.database.write(durable=False) as tx:
+                workers.beat(tx, self._worker_id, context.name, now - self._dispatcher.active_at)
+                sweeping = self.scheduler.fault if self.scheduler else None
+                if fault := sweeping or self._dispatcher.fault(context.route):
+                    stalls.record_fault(tx, context.name, fault)
+                requests.expire(tx, context.name)
+                cache.expire(tx, context.name)
+                passages.fill_audiences(tx, context.name)
+        if (reopenings := context.database.reopenings) != self._reopenings:
             self._forget_recall()
             self._reopenings, self._next_beat = reopenings, now
         if now >= self._next_claim:
             self._next_claim = now + _CLAIM_SECONDS
-            site.keep_stores()
+            context.keep_stores()
         if now >= self._next_tidying:
             self._next_tidying = now + _TIDY_SECONDS
-            with site.database.write(durable=False) as tx:
-                notes.expire(tx, site.name)
-                applied_writes.expire(tx, site.name)
+            with context.database.write(durable=False) as tx:
+                notes.expire(tx, context.name)
+                applied_writes.expire(tx, context.name)
 
     def _forget_recall(self) -> None:
         """The journal was restored, and the cached answers belong to the history that is gone."""
-        site = self._site
-        with site.database.write() as tx:
-            providers.expire_recall(tx, site.name, site.profile.settings.provider)
-        site.cache.purge()
+        context = self._context
+        with context.database.write() as tx:
+            providers.expire_recall(tx, context.name, context.profile.settings.provider)
+        context.cache.purge()
 
     def leave(self) -> None:
         """A lease still in hand ends now, so that no worker has to wait for it."""
-        with self._site.database.write(durable=False, patience=1) as tx:
-            for lease in self._site.leases.copy():
+        with self._context.database.write(durable=False, timeout=1) as tx:
+            for lease in self._context.leases.copy():
                 streams.abandon(tx, lease)
-            workers.leave(tx, self._worker_id, self._site.name)
+            workers.leave(tx, self._worker_id, self._context.name)

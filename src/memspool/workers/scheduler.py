@@ -7,12 +7,12 @@ from memspool.journal import Transaction
 from memspool.journal.queue import limits, providers, requests, streams
 from memspool.journal.queue.providers import Breaker
 from memspool.journal.queue.requests import Unanswered
-from memspool.journal.queue.streams import Waiting
+from memspool.journal.queue.streams import ReadyStream
 from memspool.journal.records import sessions
 from memspool.journal.records.events import Appender
-from memspool.tasks.broker import Ring
-from memspool.tasks.context import Site
-from memspool.workers.dispatcher import WorkerBell
+from memspool.tasks.broker import Notification
+from memspool.tasks.context import ProfileContext
+from memspool.workers.dispatcher import WorkerDispatcher
 from memspool.workers.pool import SESSION_SLOTS
 
 _QUIET_SWEEP_SECONDS = 0.2  # due times pass without any commit to announce them
@@ -21,90 +21,104 @@ _MOST_IN_HAND = 4 * SESSION_SLOTS
 _SESSION_KINDS = (Kind.TURN, Kind.PRE_COMPRESS, Kind.END)  # the others have slots of their own
 
 
-class Sweeper:
-    def __init__(self, site: Site, bell: WorkerBell, grace: float) -> None:
+class Scheduler:
+    def __init__(self, context: ProfileContext, dispatcher: WorkerDispatcher, grace: float) -> None:
         """`grace` is how long a client's own ring may take to arrive."""
-        self._site = site
-        self._bell = bell
+        self._context = context
+        self._dispatcher = dispatcher
         self._grace = grace
         self._seen: object = None
         self._next_sweep = 0.0
 
     def tick(self) -> None:
         # SQLite counts this process's commits too, as they come through another connection.
-        site = self._site
-        in_hand = {ring for ring in self._bell.outstanding() if ring.route == site.route}
-        seen = site.database.revision(), site.runs, in_hand
+        context = self._context
+        in_hand = {
+            notification
+            for notification in self._dispatcher.outstanding()
+            if notification.route == context.route
+        }
+        seen = context.database.revision(), context.runs, in_hand
         if seen != self._seen or time.monotonic() >= self._next_sweep:
-            quiet = _QUIET_SHARED_SECONDS if site.database.shared else _QUIET_SWEEP_SECONDS
+            quiet = _QUIET_SHARED_SECONDS if context.database.shared else _QUIET_SWEEP_SECONDS
             self._seen, self._next_sweep = seen, time.monotonic() + quiet
             self._sweep()
 
     def _sweep(self) -> None:
-        site = self._site
-        site.refresh()
-        outstanding = self._bell.outstanding()  # first, or a task that just ended would look missed
-        with site.database.read() as tx:
+        context = self._context
+        context.refresh()
+        outstanding = (
+            self._dispatcher.outstanding()
+        )  # first, or a task that just ended would look missed
+        with context.database.read() as tx:
             now = tx.now
-            asked = [r for r in requests.unanswered(tx, site.name) if not r.taken]
-            due = self._admitted(tx, streams.due(tx, site.name, 4 * _MOST_IN_HAND))
-            next_close = sessions.next_close(tx, site.name)
-        if self._bell.works:
-            self._ring_missed(asked, due, now, outstanding)
+            asked = [r for r in requests.unanswered(tx, context.name) if not r.taken]
+            due = self._admitted(tx, streams.due(tx, context.name, 4 * _MOST_IN_HAND))
+            next_close = sessions.next_close(tx, context.name)
+        if self._dispatcher.works:
+            self._notify_missed(asked, due, now, outstanding)
         if next_close is not None and next_close <= now:  # last, as a failure must stop no stream
-            with site.database.write() as tx:
-                sessions.close_idle(Appender(tx, site.name, site.profile.settings.provider))
+            with context.database.write() as tx:
+                sessions.close_idle(Appender(tx, context.name, context.profile.settings.provider))
             self._next_sweep = 0.0
 
-    def _ring_missed(
-        self, asked: list[Unanswered], due: list[Waiting], now: float, outstanding: set[Ring]
+    def _notify_missed(
+        self,
+        asked: list[Unanswered],
+        due: list[ReadyStream],
+        now: float,
+        outstanding: set[Notification],
     ) -> None:
-        site, crashed = self._site, self._bell.backing_off()
+        context, crashed = self._context, self._dispatcher.backing_off()
         if asked or due:
             self._next_sweep = min(self._next_sweep, time.monotonic() + (self._grace or 1))
 
         for request in asked:
-            ring = Ring(request.kind, site.route, site.name, request.provider, request=request.id)
-            missed = now - request.created_at >= self._grace and ring not in outstanding
-            if missed and ring not in crashed and site.serves(request.provider):
-                self._bell.ring(ring)
+            notification = Notification(
+                request.kind, context.route, context.name, request.provider, request=request.id
+            )
+            missed = now - request.created_at >= self._grace and notification not in outstanding
+            if missed and notification not in crashed and context.serves(request.provider):
+                self._dispatcher.notify(notification)
         ready = [
             stream
             for stream in due
             if now - stream.due_at >= self._grace
-            and Ring.for_stream(site.route, site.name, stream) not in crashed
+            and Notification.for_stream(context.route, context.name, stream) not in crashed
         ]
-        self._ring_streams(ready, outstanding)
+        self._notify_streams(ready, outstanding)
 
-    def _admitted(self, tx: Transaction, due: list[Waiting]) -> list[Waiting]:
+    def _admitted(self, tx: Transaction, due: list[ReadyStream]) -> list[ReadyStream]:
         """Those within the limits. Behind a breaker, the least failed: the fairest probe."""
-        site, admitted = self._site, []
+        context, admitted = self._context, []
         for provider in {stream.provider for stream in due}:
             waiting = [stream for stream in due if stream.provider == provider]
-            if providers.health(tx, site.name, provider).breaker is not Breaker.CLOSED:
+            if providers.health(tx, context.name, provider).breaker is not Breaker.CLOSED:
                 waiting = [min(waiting, key=lambda stream: (stream.retries, stream.background))]
-            bounds = site.limits(provider)
+            bounds = context.limits(provider)
             for background in {stream.background for stream in waiting}:
-                room = limits.room(tx, site.name, provider, bounds, background=background)
+                room = limits.room(tx, context.name, provider, bounds, background=background)
                 admitted += [s for s in waiting if s.background == background][:room]
         return admitted
 
-    def _ring_streams(self, due: list[Waiting], outstanding: set[Ring]) -> None:
-        site = self._site
-        served = {name for name in {stream.provider for stream in due} if site.serves(name)}
-        in_hand = sum(r.route == site.route and r.kind in _SESSION_KINDS for r in outstanding)
+    def _notify_streams(self, due: list[ReadyStream], outstanding: set[Notification]) -> None:
+        context = self._context
+        served = {name for name in {stream.provider for stream in due} if context.serves(name)}
+        in_hand = sum(r.route == context.route and r.kind in _SESSION_KINDS for r in outstanding)
         chosen = {}
         for stream in due:
-            ring = Ring.for_stream(site.route, site.name, stream)
+            notification = Notification.for_stream(context.route, context.name, stream)
             has_room = in_hand < _MOST_IN_HAND or stream.kind not in _SESSION_KINDS
-            if has_room and stream.provider in served and ring not in outstanding:
-                chosen[ring] = stream
+            if has_room and stream.provider in served and notification not in outstanding:
+                chosen[notification] = stream
                 in_hand += stream.kind in _SESSION_KINDS
-        contested = [s for s in chosen.values() if s.task_id or site.database.shared]
+        contested = [s for s in chosen.values() if s.task_id or context.database.shared]
         won = set()
         if contested:
-            with site.database.write(durable=False) as tx:
+            with context.database.write(durable=False) as tx:
                 won = streams.claim(tx, contested)
-        for ring, stream in chosen.items():
+        for notification, stream in chosen.items():
             if stream.id in won or stream not in contested:
-                self._bell.ring(ring, stream.task_id, stream.retries if stream.task_id else 0)
+                self._dispatcher.notify(
+                    notification, stream.task_id, stream.retries if stream.task_id else 0
+                )

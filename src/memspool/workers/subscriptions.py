@@ -5,18 +5,20 @@ from typing import Any
 
 from memspool.events import Kind
 from memspool.tasks.broker import queue_of
-from memspool.tasks.context import Site
+from memspool.tasks.context import ProfileContext
 
 _CHECK_SECONDS = 0.5
 
 
-def wanted(sites: Iterable[Site]) -> set[str]:
-    return {queue_of(site.route, kind) for site in sites if site.listens for kind in Kind}
+def wanted(contexts: Iterable[ProfileContext]) -> set[str]:
+    return {
+        queue_of(context.route, kind) for context in contexts if context.listens for kind in Kind
+    }
 
 
 class Subscriptions:
-    def __init__(self, sites: Iterable[Site]) -> None:
-        self._sites = list(sites)
+    def __init__(self, contexts: Iterable[ProfileContext]) -> None:
+        self._contexts = list(contexts)
         self._timer: Any = None
 
     def follow(self, consumer: Any) -> None:
@@ -28,8 +30,8 @@ class Subscriptions:
             self._timer.cancel()
 
     def _update(self, consumer: Any) -> None:
-        queues = wanted(self._sites)
-        for queue in {queue_of(site.route, kind) for site in self._sites for kind in Kind}:
+        queues = wanted(self._contexts)
+        for queue in {queue_of(context.route, kind) for context in self._contexts for kind in Kind}:
             consuming = consumer.task_consumer.consuming_from(queue)
             if queue in queues and not consuming:
                 consumer.add_task_queue(queue)

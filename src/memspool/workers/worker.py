@@ -20,14 +20,14 @@ from memspool.events import Kind
 from memspool.journal.queue import stalls
 from memspool.providers.outcomes import ProviderError
 from memspool.tasks.app import Tasks
-from memspool.tasks.broker import Ring, fault_of
-from memspool.tasks.context import Site
+from memspool.tasks.broker import Notification, fault_of
+from memspool.tasks.context import ProfileContext
 from memspool.workers import subscriptions
-from memspool.workers.dispatcher import WorkerBell
-from memspool.workers.duty import Duty
-from memspool.workers.maintenance import Upkeep
+from memspool.workers.dispatcher import WorkerDispatcher
+from memspool.workers.maintenance import Maintenance
+from memspool.workers.periodic_task import PeriodicTask
 from memspool.workers.pool import SESSION_SLOTS, Lanes, PromptEvents
-from memspool.workers.scheduler import Sweeper
+from memspool.workers.scheduler import Scheduler
 
 log = logging.getLogger(__name__)
 
@@ -41,36 +41,42 @@ class Worker:
     def __init__(self, profiles: Sequence[Profile], redis_url: str | None) -> None:
         self._id = uuid.uuid4().hex[:12]
         self._redis_url = redis_url
-        self.sites = {site.route: site for site in map(Site, profiles)}
-        if len(self.sites) < len(profiles):
+        self.contexts = {context.route: context for context in map(ProfileContext, profiles)}
+        if len(self.contexts) < len(profiles):
             raise SettingsError(
                 "two of these homes share a journal and a profile name; set `profile` in each"
             )
-        self._bell = WorkerBell(redis_url, f"memspool.worker.{self._id}")
-        self._upkeep = [Upkeep(site, self._id, self._bell) for site in self.sites.values()]
+        self._dispatcher = WorkerDispatcher(redis_url, f"memspool.worker.{self._id}")
+        self._maintenance = [
+            Maintenance(context, self._id, self._dispatcher) for context in self.contexts.values()
+        ]
         self._stopping = threading.Event()
         self._stopped = threading.Event()
         self._consuming = threading.Event()
         self._connected = False
-        self._duties: list[Duty] = []
+        self._periodic_tasks: list[PeriodicTask] = []
 
     def run(self) -> bool:
         """Work until told to stop. False if changed settings call for a new worker."""
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: self.stop())
-        for site in self.sites.values():
-            _warm_up(site)
+        for context in self.contexts.values():
+            _warm_up(context)
         controller = self._controller()
         tick, grace = (0.05, 0.05) if self._redis_url else (0.02, 0.0)
-        for site, upkeep in zip(self.sites.values(), self._upkeep, strict=True):
-            sweep = Sweeper(site, self._bell, grace).tick
-            upkeep.sweeper = Duty(
-                f"the sweeper of {site.name}", sweep, tick, self._consuming, self._stopping
+        for context, maintenance in zip(self.contexts.values(), self._maintenance, strict=True):
+            sweep = Scheduler(context, self._dispatcher, grace).tick
+            maintenance.scheduler = PeriodicTask(
+                f"the sweeper of {context.name}", sweep, tick, self._consuming, self._stopping
             )
-            self._duties += [
-                upkeep.sweeper,
-                Duty(
-                    f"the upkeep of {site.name}", upkeep.tick, 0.1, self._consuming, self._stopped
+            self._periodic_tasks += [
+                maintenance.scheduler,
+                PeriodicTask(
+                    f"the upkeep of {context.name}",
+                    maintenance.tick,
+                    0.1,
+                    self._consuming,
+                    self._stopped,
                 ),
             ]
         threading.Thread(target=self._watch, daemon=True).start()
@@ -83,14 +89,25 @@ class Worker:
 
     def liveness(self) -> list[str]:
         """What only a restart would mend. An outage of PostgreSQL or Redis is no such thing."""
-        return [f"{duty.name} has stalled" for duty in self._duties if duty.stalled]
+        return [
+            f"{periodic_task.name} has stalled"
+            for periodic_task in self._periodic_tasks
+            if periodic_task.stalled
+        ]
 
     def readiness(self) -> list[str]:
         """What keeps it from delivering just now."""
-        problems = [*self.liveness(), *(duty.problem for duty in self._duties if duty.problem)]
-        for site in self.sites.values():
-            problems += _journal_problems(site)
-            problems += filter(None, [self._bell.fault(site.route)])
+        problems = [
+            *self.liveness(),
+            *(
+                periodic_task.problem
+                for periodic_task in self._periodic_tasks
+                if periodic_task.problem
+            ),
+        ]
+        for context in self.contexts.values():
+            problems += _journal_problems(context)
+            problems += filter(None, [self._dispatcher.fault(context.route)])
         if self._stopping.is_set():
             problems.append("the worker is stopping")
         # A frozen Redis leaves the consumer's connection open.
@@ -105,7 +122,7 @@ class Worker:
     def _controller(self) -> Any:
         for name in [name for name in os.environ if name.startswith("CELERY_")]:
             del os.environ[name]  # they are another application's, and would beat our settings
-        app = Tasks(self.sites, self._bell, self._stopping).build_app(self._redis_url)
+        app = Tasks(self.contexts, self._dispatcher, self._stopping).build_app(self._redis_url)
         app.steps["consumer"].add(self._on_connection())
         if self._redis_url:
             app.steps["consumer"].add(PromptEvents)
@@ -114,7 +131,7 @@ class Worker:
         setup_worker_optimizations(app, hostname)  # which is also how pool threads find the app
         return app.WorkController(
             hostname=hostname,
-            queues=[self._bell.queue, *sorted(subscriptions.wanted(self.sites.values()))],
+            queues=[self._dispatcher.queue, *sorted(subscriptions.wanted(self.contexts.values()))],
             pool_cls=Lanes,
             concurrency=SESSION_SLOTS,
             without_mingle=True,
@@ -124,19 +141,19 @@ class Worker:
 
     def _on_connection(self) -> type:
         worker = self
-        queues = subscriptions.Subscriptions(self.sites.values())
+        queues = subscriptions.Subscriptions(self.contexts.values())
 
         class Connected(bootsteps.StartStopStep):  # type: ignore[misc]
             requires = ("celery.worker.consumer.tasks:Tasks",)
 
             def start(self, consumer: Any) -> None:
-                worker._bell.reconnected()
+                worker._dispatcher.reconnected()
                 if worker._redis_url:
                     queues.follow(consumer)
                 worker._connected = True
                 worker._consuming.set()
                 transport = "Redis" if worker._redis_url else "the in-process transport"
-                names = ", ".join(site.name for site in worker.sites.values())
+                names = ", ".join(context.name for context in worker.contexts.values())
                 log.info("The worker serves %s on %s", names, transport)
 
             def stop(self, consumer: Any) -> None:
@@ -146,7 +163,9 @@ class Worker:
         return Connected
 
     def _on_received(self, request: Any, **_: Any) -> None:
-        self._bell.received(Ring(Kind(request.name.removeprefix("memspool.")), **request.kwargs))
+        self._dispatcher.received(
+            Notification(Kind(request.name.removeprefix("memspool.")), **request.kwargs)
+        )
 
     def _watch(self) -> None:
         while not self._stopping.wait(0.5):
@@ -160,35 +179,37 @@ class Worker:
             os._exit(self._outdated())  # threads that are stuck in a call cannot be ended otherwise
 
     def _outdated(self) -> bool:
-        return any(site.outdated or site.database.superseded for site in self.sites.values())
+        return any(
+            context.outdated or context.database.superseded for context in self.contexts.values()
+        )
 
     def _leave(self) -> None:
         try:
-            for upkeep in self._upkeep:
-                upkeep.leave()
+            for maintenance in self._maintenance:
+                maintenance.leave()
         except JournalError as error:
             log.warning("Could not sign off: %s", error)
 
 
-def _journal_problems(site: Site) -> list[str]:
+def _journal_problems(context: ProfileContext) -> list[str]:
     """Damage, and streams that cannot move for a reason other than the provider."""
     try:
-        site.database.verify()
-        with site.database.hurried(), site.database.read() as tx:
-            return [f"{site.name}: {problem}" for problem in stalls.problems(tx, site.name)]
+        context.database.verify()
+        with context.database.short_timeouts(), context.database.read() as tx:
+            return [f"{context.name}: {problem}" for problem in stalls.problems(tx, context.name)]
     except JournalError as error:
         return [str(error)]
 
 
-def _warm_up(site: Site) -> None:
+def _warm_up(context: ProfileContext) -> None:
     """Pay for imports now, not during the first recall."""
-    site.refresh()
-    site.cache.redis_answers()
-    site.keep_stores()
-    name = site.profile.settings.provider
+    context.refresh()
+    context.cache.redis_answers()
+    context.keep_stores()
+    name = context.profile.settings.provider
     try:
-        if name != NO_PROVIDER and site.listens:
-            with site.adapter(name):
+        if name != NO_PROVIDER and context.listens:
+            with context.adapter(name):
                 return
     except ProviderError as error:
         log.warning("%s", error)

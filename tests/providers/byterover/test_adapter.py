@@ -215,8 +215,8 @@ def test_a_rejected_part_lets_the_others_through_and_can_be_retried(bench, sessi
     assert bench.drain()
     assert "content policy" in bench.client.status()["last_error"]
     assert "number 1999" in brv.notes()[-1]
-    with bench.site.database.write() as tx:
-        jobs.retry(tx, bench.site.name, 1)
+    with bench.context.database.write() as tx:
+        jobs.retry(tx, bench.context.name, 1)
     assert bench.drain()
     assert re.findall(r"number (0|1999) ", " ".join(brv.notes())) == ["1999", "0"]
 
@@ -364,7 +364,7 @@ def test_recall_searches_and_shows_no_bookkeeping(bench, session, brv):
 def test_a_malformed_search_is_an_error_and_never_nothing_found(bench, brv):
     faults = [{"prints": ""}, {"prints": '{"success": true, "da'}, {"data": {}}, {"data": [7]}]
     brv.fail(*faults, command="search")
-    with bench.site.adapter("byterover") as adapter:
+    with bench.context.adapter("byterover") as adapter:
         for _ in faults:
             with pytest.raises(Unavailable):
                 adapter.recall("figs", Origin(session_id="s"))
@@ -417,7 +417,10 @@ def test_work_waits_for_brv_to_be_installed(bench, session, brv, tmp_path, monke
 
 def test_the_check_fails_without_a_model(bench, brv):
     brv.fail(NO_MODEL, command="query")
-    with bench.site.adapter("byterover") as adapter, pytest.raises(Misconfigured, match="connect"):
+    with (
+        bench.context.adapter("byterover") as adapter,
+        pytest.raises(Misconfigured, match="connect"),
+    ):
         adapter.check(Origin(session_id="s"))
 
 

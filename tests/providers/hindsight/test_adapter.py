@@ -83,7 +83,7 @@ def test_what_hermes_knows_of_the_chat_is_sent_along(use, fake):
     turn = Turn((Message("user", "Hello"),))
     steps = SimpleNamespace(get=lambda name: None, record=lambda name, value: None)
     job = Job(key="k", batch_key="k", origin=origin, created_at=0, payload=turn, steps=steps)
-    with use(bank_id_template="{profile}").site.adapter("hindsight") as adapter:
+    with use(bank_id_template="{profile}").context.adapter("hindsight") as adapter:
         adapter.sync_turns([job])
     [item] = fake.items("work")
     assert (item["tags"], item["metadata"]["chat_id"]) == (["session:s1", "parent:s0"], "c9")
@@ -396,7 +396,7 @@ def test_without_auto_retain_only_the_tool_writes(use, fake, home):
 def test_the_check_names_the_setting_to_mend(use, fake, settings, said):
     fake.key = "right"
     bench = use(**{key: value.format(url=fake.url) for key, value in settings.items()})
-    with pytest.raises(Misconfigured, match=said), bench.site.adapter("hindsight") as adapter:
+    with pytest.raises(Misconfigured, match=said), bench.context.adapter("hindsight") as adapter:
         adapter.check(Origin(session_id="s"))
 
 

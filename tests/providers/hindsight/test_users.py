@@ -129,6 +129,6 @@ def test_hermess_document_goes_only_with_an_isolated_users_direct_chat(use, fake
         session_id="s", user_id="ann", isolated=True, labels=kind and {"chat_type": kind}
     )
     job = Job(key="k", origin=origin, created_at=0, payload=Forget((), True), steps={})
-    with use().site.adapter("hindsight") as adapter:
+    with use().context.adapter("hindsight") as adapter:
         adapter.forget(job)
     assert list(fake.banks["hermes"]) == ([] if kind == "dm" else ["s"])

@@ -14,7 +14,7 @@ class TestContract(ContractWithDeleteTool):
     ):
         session.call_tool(*rig.add("The cat is called Miso"))
         assert bench.drain()
-        with bench.site.adapter("holographic") as adapter:
+        with bench.context.adapter("holographic") as adapter:
             adapter.close()
         whole = rig.store.read_bytes()
         rig.store.write_bytes(whole[:5000])

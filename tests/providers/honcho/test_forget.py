@@ -8,7 +8,7 @@ from memspool.providers import Job
 def forget(bench, *writes, whole=False, labels=None):
     origin = Origin(session_id="s", cwd="/shed", labels=labels)
     job = Job(key="k", origin=origin, created_at=0, payload=Forget(writes, whole), steps=None)
-    with bench.site.adapter("honcho") as adapter:
+    with bench.context.adapter("honcho") as adapter:
         return adapter.forget(job)
 
 
@@ -145,7 +145,7 @@ def test_only_its_own_turns_wait_for_a_session_that_is_being_deleted(start, honc
     status = str(bench.client.status())
     assert "still deleting" in status
     assert "baseUrl" not in status
-    with bench.site.adapter("honcho") as adapter:
+    with bench.context.adapter("honcho") as adapter:
         origin = Origin(session_id="s", user_id="newcomer")
         assert adapter.recall("What now?", origin) == []
 

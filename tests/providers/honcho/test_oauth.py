@@ -35,7 +35,7 @@ def test_a_token_near_its_end_is_renewed_and_the_file_rewritten(start, honcho, h
 def test_workers_and_hermes_spend_a_token_once_between_them(start, honcho, home):
     stock = pytest.importorskip("plugins.memory.honcho.oauth", reason="needs hermes-agent 0.19.0")
     grant, path, tokens = honcho.signed_in(0), home.path / "honcho.json", []
-    sites = [start(**grant).site for _ in range(3)]
+    sites = [start(**grant).context for _ in range(3)]
 
     def recall(site):
         with site.adapter("honcho") as adapter:
@@ -112,6 +112,6 @@ def test_no_token_is_spent_that_could_not_be_saved(start, honcho, home):
 def test_the_check_spends_no_token(start, honcho):
     bench = start(**honcho.signed_in(0))
     honcho.key = "expired"
-    with bench.site.adapter("honcho") as adapter:
+    with bench.context.adapter("honcho") as adapter:
         adapter.check(Origin(session_id="s"))
     assert (len(honcho.requests), honcho.spent_tokens) == (1, [])

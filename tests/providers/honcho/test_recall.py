@@ -28,7 +28,7 @@ one on each line
 
 
 def recall(bench, message="What now?", session="s", user=None):
-    with bench.site.adapter("honcho") as adapter:
+    with bench.context.adapter("honcho") as adapter:
         origin = Origin(session_id=session, user_id=user, cwd="/shed")
         return [memory.text for memory in adapter.recall(message, origin)]
 

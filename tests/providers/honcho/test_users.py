@@ -100,7 +100,7 @@ def connect(start, honcho):
     honcho.quotes_messages = True
     with ExitStack() as stack:
         yield lambda **block: stack.enter_context(
-            start(dialecticMaxChars=0, **block).site.adapter("honcho")
+            start(dialecticMaxChars=0, **block).context.adapter("honcho")
         )
 
 
@@ -219,7 +219,7 @@ def test_settings_that_make_a_user_the_owner_are_followed(connect, start, honcho
     adapter = connect(**block)
     tell_secrets(adapter, honcho, isolated("u1"))
     assert honcho.said() == [("owner", "I have asthma"), ("hermes", "Carry your inhaler")]
-    reason = start(**block).site.provider("honcho").cannot_isolate
+    reason = start(**block).context.provider("honcho").cannot_isolate
     assert ("pinUserPeer" in reason) if "pinUserPeer" in block else reason is None
 
 

@@ -35,7 +35,7 @@ def test_a_configured_user_stands_for_everyone(make_bench, home, mem0, configure
 @pytest.mark.parametrize("configured", [None, "hermes-user", "owner"])
 def test_only_a_configured_user_is_declared_as_shared(make_bench, home, mem0, configured):
     reason = (
-        make_bench(home.use_mem0(mem0, user_id=configured)).site.provider("mem0").cannot_isolate
+        make_bench(home.use_mem0(mem0, user_id=configured)).context.provider("mem0").cannot_isolate
     )
     assert "MEM0_USER_ID" in reason if configured == "owner" else reason is None
 

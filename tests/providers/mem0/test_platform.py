@@ -124,7 +124,10 @@ def test_a_queued_turn_with_a_useless_reply_gets_time_before_the_read_back(bench
 
 def test_a_wrong_key_fails_the_check(connect):
     bench = connect(api_key="opensesame")
-    with bench.site.adapter("mem0") as adapter, pytest.raises(Misconfigured, match="MEM0_API_KEY"):
+    with (
+        bench.context.adapter("mem0") as adapter,
+        pytest.raises(Misconfigured, match="MEM0_API_KEY"),
+    ):
         adapter.check(Origin(session_id="s"))
 
 
@@ -322,7 +325,7 @@ def test_taking_a_turn_from_an_accepted_batch_repeats_no_other(connect, home, cl
     bench = connect()
     say(bench, "First", "Second")
     bench.sweep()
-    with bench.site.database.write() as tx:
+    with bench.context.database.write() as tx:
         if how == "discard":
             jobs.discard(tx, "default", 1)
         else:

@@ -124,7 +124,7 @@ def test_the_vendors_key_is_not_recorded(use, home, fake):
 def test_recall_reads_each_shape_of_reply_and_keeps_its_url_short(use, fake, reply):
     fake.fault = lambda request: Reply(200, reply)
     query, origin = f"Start {'猫' * 3000} Miso end & #?", Origin(session_id="s")
-    with use().site.adapter("memori") as adapter:
+    with use().context.adapter("memori") as adapter:
         assert [memory.text for memory in adapter.recall(query, origin)] == ["Miso"]
         assert "Miso" in str(adapter.read_tool(ToolUse("memori_recall", {"query": query}), origin))
     request = fake.requests[-1]

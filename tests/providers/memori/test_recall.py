@@ -16,7 +16,7 @@ def bench(use, fake):
 
 
 def recall(bench, query, session="s"):
-    with bench.site.adapter("memori") as adapter:
+    with bench.context.adapter("memori") as adapter:
         return [memory.text for memory in adapter.recall(query, Origin(session_id=session))]
 
 
@@ -57,6 +57,6 @@ def test_the_list_is_fetched_again(bench, fake, monkeypatch, cause):
 
 def test_a_check_asks_the_server_although_the_list_is_kept(bench, fake):
     recall(bench, "shed")
-    with bench.site.adapter("memori") as adapter:
+    with bench.context.adapter("memori") as adapter:
         adapter.check(Origin(session_id="s"))
     assert len(fake.recalls()) == 2

@@ -25,8 +25,8 @@ def is_commit(request):
 
 def retry_the_dead_letter(bench):
     [(job,)] = bench.home.sql("SELECT id FROM deliveries WHERE state = 'dead'")
-    with bench.site.database.write() as tx:
-        jobs.retry(tx, bench.site.name, job)
+    with bench.context.database.write() as tx:
+        jobs.retry(tx, bench.context.name, job)
     assert bench.drain()
 
 

@@ -121,8 +121,8 @@ def test_a_redone_extraction_stays_private(connect, viking):
     assert bench.drain()
     viking.extraction = "completed"
     [(job,)] = bench.home.sql("SELECT id FROM deliveries WHERE state = 'dead'")
-    with bench.site.database.write() as tx:
-        jobs.retry(tx, bench.site.name, job)
+    with bench.context.database.write() as tx:
+        jobs.retry(tx, bench.context.name, job)
     assert bench.drain()
     [uri] = (uri for uri in viking.files if "/memories/" in uri)
     assert uri.startswith(f"{HOME}/peers/memspool-private-")
@@ -164,7 +164,7 @@ def test_forgetting_an_attempt_to_delete_anothers_memory_does_not_delete_it(conn
     attempt = Sent(call="write_tool", key="k", tool="viking_forget", ref=uri, in_doubt=True)
     origin = Origin(session_id="s", user_id="bob", isolated=True)
     job = Job(key="f", origin=origin, created_at=0, payload=Forget((attempt,)), steps={})
-    with bench.site.adapter("openviking") as adapter:
+    with bench.context.adapter("openviking") as adapter:
         adapter.forget(job)
     assert viking.memories() == ["Black tea"]
 
@@ -176,11 +176,11 @@ def test_a_shared_session_goes_only_with_an_isolated_users_direct_chat(connect, 
         session_id="s", user_id="ann", isolated=True, labels=kind and {"chat_type": kind}
     )
     job = Job(key="f", origin=origin, created_at=0, payload=Forget((), True), steps={})
-    with connect().site.adapter("openviking") as adapter:
+    with connect().context.adapter("openviking") as adapter:
         adapter.forget(job)
     assert list(viking.live) == ([] if kind == "dm" else ["s"])
 
 
 def test_only_a_server_without_keys_is_declared_unable_to_keep_users_apart(bench, viking):
-    reason = bench.site.provider("openviking").cannot_isolate
+    reason = bench.context.provider("openviking").cannot_isolate
     assert reason is None if viking.keys else "root_api_key" in reason

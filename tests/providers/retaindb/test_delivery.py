@@ -177,7 +177,7 @@ def test_an_entry_comes_back_however_often_it_was_removed(bench, retaindb):
     for _ in range(3):
         session.mirror("add", "user", "Likes figs")
         assert bench.drain()
-        with bench.site.adapter("retaindb") as adapter:
+        with bench.context.adapter("retaindb") as adapter:
             assert adapter.recall("figs", Origin(session_id="s"))[0].text == "Likes figs"
         session.mirror("remove", "user", old_text="figs")
         assert bench.drain()

@@ -40,7 +40,7 @@ def test_a_deleted_memory_leaves_recall_and_the_tools_for_good(bench, make_bench
     else:
         forget(bench.client._runtime, match="figs")
     assert bench.client.flush()
-    with make_bench(bench.home).site.adapter("retaindb") as another_workers:
+    with make_bench(bench.home).context.adapter("retaindb") as another_workers:
         assert another_workers.recall("figs", Origin(session_id="s")) == []
     assert session.call_tool("retaindb_profile", {})["memories"] == []
     assert session.call_tool("retaindb_search", {"query": "figs placeholder"})["results"] == []
@@ -85,7 +85,7 @@ def test_the_rest_does_not_wait_for_the_servers_answer(bench, retaindb):
         asked = retaindb.sent("/v1/memory/profile/default/ask")
         stages.append(([memory.text for memory in found], asked))
 
-    with bench.site.adapter("retaindb") as adapter:
+    with bench.context.adapter("retaindb") as adapter:
         for _ in range(2):
             found = adapter.recall_in_stages("figs", Origin(session_id="s"), so_far)
     assert (stages, len(found)) == ([(["Likes figs"], [])], 2)

@@ -50,7 +50,7 @@ def test_a_batch_that_lost_a_member_after_a_lost_reply_is_not_appended_to(use, h
         bench.client.session("s").sync_turn(text, "Noted")
     fake.fail(LOSE_REPLY)
     bench.sweep()
-    with bench.site.database.write() as tx:
+    with bench.context.database.write() as tx:
         tx.run("UPDATE deliveries SET state = 'discarded' WHERE position = 2")
     assert bench.drain()
     assert fake.texts() == ["one", "two", "three"]
@@ -163,7 +163,7 @@ def test_with_auto_recall_off_nothing_is_asked(use, fake):
 )
 def test_recall_follows_the_search_mode_and_shows_passages(use, fake, mode, sent, found):
     fake.plant("user: Miso is my cat", type="full_session")
-    with use(search_mode=mode, max_recall_results=7).site.adapter("supermemory") as adapter:
+    with use(search_mode=mode, max_recall_results=7).context.adapter("supermemory") as adapter:
         assert [m.text for m in adapter.recall("Which cat?", Origin(session_id="s"))] == found
     [search] = fake.calls("/search")
     assert (search.body["searchMode"], search.body["limit"]) == (sent, 7)
@@ -173,7 +173,7 @@ def test_the_profile_is_fetched_by_its_frequency_whichever_worker_is_asked(use, 
     fake.lasting, fake.recent = ["Is a rower"], ["Is moving house"]
     benches, fetched = [use(profile_frequency=5), use(profile_frequency=5)], []
     for turn, session in enumerate("s" * 11 + "t", 1):
-        with benches[turn % 2].site.adapter("supermemory") as adapter:
+        with benches[turn % 2].context.adapter("supermemory") as adapter:
             found = adapter.recall("Anything?", Origin(session_id=session))
         assert [(m.text, m.standing) for m in found] == [
             ("Is a rower", True),

@@ -24,7 +24,7 @@ def writes(home):
 def forget(bench, *sent, whole=False):
     origin, payload = Origin(session_id="s"), Forget(sent, whole)
     job = Job(key="k", origin=origin, created_at=0, payload=payload, steps=None)
-    with bench.site.adapter("supermemory") as adapter:
+    with bench.context.adapter("supermemory") as adapter:
         return adapter.forget(job)
 
 

@@ -45,7 +45,7 @@ def test_identity_gives_each_profile_its_own_container(use, make_home, fake):
         assert bench.drain()
     assert fake.texts("hermes_default") == ["root"]
     assert fake.texts("hermes_my_coder") == ["root/profiles/my-coder"]
-    with bench.site.adapter("supermemory") as adapter:
+    with bench.context.adapter("supermemory") as adapter:
         adapter.check(Origin(session_id="s", labels={"agent_identity": "custom"}))
     assert fake.requests[-1].path == "/ns/hermes_custom/profile"
 

@@ -9,7 +9,7 @@ from flower.events import EventsState
 from memspool.config.profile import Profile
 from memspool.errors import SettingsError
 from memspool.journal.queue import providers
-from memspool.tasks.broker import Ring, make_app
+from memspool.tasks.broker import Notification, make_app
 from memspool.workers.monitoring.flower import waiting
 from memspool.workers.monitoring.flower.access import Access
 from memspool.workers.monitoring.flower.feed import DiscreetInspector
@@ -57,7 +57,7 @@ def test_what_a_worker_says_of_itself_shows_no_redis_password(url):
 
 
 def rows(bench, state):
-    with bench.site.database.read() as tx:
+    with bench.context.database.read() as tx:
         waiting.show(state, waiting.read(tx))
     assert state.search_engine.documents.keys() == set(state.tasks)
     return sorted(
@@ -82,10 +82,10 @@ def test_jobs_in_the_journal_have_rows_with_their_cause_for_as_long_as_they_wait
     assert (kind, status, "503" in cause) == ("sync_turn", "RETRY", True)
     assert state.tasks["task"].retries == 1  # the id under which the retry will come
 
-    with bench.site.database.write() as tx:
+    with bench.context.database.write() as tx:
         providers.pause(tx, "default")
     assert {cause for *_, cause in rows(bench, state)} == {"delivery is paused"}
-    with bench.site.database.write() as tx:
+    with bench.context.database.write() as tx:
         providers.resume(tx, "default")
     assert bench.drain()
     assert rows(bench, state) == []
@@ -95,11 +95,16 @@ def test_a_job_that_a_worker_has_in_hand_has_one_row_and_an_idle_ring_none(bench
     state = EventsState()
     bench.client.session("s").sync_turn("question", "answer")
     rows(bench, state)
-    ring = Ring.for_stream("route", "default", bench.due()[0])
+    notification = Notification.for_stream("route", "default", bench.due()[0])
     event = {"hostname": "w", "timestamp": time.time(), "local_received": time.time(), "clock": 1}
     state.event(
         event
-        | {"type": "task-received", "uuid": "u", "name": ring.kind.task, "kwargs": ring.label()}
+        | {
+            "type": "task-received",
+            "uuid": "u",
+            "name": notification.kind.task,
+            "kwargs": notification.label(),
+        }
     )
     assert rows(bench, state) == [("sync_turn", "RECEIVED", None)]
     state.event(event | {"type": "task-succeeded", "uuid": "u", "result": "{'delivered': 0}"})

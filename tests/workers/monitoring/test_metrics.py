@@ -19,7 +19,7 @@ TURN = Turn((Message("user", "question"),))
 
 
 def collector(*benches):
-    return JournalMetrics([(bench.site.database, bench.site.profile) for bench in benches])
+    return JournalMetrics([(bench.context.database, bench.context.profile) for bench in benches])
 
 
 def scrape(*benches):
@@ -59,7 +59,7 @@ def test_dead_letters_a_held_provider_and_a_pause_show(bench, mem0):
         bench.client.session("s").sync_turn(text, "x")
         bench.sweep()
     assert scrape(bench)("paused") == 0
-    with bench.site.database.write() as tx:
+    with bench.context.database.write() as tx:
         providers.pause(tx, "default")
     metric = scrape(bench)
     assert (metric("dead_letters"), metric("backlog_jobs"), metric("paused")) == (1, 1, 1)
@@ -80,7 +80,7 @@ def test_counters_outlive_a_prune(bench, mem0):
 
 
 def test_an_imported_turn_waits_from_its_import_on(bench):
-    with bench.site.database.write() as tx:
+    with bench.context.database.write() as tx:
         appender = Appender(tx, "default", "mem0", at=tx.now - 10**8, background=True)
         appender.append(Origin(session_id="old"), TURN)
     assert scrape(bench)("backlog_jobs") == 1
@@ -111,7 +111,7 @@ def test_cache_lookups_are_counted_with_no_commit_of_their_own(make_bench, home,
 
 
 def test_a_profile_that_nobody_serves_is_reported(bench):
-    with bench.site.database.write() as tx:
+    with bench.context.database.write() as tx:
         Appender(tx, 'wo"rk\n', "honcho").append(Origin(session_id="s"), TURN)
     bench.serve(deliveries=False)
     metric = scrape(bench)
@@ -126,7 +126,7 @@ def test_two_journals_with_one_profile_name_give_distinct_series(bench, make_ben
     other.client.session("s").sync_turn("question", "answer")
     metric = scrape(bench, other)
     assert metric("backlog_jobs", profile="default") == 0
-    assert metric("backlog_jobs", profile=f"default@{other.site.database.id[:8]}") == 1
+    assert metric("backlog_jobs", profile=f"default@{other.context.database.id[:8]}") == 1
 
 
 def test_a_journal_out_of_reach_is_a_metric_too(bench, monkeypatch):
@@ -136,7 +136,7 @@ def test_a_journal_out_of_reach_is_a_metric_too(bench, monkeypatch):
         yield
 
     assert scrape(bench)("journal_up") == 1
-    monkeypatch.setattr(bench.site.database, "read", fails)
+    monkeypatch.setattr(bench.context.database, "read", fails)
     assert [(s.name, s.value) for s in scrape(bench).all] == [("memspool_journal_up", 0)]
 
 

@@ -11,14 +11,14 @@ import typer
 
 from memspool.cli.common import HomeOption, JsonOption, say, say_json
 from memspool.cli.doctor import access, delivery, modes, plugin, profiles, users
-from memspool.cli.doctor.context import Patient
+from memspool.cli.doctor.context import DoctorContext
 from memspool.cli.doctor.findings import Finding, problem
-from memspool.client.status import cause_and_cure
+from memspool.client.status import cause_and_remedy
 from memspool.config.profile import resolve_home
 from memspool.errors import MemspoolError, describe
 from memspool.text.redact import REDACTED
 
-Check = Callable[[Patient], Iterator[Finding]]
+Check = Callable[[DoctorContext], Iterator[Finding]]
 
 _CHECKS: dict[str, Check] = {
     "settings": delivery.settings,
@@ -48,10 +48,10 @@ def doctor(
 ) -> None:
     """Check the whole installation, and name each cure. Exits with 1 if there is a problem."""
     findings = []
-    with closing(Patient(resolve_home(home), hermes, timeout)) as patient:
+    with closing(DoctorContext(resolve_home(home), hermes, timeout)) as context:
         for name, check in _CHECKS.items():
-            for finding in _run(check, patient):
-                shown = {key: _hidden(patient, text) for key, text in vars(finding).items()}
+            for finding in _run(check, context):
+                shown = {key: _hidden(context, text) for key, text in vars(finding).items()}
                 findings.append({"check": name, **shown})
                 if not as_json:
                     _show(findings[-1])
@@ -63,11 +63,11 @@ def doctor(
     raise typer.Exit(1 if levels["problem"] else 0)
 
 
-def _run(check: Check, patient: Patient) -> Iterator[Finding]:
+def _run(check: Check, context: DoctorContext) -> Iterator[Finding]:
     try:
-        yield from check(patient)
+        yield from check(context)
     except MemspoolError as error:
-        yield problem(*cause_and_cure(error))
+        yield problem(*cause_and_remedy(error))
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else describe(error)
         yield problem(f"{cause}.", "Check the owner and mode of that file and its directory.")
@@ -75,10 +75,10 @@ def _run(check: Check, patient: Patient) -> Iterator[Finding]:
         yield problem(f"This check failed: {describe(error)}.", "Report that as a bug.")
 
 
-def _hidden(patient: Patient, text: str | None) -> str | None:
+def _hidden(context: DoctorContext, text: str | None) -> str | None:
     if text is None:
         return None
-    for secret in patient.secrets:
+    for secret in context.secrets:
         text = text.replace(secret, REDACTED)
     return _LOGIN.sub("", text)
 

@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from memspool.cli.doctor.context import Patient
+from memspool.cli.doctor.context import DoctorContext
 from memspool.cli.doctor.delivery import obstacle_to
 from memspool.cli.doctor.findings import Finding, ok, problem, skipped
-from memspool.client.status import cause_and_cure
+from memspool.client.status import cause_and_remedy
 from memspool.client.tool_calls import once_started, read
 from memspool.config.settings import DEFAULT_PROVIDER
 from memspool.config.stack import StackFiles
@@ -27,56 +27,56 @@ _ORIGIN = Origin(session_id="memspool-doctor")
 _Ask = Callable[[float], dict[str, Any]]
 
 
-def check(patient: Patient) -> Iterator[Finding]:
-    provider = patient.provider
+def check(context: DoctorContext) -> Iterator[Finding]:
+    provider = context.provider
     if provider is None:
-        wrong = patient.settings_are_wrong
+        wrong = context.settings_are_wrong
         yield skipped("the settings are wrong") if wrong else ok("Memory is turned off.")
         return
-    if patient.database:
-        with closing(Runtime(patient.home, forwards=False)) as runtime:
+    if context.database:
+        with closing(Runtime(context.home, forwards=False)) as runtime:
             if runtime.find_worker(start=False):
-                yield _through_a_worker(patient, provider, runtime)
+                yield _through_a_worker(context, provider, runtime)
                 return
-    yield _without_a_worker(patient, provider)
+    yield _without_a_worker(context, provider)
 
 
-def _through_a_worker(patient: Patient, provider: Provider, runtime: Runtime) -> Finding:
-    if patient.broker_is_down:
+def _through_a_worker(context: DoctorContext, provider: Provider, runtime: Runtime) -> Finding:
+    if context.broker_is_down:
         return skipped("no worker can be asked without the broker")
-    return _verdict(patient, provider, partial(read, runtime, _ORIGIN, CHECK), "a worker")
+    return _verdict(context, provider, partial(read, runtime, _ORIGIN, CHECK), "a worker")
 
 
-def _without_a_worker(patient: Patient, provider: Provider) -> Finding:
+def _without_a_worker(context: DoctorContext, provider: Provider) -> Finding:
     """One that was started for this would deliver, too. So the command makes the check itself."""
-    if patient.in_a_fleet:
+    if context.in_a_fleet:
         return skipped("no worker can be asked, and only workers need the keys")
-    if provider.local and (patient.journal is None or StackFiles(patient.home).running()):
+    if provider.local and (context.journal is None or StackFiles(context.home).running()):
         return skipped("a worker that cannot be asked may have the store open")
-    if path := _unopened_store(patient, provider):
+    if path := _unopened_store(context, provider):
         return obstacle_to(path) or ok(f"{provider.name} will open {path} at its first use.")
-    return _verdict(patient, provider, partial(_ask_here, provider), "this command")
+    return _verdict(context, provider, partial(_ask_here, provider), "this command")
 
 
-def _unopened_store(patient: Patient, provider: Provider) -> Path | None:
+def _unopened_store(context: DoctorContext, provider: Provider) -> Path | None:
     """Holographic's, which a check would create or add its index to."""
     path, _ = provider.store() or (None, None)
     if provider.name == DEFAULT_PROVIDER and isinstance(path, Path):
-        return None if path.exists() and patient.journal is Condition.READY else path
+        return None if path.exists() and context.journal is Condition.READY else path
     return None
 
 
-def _verdict(patient: Patient, provider: Provider, ask: _Ask, asker: str) -> Finding:
-    reply = once_started(ask, patient.timeout)
+def _verdict(context: DoctorContext, provider: Provider, ask: _Ask, asker: str) -> Finding:
+    reply = once_started(ask, context.timeout)
     if "error" not in reply:
         return ok(f"{provider.name} answers {asker}.")
-    cause, cure = cause_and_cure(
+    cause, cure = cause_and_remedy(
         f"the provider cannot be used: {reply['error']}",
         f"Start it if it is down, or run `memspool setup {provider.name}` to mend its address. "
         "If it is only slow, raise --timeout.",
     )
     return problem(
-        cause, cure + " The workers' settings are those that count." * patient.in_a_fleet
+        cause, cure + " The workers' settings are those that count." * context.in_a_fleet
     )
 
 

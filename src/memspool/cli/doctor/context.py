@@ -22,7 +22,7 @@ T = TypeVar("T")
 _ESSENTIAL = ("profile", "database_url", "redis_url", "autostart")
 
 
-class Patient:
+class DoctorContext:
     def __init__(self, home: Path, hermes: Path | None, timeout: float) -> None:
         self.home = home
         self.hermes = hermes
@@ -53,7 +53,7 @@ class Patient:
     def database(self) -> Database | None:
         """Only where opening it changes nothing."""
         ready = self.journal is Condition.READY
-        return open_journal(self.profile, patience=5) if self.profile and ready else None
+        return open_journal(self.profile, timeout=5) if self.profile and ready else None
 
     @property
     def settings_are_wrong(self) -> bool:

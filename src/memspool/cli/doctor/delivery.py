@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from memspool.cli.doctor.context import Patient
+from memspool.cli.doctor.context import DoctorContext
 from memspool.cli.doctor.findings import Finding, command, ok, problem, skipped, warning
 from memspool.client import status
 from memspool.config.profile import Profile
@@ -22,50 +22,50 @@ _REDIS_SECONDS = 3
 _NO_SETTINGS = skipped("the settings cannot be read")
 
 
-def settings(patient: Patient) -> Iterator[Finding]:
-    profile, _ = patient.profile, patient.provider
-    if error := patient.failures.get("settings"):
+def settings(context: DoctorContext) -> Iterator[Finding]:
+    profile, _ = context.profile, context.provider
+    if error := context.failures.get("settings"):
         yield problem(f"{error}.", "Mend that file or variable, and run this again.")
-    elif not os.path.isdir(patient.home):  # noqa: PTH112 - it never raises
+    elif not os.path.isdir(context.home):  # noqa: PTH112 - it never raises
         cure = "Pass --home or set HERMES_HOME. For a new home, run `memspool setup`."
-        yield warning(f"There is no home at {patient.home}, so the defaults apply.", cure)
+        yield warning(f"There is no home at {context.home}, so the defaults apply.", cure)
     elif profile:
         yield ok(f"The profile {profile.name} in {profile.home} uses {profile.settings.provider}.")
     for source in profile.files.variables(PREFIX) if profile else ():
         for key in sorted(source.values.keys() - {*Settings.model_fields, "flower_password"}):
             yield warning(f"{source.label(key)} is not a setting.", "Mend its name, or remove it.")
-    for unreadable in read_errors(patient.home):
-        yield problem(*status.cause_and_cure(unreadable))
+    for unreadable in read_errors(context.home):
+        yield problem(*status.cause_and_remedy(unreadable))
 
 
-def journal(patient: Patient) -> Iterator[Finding]:
-    if (profile := patient.profile) is None:
+def journal(context: DoctorContext) -> Iterator[Finding]:
+    if (profile := context.profile) is None:
         yield _NO_SETTINGS
         return
-    condition, path = patient.journal, profile.journal_path
+    condition, path = context.journal, profile.journal_path
     name = "The journal on PostgreSQL" if profile.postgres_url else f"The journal {path}"
     if condition is None:
-        yield problem(*status.cause_and_cure(patient.failures["journal"]))
+        yield problem(*status.cause_and_remedy(context.failures["journal"]))
     elif condition is Condition.READY:
         yield ok(f"{name} takes writes.")
     elif not profile.postgres_url and (obstacle := obstacle_to(path)):
         yield obstacle
-    elif condition is Condition.TRAVELLED:
+    elif condition is Condition.RELOCATED:
         yield ok(f"{name} was moved or copied here. A copy leaves pending work to its original.")
     else:
         yield ok(f"{name} will be created, or brought up to date, at its next use.")
 
 
-def broker(patient: Patient) -> Iterator[Finding]:
+def broker(context: DoctorContext) -> Iterator[Finding]:
     from memspool.workers.local.private_redis import find_program
 
-    if (profile := patient.profile) is None:
+    if (profile := context.profile) is None:
         yield _NO_SETTINGS
     elif url := redis_url(profile):
         own = profile.settings.redis_url
         name = "The Redis at redis_url" if own else "The stack's private Redis"
         if reason := fault_of(url, _REDIS_SECONDS):
-            patient.broker_is_down = True
+            context.broker_is_down = True
             cure = (
                 status.NO_REDIS[1] if own else "Run `memspool down`, then `memspool up --detach`."
             )
@@ -83,12 +83,12 @@ def broker(patient: Patient) -> Iterator[Finding]:
         yield ok("The in-process transport is in use. Only Flower needs redis-server on PATH.")
 
 
-def workers(patient: Patient) -> Iterator[Finding]:
-    if patient.profile is None or patient.journal is None:
-        yield _without_journal(patient)
+def workers(context: DoctorContext) -> Iterator[Finding]:
+    if context.profile is None or context.journal is None:
+        yield _without_journal(context)
         return
-    profile, alive, problems = patient.profile, [], []
-    if database := patient.database:
+    profile, alive, problems = context.profile, [], []
+    if database := context.database:
         with database.read() as tx:
             alive = heartbeats.alive(tx, profile.name)
             problems = list(status.worker_problems(tx, profile, database.id))
@@ -105,15 +105,15 @@ def workers(patient: Patient) -> Iterator[Finding]:
         yield problem(cause, "Run `memspool down`; the next one starts when it is needed.")
 
 
-def queue(patient: Patient) -> Iterator[Finding]:
-    yield from (problem(*each) for each in status.spool_problems(Spool(patient.home)))
-    if patient.profile is None or patient.database is None:
-        yield _without_journal(patient)
+def queue(context: DoctorContext) -> Iterator[Finding]:
+    yield from (problem(*each) for each in status.spool_problems(Spool(context.home)))
+    if context.profile is None or context.database is None:
+        yield _without_journal(context)
         return
-    profile = patient.profile
-    with patient.database.read() as tx:
+    profile = context.profile
+    with context.database.read() as tx:
         counts = jobs.counts(tx, profile.name)
-        problems = list(status.queue_problems(tx, profile, patient.provider, counts[State.DEAD]))
+        problems = list(status.queue_problems(tx, profile, context.provider, counts[State.DEAD]))
     yield from (problem(*each) for each in problems)
     if not problems:
         yield ok(f"Pending: {counts[State.PENDING]}. Delivered: {counts[State.DELIVERED]}.")
@@ -140,8 +140,8 @@ def _no_worker(profile: Profile) -> Finding:
     return warning("None is running, and autostart is off.", "Run `memspool up --detach`.")
 
 
-def _without_journal(patient: Patient) -> Finding:
-    if patient.profile is None:
+def _without_journal(context: DoctorContext) -> Finding:
+    if context.profile is None:
         return _NO_SETTINGS
-    unused = patient.journal in (Condition.UNPREPARED, Condition.TRAVELLED)
+    unused = context.journal in (Condition.UNPREPARED, Condition.RELOCATED)
     return skipped(f"the journal {'awaits its next use' if unused else 'cannot be used'}")

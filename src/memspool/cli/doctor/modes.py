@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from memspool.cli.doctor.context import Patient
+from memspool.cli.doctor.context import DoctorContext
 from memspool.cli.doctor.findings import Finding, command, ok, problem, warning
 from memspool.config.files import read_env, read_text
 from memspool.config.profile import state_dir
@@ -15,27 +15,27 @@ from memspool.text.redact import is_credential, redact
 _URL_PASSWORD = re.compile(r"(?:database|redis)_url\W.*(?::[^\s/:@$]+@|password=[^$])", re.I)
 
 
-def check(patient: Patient) -> Iterator[Finding]:
-    patient.close()  # or the files that SQLite keeps for our own connection would be named
-    places = dict(_private_places(patient))
+def check(context: DoctorContext) -> Iterator[Finding]:
+    context.close()  # or the files that SQLite keeps for our own connection would be named
+    places = dict(_private_places(context))
     found = [each for path, holds in places.items() if (each := _exposure(path, holds))]
     yield from found or [ok("No other user can read the journal or the keys.")]
 
 
-def _private_places(patient: Patient) -> Iterator[tuple[Path, str]]:
-    state = state_dir(patient.home)
+def _private_places(context: DoctorContext) -> Iterator[tuple[Path, str]]:
+    state = state_dir(context.home)
     yield state, "conversations"
     databases = sorted(state.glob("*.db"))
-    if patient.profile and not patient.in_a_fleet:
-        databases.append(patient.profile.journal_path)
+    if context.profile and not context.in_a_fleet:
+        databases.append(context.profile.journal_path)
     for database in databases:
         for suffix in ("", "-wal", "-shm"):
             yield Path(f"{database}{suffix}"), "conversations"
 
-    files = (patient.home / ".env", patient.home / "config.yaml", *patient.providers_files())
+    files = (context.home / ".env", context.home / "config.yaml", *context.providers_files())
     for path in files:
         # One that cannot be read is reported with the settings.
-        if os.access(path, os.R_OK) and path.is_file() and _has_key(path, patient.secrets):
+        if os.access(path, os.R_OK) and path.is_file() and _has_key(path, context.secrets):
             yield path, "keys"
 
 

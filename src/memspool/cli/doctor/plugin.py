@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator
 
-from memspool.cli.doctor.context import Patient
+from memspool.cli.doctor.context import DoctorContext
 from memspool.cli.doctor.findings import Finding, command, ok, problem, skipped, warning
 from memspool.config.profile import hermes_name
 from memspool.errors import SettingsError
 from memspool.hermes import install, interpreter
 
 
-def check(patient: Patient) -> Iterator[Finding]:
+def check(context: DoctorContext) -> Iterator[Finding]:
     """Of every profile, as a clone is made by Hermes and nobody thinks of it."""
     # A fleet's workers are given the homes, and have no use for Hermes or its plugin.
-    if patient.in_a_fleet and not interpreter.find(patient.hermes):
+    if context.in_a_fleet and not interpreter.find(context.hermes):
         yield skipped("no `hermes` is on PATH")
         return
     using = []
-    for home in install.profiles_beside(patient.home):
+    for home in install.profiles_beside(context.home):
         name = hermes_name(home) or "default"
         try:
             if not install.is_chosen(home):
@@ -31,7 +31,7 @@ def check(patient: Patient) -> Iterator[Finding]:
         yield ok("No profile is set to use Memspool; `memspool hermes install` does that.")
         return
     try:
-        note = interpreter.check(patient.hermes)
+        note = interpreter.check(context.hermes)
     except interpreter.CannotImport as error:
         yield problem(f"{error.cause}.", f"Run `{error.command}`.")
     else:

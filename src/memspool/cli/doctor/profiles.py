@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from memspool.cli.doctor.context import Patient
+from memspool.cli.doctor.context import DoctorContext
 from memspool.cli.doctor.findings import Finding, command, ok, skipped, warning
 from memspool.config.profile import Profile, hermes_name
 from memspool.errors import SettingsError
@@ -14,16 +14,16 @@ from memspool.providers.contract import Provider
 from memspool.providers.registry import active_provider
 
 
-def check(patient: Patient) -> Iterator[Finding]:
-    others = [home for home in profiles_beside(patient.home) if home.resolve() != patient.home]
+def check(context: DoctorContext) -> Iterator[Finding]:
+    others = [home for home in profiles_beside(context.home) if home.resolve() != context.home]
     if not others:
         yield ok("There is no other profile beside this one.")
-    elif patient.profile is None or patient.settings_are_wrong:
+    elif context.profile is None or context.settings_are_wrong:
         yield skipped("the settings are wrong")
     else:
-        with _without_variables_of(patient.profile):
+        with _without_variables_of(context.profile):
             found = [
-                f for home in others for f in _compare(patient.profile, patient.provider, home)
+                f for home in others for f in _compare(context.profile, context.provider, home)
             ]
         yield from found or [ok("No other profile beside this one has the same store.")]
 

@@ -17,7 +17,7 @@ from memspool.ingest.writes import within_limit
 from memspool.journal import Transaction, imports
 from memspool.journal.records import audiences, sessions, tombstones, transcripts
 from memspool.journal.records.events import Appender
-from memspool.journal.records.sessions import Ahead
+from memspool.journal.records.sessions import UnconfirmedTurn
 from memspool.journal.search import passages
 from memspool.journal.search.passages import Passage
 
@@ -196,7 +196,9 @@ class Writer:
         recent = time.time() - (addition.at or 0) < _UNDER_WAY_SECONDS
         if final and recent and self.chat.by_hermes and not self.chat.ended:
             digests = [each.digest for each in addition.exchange.messages]
-            imports.expect(tx, session, Ahead(added.event_id, digests, addition.origin.author))
+            imports.expect(
+                tx, session, UnconfirmedTurn(added.event_id, digests, addition.origin.author)
+            )
         if not final and owed.turns >= self.run.runtime.profile.settings.commit_turns:
             self._end(appender, session, SessionEnd("interval"))
 

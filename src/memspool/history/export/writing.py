@@ -65,7 +65,7 @@ def _write(runtime: Runtime, file: IO[bytes], progress: Progress) -> dict[str, A
     counts: Counter[str] = Counter()
     profile, number = runtime.profile.name, 0
     with (
-        closing(open_journal(runtime.profile, patience=PATIENCE)) as database,
+        closing(open_journal(runtime.profile, timeout=PATIENCE)) as database,
         database.read() as tx,
     ):
         header = {"format": records.FORMAT, "version": records.VERSION, "exported_at": tx.now}

@@ -21,7 +21,7 @@ from memspool.ingest import arguments
 from memspool.ingest.runtime import Runtime
 from memspool.journal import Database, open_journal, replays
 from memspool.journal.queue import backlog, jobs, providers
-from memspool.journal.queue.streams import Style
+from memspool.journal.queue.streams import StreamPolicy
 from memspool.journal.records import sessions
 from memspool.journal.records.events import Appender
 from memspool.providers.contract import Provider
@@ -53,7 +53,7 @@ def switch_home(
     refuse_if_overridden(name)
     former, profile = active_in(home), profile_with(home, name)
     counts: Counter[str] = Counter()
-    with closing(open_journal(profile, patience=PATIENCE)) as database:
+    with closing(open_journal(profile, timeout=PATIENCE)) as database:
         notes = others_work(database, profile)  # a journal out of reach stops this, unchanged
         if not dry_run:
             changed = activate(home, name) if former != name else []
@@ -114,7 +114,7 @@ def _replay(
     database: Database, profile: Profile, provider: Provider, progress: Progress, *, dry_run: bool
 ) -> Counter[str]:
     journal = database, profile
-    counts = replay_memories(*journal, Style(provider.one_stream), dry_run=dry_run)
+    counts = replay_memories(*journal, StreamPolicy(provider.one_stream), dry_run=dry_run)
     return counts + replay_turns(*journal, progress, dry_run=dry_run)
 
 

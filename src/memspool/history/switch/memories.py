@@ -12,13 +12,13 @@ from memspool.history.scratch import scratch
 from memspool.history.switch.ledger import ENTRY, SCHEMA, Ledger
 from memspool.history.switch.turns import STREAM
 from memspool.journal import Database, replays
-from memspool.journal.queue.streams import Style
+from memspool.journal.queue.streams import StreamPolicy
 from memspool.journal.records import audiences
 from memspool.journal.records.events import Appender, Retraction
 
 
 def replay_memories(
-    database: Database, profile: Profile, style: Style, *, dry_run: bool
+    database: Database, profile: Profile, style: StreamPolicy, *, dry_run: bool
 ) -> Counter[str]:
     provider, isolate_users = profile.settings.provider, profile.settings.isolate_users
     with scratch(SCHEMA) as space:

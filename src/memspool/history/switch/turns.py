@@ -13,11 +13,11 @@ from memspool.history.pacing import EVENTS_PER_COMMIT, short_write
 from memspool.history.run import Progress
 from memspool.history.scratch import scratch
 from memspool.journal import Database, replays
-from memspool.journal.queue.streams import Style
+from memspool.journal.queue.streams import StreamPolicy
 from memspool.journal.records import audiences
 from memspool.journal.records.events import Appender
 
-STREAM = Style(one_stream=True).name_for(Kind.TURN, Origin(session_id=""), background=True)
+STREAM = StreamPolicy(one_stream=True).name_for(Kind.TURN, Origin(session_id=""), background=True)
 
 _SCHEMA = "CREATE TABLE sessions (id, name, began);"
 

@@ -90,14 +90,14 @@ class Database(ABC):
 
     @abstractmethod
     def write(
-        self, *, durable: bool = True, patience: float | None = None
+        self, *, durable: bool = True, timeout: float | None = None
     ) -> AbstractContextManager[Transaction]:
         """A transaction that is on disk when the block ends, or if not `durable`, merely atomic.
 
         One profile's write transactions run one at a time, in all processes together.
         """
 
-    def hurried(self) -> AbstractContextManager[object]:
+    def short_timeouts(self) -> AbstractContextManager[object]:
         """Within it a user is waiting, and this thread soon gives up on a slow server."""
         return nullcontext()
 

@@ -168,7 +168,7 @@ def break_up(tx: Transaction, batch: Sequence[Delivery]) -> None:
     )
 
 
-def bury(tx: Transaction, delivery: Delivery, reason: str) -> None:
+def dead_letter(tx: Transaction, delivery: Delivery, reason: str) -> None:
     sql = "UPDATE deliveries SET state = 'dead', finished_at = :now, error = :error WHERE id = :id"
     tx.run(sql, id=delivery.id, error=reason)
 

@@ -46,7 +46,7 @@ def room(tx: Transaction, profile: str, provider: str, limits: Limits, *, backgr
     return max(0, int(min(free)))
 
 
-def take_turn(tx: Transaction, profile: str, provider: str, limits: Limits) -> float | None:
+def reserve_slot(tx: Transaction, profile: str, provider: str, limits: Limits) -> float | None:
     """Book a write under the rate limit. The seconds until it, or None if that is too far off."""
     if not limits.per_minute:
         return 0

@@ -36,7 +36,7 @@ def put(tx: Transaction, profile: str, provider: str, name: str, value: str) -> 
     )
 
 
-def void(tx: Transaction, profile: str) -> None:
+def invalidate(tx: Transaction, profile: str) -> None:
     """Drop the cached answers, and keep the counts."""
     sql = "UPDATE notes SET value = NULL WHERE profile = :profile AND value IS NOT NULL"
     tx.run(sql, profile=profile)

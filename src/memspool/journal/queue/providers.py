@@ -75,7 +75,7 @@ def pause(tx: Transaction, profile: str) -> None:
 
 def resume(tx: Transaction, profile: str) -> bool:
     """False if it was not paused."""
-    hasten(tx, profile)
+    retry_now(tx, profile)
     return tx.run("DELETE FROM pauses WHERE profile = :profile", profile=profile) > 0
 
 
@@ -158,10 +158,10 @@ def trip(
     )
 
 
-def hasten(tx: Transaction, profile: str) -> None:
+def retry_now(tx: Transaction, profile: str) -> None:
     """End every back-off, and let a delivery probe each stopped provider now."""
     stalls.restart(tx, profile)
-    streams.hasten(tx, profile)
+    streams.retry_now(tx, profile)
     tx.run(
         "UPDATE providers SET retry_at = not_before WHERE profile = :profile AND retry_at > :now",
         profile=profile,
@@ -172,7 +172,7 @@ def expire_recall(tx: Transaction, profile: str, provider: str) -> None:
     """Void every cached recall, and every one in flight: each bears the epoch it began in."""
     _update(tx, profile, provider, "recall_epoch = recall_epoch + 1")
     tx.run("DELETE FROM recall_cache WHERE profile = :profile", profile=profile)
-    notes.void(tx, profile)
+    notes.invalidate(tx, profile)
 
 
 def record_recall(

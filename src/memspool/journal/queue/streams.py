@@ -11,7 +11,7 @@ from memspool.journal.db.database import Row, Transaction
 _FREE = "(lease_until IS NULL OR lease_until <= :now)"
 
 _BACKGROUND = "backlog:"
-_RING_SECONDS = 2  # after which another sweeper may ring a stream that nobody has leased
+_NOTIFIED_SECONDS = 2  # after which another sweeper may ring a stream that nobody has leased
 
 GATHER_SECONDS = 900
 """The longest that a turn waits for others to join it."""
@@ -31,7 +31,7 @@ class Lease:
 
 
 @dataclass(frozen=True)
-class Waiting:
+class ReadyStream:
     """A stream with work at its head."""
 
     id: int
@@ -44,7 +44,7 @@ class Waiting:
 
 
 @dataclass(frozen=True)
-class Style:
+class StreamPolicy:
     """How a provider wants its streams. `Provider` explains both."""
 
     one_stream: bool = False
@@ -60,7 +60,7 @@ class Style:
 
 def extend(
     tx: Transaction, profile: str, provider: str, name: str, kind: Kind, gather_turns: int = 1
-) -> tuple[int, int, Waiting | None]:
+) -> tuple[int, int, ReadyStream | None]:
     """Take a stream's next position. Returns its id, the position and, if now due, itself."""
     row = next_position(tx, profile, provider, name)
     idle = row.due_at is None
@@ -76,7 +76,7 @@ def extend(
             due_at=tx.now + GATHER_SECONDS * waits,
             kind=head.value,
         )
-    woken = None if waits else Waiting(row.id, provider, head, background=bool(row.background))
+    woken = None if waits else ReadyStream(row.id, provider, head, background=bool(row.background))
     return row.id, row.last_position, woken
 
 
@@ -102,11 +102,11 @@ def _pending(tx: Transaction, stream_id: int) -> int:
     return int(tx.value(sql, id=stream_id))
 
 
-def due(tx: Transaction, profile: str, limit: int) -> list[Waiting]:
+def due(tx: Transaction, profile: str, limit: int) -> list[ReadyStream]:
     """Streams that a worker could take now. A caller may be waiting for the first ones."""
     writes_first = "s.head_kind IN ('mirror_write', 'call_tool') DESC, s.due_at"
     return [
-        Waiting(
+        ReadyStream(
             r.id,
             r.provider,
             Kind.of_task_for(r.head_kind),
@@ -191,7 +191,7 @@ def fence(tx: Transaction, lease: Lease, seconds: float) -> None:
         raise LeaseLost
 
 
-def release(tx: Transaction, stream_id: int, provider: str) -> Waiting | None:
+def release(tx: Transaction, stream_id: int, provider: str) -> ReadyStream | None:
     """Give a stream up and, in the same transaction, learn whether it has more work."""
     head = tx.row(
         """
@@ -208,7 +208,7 @@ def release(tx: Transaction, stream_id: int, provider: str) -> Waiting | None:
         kind=head.kind if head else None,
         due_at=tx.now if head else None,
     )
-    return Waiting(stream_id, provider, Kind.of_task_for(head.kind)) if head else None
+    return ReadyStream(stream_id, provider, Kind.of_task_for(head.kind)) if head else None
 
 
 def postpone(
@@ -232,7 +232,7 @@ def postpone(
     )
 
 
-def hasten(tx: Transaction, profile: str) -> None:
+def retry_now(tx: Transaction, profile: str) -> None:
     """End every back-off now."""
     tx.run(
         "UPDATE streams SET due_at = CASE WHEN not_before > :now THEN not_before ELSE :now END "
@@ -241,13 +241,13 @@ def hasten(tx: Transaction, profile: str) -> None:
     )
 
 
-def claim(tx: Transaction, streams: Sequence[Waiting]) -> set[int]:
+def claim(tx: Transaction, streams: Sequence[ReadyStream]) -> set[int]:
     """Of several sweepers, only one may ring a stream and use its task's id. Returns those won."""
     rows = tx.rows(
         "UPDATE streams SET task_id = NULL, rung_until = :now + :seconds WHERE id IN :ids "
         f"AND due_at <= :now AND {_FREE} AND (rung_until IS NULL OR rung_until <= :now) "
         "RETURNING id",
         ids=[stream.id for stream in streams],
-        seconds=_RING_SECONDS,
+        seconds=_NOTIFIED_SECONDS,
     )
     return {row.id for row in rows}

@@ -9,7 +9,7 @@ from memspool.errors import UnreadableEvent
 from memspool.events import Kind, Origin, Payload, Turn, decode_origin, decode_turn, encode
 from memspool.journal.db.database import Transaction
 from memspool.journal.queue import providers, streams
-from memspool.journal.queue.streams import Style, Waiting
+from memspool.journal.queue.streams import ReadyStream, StreamPolicy
 from memspool.journal.records import tombstones
 from memspool.journal.search import passages
 from memspool.journal.search.passages import Passage
@@ -37,8 +37,8 @@ class Appender:
     tx: Transaction
     profile: str
     provider: str
-    style: Style = field(default_factory=Style)
-    woken: list[Waiting] = field(default_factory=list)
+    style: StreamPolicy = field(default_factory=StreamPolicy)
+    woken: list[ReadyStream] = field(default_factory=list)
     at: float | None = None
     """When the events happened, if not now."""
     sends: bool = True

@@ -39,12 +39,12 @@ def establish(database: Database, profile: Profile) -> str:
     """The journal's id. On first use in a new place, a home's own journal is made that home's."""
     with database.read() as tx:
         stored = _read(tx)
-    if stored and not _has_travelled(stored, profile):
+    if stored and not _is_relocated(stored, profile):
         return stored["id"]
     is_copy = bool(stored) and _original_exists(stored)
     with database.write() as tx:
         stored = _read(tx)
-        if stored and not _has_travelled(stored, profile):
+        if stored and not _is_relocated(stored, profile):
             return stored["id"]
         if stored:
             _adopt(tx, stored["profile"], profile.name)
@@ -61,7 +61,7 @@ def establish(database: Database, profile: Profile) -> str:
 
 def is_from_elsewhere(tx: Transaction, profile: Profile) -> bool:
     """Whether `establish` would take it for a copy, or for a journal that has moved."""
-    return bool(stored := _read(tx)) and _has_travelled(stored, profile)
+    return bool(stored := _read(tx)) and _is_relocated(stored, profile)
 
 
 def touch(tx: Transaction) -> None:
@@ -74,7 +74,7 @@ def _read(tx: Transaction) -> dict[str, str]:
     return {row.name: row.value for row in rows}
 
 
-def _has_travelled(stored: dict[str, str], profile: Profile) -> bool:
+def _is_relocated(stored: dict[str, str], profile: Profile) -> bool:
     here = profile.journal_path
     if stored["path"] == str(here) or not here.is_relative_to(profile.home):
         return False
@@ -86,7 +86,7 @@ def _original_exists(stored: dict[str, str]) -> bool:
     path = Path(stored["path"])
     if not os.path.exists(path):  # noqa: PTH110 - False, not an error, behind a closed directory
         return False
-    original = SqliteDatabase(path, patience=1)
+    original = SqliteDatabase(path, timeout=1)
     try:
         with original.read() as tx:
             return _read(tx).get("id") == stored["id"]

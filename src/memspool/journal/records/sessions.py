@@ -25,7 +25,7 @@ _OF_USER = "profile = :profile AND user_id = :user AND name = :name"
 
 
 @dataclass(frozen=True)
-class Ahead:
+class UnconfirmedTurn:
     """A turn taken from a transcript, whose own `sync_turn` may be yet to come."""
 
     event_id: int
@@ -115,7 +115,7 @@ class SessionWriter:
             id=self._id,
         )
 
-    def set_ahead(self, ahead: list[Ahead]) -> None:
+    def set_ahead(self, ahead: list[UnconfirmedTurn]) -> None:
         if ahead != self.ahead:
             self.ahead = ahead
             sql = "UPDATE sessions SET ahead = :ahead WHERE id = :id"
@@ -161,8 +161,8 @@ def ensure(tx: Transaction, profile: str, provider: str, origin: Origin) -> Row:
     )
 
 
-def _ahead(stored: str | None) -> list[Ahead]:
-    return [Ahead(**fields) for fields in json.loads(stored or "[]")]
+def _ahead(stored: str | None) -> list[UnconfirmedTurn]:
+    return [UnconfirmedTurn(**fields) for fields in json.loads(stored or "[]")]
 
 
 def has_turns(tx: Transaction, profile: str, origin: Origin) -> bool:

@@ -43,13 +43,13 @@ class Child:
             )
             self._started_at = now
 
-    def stop(self, patience: float) -> None:
+    def stop(self, timeout: float) -> None:
         process, self._process = self._process, None
         if process is None:
             return
         with process:
             process.terminate()
             try:
-                process.wait(patience)
+                process.wait(timeout)
             except subprocess.TimeoutExpired:
                 process.kill()

@@ -46,7 +46,7 @@ class Supervisor:
         while lock is not None:
             self._lock_inode = os.fstat(lock).st_ino
             profile = self._watch.load()
-            database = open_journal(profile, patience=10)
+            database = open_journal(profile, timeout=10)
             outdated = not self._files.stop.exists() and self._serve(profile, database)
             if self._stop.is_set() or self._files.stop.exists():
                 return  # the lock goes with the process, so `down` returns when that is gone

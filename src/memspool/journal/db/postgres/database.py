@@ -25,7 +25,7 @@ from memspool.journal.search import postgres_search
 _IDLE_SECONDS = 5
 _STATEMENT_SECONDS = 60.0
 _ROUND_TRIP_SECONDS = 0.3
-_HURRIED_SECONDS = 1.0
+_SHORT_TIMEOUT_SECONDS = 1.0
 _REST_SECONDS = 5
 _TOTALS_KEPT = 1000
 _RECOUNT_SECONDS = 60
@@ -41,15 +41,15 @@ _SYNCHRONOUS = {
 
 
 class _Thread(threading.local):
-    hurried = False
+    short_timeouts = False
 
 
 class PostgresDatabase(Database):
     shared = True
 
-    def __init__(self, url: str, profile: str, patience: float) -> None:
+    def __init__(self, url: str, profile: str, timeout: float) -> None:
         self._server = server_at(url)
-        self._patience = patience
+        self._timeout = timeout
         digest = hashlib.blake2b(f"memspool/{profile}".encode(), digest_size=7).digest()
         self._key = int.from_bytes(digest)
         self._id: str | None = None
@@ -65,60 +65,60 @@ class PostgresDatabase(Database):
         return str(self._id)
 
     def is_prepared(self) -> bool:
-        with self._connection("SELECT 0.0", self._patience) as (connection, _):
+        with self._connection("SELECT 0.0", self._timeout) as (connection, _):
             return schema.current_id(connection, self._server) is not None
 
     def prepare(self) -> None:
         while self._id is None:
-            with self._connection("SELECT 0.0", self._patience) as (connection, _):
+            with self._connection("SELECT 0.0", self._timeout) as (connection, _):
                 self._id = schema.current_id(connection, self._server)
-                if self._id is None and self._thread.hurried and schema.exists(connection):
+                if self._id is None and self._thread.short_timeouts and schema.exists(connection):
                     raise JournalBusy(f"the journal at {self._server.name} has yet to be migrated")
             if self._id is None:
                 self.check_may_prepare()
                 try:
-                    schema.bring_up_to_date(self._server, self._patience)
+                    schema.bring_up_to_date(self._server, self._timeout)
                 except psycopg.Error as error:
                     raise self._server.explain(error, preparing=True) from None
 
     def check_may_prepare(self) -> None:
-        with self._connection("SELECT 0.0", self._patience) as (connection, _):
+        with self._connection("SELECT 0.0", self._timeout) as (connection, _):
             schema.check_privileges(connection, self._server)
 
     @contextmanager
-    def hurried(self) -> Iterator[None]:
-        before, self._thread.hurried = self._thread.hurried, True
+    def short_timeouts(self) -> Iterator[None]:
+        before, self._thread.short_timeouts = self._thread.short_timeouts, True
         try:
             yield
         finally:
-            self._thread.hurried = before
+            self._thread.short_timeouts = before
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
         """After a hurried one has waited in vain, those of the next seconds fail at once."""
         began, (until, failure) = time.monotonic(), self._rest
-        if self._thread.hurried and began < until:
+        if self._thread.short_timeouts and began < until:
             raise JournalBusy(failure)
         try:
             self.prepare()
             begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-            with self._transaction(begin, "", self._patience) as tx:
+            with self._transaction(begin, "", self._timeout) as tx:
                 yield tx
         except (JournalBusy, JournalUnreachable) as error:
-            if self._thread.hurried and time.monotonic() - began > _HURRIED_SECONDS:
+            if self._thread.short_timeouts and time.monotonic() - began > _SHORT_TIMEOUT_SECONDS:
                 self._rest = time.monotonic() + _REST_SECONDS, str(error)
             raise
 
     @contextmanager
-    def write(
-        self, *, durable: bool = True, patience: float | None = None
-    ) -> Iterator[Transaction]:
+    def write(self, *, durable: bool = True, timeout: float | None = None) -> Iterator[Transaction]:
         self.prepare()
-        patience = patience or (_HURRIED_SECONDS if self._thread.hurried else self._patience)
-        deadline = time.monotonic() + patience
+        timeout = timeout or (
+            _SHORT_TIMEOUT_SECONDS if self._thread.short_timeouts else self._timeout
+        )
+        deadline = time.monotonic() + timeout
         # Threads queue here, where that takes no connection. A forked child has a lock of its own.
         writers = self._writers.setdefault(os.getpid(), threading.Lock())
-        if not writers.acquire(timeout=patience):
+        if not writers.acquire(timeout=timeout):
             raise self._server.busy()
         try:
             left = max(deadline - time.monotonic(), 0.01)
@@ -172,11 +172,11 @@ class PostgresDatabase(Database):
         return total
 
     @contextmanager
-    def _transaction(self, begin: str, then: str, patience: float) -> Iterator[Transaction]:
-        each = _HURRIED_SECONDS if self._thread.hurried else _STATEMENT_SECONDS
+    def _transaction(self, begin: str, then: str, timeout: float) -> Iterator[Transaction]:
+        each = _SHORT_TIMEOUT_SECONDS if self._thread.short_timeouts else _STATEMENT_SECONDS
         opening = f"{begin}; {_SET_UP}; {then}SET LOCAL statement_timeout = '{each}s'; {_NOW}"
-        with self._connection(opening, patience) as (connection, now):
-            connection.patience = each + _ROUND_TRIP_SECONDS
+        with self._connection(opening, timeout) as (connection, now):
+            connection.timeout = each + _ROUND_TRIP_SECONDS
             # On an error the connection is closed, which rolls back without waiting for the server.
             yield PostgresTransaction(connection, self.clock() if self.clock else now)
             try:
@@ -188,11 +188,11 @@ class PostgresDatabase(Database):
                 raise explained from None
 
     @contextmanager
-    def _connection(self, opening: str, patience: float) -> Iterator[tuple[Connection, float]]:
+    def _connection(self, opening: str, timeout: float) -> Iterator[tuple[Connection, float]]:
         """A connection that has answered `opening`, and the last value of that answer."""
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         places = self._server.places
-        if not places.acquire(timeout=patience):
+        if not places.acquire(timeout=timeout):
             raise self._server.busy()
         connection = self._server.take()
         try:
@@ -217,6 +217,6 @@ class PostgresDatabase(Database):
 
 
 def _ask(connection: Connection, statements: str, deadline: float) -> float:
-    connection.patience = max(deadline - time.monotonic(), _ROUND_TRIP_SECONDS)
+    connection.timeout = max(deadline - time.monotonic(), _ROUND_TRIP_SECONDS)
     cursor = connection.execute(statements.encode(), prepare=False)
     return float(cursor.set_result(-1).fetchall()[0][0])

@@ -52,12 +52,12 @@ def check_privileges(connection: Connection, server: Server) -> None:
     )
 
 
-def bring_up_to_date(server: Server, patience: float) -> None:
+def bring_up_to_date(server: Server, timeout: float) -> None:
     """In one transaction, under a lock at which processes that start together wait."""
     from memspool.journal.db.upgrade import transaction, upgrade
 
-    driver = server.connect(patience)
-    driver.patience, driver.autocommit = _MIGRATION_SECONDS, False
+    driver = server.connect(timeout)
+    driver.timeout, driver.autocommit = _MIGRATION_SECONDS, False
     driver.cursor_factory, driver.row_factory = Cursor, tuple_row  # as SQLAlchemy expects them
     try:
         if driver.info.parameter_status("server_encoding") != "UTF8":

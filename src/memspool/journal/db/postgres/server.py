@@ -30,11 +30,11 @@ _DEFAULTS = {"application_name": "memspool", "connect_timeout": "10", "keepalive
 
 
 class Connection(psycopg.Connection[Any]):
-    patience = math.inf
+    timeout = math.inf
     """For each reply. The driver itself would wait for a frozen server for ever."""
 
     def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
-        return super().wait(_until(time.monotonic() + self.patience, gen), *arguments, **options)
+        return super().wait(_until(time.monotonic() + self.timeout, gen), *arguments, **options)
 
 
 def _until(deadline: float, steps: Any) -> Any:
@@ -89,7 +89,7 @@ class Server:
         while connection := self.take():
             connection.close()
 
-    def connect(self, patience: float) -> Connection:
+    def connect(self, timeout: float) -> Connection:
         """In a thread, as neither a name's look-up nor the driver can be held to a short time."""
         made: Future[Connection] = Future()
 
@@ -104,7 +104,7 @@ class Server:
         except RuntimeError:  # the interpreter is exiting, and an agent is saving its last turn
             work()
         try:
-            return made.result(patience)
+            return made.result(timeout)
         except TimeoutError:
             # A slow server is of use next time, if it does let us in.
             made.add_done_callback(lambda f: None if f.exception() else self.give_back(f.result()))

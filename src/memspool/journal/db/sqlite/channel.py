@@ -9,11 +9,11 @@ from memspool.journal.db.sqlite.files import DatabaseFile, JournalFiles
 _WAL_FORMAT = b"\2"
 
 
-def connect(path: Path, patience: float, mode: str = "rw") -> sqlite3.Connection:
+def connect(path: Path, timeout: float, mode: str = "rw") -> sqlite3.Connection:
     connection = sqlite3.connect(
         f"{path.as_uri()}?mode={mode}",
         uri=True,
-        timeout=patience,
+        timeout=timeout,
         isolation_level=None,
         check_same_thread=False,
         cached_statements=256,
@@ -31,12 +31,12 @@ class Channel:
     a read-only connection is kept beside the real one, and closes last if the file was replaced.
     """
 
-    def __init__(self, files: JournalFiles, patience: float) -> None:
+    def __init__(self, files: JournalFiles, timeout: float) -> None:
         self.lock = threading.RLock()
         self.file: DatabaseFile | None = None
         self.header = b""
         self._files = files
-        self._patience = patience
+        self._timeout = timeout
         self._inodes: tuple[int | None, ...] = ()
         self._connections: list[sqlite3.Connection] = []
 
@@ -48,7 +48,7 @@ class Channel:
         self.file, self.header = file, header
         try:
             for mode in ("rw", "ro"):
-                self._connections.append(connect(self._files.path, self._patience, mode))
+                self._connections.append(connect(self._files.path, self._timeout, mode))
                 self._connections[-1].execute("PRAGMA schema_version").fetchall()  # opens the log
         except BaseException:
             self.close(checkpoint=False)

@@ -37,12 +37,12 @@ log = logging.getLogger(__name__)
 class SqliteDatabase(Database):
     id = ""  # until `identity.establish` has looked for an original
 
-    def __init__(self, path: Path, patience: float) -> None:
+    def __init__(self, path: Path, timeout: float) -> None:
         self.path = path
-        self._patience = patience
+        self._timeout = timeout
         self._files = files = JournalFiles(path)
-        self._reader = Channel(files, patience)
-        self._writer = Channel(files, patience)
+        self._reader = Channel(files, timeout)
+        self._writer = Channel(files, timeout)
         self._last_check = LastCheck(files)
         self._checking = threading.Lock()
         self._clock_watch = ClockWatch()
@@ -77,7 +77,7 @@ class SqliteDatabase(Database):
             if not self.path.exists():
                 # Creating and closing a descriptor is safe only here: on a file that is in use,
                 # it would drop the locks that SQLite holds for this process.
-                with self._locked(self._patience):
+                with self._locked(self._timeout):
                     if not self.path.exists():
                         self._files.remove_log()
                         self._lock_path.write_text("")
@@ -87,11 +87,11 @@ class SqliteDatabase(Database):
         self.migrated = self.path.stat().st_size > 0
         from memspool.journal.db.upgrade import upgrade_sqlite
 
-        with self._explained(), self._locked(max(self._patience, 10)):
+        with self._explained(), self._locked(max(self._timeout, 10)):
             driver = self._driver(self._writer)
             driver.execute("PRAGMA auto_vacuum=INCREMENTAL")  # for a new file
             driver.execute("PRAGMA journal_mode=WAL")
-            upgrade_sqlite(partial(connect, self.path, self._patience))
+            upgrade_sqlite(partial(connect, self.path, self._timeout))
             self._lock_path.write_text("created\n")
 
     @contextmanager
@@ -104,11 +104,9 @@ class SqliteDatabase(Database):
             yield tx
 
     @contextmanager
-    def write(
-        self, *, durable: bool = True, patience: float | None = None
-    ) -> Iterator[Transaction]:
-        deadline = time.monotonic() + (patience or self._patience)
-        with self._explained(), self._writing(patience or self._patience) as driver:
+    def write(self, *, durable: bool = True, timeout: float | None = None) -> Iterator[Transaction]:
+        deadline = time.monotonic() + (timeout or self._timeout)
+        with self._explained(), self._writing(timeout or self._timeout) as driver:
             driver.execute(f"PRAGMA busy_timeout={max(deadline - time.monotonic(), 0) * 1000:.0f}")
             driver.execute("PRAGMA synchronous=FULL" if durable else "PRAGMA synchronous=NORMAL")
             header = self._writer.header
@@ -131,14 +129,14 @@ class SqliteDatabase(Database):
             super().verify()
             # The reader is free meanwhile, and may be closed: `DatabaseFile` says why to hold one.
             with closing(DatabaseFile(self.path)) as file:
-                check = partial(integrity.check_pages, self.path, self._patience)
+                check = partial(integrity.check_pages, self.path, self._timeout)
                 if file.stamp()[1] <= integrity.ALWAYS_CHECKED_BYTES:
                     verdict = check()
                 elif afresh:
                     if (verdict := check()) != (self._last_check.verdict() or verdict):
                         self._last_check.forget()
                 else:
-                    locked = partial(self._locked, self._patience)
+                    locked = partial(self._locked, self._timeout)
                     verdict = self._last_check.verdict() or self._last_check.renew(check, locked)
         if verdict != integrity.INTACT:
             raise damaged(self.path, verdict)
@@ -181,7 +179,7 @@ class SqliteDatabase(Database):
         if not self.path.exists():
             raise self._replaced()  # a commit to a deleted file would succeed, and be lost
         if channel.file is not None:
-            with self._locked(self._patience):
+            with self._locked(self._timeout):
                 if channel.is_current():  # a writer had yet to leave its marker
                     return channel.driver()
                 if channel.lost_its_log():
@@ -196,7 +194,7 @@ class SqliteDatabase(Database):
             self._finalizer = weakref.finalize(self, self._disconnect, 1)
         with closing(DatabaseFile(self.path)) as file:
             if self._files.log_is_stale(file.header()):
-                with self._locked(self._patience), closing(DatabaseFile(self.path)) as latest:
+                with self._locked(self._timeout), closing(DatabaseFile(self.path)) as latest:
                     if self._files.log_is_stale(latest.header()):
                         self._files.detach(latest)
         file = DatabaseFile(self.path)
@@ -228,15 +226,15 @@ class SqliteDatabase(Database):
     @contextmanager
     def _alone(self) -> Iterator[sqlite3.Connection]:
         """The write lock, with no transaction."""
-        with self._explained(), self._writing(max(self._patience, 10), empties_log=True) as driver:
+        with self._explained(), self._writing(max(self._timeout, 10), empties_log=True) as driver:
             yield driver
 
     @contextmanager
     def _writing(
-        self, patience: float, *, empties_log: bool = False
+        self, timeout: float, *, empties_log: bool = False
     ) -> Iterator[sqlite3.Connection]:
         """Hold the write lock, and afterwards record what a checkpoint has done to the file."""
-        with self._locked(patience):
+        with self._locked(timeout):
             driver, file = self._driver(self._writer), self._writer.file
             assert file is not None
             stamp = file.stamp()
@@ -258,11 +256,11 @@ class SqliteDatabase(Database):
                 log.warning("No marker can be left beside %s: %s", self.path, describe(error))
 
     @contextmanager
-    def _locked(self, patience: float) -> Iterator[None]:
+    def _locked(self, timeout: float) -> Iterator[None]:
         """The write lock. A thread that holds it may take it again."""
-        deadline = time.monotonic() + patience
-        if not self._writer.lock.acquire(timeout=patience):
-            raise self._busy(patience)
+        deadline = time.monotonic() + timeout
+        if not self._writer.lock.acquire(timeout=timeout):
+            raise self._busy(timeout)
         try:
             if self._has_lock:
                 yield
@@ -270,9 +268,9 @@ class SqliteDatabase(Database):
             lock_file = self._lock_descriptor()
             while not try_lock(lock_file):
                 if (left := deadline - time.monotonic()) <= 0:
-                    raise self._busy(patience)
+                    raise self._busy(timeout)
                 # Briskly at first: a worker with a backlog leaves the lock free only for instants.
-                time.sleep(0.00002 if patience - left < 0.03 else 0.0005)
+                time.sleep(0.00002 if timeout - left < 0.03 else 0.0005)
             self._has_lock = True
             try:
                 yield
@@ -294,9 +292,9 @@ class SqliteDatabase(Database):
         self._lock_file = os.open(self._lock_path, os.O_RDWR | os.O_CREAT, 0o600)
         return self._lock_file
 
-    def _busy(self, patience: float) -> JournalError:
+    def _busy(self, timeout: float) -> JournalError:
         return JournalBusy(
-            f"the journal {self.path} stayed locked for {patience:g} s; "
+            f"the journal {self.path} stayed locked for {timeout:g} s; "
             "look for a stopped or hung process that has it open"
         )
 

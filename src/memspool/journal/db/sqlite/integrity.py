@@ -30,9 +30,9 @@ class _Result:
     """None while the check is running."""
 
 
-def check_pages(path: Path, patience: float) -> str:
+def check_pages(path: Path, timeout: float) -> str:
     """`INTACT`, or the first fault. A new connection has no cached pages that could hide one."""
-    with closing(connect(path, patience, "ro")) as connection:
+    with closing(connect(path, timeout, "ro")) as connection:
         try:
             verdict: str = connection.execute("PRAGMA integrity_check(1)").fetchall()[0][0]
         except sqlite3.DatabaseError as error:

@@ -98,9 +98,9 @@ async def _serve(
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    site = _Site(profile, database, access)
+    context = _Site(profile, database, access)
     listener.setblocking(False)
-    HTTPServer(site).add_socket(listener)
+    HTTPServer(context).add_socket(listener)
     log.info("Flower is at %s/tasks", url_of(listener))
-    site.events.start()
+    context.events.start()
     await stop.wait()

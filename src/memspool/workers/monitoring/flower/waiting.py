@@ -16,7 +16,7 @@ from memspool.journal import Transaction
 from memspool.journal.db.database import Row
 from memspool.journal.queue import backlog, providers, workers
 from memspool.journal.queue.providers import Health
-from memspool.tasks.broker import Ring
+from memspool.tasks.broker import Notification
 
 _STREAMS = 50
 _DEPTH = 10
@@ -32,7 +32,7 @@ class WaitingJob:
     since: float
     retries: int
     cause: str | None
-    rung_as: str | None
+    notified_as: str | None
     """The arguments of the task that would deliver it now, if it heads its stream."""
 
 
@@ -47,7 +47,9 @@ def read(tx: Transaction) -> list[WaitingJob]:
 
 
 def _job(profile: str, row: Row, health: Health, staffed: bool) -> WaitingJob:
-    ring = Ring(Kind.of_task_for(row.kind), "", profile, row.provider, stream=row.stream_id)
+    notification = Notification(
+        Kind.of_task_for(row.kind), "", profile, row.provider, stream=row.stream_id
+    )
     cause: str | None
     if health.paused:
         cause = "delivery is paused"
@@ -58,12 +60,12 @@ def _job(profile: str, row: Row, health: Health, staffed: bool) -> WaitingJob:
     own_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{row.uid}/{row.id}"))
     return WaitingJob(
         task_id=(row.is_head and row.task_id) or own_id,
-        name=ring.kind.task,
+        name=notification.kind.task,
         arguments=repr({"profile": profile, "provider": row.provider, "job": row.id}),
         since=row.queued_at,
         retries=row.failures,
         cause=cause,
-        rung_as=ring.label() if row.is_head else None,
+        notified_as=notification.label() if row.is_head else None,
     )
 
 
@@ -79,7 +81,8 @@ def show(state: Any, jobs: list[WaitingJob]) -> None:
     wanted = {
         job.task_id: job
         for job in jobs
-        if job.rung_as not in under_way and (job.task_id in stand_ins or job.task_id not in tasks)
+        if job.notified_as not in under_way
+        and (job.task_id in stand_ins or job.task_id not in tasks)
     }
     for task_id in stand_ins - wanted.keys():
         _remove(state, task_id)

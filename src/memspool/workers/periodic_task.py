@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 _STALLED_SECONDS = 120  # far beyond any wait for the journal or the broker
 
 
-class Duty:
+class PeriodicTask:
     def __init__(
         self,
         name: str,
