@@ -7,7 +7,7 @@ import typer
 
 from memspool.cli.common import complain, say
 from memspool.errors import InvalidInput
-from memspool.providers.setup import Question
+from memspool.providers.contract import Question
 from memspool.text.safe import printable
 
 _TRUTH = {"yes": "true", "on": "true", "1": "true", "no": "false", "off": "false", "0": "false"}

@@ -23,9 +23,8 @@ from memspool.history.switch import hand_over
 from memspool.history.switch.settings import activate, active_in, profile_with
 from memspool.ingest import launcher
 from memspool.ingest.runtime import Runtime
-from memspool.providers.destination import confirm_settings
-from memspool.providers.registry import provider_class, record_settings
-from memspool.providers.setup import Question
+from memspool.providers.contract import Question
+from memspool.providers.registry import confirm_settings, provider_class, record_settings
 
 _COLUMNS = ("storage", "cost", "needs", "tools", "guarantee")
 

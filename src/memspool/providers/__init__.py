@@ -15,7 +15,7 @@ from memspool.events import (
     ToolUse,
     Turn,
 )
-from memspool.providers.contract import Adapter, Guarantee, Job, Memory, Provider
+from memspool.providers.contract import About, Adapter, Guarantee, Job, Memory, Provider, Question
 from memspool.providers.outcomes import (
     Misconfigured,
     Receipt,
@@ -24,7 +24,6 @@ from memspool.providers.outcomes import (
     Unfinished,
     Unknown,
 )
-from memspool.providers.setup import About, Question
 from memspool.providers.tools import Arguments, Tool, Write
 
 __all__ = [

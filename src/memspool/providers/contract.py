@@ -1,29 +1,32 @@
-"""What a provider's package supplies.
+"""Defines what a provider's package supplies.
 
-A `Provider` is its settings and its description, which agents load too. An `Adapter` does the
-talking, and exists only in workers. Adapters are synchronous, start no threads, are called from
-several threads at once, and end each call with one of `outcomes`.
+A `Provider` holds the settings and the description, and agents load it too. An `Adapter` makes the
+requests, and exists only in workers. Adapters are synchronous, start no threads, are called from
+several threads at once, and end each call with a receipt or an error from `outcomes`.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
 from memspool.config.profile import Profile
+from memspool.config.sources import HomeFiles
 from memspool.events import Forget, Mirror, Origin, PreCompress, SessionEnd, ToolUse, Turn
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt
-from memspool.providers.setup import About, Answers, Question
 from memspool.providers.tools import Tool
 
 P = TypeVar("P", covariant=True)
+Answers = Mapping[str, str]
 
 _NO_WAY = "its adapter has no way to delete"
 
 
 class Guarantee(StrEnum):
+    """What an adapter promises about a write that is sent again after a lost reply."""
+
     IDEMPOTENT = "idempotent"
     """A resend under the same key changes nothing, so it may follow at once."""
     READ_BACK = "read-back"
@@ -35,10 +38,18 @@ class Guarantee(StrEnum):
 class Steps(Protocol):
     """The finished steps of a write. They survive retries and the death of the worker."""
 
-    def get(self, name: str) -> Any: ...
+    def get(self, name: str) -> Any:
+        """Return the value recorded under this name, or None."""
 
     def record(self, name: str, value: Any) -> None:
         """Keep a JSON value. Raises, and so stops the write, if the worker lost its lease."""
+
+
+def once(steps: Steps, name: str, find: Callable[[], Any]) -> Any:
+    """Call `find` on the first attempt only, before the write can change its answer."""
+    if steps.get(name) is None:
+        steps.record(name, find())
+    return steps.get(name)
 
 
 class Notes(Protocol):
@@ -48,7 +59,7 @@ class Notes(Protocol):
         """Add one to a counter and return it. One left alone for 30 days starts again."""
 
     def cached(self, name: str) -> Any:
-        """The last value from `refresh`, or None if a memory was removed or replaced since."""
+        """Return the last value from `refresh`, or None if a memory was removed or replaced."""
 
     def refresh(self, name: str, fetch: Callable[[], Any]) -> Any:
         """Call `fetch`, and cache and return its JSON value."""
@@ -56,6 +67,8 @@ class Notes(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Job(Generic[P]):
+    """One write for an adapter to deliver, with what earlier attempts recorded."""
+
     key: str
     """A UUID, the same on every attempt."""
     origin: Origin
@@ -78,6 +91,8 @@ class Job(Generic[P]):
 
 @dataclass(frozen=True)
 class Memory:
+    """One piece of text that a provider recalled."""
+
     text: str
     ref: str | None = None
     standing: bool = False
@@ -85,7 +100,10 @@ class Memory:
 
 
 class Adapter(ABC):
-    """A session's turns all reach `sync_turns`, once each, before its compression or its end."""
+    """Delivers writes to a provider and reads from it.
+
+    A session's turns all reach `sync_turns`, once each, before its compression or its end.
+    """
 
     notes: Notes
     """Set by the worker once `connect` has returned."""
@@ -95,29 +113,33 @@ class Adapter(ABC):
         """Store turns that share an origin. A rejected batch comes back one turn at a time."""
 
     def pre_compress(self, job: Job[PreCompress]) -> Receipt:
+        """Tell the provider that the agent is about to compress the session's context."""
         return NOTHING_TO_SEND
 
     def session_end(self, job: Job[SessionEnd]) -> Receipt:
+        """Tell the provider that the session has ended."""
         return NOTHING_TO_SEND
 
     @abstractmethod
-    def mirror(self, job: Job[Mirror]) -> Receipt: ...
+    def mirror(self, job: Job[Mirror]) -> Receipt:
+        """Copy a change to an entry of the agent's own memory files to the provider."""
 
     @abstractmethod
     def write_tool(self, job: Job[ToolUse]) -> Receipt:
-        """A mistake of the model's, such as an unknown id, is an `error` in the result."""
+        """Run a tool that changes memory. The model's mistakes are an `error` in the result."""
 
     @abstractmethod
-    def read_tool(self, use: ToolUse, origin: Origin) -> dict[str, Any]: ...
+    def read_tool(self, use: ToolUse, origin: Origin) -> dict[str, Any]:
+        """Run a tool that only reads, and return its answer."""
 
     @abstractmethod
     def recall(self, query: str, origin: Origin) -> list[Memory]:
-        """The memories that bear on `query`, best first."""
+        """Return the memories that bear on `query`, best first."""
 
     def recall_in_stages(
         self, query: str, origin: Origin, so_far: Callable[[list[Memory]], None]
     ) -> list[Memory]:
-        """For a recall with a slow part. Until it returns, what it gave `so_far` stands in."""
+        """Recall, passing early results to `so_far`. They are used until the slow part returns."""
         return self.recall(query, origin)
 
     def forget(self, job: Job[Forget]) -> Mapping[str, str]:
@@ -138,11 +160,42 @@ class Adapter(ABC):
         self.recall("connection check", origin)
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release the adapter's connections and files."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class About:
+    """A few words for each column of the table that `memspool providers` prints."""
+
+    storage: str
+    cost: str
+    needs: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    """One setting that `memspool setup` asks for."""
+
+    key: str
+    """The question's name in `memspool setup --set KEY=VALUE`."""
+    prompt: str
+    default: str | None = field(default=None, repr=False)
+    """The present value, if there is one. That of a secret is never shown."""
+    choices: Sequence[str] = ()
+    secret: bool = False
+    required: bool = False
+    when: Callable[[Answers], bool] = lambda _: True
+    """Whether to ask it, given the earlier answers."""
+
+
+def yes_or_no(key: str, prompt: str, present: bool) -> Question:
+    """Build a question whose answer is `true` or `false`."""
+    return Question(key=key, prompt=prompt, default=str(present).lower(), choices=("true", "false"))
 
 
 class Provider(ABC):
-    """The class holds what is true by default, and an instance what its settings make of it."""
+    """Describes a provider: the class holds the defaults, and an instance applies the settings."""
 
     name: str
     about: About
@@ -175,7 +228,7 @@ class Provider(ABC):
     rereads_turns = True
     """False if its adapter never calls `Job.history` or `Job.recent`."""
     secrets: Sequence[str] = ()
-    """Its keys, to be kept out of what is stored."""
+    """The provider's keys, to be kept out of what is stored."""
 
     @abstractmethod
     def __init__(self, profile: Profile) -> None:
@@ -183,10 +236,10 @@ class Provider(ABC):
 
     @abstractmethod
     def connect(self) -> Adapter:
-        """Must not wait on anything. Raises `Misconfigured` if the settings do not suffice."""
+        """Make the adapter without waiting. Raises `Misconfigured` if a setting is missing."""
 
     def store(self) -> tuple[str | Path, str] | None:
-        """Where the memories are, without any key, and the setting that would choose another place.
+        """Return where the memories are, without any key, and the setting that chooses the place.
 
         `memspool doctor` takes two profiles with equal places to share their memories.
         """
@@ -198,11 +251,12 @@ class Provider(ABC):
 
     @classmethod
     def settings_files(cls, profile: Profile) -> Sequence[Path]:
-        """Its own files, present or not. They are watched beside `config.yaml` and `.env`."""
+        """List the provider's files, present or not, to watch beside `config.yaml` and `.env`."""
         return ()
 
     @classmethod
     def questions(cls, profile: Profile) -> Sequence[Question]:
+        """List what `memspool setup` asks, in order."""
         return ()
 
     @classmethod
@@ -213,3 +267,29 @@ class Provider(ABC):
         A secret that is to be removed is empty.
         """
         return ()
+
+
+class _Setup(Protocol):
+    def questions(self, files: HomeFiles) -> list[Question]: ...
+
+    def save(self, files: HomeFiles, answers: Answers) -> list[Path]: ...
+
+
+class BuiltIn(Provider):
+    """The base of Memspool's own providers, each of which has a module `setup.py`."""
+
+    setup: _Setup
+    file: str | None = None
+    """The name of the provider's settings file in the home, if it has one."""
+
+    @classmethod
+    def settings_files(cls, profile: Profile) -> Sequence[Path]:
+        return [profile.home / cls.file] if cls.file else []
+
+    @classmethod
+    def questions(cls, profile: Profile) -> Sequence[Question]:
+        return cls.setup.questions(profile.files)
+
+    @classmethod
+    def save(cls, profile: Profile, answers: Answers) -> Sequence[Path]:
+        return cls.setup.save(profile.files, answers)

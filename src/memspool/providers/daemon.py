@@ -38,12 +38,12 @@ class _Run:
     """A digest of the command and its settings. New ones are tried without a pause."""
     started_at: float = 0
     deaths: int = 0
-    """How many runs in a row have died young."""
+    """How many runs in a row have exited soon after their start."""
     retry_at: float | None = None
 
 
 class Daemon:
-    """Its files are `NAME.log`, `NAME.pid` and a few more, in the home's state directory."""
+    """A local server, tracked by `NAME.log`, `NAME.pid` and other files in the state directory."""
 
     def __init__(self, home: Path, name: str, *, start_seconds: float = 180) -> None:
         self._name = name
@@ -54,7 +54,7 @@ class Daemon:
     def start(
         self, command: Sequence[str], settings: Mapping[str, str] | None = None
     ) -> ProviderError:
-        """Call it when the server does not answer, and raise what it returns. It never waits.
+        """Start a server that does not answer, without waiting, and return the error to raise.
 
         The command must stay in the foreground. `settings` are added to its environment.
         """
@@ -76,11 +76,11 @@ class Daemon:
         recipe = hashlib.sha256(json.dumps([*command, *sorted(settings.items())]).encode())
         last, now = self._last_run(), time.time()
         deaths = 0
-        if last.recipe == recipe.hexdigest() and (code := self._code_if_it_died_young(last)):
+        if last.recipe == recipe.hexdigest() and (code := self._early_exit_code(last)):
             if last.retry_at is None:
                 pause = min(_FIRST_PAUSE * 2 ** min(last.deaths, 16), _LONGEST_PAUSE)
                 last = replace(last, deaths=last.deaths + 1, retry_at=now + pause)
-                self._keep(last)
+                self._save(last)
             if 0 < (last.retry_at or 0) - now <= _LONGEST_PAUSE:
                 return Misconfigured(
                     f"{self._name} exited with code {code} soon after it was started; "
@@ -88,12 +88,12 @@ class Daemon:
                 )
             deaths = last.deaths
         run = _Run(recipe.hexdigest(), now, deaths)
-        self._keep(run)
+        self._save(run)
         self._spawn(command, settings, running)
         return self._not_ready(run)
 
-    def _code_if_it_died_young(self, run: _Run) -> str | None:
-        """None also if nobody saw it end, as when the machine was switched off."""
+    def _early_exit_code(self, run: _Run) -> str | None:
+        """Return the exit code of a short run, or None, also if the machine was switched off."""
         path = self._file("exit")
         if not path.exists() or path.stat().st_mtime - run.started_at > _STABLE_SECONDS:
             return None
@@ -132,7 +132,7 @@ class Daemon:
         except (FileNotFoundError, ValueError, TypeError):  # never started, or cut off by a crash
             return _Run()
 
-    def _keep(self, run: _Run) -> None:
+    def _save(self, run: _Run) -> None:
         with self._open("json") as file:
             file.truncate(0)
             file.write(json.dumps(vars(run)).encode())
@@ -147,7 +147,7 @@ class Daemon:
 
 
 def is_stopped(host: str, port: int) -> bool:
-    """Whether nothing listens there. A server that is slow to accept is not stopped."""
+    """Say whether nothing listens on this port. A server that is slow to accept is not stopped."""
     try:
         socket.create_connection((host, port), timeout=2).close()
     except OSError as error:

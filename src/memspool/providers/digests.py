@@ -1,4 +1,4 @@
-"""Names for users' private places at a provider."""
+"""Computes the names of users' private places at a provider."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""JSON over HTTP for adapters, with every failure sorted into an outcome."""
+"""Sends JSON over HTTP for adapters, and sorts every failure into an outcome."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
@@ -35,23 +35,25 @@ _NEVER_SENT = (
 
 
 class NotFound(Misconfigured):
-    """404. A wrong URL, unless the adapter knows that it means a missing memory."""
+    """A 404, which means a wrong URL unless the adapter knows that a memory is missing."""
 
 
 @dataclass(frozen=True)
 class Failure:
+    """A reply that is not a success with JSON, for an adapter's `classify` to look at."""
+
     status: int
     body: Any
     detail: str
 
 
 def segment(value: str) -> str:
-    """`value` as one segment of a path, whatever it holds."""
+    """Quote `value` as one segment of a path, whatever it holds."""
     return quote(value, safe="").replace(".", "%2E")
 
 
 class HttpApi:
-    """Redirects are never followed, as they could carry the key to another host."""
+    """A provider's JSON API. It follows no redirect, which could carry the key to another host."""
 
     def __init__(
         self,
@@ -90,19 +92,22 @@ class HttpApi:
         self._idle: list[DeadlineClient] = []
 
     def read(self, method: str, path: str, *, seconds: float = 0, **request: Any) -> Any:
+        """Send a request that changes nothing, and return its JSON. It never raises `Unknown`."""
         with only_reading():
             return self._send(method, path, seconds or READ_SECONDS, request)
 
     def write(self, method: str, path: str, *, seconds: float = 0, **request: Any) -> Any:
+        """Send a request that changes something, and return its JSON. A lost reply is `Unknown`."""
         return self._send(method, path, seconds or WRITE_SECONDS, request)
 
     def close(self) -> None:
+        """Close the idle connections."""
         while self._idle:
             self._idle.pop().close()
 
     @contextmanager
     def _client(self, seconds: float) -> Iterator[httpx.Client]:
-        """One for each call under way, as a shared one keeps polling its sockets under a lock."""
+        """Lend each call its own client, as a shared one keeps polling its sockets under a lock."""
         try:
             client = self._idle.pop()
         except IndexError:

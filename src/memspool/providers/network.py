@@ -1,4 +1,4 @@
-"""A profile's proxies and trusted certificates, which its `.env` sets over the environment."""
+"""Reads a profile's proxies and trusted certificates, from `.env` over the environment."""
 
 import os
 from collections.abc import Mapping
@@ -18,11 +18,14 @@ _LOOPBACK = "localhost,127.0.0.1,::1"
 
 @dataclass(frozen=True)
 class Network:
+    """The proxies and certificates through which a profile reaches its provider."""
+
     variables: Mapping[str, str] = field(repr=False)
     """The variables for proxies and certificates. Put them over a child process's environment."""
 
     @classmethod
     def of(cls, files: HomeFiles) -> "Network":
+        """Read the home's settings. Loopback addresses never go through a proxy."""
         found: dict[str, str] = {}
         for source in (os.environ, files.env):
             for name in (*_PROXY_VARIABLES, *map(str.lower, _PROXY_VARIABLES)):

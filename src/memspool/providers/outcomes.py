@@ -28,6 +28,8 @@ _LONGEST_RETRY_AFTER = 3600.0
 
 @dataclass(frozen=True)
 class Receipt:
+    """An adapter's confirmation that a write was delivered."""
+
     ref: str | None = None
     """The memory's id at the provider. It comes back as `Job.ref` with the next change to it."""
     result: dict[str, Any] | None = None
@@ -40,9 +42,10 @@ NOTHING_TO_SEND = Receipt(contacted=False)
 
 
 class ProviderError(MemspoolError):
-    """The message reaches logs, Flower and `status`, so it holds no key and no conversation text.
+    """The base of the errors with which an adapter's call fails.
 
-    `detail` may quote the provider's reply. It stays in the journal.
+    The message reaches logs, Flower and `status`, so it holds no key and no conversation text.
+    `detail` may quote the provider's reply, and stays in the journal.
     """
 
     def __init__(self, message: str, *, detail: str | None = None) -> None:
@@ -51,11 +54,13 @@ class ProviderError(MemspoolError):
 
 
 def as_detail(words: object, keys: Iterable[str]) -> str:
-    """A provider's own words, fit for the journal. They are redacted before the last cut."""
+    """Make a provider's own words fit for the journal. They are redacted before the last cut."""
     return redact(storable(str(words)[: 8 * _DETAIL_CHARS]), keys)[:_DETAIL_CHARS]
 
 
 class Unavailable(ProviderError):
+    """Nothing was stored, and the call can be tried again after `retry_after` seconds."""
+
     def __init__(self, message: str, *, detail: str | None = None, retry_after: float = 0) -> None:
         super().__init__(message, detail=detail)
         self.retry_after = retry_after
@@ -66,19 +71,19 @@ class Starting(Unavailable):
 
 
 class Misconfigured(ProviderError):
-    """The message says which setting to mend."""
+    """Nothing will work until a setting changes. The message says which one to fix."""
 
 
 class Rejected(ProviderError):
-    pass
+    """The provider will never take this payload."""
 
 
 class TooLarge(Rejected):
-    """Smaller parts might be taken."""
+    """The payload is too large, but smaller parts might be taken."""
 
 
 class Unknown(ProviderError):
-    """`running` says that the provider may still be at work, so a read-back has to wait."""
+    """The write may have been stored. If it may still be `running`, a read-back has to wait."""
 
     def __init__(self, message: str, *, detail: str | None = None, running: bool = True) -> None:
         super().__init__(message, detail=detail)
@@ -86,9 +91,10 @@ class Unknown(ProviderError):
 
 
 class Unfinished(ProviderError):
-    """Record the operation's id as a step first. The job comes back after `poll_after` seconds.
+    """The provider is still working on the write, so the job returns in `poll_after` seconds.
 
-    `trouble` is for `status` to show meanwhile, as when the provider is redoing failed work.
+    Record the operation's id as a step first. `status` shows `trouble` meanwhile, as when the
+    provider is redoing failed work.
     """
 
     def __init__(self, poll_after: float, *, trouble: str | None = None) -> None:
@@ -99,7 +105,7 @@ class Unfinished(ProviderError):
 
 @contextmanager
 def only_reading() -> Iterator[None]:
-    """Around a call that changes nothing, so that no failure leaves a doubt."""
+    """Turn `Unknown` into `Unavailable` around a call that changes nothing."""
     try:
         yield
     except Unknown as error:
@@ -107,7 +113,7 @@ def only_reading() -> Iterator[None]:
 
 
 def seconds_to_wait(retry_after: str) -> float:
-    """From the header of that name, a number or a date. 0 if it is neither."""
+    """Parse a Retry-After header, which is a number or a date. Anything else gives 0."""
     try:
         seconds = float(retry_after)
     except ValueError:

@@ -1,21 +1,27 @@
-"""Sends text that is over a provider's limit as ordered parts. Nothing is cut."""
+"""Sends text that is over a provider's limit as ordered parts, and finds them again to forget."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from memspool.events import Turn
-from memspool.providers.contract import Job
-from memspool.providers.outcomes import TooLarge
+from memspool.events import Forget, Sent, Turn
+from memspool.providers.contract import Job, once
+from memspool.providers.outcomes import TooLarge, Unfinished
 from memspool.text.split import split
 
 _SMALLEST_PART = 200
 _TOO_LARGE = "too large"
+_MOST_AFTER_A_SPLIT = 4
+_POLL_SECONDS = 2.0
+_RUNNING_WORK_TIMEOUT = 3600.0
 
 
 @dataclass(frozen=True)
 class Said:
+    """One message's text and the role of its speaker."""
+
     role: str
     text: str
 
@@ -25,7 +31,10 @@ Send = Callable[[str, list[Said]], list[str]]
 
 
 def send_in_parts(job: Job[Any], said: list[Said], limit: int, send: Send) -> list[str]:
-    """A part that the provider finds too large is split again. A retry skips those sent."""
+    """Send messages in parts of at most `limit` characters, and return the ids they got.
+
+    Nothing is cut. A part that is refused as too large is split again. A retry skips those sent.
+    """
 
     def send_within(key: str, whole: list[Said], limit: int) -> list[str]:
         parts = _pack(whole, limit)
@@ -56,7 +65,7 @@ def send_batch(
     limit: int,
     send: Callable[[Job[Turn], str, list[Said]], list[str]],
 ) -> list[str]:
-    """Several turns go whole or not at all, as the members of a rejected batch are sent again."""
+    """Send one turn in parts, or several turns whole, as a rejected batch is sent again singly."""
     job = replace(jobs[0], key=jobs[0].batch_key)
     if len(jobs) > 1:
         return send(job, job.key, said)
@@ -74,3 +83,22 @@ def _pack(said: list[Said], limit: int) -> list[list[Said]]:
             parts[-1].append(Said(message.role, text))
             room -= len(text)
     return parts
+
+
+def part_keys(write: Sent, limit: int) -> list[str]:
+    """List every key under which `send_in_parts` may have sent this write, and perhaps more."""
+    keys = [write.key]
+    if write.chars > limit and len(write.keys) <= 1:  # two parts in a row exceed the limit
+        keys += [f"{write.key}.{n}" for n in range(1, 2 * write.chars // limit + 2)]
+    for name, done in write.steps.items():
+        if name.startswith(write.key):
+            keys.append(name)
+            if isinstance(done, str):  # it was too large, and was split again
+                keys += [f"{name}.{n}" for n in range(1, _MOST_AFTER_A_SPLIT + 1)]
+    return list(dict.fromkeys(keys))
+
+
+def wait_for_running_work(job: Job[Forget]) -> None:
+    """Postpone a forget, for up to an hour, as running work would store its result afterwards."""
+    if time.time() - once(job.steps, "waiting since", time.time) < _RUNNING_WORK_TIMEOUT:
+        raise Unfinished(_POLL_SECONDS)

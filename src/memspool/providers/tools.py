@@ -1,4 +1,4 @@
-"""A tool that the model can call: its schema, and what a call does to memory."""
+"""Describes the tools that a model can call: their schemas, and what a call does to memory."""
 
 import json
 from collections.abc import Callable
@@ -59,6 +59,8 @@ class Write:
 
 @dataclass(frozen=True)
 class Tool(Generic[A]):
+    """One tool: its name, its parameters, and the write that a call makes, if any."""
+
     name: str
     description: str
     arguments: type[A]
@@ -68,6 +70,7 @@ class Tool(Generic[A]):
     """How long a slow tool is waited for, unless the user has set `tool_wait`."""
 
     def parse(self, values: dict[str, Any]) -> A:
+        """Validate a call's arguments, or raise `InvalidInput` with what is wrong."""
         try:
             return self.arguments.model_validate(values)
         except ValidationError as error:
@@ -78,7 +81,7 @@ class Tool(Generic[A]):
             raise InvalidInput(f"{self.name}: {'; '.join(problems)}") from None
 
     def schema(self) -> dict[str, Any]:
-        """The OpenAI function schema, without the unions that some model APIs refuse."""
+        """Return the OpenAI function schema, without the unions that some model APIs refuse."""
         model = self.arguments.model_json_schema()
         parameters = {
             "type": "object",

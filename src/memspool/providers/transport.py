@@ -26,7 +26,7 @@ _CERTIFICATE_FIX = "set SSL_CERT_FILE in the home's .env to a file with its auth
 
 
 class DeadlineClient(httpx.Client):
-    """A wrong proxy or certificate setting raises `Misconfigured` when a request needs it."""
+    """An HTTP client with a deadline. A wrong proxy or certificate raises `Misconfigured`."""
 
     def __init__(self, variables: Mapping[str, str], seconds: float) -> None:
         self._sockets = _DeadlineBackend()
@@ -132,7 +132,7 @@ def _trusted(variables: Mapping[str, str]) -> ssl.SSLContext:
 
 @lru_cache(maxsize=16)  # reading them costs more than many requests do
 def _load_certificates(places: tuple[tuple[str, str, int], ...]) -> ssl.SSLContext:
-    """As in OpenSSL, the `SSL_CERT_` variables take the place of the usual authorities."""
+    """Load the authorities. As in OpenSSL, the `SSL_CERT_` variables replace the usual ones."""
     replaced = any(name.startswith("SSL_CERT_") for name, _, _ in places)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if not replaced:

@@ -7,9 +7,8 @@ from memspool.events import Forget
 from memspool.journal.queue import streams
 from memspool.journal.queue.streams import Lease
 from memspool.journal.records import erasures
-from memspool.providers.contract import Adapter, Job
+from memspool.providers.contract import Adapter, Job, once
 from memspool.providers.outcomes import Receipt, Unfinished
-from memspool.providers.steps import once
 from memspool.tasks.context import ProfileContext
 
 

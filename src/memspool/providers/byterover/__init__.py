@@ -3,12 +3,10 @@
 from pathlib import Path
 
 from memspool.config.profile import Profile
-from memspool.providers.built_in import BuiltIn
 from memspool.providers.byterover import setup
 from memspool.providers.byterover.settings import load_settings
 from memspool.providers.byterover.tools import TOOLS
-from memspool.providers.contract import Adapter, Guarantee
-from memspool.providers.setup import About
+from memspool.providers.contract import About, Adapter, BuiltIn, Guarantee
 
 
 class ByteRover(BuiltIn):

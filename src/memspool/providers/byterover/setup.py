@@ -5,7 +5,7 @@ from pathlib import Path
 from memspool.config.editing import update_yaml
 from memspool.config.sources import HomeFiles
 from memspool.providers.byterover.settings import load_settings
-from memspool.providers.setup import Answers, Question, yes_or_no
+from memspool.providers.contract import Answers, Question, yes_or_no
 
 
 def questions(files: HomeFiles) -> list[Question]:

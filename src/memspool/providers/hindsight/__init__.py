@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from memspool.config.profile import Profile
-from memspool.providers.built_in import BuiltIn
-from memspool.providers.contract import Adapter, Guarantee
+from memspool.providers.contract import About, Adapter, BuiltIn, Guarantee
 from memspool.providers.hindsight import setup
 from memspool.providers.hindsight.settings import PART_CHARS, config_files, load_settings
 from memspool.providers.hindsight.tools import tools_within
-from memspool.providers.setup import About
 
 _RETAINS = "Each turn is saved to it without your help."
 _RECALLS = "What it knows about a message is put before you when that message arrives."

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from memspool.events import Forget, Sent
 from memspool.providers.contract import Job
-from memspool.providers.forgetting import part_keys, wait_for_running_work
 from memspool.providers.hindsight.server import RUNNING, Server
 from memspool.providers.hindsight.settings import PART_CHARS
+from memspool.providers.parts import part_keys, wait_for_running_work
 
 OURS = "memspool-"
 """Starts the id of each document that Memspool writes."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from memspool.config.editing import update_env, update_json
 from memspool.config.files import read_text
 from memspool.config.sources import HomeFiles, Source, parse
+from memspool.providers.contract import Answers, Question
 from memspool.providers.hindsight.settings import (
     CLOUD_URL,
     LOCAL_URL,
@@ -16,7 +17,6 @@ from memspool.providers.hindsight.settings import (
     config_in_force,
     sources,
 )
-from memspool.providers.setup import Answers, Question
 
 _MODEL_PROVIDERS = (
     *("openai", "anthropic", "gemini", "groq", "openrouter", "minimax"),

@@ -3,12 +3,10 @@
 from pathlib import Path
 
 from memspool.config.profile import Profile
-from memspool.providers.built_in import BuiltIn
-from memspool.providers.contract import Adapter, Guarantee
+from memspool.providers.contract import About, Adapter, BuiltIn, Guarantee
 from memspool.providers.holographic import setup
 from memspool.providers.holographic.settings import load_settings
 from memspool.providers.holographic.tools import TOOLS
-from memspool.providers.setup import About
 
 
 class Holographic(BuiltIn):

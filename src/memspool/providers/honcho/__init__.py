@@ -6,12 +6,10 @@ from typing import Any
 
 from memspool.config.files import as_mapping
 from memspool.config.profile import Profile
-from memspool.providers.built_in import BuiltIn
-from memspool.providers.contract import Adapter, Guarantee
+from memspool.providers.contract import About, Adapter, BuiltIn, Guarantee
 from memspool.providers.honcho import setup
 from memspool.providers.honcho.settings import Settings, candidates, load_settings
 from memspool.providers.honcho.tools import TOOLS
-from memspool.providers.setup import About
 from memspool.providers.tools import Tool
 
 _TURNS_A_REQUEST = 25

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from memspool.events import Forget, Mirror, Origin, ToolUse, Turn
-from memspool.providers.contract import Adapter, Job, Memory
+from memspool.providers.contract import Adapter, Job, Memory, once
 from memspool.providers.honcho import conclusions
 from memspool.providers.honcho.api import Server
 from memspool.providers.honcho.conclusions import Conclusions
@@ -18,7 +18,6 @@ from memspool.providers.honcho.settings import Settings
 from memspool.providers.honcho.tool_calls import ToolCalls
 from memspool.providers.http import NotFound
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt, Unfinished
-from memspool.providers.steps import once
 
 _DELETION_POLL_SECONDS = 5
 _BEING_DELETED = (

@@ -12,6 +12,7 @@ from memspool.config.files import read_text
 from memspool.config.profile import hermes_name, hermes_root
 from memspool.config.sources import HomeFiles, Model, parse
 from memspool.errors import SettingsError
+from memspool.providers.contract import Answers, Question
 from memspool.providers.honcho.settings import (
     CLOUD_URL,
     FILE,
@@ -23,7 +24,6 @@ from memspool.providers.honcho.settings import (
     load_settings,
     locked,
 )
-from memspool.providers.setup import Answers, Question
 
 _STRATEGIES = ("per-directory", "per-repo", "per-session", "global")
 _IN_BLOCK = ("workspace", "peer_name", "ai_peer", "session_strategy", "recall_mode")

@@ -1,8 +1,7 @@
 """Mem0: its hosted platform, a server of your own, or its library."""
 
 from memspool.config.profile import Profile
-from memspool.providers.built_in import BuiltIn
-from memspool.providers.contract import Adapter, Guarantee
+from memspool.providers.contract import About, Adapter, BuiltIn, Guarantee
 from memspool.providers.mem0 import setup
 from memspool.providers.mem0.backend import Backend
 from memspool.providers.mem0.library.settings import load_library_settings
@@ -10,7 +9,6 @@ from memspool.providers.mem0.settings import FILE, PART_CHARS, load_settings
 from memspool.providers.mem0.tools import TOOLS
 from memspool.providers.network import Network
 from memspool.providers.outcomes import Misconfigured
-from memspool.providers.setup import About
 
 
 class Mem0(BuiltIn):

@@ -10,14 +10,18 @@ from functools import partial
 from typing import Any
 
 from memspool.events import Forget, Mirror, Origin, Sent, ToolUse, Turn
-from memspool.providers.contract import Adapter, Job, Memory
-from memspool.providers.forgetting import part_keys, wait_for_running_work
+from memspool.providers.contract import Adapter, Job, Memory, once
 from memspool.providers.mem0 import tools, users
 from memspool.providers.mem0.backend import MARKER, Backend, Stored
 from memspool.providers.mem0.settings import PART_CHARS, Mem0Settings
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt, TooLarge
-from memspool.providers.parts import Said, send_batch, send_in_parts
-from memspool.providers.steps import once
+from memspool.providers.parts import (
+    Said,
+    part_keys,
+    send_batch,
+    send_in_parts,
+    wait_for_running_work,
+)
 
 _RECALLED = 10
 _HISTORY = (

@@ -10,6 +10,7 @@ from typing import Any
 from memspool.config.editing import update_env, update_json
 from memspool.config.sources import HomeFiles
 from memspool.errors import SettingsError
+from memspool.providers.contract import Answers, Question, yes_or_no
 from memspool.providers.mem0.library.settings import (
     URL_KEYS,
     Block,
@@ -17,7 +18,6 @@ from memspool.providers.mem0.library.settings import (
     setting_value,
 )
 from memspool.providers.mem0.settings import FILE, load_settings
-from memspool.providers.setup import Answers, Question, yes_or_no
 
 _MODELS = {
     "llm": {"openai": "gpt-5-mini", "ollama": "llama3.1:8b"},

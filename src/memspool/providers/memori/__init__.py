@@ -1,12 +1,10 @@
 """Memori's cloud."""
 
 from memspool.config.profile import Profile
-from memspool.providers.built_in import BuiltIn
-from memspool.providers.contract import Adapter, Guarantee
+from memspool.providers.contract import About, Adapter, BuiltIn, Guarantee
 from memspool.providers.memori import setup
 from memspool.providers.memori.settings import FILE, USUAL_PROJECT, load_settings
 from memspool.providers.memori.tools import TOOLS
-from memspool.providers.setup import About
 
 
 class Memori(BuiltIn):

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from memspool.config.editing import update_env, update_json
 from memspool.config.sources import HomeFiles
+from memspool.providers.contract import Answers, Question, yes_or_no
 from memspool.providers.memori.settings import FILE, FILE_KEYS, PREFIX, load_settings
-from memspool.providers.setup import Answers, Question, yes_or_no
 
 
 def questions(files: HomeFiles) -> list[Question]:

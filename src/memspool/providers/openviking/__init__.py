@@ -4,8 +4,7 @@ from pathlib import Path
 
 from memspool.config.profile import Profile
 from memspool.events import Origin
-from memspool.providers.built_in import BuiltIn
-from memspool.providers.contract import Adapter, Guarantee
+from memspool.providers.contract import About, Adapter, BuiltIn, Guarantee
 from memspool.providers.openviking import setup
 from memspool.providers.openviking.settings import (
     DEFAULT_ENDPOINT,
@@ -14,7 +13,6 @@ from memspool.providers.openviking.settings import (
     load_recall,
 )
 from memspool.providers.openviking.tools import TOOLS
-from memspool.providers.setup import About
 
 _NO_KEYS = (
     "a server without keys lets any other program, such as Hermes's own adapter, search the "

@@ -8,12 +8,12 @@ from typing import Any
 
 from memspool.events import Forget, Sent
 from memspool.providers.contract import Job
-from memspool.providers.forgetting import part_keys, wait_for_running_work
 from memspool.providers.http import NotFound, segment
 from memspool.providers.openviking import browsing, memories, resources, tools, uris
 from memspool.providers.openviking.api import Forbidden, Missing, Server, records
 from memspool.providers.openviking.commits import redo_name
 from memspool.providers.openviking.uris import digest, is_memory_file, session_name
+from memspool.providers.parts import part_keys, wait_for_running_work
 
 _NO_MESSAGE = "it cannot delete a part of a session; `forget --session` deletes a whole one"
 _MERGED = (

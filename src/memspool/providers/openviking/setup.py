@@ -6,6 +6,7 @@ from memspool.config.editing import update_env, update_yaml
 from memspool.config.files import expand_user, read_json
 from memspool.config.sources import HomeFiles, Source, environment, parse
 from memspool.errors import SettingsError
+from memspool.providers.contract import Answers, Question
 from memspool.providers.openviking.settings import (
     DEFAULT_CLI_FILE,
     DEFAULT_ENDPOINT,
@@ -14,7 +15,6 @@ from memspool.providers.openviking.settings import (
     linked_file,
     load_connection,
 )
-from memspool.providers.setup import Answers, Question
 
 _LINKED = "memory.openviking.use_ovcli_config"
 _OVERRIDES = (*Connection.model_fields, "cli_config_file")

@@ -1,12 +1,10 @@
 """RetainDB: its cloud, or a server of your own."""
 
 from memspool.config.profile import Profile
-from memspool.providers.built_in import BuiltIn
-from memspool.providers.contract import Adapter, Guarantee
+from memspool.providers.contract import About, Adapter, BuiltIn, Guarantee
 from memspool.providers.retaindb import setup
 from memspool.providers.retaindb.settings import PREFIX, load_settings
 from memspool.providers.retaindb.tools import TOOLS
-from memspool.providers.setup import About
 
 
 class RetainDB(BuiltIn):

@@ -5,7 +5,7 @@ from typing import Any
 
 from memspool.config.profile import Profile
 from memspool.events import Forget, Mirror, Origin, ToolUse, Turn
-from memspool.providers.contract import Adapter, Job, Memory
+from memspool.providers.contract import Adapter, Job, Memory, once
 from memspool.providers.network import Network
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt
 from memspool.providers.retaindb import tools
@@ -17,7 +17,6 @@ from memspool.providers.retaindb.memories import PENDING, Memories
 from memspool.providers.retaindb.settings import RetainDBSettings
 from memspool.providers.retaindb.soul import Soul
 from memspool.providers.retaindb.turns import send_turn
-from memspool.providers.steps import once
 
 _FILE_TOOLS = {tool.name for tool in tools.FILE_TOOLS}
 

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from memspool.events import Origin, ToolUse
-from memspool.providers.contract import Job, Notes
+from memspool.providers.contract import Job, Notes, once
 from memspool.providers.http import NotFound, segment
 from memspool.providers.outcomes import Receipt, Rejected, Unavailable
 from memspool.providers.retaindb import private_files, tools
 from memspool.providers.retaindb.api import Api, Forbidden, confirmed, holding, unclear, user_of
 from memspool.providers.retaindb.download import download
 from memspool.providers.retaindb.settings import AGENT
-from memspool.providers.steps import once
 from memspool.text.safe import storable
 
 FILE_REF = "file:"

@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from memspool.events import Mirror, Origin
-from memspool.providers.contract import Job
+from memspool.providers.contract import Job, once
 from memspool.providers.digests import digest
 from memspool.providers.http import NotFound, segment
 from memspool.providers.outcomes import Rejected, Unavailable
 from memspool.providers.parts import Said, send_in_parts
 from memspool.providers.retaindb.api import Api, chars_within, holding, timestamp, unclear, user_of
 from memspool.providers.retaindb.tools import MOST_RESULTS, USUAL_IMPORTANCE
-from memspool.providers.steps import once
 
 log = logging.getLogger(__name__)
 

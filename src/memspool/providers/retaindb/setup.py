@@ -4,8 +4,8 @@ from pathlib import Path
 
 from memspool.config.editing import update_env
 from memspool.config.sources import HomeFiles
+from memspool.providers.contract import Answers, Question
 from memspool.providers.retaindb.settings import PREFIX, load_settings
-from memspool.providers.setup import Answers, Question
 
 
 def questions(files: HomeFiles) -> list[Question]:

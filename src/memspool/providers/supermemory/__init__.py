@@ -1,9 +1,7 @@
 """Supermemory, on its API v5: the hosted service, or a server of your own."""
 
 from memspool.config.profile import Profile
-from memspool.providers.built_in import BuiltIn
-from memspool.providers.contract import Adapter, Guarantee
-from memspool.providers.setup import About
+from memspool.providers.contract import About, Adapter, BuiltIn, Guarantee
 from memspool.providers.supermemory import setup
 from memspool.providers.supermemory.settings import FILE, PART_CHARS, load_settings
 from memspool.providers.supermemory.tools import TOOLS, with_containers

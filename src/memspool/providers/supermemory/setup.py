@@ -5,7 +5,7 @@ from pathlib import Path
 
 from memspool.config.editing import update_env, update_json
 from memspool.config.sources import HomeFiles
-from memspool.providers.setup import Answers, Question, yes_or_no
+from memspool.providers.contract import Answers, Question, yes_or_no
 from memspool.providers.supermemory.settings import FILE, PREFIX, load_settings
 
 _SWITCHES = {
