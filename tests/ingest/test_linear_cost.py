@@ -13,7 +13,7 @@ from memspool.ingest.cleaning import Cleaner
 from memspool.ingest.transcript import align
 from memspool.journal.records.sessions import SessionWriter
 from memspool.journal.search import passages
-from memspool.text.ages import seconds_in
+from memspool.text.quantities import seconds_in
 from support.chat import exchanges
 from support.growth import assert_linear
 

@@ -12,7 +12,7 @@ from memspool.events import Kind
 from memspool.ingest import arguments
 from memspool.journal.queue.deliveries import State
 from memspool.journal.queue.job_search import Filter
-from memspool.text.ages import seconds_in
+from memspool.text.quantities import seconds_in
 
 _KINDS = [kind.value for kind in Kind if kind is not Kind.RECALL]
 

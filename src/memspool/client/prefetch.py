@@ -14,7 +14,7 @@ from memspool.journal.queue.providers import Breaker, Health
 from memspool.journal.queue.totals import Lookup
 from memspool.journal.records import audiences, events, sessions
 from memspool.journal.search.passages import Searcher
-from memspool.recall import history, memories
+from memspool.recall import memories, ranking
 from memspool.recall.compose import compose
 from memspool.text.terms import query_terms
 
@@ -42,7 +42,7 @@ def prefetch(runtime: Runtime, origin: Origin, message: object, *, asked_before:
     with runtime.database.read() as tx:
         searcher = Searcher(runtime.database, tx, name, origin)
         sought = words if settings.recall_history else []
-        hits = history.search(searcher, sought, settings.recall_chars)
+        hits = ranking.search(searcher, sought, settings.recall_chars)
 
     if request is not None and (left := started + wait - time.monotonic()) > 0:
         runtime.wait_for(lambda tx: not requests.is_open(tx, request), left)

@@ -14,7 +14,7 @@ from memspool.ingest.runtime import Runtime
 from memspool.journal import Transaction, pruning, receipts, removal, replays
 from memspool.journal.records import tombstones
 from memspool.journal.records.tombstones import Tombstone
-from memspool.text.ages import seconds_in
+from memspool.text.quantities import seconds_in
 
 _PAGE = 2000
 
