@@ -1,6 +1,5 @@
 import pytest
 
-from memspool.hermes import runtimes
 from memspool.hermes.install import install
 from support.hermes import Hermes, script
 from support.model import Model
@@ -35,6 +34,8 @@ def start(make_home, monkeypatch):
     from agent.memory_manager import MemoryManager
     from plugins.memory import load_memory_provider
 
+    from memspool.hermes.plugin import discard_runtime
+
     started = []
 
     def start(home, session_id="s", **facts):
@@ -52,4 +53,4 @@ def start(make_home, monkeypatch):
     yield start
     for home, manager in started:
         manager.shutdown_all()
-        runtimes.discard(home.path)
+        discard_runtime(home.path)

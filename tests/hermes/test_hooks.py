@@ -11,7 +11,6 @@ import psutil
 import pytest
 
 from memspool import JournalError
-from memspool.hermes import runtimes
 from support.chat import assistant, exchanges, tool_use, user
 from support.waiting import until
 
@@ -419,9 +418,11 @@ assert not {{"celery", "kombu", "redis", "alembic"}} & set(sys.modules)
 
 @pytest.mark.sqlite
 def test_a_plugin_that_starts_while_the_config_is_empty_keeps_the_provider(bench, mem0, start):
+    from memspool.hermes.plugin import discard_runtime  # imports Hermes, which may be absent
+
     home, notices = bench.home.path, []
     plugin = type(start(bench.home).plugin)()
-    runtimes.discard(home)
+    discard_runtime(home)
     whole = (home / "config.yaml").read_bytes()
     (home / "config.yaml").write_bytes(b"")
     assert "mem0_search" in [tool["name"] for tool in plugin.get_tool_schemas()]

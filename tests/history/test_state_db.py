@@ -8,8 +8,7 @@ from contextlib import closing
 import pytest
 
 from memspool.hermes.chat import Chat
-from memspool.hermes.install import install
-from memspool.hermes.past import index_past
+from memspool.hermes.install import index_past, install
 from memspool.hermes.state import record_of
 from support.chat import assistant, exchanges, tool_use, user
 from support.transfer import imported, lines, said, sent_turns

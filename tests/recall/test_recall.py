@@ -8,7 +8,7 @@ from memspool.config.settings import Settings
 from memspool.ingest import cleaning
 from memspool.journal.queue.providers import Breaker, Health
 from memspool.providers.contract import Memory
-from memspool.recall import memories
+from memspool.recall import ranking
 from memspool.recall.cache import Answer
 from support.chat import exchanges
 from support.waiting import until
@@ -219,7 +219,7 @@ def test_standing_context_comes_first_and_reworded_memories_count_once():
             [Memory("Drinks tea", "1"), Memory("Owns a van"), Memory("A nurse", standing=True)],
         ),
     ]
-    assert memories.choose(answers, 2, ["tea"], []) == ["A nurse", "Drinks green tea"]
+    assert ranking.choose_memories(answers, 2, ["tea"], []) == ["A nurse", "Drinks green tea"]
 
 
 def test_a_session_that_ended_recalls_its_own_turns(offline):

@@ -17,7 +17,7 @@ from memspool.cli.common import (
 from memspool.cli.transfer import existing
 from memspool.history.forget import forget as forget_history
 from memspool.history.prune import prune as prune_history
-from memspool.text.counts import counted
+from memspool.text.quantities import counted
 
 _SESSIONS_NAMED = 10
 _JOBS_NAMED = 5

@@ -11,7 +11,7 @@ from memspool.cli.transfer import shown_progress
 from memspool.config.profile import resolve_home
 from memspool.config.settings import NO_PROVIDER
 from memspool.history.switch import switch_home
-from memspool.text.counts import counted
+from memspool.text.quantities import counted
 
 
 def switch(

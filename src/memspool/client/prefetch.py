@@ -14,7 +14,7 @@ from memspool.journal.queue.providers import Breaker, Health
 from memspool.journal.queue.totals import Lookup
 from memspool.journal.records import audiences, events, sessions
 from memspool.journal.search.passages import Searcher
-from memspool.recall import memories, ranking
+from memspool.recall import ranking
 from memspool.recall.compose import compose
 from memspool.text.terms import query_terms
 
@@ -42,7 +42,7 @@ def prefetch(runtime: Runtime, origin: Origin, message: object, *, asked_before:
     with runtime.database.read() as tx:
         searcher = Searcher(runtime.database, tx, name, origin)
         sought = words if settings.recall_history else []
-        hits = ranking.search(searcher, sought, settings.recall_chars)
+        hits = ranking.search_history(searcher, sought, settings.recall_chars)
 
     if request is not None and (left := started + wait - time.monotonic()) > 0:
         runtime.wait_for(lambda tx: not requests.is_open(tx, request), left)
@@ -52,7 +52,7 @@ def prefetch(runtime: Runtime, origin: Origin, message: object, *, asked_before:
         epoch = providers.health(tx, name, settings.provider).recall_epoch
         retractions = events.pending_retractions(tx, name, None if shared else origin.user)
     answers = runtime.cache.recent(settings.provider, audiences.cache_scope(origin), epoch)
-    chosen = memories.choose(answers, request, words, retractions)
+    chosen = ranking.choose_memories(answers, request, words, retractions)
     fresh = any(answer.request == request for answer in answers)
     lookup = Lookup.FRESH if fresh else Lookup.HIT if chosen else Lookup.MISS
     runtime.outbox.unsaved.count(settings.provider, lookup.value)

@@ -1,6 +1,7 @@
 """Reads settings files as people really save them. Errors never quote a file's content."""
 
 import codecs
+import fcntl
 import io
 import json
 import logging
@@ -130,3 +131,16 @@ def as_mapping(content: object, where: str) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise SettingsError(f"{where} must hold keys and values, not a {type(content).__name__}")
     return {str(key).strip().lower(): value for key, value in content.items()}
+
+
+def try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def privately(path: str, flags: int) -> int:
+    """An `opener` for `open`."""
+    return os.open(path, flags, 0o600)

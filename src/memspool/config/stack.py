@@ -12,7 +12,7 @@ import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from memspool.config.locks import try_lock
+from memspool.config.files import try_lock
 from memspool.config.profile import Profile, state_dir
 
 

@@ -2,6 +2,8 @@
 
 import json
 import logging
+import os
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,7 +15,7 @@ from hermes_constants import get_hermes_home
 
 from memspool.config.profile import Profile, resolve_home
 from memspool.errors import JournalDamaged, JournalError, MemspoolError, describe
-from memspool.hermes import runtimes, state, trouble
+from memspool.hermes import state, trouble
 from memspool.hermes.chat import Chat
 from memspool.hermes.session import HermesSession
 from memspool.hermes.trouble import Trouble
@@ -28,6 +30,11 @@ log = logging.getLogger(__name__)
 _TOLD = trouble.Told()  # outlives plugins, of which a gateway makes one for each request
 _REST_SECONDS = 1.0
 _FOR_THE_MODEL = "Pass this on to the user in one sentence, then answer as usual. "
+
+_MOST_HOMES = 32
+
+_runtimes_lock = threading.Lock()
+_runtimes: dict[Path, tuple[Runtime, int]] = {}
 
 
 class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
@@ -230,14 +237,14 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
 
     def _open(self) -> Runtime:
         if self._runtime is None or self._runtime.outdated:
-            self._runtime = runtimes.runtime_of(self._chat.home)
+            self._runtime = _shared_runtime(self._chat.home)
         return self._runtime
 
     def _session(self, session_id: str = "", user_id: Any = None) -> HermesSession:
         return self._chat.session(self._open(), session_id, user_id)
 
     def _active_provider(self) -> Provider | None:
-        if runtime := self._runtime or runtimes.if_open(self._chat.home.resolve()):
+        if runtime := self._runtime or _runtime_if_open(self._chat.home.resolve()):
             runtime.refresh()
             return runtime.provider
         if self._provider is None:
@@ -274,7 +281,7 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
                 self._resting_until = time.monotonic() + _REST_SECONDS
             if isinstance(error, JournalDamaged):  # it may have been moved aside, as advised
                 self._runtime = None
-                runtimes.discard(self._chat.home)
+                discard_runtime(self._chat.home)
             if reraise:
                 raise
         else:
@@ -301,3 +308,40 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
                 trouble.show(self._warn, printable(each.notice(self._chat.home, with_cause=True)))
             except Exception as error:  # noqa: BLE001 - the host's code
                 log.warning("A notice could not be shown: %s", describe(error))
+
+
+def _runtime_if_open(home: Path) -> Runtime | None:
+    runtime, environment = _runtimes.get(home, (None, 0))
+    return (
+        runtime if environment == _environment_hash() and runtime and not runtime.outdated else None
+    )
+
+
+def _shared_runtime(home: Path) -> Runtime:
+    with _runtimes_lock:
+        if runtime := _runtime_if_open(home):
+            runtime.refresh()
+            if not runtime.outdated:
+                return runtime
+        _close_runtime(home)
+        if len(_runtimes) >= _MOST_HOMES:
+            _close_runtime(next(iter(_runtimes)))
+        runtime = Runtime(home)
+        _runtimes[home] = runtime, _environment_hash()
+        return runtime
+
+
+def discard_runtime(home: Path) -> None:
+    """The next hook opens the home afresh."""
+    with _runtimes_lock:
+        _close_runtime(home)
+
+
+def _close_runtime(home: Path) -> None:
+    if home in _runtimes:
+        _runtimes.pop(home)[0].close()
+
+
+def _environment_hash() -> int:
+    """Settings and keys come from it too. Hermes's own variables change with each session."""
+    return hash(frozenset(item for item in os.environ.items() if not item[0].startswith("HERMES_")))

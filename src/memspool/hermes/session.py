@@ -1,14 +1,16 @@
 """A session, with what Hermes needs beyond the client API."""
 
 import logging
+import time
 import uuid
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 from memspool.client.session import Messages, Session
 from memspool.errors import JournalBusy, JournalUnreachable, SettingsError
 from memspool.events import Message, Target, Turn
-from memspool.hermes.partial_saves import may_be_partial, note_whole
 from memspool.hermes.state import Undone
 from memspool.history.sources.hermes_messages import users_words
 from memspool.history.sources.memory_files import TARGETS, entries_in, path_of
@@ -20,6 +22,11 @@ from memspool.journal.records import memory_files, transcripts, undo
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+_SAVE_SECONDS = 10
+
+_inodes: dict[Path, int] = {}
+"""The inode that each file had when this process last found it whole."""
 
 
 class HermesSession(Session):
@@ -131,3 +138,28 @@ class HermesSession(Session):
                 return look(tx)
         except (JournalBusy, JournalUnreachable):  # the write that follows will say so
             return None
+
+
+def note_whole(path: Path) -> None:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        _inodes[path] = path.stat().st_ino
+
+
+def may_be_partial(path: Path, before: Sequence[str], now: Sequence[str]) -> bool:
+    """Whether a file that was just read has lost its end, and was written only a moment ago.
+
+    Neither of Hermes's own ways counts: a reset deletes the file, and the memory tool moves a whole
+    new file into place.
+    """
+    try:
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    if not before or before[-1] in now:
+        _inodes[path] = status.st_ino
+        return False
+    was_replaced = _inodes.get(path, status.st_ino) != status.st_ino
+    is_recent = abs(time.time() - status.st_mtime) < _SAVE_SECONDS
+    if not is_recent or (was_replaced and list(now) == list(before[:-1])):
+        return False
+    return len(now) < len(before) or before[-1].startswith(now[-1].rstrip("\0"))

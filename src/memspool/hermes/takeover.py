@@ -3,25 +3,35 @@
 A row is journaled under a key of its own, and only then deleted, so a run may stop anywhere.
 """
 
+import json
+import logging
 import sqlite3
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from memspool.config.profile import Profile
 from memspool.errors import InvalidInput
-from memspool.events import Kind, Message, SessionEnd
-from memspool.hermes.queued_turns import KEY, QueuedTurn, RowReader
+from memspool.events import Kind, Message, Origin, SessionEnd, Turn
+from memspool.history.sources import fields, state_db
+from memspool.history.sources.hermes_messages import conversation
+from memspool.history.sources.items import Chat
 from memspool.history.sources.state_db import as_text
+from memspool.ingest import arguments
+from memspool.ingest.cleaning import Cleaner
 from memspool.ingest.runtime import Runtime
 from memspool.ingest.transcript import digest
 from memspool.journal.records import kept_turns, tombstones
 from memspool.journal.records.events import Appender
 from memspool.journal.records.sessions import SessionWriter
+from memspool.journal.search import passages
+from memspool.journal.search.passages import Passage
 from memspool.providers.retaindb import RetainDB
-from memspool.providers.retaindb.settings import load_settings
+from memspool.providers.retaindb.settings import ANONYMOUS, load_settings
 
 _QUEUE = "retaindb_queue.db"
 _COLUMNS = ("id", "user_id", "session_id", "messages_json", "created_at")
@@ -30,6 +40,59 @@ _PAGE = 50
 _TIMEOUT_SECONDS = 5
 # A row is dated at its turn's end, and a transcript's copy perhaps at its start.
 _SAME_TURN_BEFORE, _SAME_TURN_AFTER = 3600, 60
+
+log = logging.getLogger(__name__)
+
+KEY = "retaindb-queue:"
+
+
+@dataclass(frozen=True)
+class QueuedTurn:
+    row_id: int
+    at: float
+    origin: Origin
+    turn: Turn
+    excerpts: list[Passage]
+
+    @property
+    def key(self) -> str:
+        """It has the time, because a new file counts its rows from 1 again."""
+        return f"{KEY}{self.row_id}:{self.at}"
+
+
+class RowReader:
+    def __init__(self, home: Path, cleaner: Cleaner) -> None:
+        self._cleaner = cleaner
+        self._origins = _origins_in(home / "state.db", cleaner)
+
+    def read(self, row_id: int, user: Any, session: Any, messages: Any, time: Any) -> QueuedTurn:
+        try:
+            given, when = json.loads(messages), datetime.fromisoformat(time)
+        except (TypeError, ValueError, RecursionError):
+            raise InvalidInput("its messages or its time cannot be read") from None
+        if not (isinstance(given, list) and all(isinstance(each, dict) for each in given)):
+            raise InvalidInput("its messages are no list of messages")
+        turn = Turn(tuple(filter(None, map(self._cleaner.message, conversation(given)))))
+        self._cleaner.check(turn)
+        name = arguments.name(session or "unnamed", "its session")
+        user_id = None if user == ANONYMOUS else arguments.optional_name(user, "its user")
+        origin = replace(self._origins.get(name) or Origin(session_id=name), user_id=user_id)
+        at = when.replace(tzinfo=when.tzinfo or UTC).timestamp()
+        return QueuedTurn(row_id, at, origin, turn, passages.of_turn(turn, None))
+
+
+def _origins_in(state: Path, cleaner: Cleaner) -> dict[str, Origin]:
+    """A row names no platform, and not the session key that keeps an API server's callers apart."""
+    origins = {}
+    try:
+        for item in state_db.items_in(state) if state.exists() else ():
+            if not isinstance(item, Chat):
+                break
+            origin = fields.origin_in(item.fields, cleaner)
+            origins[origin.session_id] = origin
+    except InvalidInput as error:
+        log.warning("Going by the queue alone, as %s cannot be read: %s", state, error)
+    return origins
 
 
 def take_over(home: Path) -> list[str]:
@@ -86,9 +149,9 @@ def _move(
             if not (page := queue.execute(_ROWS, [last, _PAGE]).fetchall()):
                 return
             last, rows = page[-1][0], []
-            for fields in page:
+            for values in page:
                 try:
-                    decoded = as_text(dict(zip(_COLUMNS, fields, strict=True)))
+                    decoded = as_text(dict(zip(_COLUMNS, values, strict=True)))
                     rows.append(reader.read(*decoded.values()))
                 except InvalidInput as error:
                     refused[str(error)] += 1

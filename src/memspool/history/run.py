@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from memspool.config.locks import privately, try_lock
+from memspool.config.files import privately, try_lock
 from memspool.config.profile import state_dir
 from memspool.events import Origin
 from memspool.history.pacing import short_write
@@ -17,7 +17,7 @@ from memspool.ingest.runtime import Runtime
 from memspool.journal import Database, Transaction
 from memspool.journal.records import audiences, tombstones
 from memspool.journal.records.events import Appender
-from memspool.text.counts import counted
+from memspool.text.quantities import counted
 
 Progress = Callable[[str, int], None]
 """Told what is being counted, such as `messages read`, and the count so far."""

@@ -6,8 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from memspool.config.files import read_env
-from memspool.config.locks import privately
+from memspool.config.files import privately, read_env
 from memspool.config.profile import Profile, resolve_home
 from memspool.config.stack import StackFiles
 from memspool.errors import MemspoolError

@@ -20,7 +20,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from memspool.config.locks import privately, try_lock
+from memspool.config.files import privately, try_lock
 from memspool.config.profile import state_dir
 from memspool.errors import InvalidInput, JournalError, JournalTooNew
 from memspool.ingest.writes import BY_NAME, Write

@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
-from memspool.config.locks import privately, try_lock
+from memspool.config.files import privately, try_lock
 from memspool.config.profile import state_dir
 from memspool.providers.outcomes import Misconfigured, ProviderError, Starting, Unavailable
 

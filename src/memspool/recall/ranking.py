@@ -5,9 +5,15 @@ by BM25 as if it also held its neighbours' words, at half the weight with each s
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate
 
+from memspool.journal.records.events import Retraction
 from memspool.journal.search.passages import Hit, Searcher, rarity
+from memspool.providers.contract import Memory
+from memspool.recall.cache import Answer
+from memspool.text.terms import fold, terms
 
 _MATCHES = 50
 _CHOICE = 3  # of long passages, only enough are ranked to fill the budget so many times
@@ -15,8 +21,10 @@ _REACH = 2
 _STEPS = [(step, 0.5 ** abs(step)) for step in range(-_REACH, _REACH + 1)]
 _K1, _B = 1.2, 0.75  # BM25's customary constants
 
+_SHORTEST_PART = 50  # a long entry is stored in parts
 
-def search(searcher: Searcher, words: list[str], budget: int) -> list[Hit]:
+
+def search_history(searcher: Searcher, words: list[str], budget: int) -> list[Hit]:
     """Best first. Of equals, the newer wins. `budget` is how many characters can be shown."""
     if not words:
         return []
@@ -52,3 +60,44 @@ def search(searcher: Searcher, words: list[str], budget: int) -> list[Hit]:
 def _place(hit: Hit) -> int:
     """Neighbours have consecutive places. A note has no neighbours."""
     return ((hit.session_id or -hit.id) << 32) + hit.position
+
+
+def choose_memories(
+    answers: Sequence[Answer],
+    request: int | None,
+    words: list[str],
+    retractions: Sequence[Retraction],
+) -> list[str]:
+    """Standing context, the answer to `request`, then earlier results that share its words.
+
+    If that answer has not come, the latest one follows in its place, shared words or not: a slow
+    provider's recall is always one turn behind.
+    """
+    fresh = next((answer for answer in answers if answer.request == request), None)
+    standing = next(
+        (found for a in answers if (found := [m for m in a.memories if m.standing])), []
+    )
+    earlier = [m for answer in answers if answer is not fresh for m in answer.memories]
+    shared = {m: len(_terms_in(m.text).intersection(words)) for m in earlier if not m.standing}
+    relevant = sorted((m for m in shared if shared[m]), key=lambda m: -shared[m])
+    if fresh:
+        ranked = [*standing, *fresh.memories, *relevant]
+    else:
+        ranked = [*standing, *relevant, *(answers[0].memories if answers else [])]
+    # A memory that the provider has reworded since counts once, in its newest words.
+    newest = {m.ref: m for answer in reversed(answers) for m in answer.memories if m.ref}
+    current = (newest[m.ref] if m.ref else m for m in ranked)
+    kept = (m.text.strip() for m in current if not any(_retracts(r, m) for r in retractions))
+    return [text for text in dict.fromkeys(kept) if text]
+
+
+@lru_cache(maxsize=1000)
+def _terms_in(text: str) -> frozenset[str]:
+    return frozenset(terms(text))
+
+
+def _retracts(retraction: Retraction, memory: Memory) -> bool:
+    if retraction.text is None:
+        return retraction.ref == memory.ref
+    gone, text = fold(retraction.text), fold(memory.text)
+    return text == gone or (len(text) >= _SHORTEST_PART and text in gone)

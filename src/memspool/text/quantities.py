@@ -44,3 +44,9 @@ def _parse(text: str) -> float | None:
     if not parts or any(unit not in _UNITS for _, unit in parts):
         return None
     return sum(float(number) * _UNITS[unit] for number, unit in parts)
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    """Such as `1 entry` and `1,200 entries`."""
+    plural = plural or re.sub(r"(?<![aeiou])y$", "ie", noun) + "s"
+    return f"{number:,} {noun if number == 1 else plural}"

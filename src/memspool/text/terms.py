@@ -11,9 +11,7 @@ from itertools import chain
 
 import Stemmer
 
-from memspool.text.irregular import BASE_FORMS
 from memspool.text.safe import normalized
-from memspool.text.stop_words import STOP_WORDS
 
 _HAN = "\u3400-\u4dbf\u4e00-\u9fff\U00020000-\U0003134f"
 _HANGUL = "\uac00-\ud7a3"
@@ -44,6 +42,49 @@ _LONGEST_WORD = 64
 _WORDS_KEPT = 30_000
 _SHORTEST_STEM = 3
 _MOST_QUERY_TERMS = 64
+
+_FORMS = """
+become became, begin began begun, bend bent, blow blew blown, break broke broken, bring brought,
+build built, burn burnt, buy bought, catch caught, choose chose chosen, come came, deal dealt,
+dig dug, draw drew drawn, dream dreamt, drink drank drunk, drive drove driven, eat ate eaten,
+fall fell fallen, feed fed, feel felt, fight fought, find found, fly flew flown,
+forget forgot forgotten, forgive forgave forgiven, freeze froze frozen, get got gotten,
+give gave given, go went gone goes, grow grew grown, hang hung, hear heard, hide hid hidden,
+hold held, keep kept, know knew known, learn learnt, lend lent, lose lost, make made, mean meant,
+meet met, pay paid, ride rode ridden, run ran, say said, see seen, seek sought, sell sold,
+send sent, shake shook shaken, shoot shot, show shown, sing sang sung, sit sat, sleep slept,
+speak spoke spoken, spend spent, stand stood, steal stole stolen, stick stuck, swim swam swum,
+take took taken, teach taught, tell told, think thought, throw threw thrown,
+understand understood, wake woke woken, wear wore worn, win won, write wrote written,
+child children, foot feet, man men, mouse mice, person people, tooth teeth, woman women
+"""
+
+BASE_FORMS = {form: words[0] for words in map(str.split, _FORMS.split(",")) for form in words[1:]}
+
+_ENGLISH = """
+a an the this that these those some any each every all both either neither such no nor not
+i me my mine myself we our ours ourselves you your yours yourself yourselves
+he him his himself she her hers herself it its itself they them their theirs themselves
+what which who whom whose when where why how
+am is are was were be been being have has had having do does did doing
+would shall should can could might must
+and but or if because as until while than so then too very just also only own same other
+of at by for with about against between into through during before after above below
+to from up down in out on off over under again further once here there more most few
+s t d ll m re ve isn aren wasn weren hasn haven hadn doesn didn don wouldn shouldn couldn
+"""
+
+_RUSSIAN = """
+и а но или да нет не ни ли же бы в во на с со к ко у о об от до из за по под над при про для без
+я меня мне мной мы нас нам ты тебя тебе вы вас вам он его ему она ее её ей оно они их им
+мой моя моё мое мои наш наша наши ваш ваша ваши это этот эта эти тот та те то
+что кто где когда куда как какой какая какие почему зачем чтобы если так там тут здесь
+был была было были быть есть уже еще ещё только очень
+"""
+
+_CHINESE = "的 了 是 在 我 你 他 她 它 们 吗 呢 吧 啊 和 与 这 那 哪 什 么 个 有 不 也 都 就"
+
+STOP_WORDS = frozenset(f"{_ENGLISH} {_RUSSIAN} {_CHINESE}".split())
 
 
 def fold(text: str) -> str:

@@ -18,7 +18,7 @@ from memspool.journal import Transaction, receipts
 from memspool.journal.queue import jobs
 from memspool.journal.queue.deliveries import State
 from memspool.journal.records import erasures
-from memspool.text.counts import counted
+from memspool.text.quantities import counted
 
 _JOBS_NAMED = 50
 

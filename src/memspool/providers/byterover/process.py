@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from memspool.config.locks import try_lock
+from memspool.config.files import try_lock
 from memspool.providers.outcomes import Misconfigured, Unavailable
 
 _USUAL_PLACES = ("~/.brv-cli/bin", "/usr/local/bin", "~/.npm-global/bin")

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator
 
 from memspool.text.split import split
-from memspool.text.stop_words import STOP_WORDS
-from memspool.text.terms import fold
+from memspool.text.terms import STOP_WORDS, fold
 
 _MOST_ENTITIES = 32
 _SHORTEST_STATEMENT = 10

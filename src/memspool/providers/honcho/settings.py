@@ -17,8 +17,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic.alias_generators import to_camel
 
-from memspool.config.files import as_mapping, read_json
-from memspool.config.locks import try_lock
+from memspool.config.files import as_mapping, read_json, try_lock
 from memspool.config.profile import hermes_name, hermes_root
 from memspool.config.sources import HomeFiles, Model, Source, clamped, parse
 from memspool.errors import SettingsError

@@ -10,7 +10,7 @@ bound, or nothing after it can fail and send the search back over the same text.
 from collections.abc import Iterable
 
 from memspool.text.redact import assignments, commands, keys, prose, shapes
-from memspool.text.redact.password_words import is_password_name
+from memspool.text.redact.rule import is_password_name
 from memspool.text.redact.values import is_mixed, is_reference
 
 __all__ = ["REDACTED", "is_credential", "is_mixed", "redact"]

@@ -8,11 +8,13 @@ import re
 from dataclasses import dataclass
 
 from memspool.text.redact import values
-from memspool.text.redact.password_words import NAME, STARTS, is_ambiguous
 from memspool.text.redact.rule import (
     ASSIGNED,
+    NAME,
+    STARTS,
     VALUE,
     Span,
+    is_ambiguous,
     line_after,
     line_before,
     rule_at,

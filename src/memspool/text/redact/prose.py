@@ -4,8 +4,20 @@ import re
 from collections.abc import Iterator
 
 from memspool.text.redact import values
-from memspool.text.redact.password_words import NAME, STARTS, is_ambiguous, is_password_name
-from memspool.text.redact.rule import VALUE, Rule, Span, rule, rule_at, span_of, value_of, where
+from memspool.text.redact.rule import (
+    NAME,
+    STARTS,
+    VALUE,
+    Rule,
+    Span,
+    is_ambiguous,
+    is_password_name,
+    rule,
+    rule_at,
+    span_of,
+    value_of,
+    where,
+)
 
 _MENTION = re.compile(rf"""(?:{NAME})(?![a-z=.\[]|_[a-z]|\((?!["']))""", re.IGNORECASE)
 # The rest of the sentence. After a heading or a label, that is a word alone on the next line.

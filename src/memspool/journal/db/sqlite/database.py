@@ -18,7 +18,7 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 
-from memspool.config.locks import try_lock
+from memspool.config.files import try_lock
 from memspool.errors import JournalBusy, JournalError, JournalReplaced, describe
 from memspool.journal.db import meta, migrate
 from memspool.journal.db.clock import ClockWatch

@@ -16,7 +16,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from memspool.config.locks import privately
+from memspool.config.files import privately
 from memspool.journal.db.sqlite.errors import damaged
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from memspool.config.locks import privately
+from memspool.config.files import privately
 from memspool.journal.db.sqlite.channel import connect
 from memspool.journal.db.sqlite.files import JournalFiles, Stamp
 

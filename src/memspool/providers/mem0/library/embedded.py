@@ -14,7 +14,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from memspool.config.editing import write_atomically
-from memspool.config.locks import try_lock
+from memspool.config.files import try_lock
 from memspool.providers.outcomes import Misconfigured, Unavailable
 
 IN_USE = threading.RLock()
