@@ -107,7 +107,7 @@ def test_a_full_disk(home, offline):
     """SQLite's page limit fails a write exactly as a full disk does."""
     session = offline.session("s")
     session.sync_turn("accepted earlier", "x")
-    writer = offline._runtime.database._writer.driver()
+    writer = offline._runtime.database._writer.driver
     writer.execute("PRAGMA max_page_count=1")
     with pytest.raises(JournalError, match="is full"):
         session.sync_turn("too much " * 5000, "x")

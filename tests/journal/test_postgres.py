@@ -60,7 +60,7 @@ def test_a_bad_url_is_refused_and_not_quoted(on, rest):
 
 
 def test_without_the_driver(postgres, on, monkeypatch):
-    monkeypatch.setitem(sys.modules, "memspool.journal.db.postgres", None)
+    monkeypatch.setitem(sys.modules, "memspool.journal.db.postgres.database", None)
     with pytest.raises(SettingsError, match="`postgres` extra"):
         on(postgres.url()).client()
 
@@ -124,7 +124,7 @@ def test_a_turn_waits_neither_for_a_locked_table_nor_for_a_migration(postgres, o
     with engine.begin() as other:
         other.exec_driver_sql("CREATE SCHEMA memspool; SET LOCAL search_path = memspool")
         config = Config(attributes={"connection": other})
-        config.set_main_option("script_location", "memspool.journal:migrations")
+        config.set_main_option("script_location", "memspool.journal.db:migrations")
         command.upgrade(config, migrate.REVISIONS[-2])
     with psycopg.connect(old.database_url) as other:
         other.execute("LOCK TABLE memspool.streams")

@@ -15,7 +15,7 @@ import psutil
 import psycopg
 import pytest
 
-from memspool.journal.db.postgres import PostgresDatabase
+from memspool.journal.db.postgres.database import PostgresDatabase
 from support.waiting import alive, until
 
 MISSING = "needs PostgreSQL's initdb on PATH (apt install postgresql, or conda-forge's postgresql)"

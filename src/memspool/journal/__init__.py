@@ -1,7 +1,8 @@
 """The journal: events, their order, attempts, due times and receipts.
 
-Each module holds the operations on one noun, as functions that take a `Transaction`. Their SQL is
-common to SQLite and PostgreSQL; what differs is behind `Database`.
+`schema.py` has the tables. `records/` keeps what was said, `queue/` what is to be delivered and
+`search/` the index, each as functions that take a `Transaction`. What differs between SQLite and
+PostgreSQL is in `db/`.
 """
 
 from memspool.config.profile import Profile
@@ -14,7 +15,7 @@ __all__ = ["Database", "Transaction", "open_journal"]
 
 
 def open_journal(profile: Profile, *, timeout: float = 1.5) -> Database:
-    """Open, create or migrate a profile's journal. `patience` bounds each wait for a lock.
+    """Open, create or migrate a profile's journal. `timeout` bounds each wait for a lock.
 
     PostgreSQL is not contacted before the first use, so that an agent can start in an outage.
     """
@@ -32,7 +33,7 @@ def open_journal(profile: Profile, *, timeout: float = 1.5) -> Database:
 
 def _on_postgres(url: str, profile: str, timeout: float) -> Database:
     try:
-        from memspool.journal.db.postgres import PostgresDatabase
+        from memspool.journal.db.postgres.database import PostgresDatabase
     except ImportError:
         raise SettingsError(
             "database_url names PostgreSQL, and psycopg cannot be imported; "

@@ -157,7 +157,7 @@ def test_rows_never_go_to_another_provider(hermes, home):
 
 def test_a_queue_that_is_locked_or_damaged_is_reported(hermes, home, monkeypatch):
     hermes("I row")
-    monkeypatch.setattr(takeover, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(takeover, "_TIMEOUT_SECONDS", 0)
     with closing(sqlite3.connect(home.path / "retaindb_queue.db")) as other:
         other.execute("BEGIN IMMEDIATE")
         assert any("database is locked" in line for line in install(home.path))

@@ -7,35 +7,29 @@ before it does anything else. The times at which events happened are left as the
 
 import json
 import logging
+from typing import Any
 
+from sqlalchemy import ColumnElement, Table, select, true, update
+
+from memspool.journal import schema
 from memspool.journal.db import meta
 from memspool.journal.db.database import Transaction
+from memspool.journal.schema import JOBS, PROVIDERS, SESSIONS, STREAMS
 
 log = logging.getLogger(__name__)
 
 _PRECISION_SECONDS = 1.0
-_PENDING = "state = 'pending' AND stream_id IN (SELECT id FROM streams WHERE {mine})"
-_TIMES = (
-    ("streams", "due_at not_before lease_until rung_until", "due_at IS NOT NULL AND {mine}"),
-    ("deliveries", "queued_at failed_at", _PENDING),
-    ("providers", "retry_at not_before last_write_at recovered_at", "{mine}"),
-    ("sessions", "close_at", "close_at IS NOT NULL AND {mine}"),
-    ("workers", "seen_at active_at", "{mine}"),
-    ("owners", "seen_at", "{mine}"),
-    ("requests", "created_at expires_at", "{mine}"),
-    ("recall_cache", "expires_at", "{mine}"),
-)
 
 
 class ClockWatch:
+    """Notices that the clock was set back, for one profile or for all that share a write lock."""
+
     def __init__(self, profile: str | None = None) -> None:
-        """Watch for one profile, or for all where they share one write lock."""
         self._profile = profile
         self._name = "clock" if profile is None else f"clock:{profile}"
-        self._mine = "TRUE" if profile is None else "profile = :profile"
 
     def check(self, tx: Transaction) -> None:
-        """Call this first in each write transaction."""
+        """Note the time, and move the deadlines if it went back. Each write begins with this."""
         noted = float(meta.get(tx, self._name) or 0)
         if abs(tx.now - noted) <= _PRECISION_SECONDS:
             return
@@ -45,20 +39,31 @@ class ClockWatch:
         meta.put(tx, {self._name: str(tx.now)})
 
     def _move_back(self, tx: Transaction, seconds: float) -> None:
-        for table, columns, condition in _TIMES:
-            moved = ", ".join(f"{column} = {column} - :seconds" for column in columns.split())
-            sql = f"UPDATE {table} SET {moved} WHERE {condition.format(mine=self._mine)}"
-            tx.run(sql, seconds=seconds, profile=self._profile)
-        for row in tx.rows(
-            "SELECT profile, provider, succeeded_at FROM providers "
-            f"WHERE succeeded_at IS NOT NULL AND {self._mine}",
-            profile=self._profile,
-        ):
-            times = {kind: at - seconds for kind, at in json.loads(row.succeeded_at).items()}
-            tx.run(
-                "UPDATE providers SET succeeded_at = :times "
-                "WHERE profile = :profile AND provider = :provider",
-                times=json.dumps(times),
-                profile=row.profile,
-                provider=row.provider,
-            )
+        def move(table: Table[Any], columns: str, *where: ColumnElement[bool]) -> None:
+            moved = {name: table.c[name] - seconds for name in columns.split()}
+            tx.execute(update(table).where(self._watched(table), *where).values(moved))
+
+        move(STREAMS, "due_at not_before lease_until rung_until", STREAMS.c.due_at.is_not(None))
+        move(JOBS, "queued_at failed_at", JOBS.c.state == "pending")
+        move(PROVIDERS, "retry_at not_before last_write_at recovered_at")
+        move(SESSIONS, "close_at", SESSIONS.c.close_at.is_not(None))
+        move(schema.WORKERS, "seen_at active_at")
+        move(schema.OWNERS, "seen_at")
+        move(schema.REQUESTS, "created_at expires_at")
+        move(schema.RECALL_CACHE, "expires_at")
+        successes = select(PROVIDERS.c.profile, PROVIDERS.c.provider, PROVIDERS.c.succeeded_at)
+        for profile, provider, stored in tx.execute(
+            successes.where(self._watched(PROVIDERS))
+        ).all():
+            if stored:
+                times = {kind: at - seconds for kind, at in json.loads(stored).items()}
+                row = update(PROVIDERS).filter_by(profile=profile, provider=provider)
+                tx.execute(row.values(succeeded_at=json.dumps(times)))
+
+    def _watched(self, table: Table[Any]) -> ColumnElement[bool]:
+        if self._profile is None:
+            return true()
+        if table is JOBS:
+            return JOBS.c.stream_id.in_(select(STREAMS.c.id).filter_by(profile=self._profile))
+        mine: ColumnElement[bool] = table.c.profile == self._profile
+        return mine

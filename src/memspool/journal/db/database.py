@@ -1,18 +1,53 @@
-"""What the journal needs from a database. A dialect is one subclass of `Database`."""
+"""What the journal needs from a database: `Database`, and the `Transaction` that it hands out.
 
+Queries are SQLAlchemy Core statements over `journal/schema.py`. One that runs for each turn or job
+is built once, as a module constant with `bindparam`s: building it costs five times as much as
+running it. In an UPDATE or INSERT, a parameter that is named like a column sets that column.
+"""
+
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeVar, TypeVarTuple, overload
 
-Row = Any
-"""A result row: a named tuple."""
-
-_TABLES = (
-    *("events", "sessions", "transcripts", "entries", "memory_files", "passages", "forgotten"),
-    *("streams", "deliveries", "attempts", "receipts", "providers", "pauses", "applied_writes"),
-    *("requests", "recall_cache", "notes", "workers", "owners", "totals", "meta", "id_claims"),
+import sqlalchemy
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    CursorResult,
+    Double,
+    Engine,
+    Executable,
+    Select,
+    bindparam,
+    create_engine,
+    event,
+    false,
+    select,
+    text,
+    true,
+    union_all,
 )
+from sqlalchemy.dialects import postgresql
+from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.sql.selectable import TypedReturnsRows
+
+from memspool.journal.schema import METADATA
+
+Row = Any  # TRANSITIONAL
+_Columns = TypeVarTuple("_Columns")
+_Item = TypeVar("_Item")
+
+NOW: ColumnElement[float] = bindparam("now", type_=Double)
+"""The transaction's time by the database's clock. In `text()`, it is `:now`."""
+
+upsert = postgresql.insert
+"""Build an INSERT that takes ON CONFLICT. SQLite has the same syntax, and compiles this too."""
+
+_PAGE_ROWS = 100
+_IN_LIST_ITEMS = 10_000  # SQLite takes 32,766 parameters in one statement
 
 
 class Matches(NamedTuple):
@@ -24,23 +59,55 @@ class Matches(NamedTuple):
     """Of about how many passages those are."""
 
 
-class Transaction(ABC):
-    """Runs constant SQL with named parameters.
+class Transaction:
+    """Runs statements in one transaction, each with `NOW` bound."""
 
-    `:now` is always bound to the database's clock, and `IN :ids` takes a list.
-    """
+    def __init__(self, connection: Connection, now: float) -> None:
+        self.connection = connection
+        self.now = now
 
-    now: float
+    @overload
+    def execute(
+        self, statement: TypedReturnsRows[*_Columns], /, **parameters: object
+    ) -> CursorResult[*_Columns]: ...
 
-    @abstractmethod
+    @overload
+    def execute(
+        self, statement: Executable, /, **parameters: object
+    ) -> CursorResult[*tuple[Any, ...]]: ...
+
+    def execute(self, statement: Executable, /, **parameters: object) -> CursorResult[Any]:
+        """Run a statement. Read all of its rows before you change the tables that they are from."""
+        parameters["now"] = self.now
+        return self.connection.execute(statement, parameters)
+
+    def execute_many(self, statement: Executable, rows: Sequence[Mapping[str, object]]) -> None:
+        """Run a statement once for each set of parameters."""
+        if rows:
+            self.connection.execute(statement, [{"now": self.now, **row} for row in rows])
+
+    def paged(
+        self, statement: Select[*_Columns], /, **parameters: object
+    ) -> Iterator[sqlalchemy.Row[*_Columns]]:
+        """Yield more rows than memory should hold, in the order of their first column, an id."""
+        key, after = statement.selected_columns[0], 0
+        page = statement.where(key > bindparam("after")).order_by(key).limit(_PAGE_ROWS)
+        while True:
+            rows: Sequence[Any] = self.execute(page, after=after, **parameters).all()
+            yield from rows
+            if len(rows) < _PAGE_ROWS:
+                return
+            after = rows[-1][0]
+
+    # TRANSITIONAL from here to the end of the class.
     def run(self, sql: str, /, **parameters: object) -> int:
-        """Execute a statement and return the number of rows it changed."""
+        return self.execute(_text(sql), **parameters).rowcount
 
-    @abstractmethod
-    def run_each(self, sql: str, rows: Sequence[dict[str, object]]) -> None: ...
+    def run_each(self, sql: str, rows: Sequence[dict[str, object]]) -> None:
+        self.execute_many(_text(sql), rows)
 
-    @abstractmethod
-    def rows(self, sql: str, /, **parameters: object) -> Sequence[Row]: ...
+    def rows(self, sql: str, /, **parameters: object) -> Sequence[Row]:
+        return self.execute(_text(sql), **parameters).all()
 
     def row(self, sql: str, /, **parameters: object) -> Row | None:
         return next(iter(self.rows(sql, **parameters)), None)
@@ -54,28 +121,58 @@ class Transaction(ABC):
         return None if row is None else row[0]
 
 
+@lru_cache(maxsize=1000)
+def _text(sql: str) -> Executable:  # TRANSITIONAL
+    return text(sql).bindparams(*[bindparam("ids", expanding=True)] * (":ids" in sql))
+
+
+def chunks(items: Sequence[_Item]) -> Iterator[Sequence[_Item]]:
+    """Split a list of any length into parts that each fit an `IN`."""
+    for start in range(0, len(items), _IN_LIST_ITEMS):
+        yield items[start : start + _IN_LIST_ITEMS]
+
+
+def make_engine(url: str, **options: Any) -> Engine:
+    """Create an engine that raises the driver's own errors, and logs no parameter or row.
+
+    SQLAlchemy's errors and logs would quote conversation text. It would also close a connection
+    after an interrupt, which each dialect has to do in its own way.
+    """
+    logging.getLogger("sqlalchemy.engine.Engine.memspool").setLevel(logging.WARNING)
+    engine = create_engine(
+        url, logging_name="memspool", hide_parameters=True, pool_reset_on_return=None, **options
+    )
+
+    @event.listens_for(engine, "handle_error")
+    def raise_drivers_error(context: ExceptionContext) -> BaseException:
+        context.is_disconnect = False
+        return context.original_exception
+
+    return engine
+
+
 class Database(ABC):
-    """Safe across threads and fork. Every failure of the database is a `JournalError`."""
+    """One profile's journal. It is safe across threads and fork, and raises `JournalError`s."""
 
     shared = False
-    """It is on a server, which other machines use too and which may be out of reach."""
+    """Whether it is on a server, which other machines use and which may be out of reach."""
     migrated = False
-    """Opening it brought an earlier release's file up to date."""
+    """Whether opening it brought an earlier release's file up to date."""
     reopenings = 0
-    """Grows when its file is found to have been replaced, as by a restore."""
+    """How often its file was found to have been replaced, as by a restore."""
     superseded = False
-    """Its file is now another journal, or has an earlier format. That takes a new `Database`."""
+    """Whether its file is now another journal or an earlier format, which needs a new object."""
     clock: Callable[[], float] | None = None
-    """Stands in for the database's own clock."""
+    """A clock to use in place of the database's own."""
 
     @property
     @abstractmethod
     def id(self) -> str:
-        """Tells this journal from every other, copies included."""
+        """The id that tells this journal from every other, copies included."""
 
     @abstractmethod
     def is_prepared(self) -> bool:
-        """Whether the schema is there and up to date. This changes nothing."""
+        """Say whether the schema is there and up to date. This changes nothing."""
 
     def check_may_prepare(self) -> None:  # noqa: B027 - only a server has grants
         """Raise if `prepare` would lack a privilege. This changes nothing."""
@@ -86,32 +183,33 @@ class Database(ABC):
 
     @abstractmethod
     def read(self) -> AbstractContextManager[Transaction]:
-        """A consistent snapshot. It never waits for a writer."""
+        """Begin a transaction on a consistent snapshot. It never waits for a writer."""
 
     @abstractmethod
     def write(
         self, *, durable: bool = True, timeout: float | None = None
     ) -> AbstractContextManager[Transaction]:
-        """A transaction that is on disk when the block ends, or if not `durable`, merely atomic.
+        """Begin a transaction that is on disk when it ends or, if not `durable`, merely atomic.
 
         One profile's write transactions run one at a time, in all processes together.
         """
 
     def short_timeouts(self) -> AbstractContextManager[object]:
-        """Within it a user is waiting, and this thread soon gives up on a slow server."""
+        """Make this thread give up on a slow server sooner, because a user is waiting."""
         return nullcontext()
 
     @abstractmethod
     def revision(self) -> object:
-        """A cheap value that differs from the last one if anything was committed in between."""
+        """Return a cheap value that changes with each commit, or None if there is none."""
 
     def verify(self, *, afresh: bool = False) -> None:
         """Raise `JournalDamaged` if a table is missing or, on SQLite, if any page is damaged.
 
         Unless `afresh`, an earlier check of a large file may stand in for a new one.
         """
+        one = select(true()).where(false())
         with self.read() as tx:
-            tx.rows(" UNION ALL ".join(f"SELECT 1 FROM {name} WHERE FALSE" for name in _TABLES))
+            tx.execute(union_all(*map(one.select_from, METADATA.tables.values()))).all()
 
     @abstractmethod
     def match(

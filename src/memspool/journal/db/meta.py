@@ -2,19 +2,22 @@
 
 from collections.abc import Mapping
 
-from memspool.journal.db.database import Transaction
+from sqlalchemy import bindparam, select
+
+from memspool.journal.db.database import Transaction, upsert
+from memspool.journal.schema import META
+
+_GET = select(META.c.value).where(META.c.name == bindparam("name"))
+_PUT = upsert(META).on_conflict_do_update(
+    index_elements=[META.c.name], set_={"value": upsert(META).excluded.value}
+)
 
 
 def get(tx: Transaction, name: str) -> str | None:
     """Return the value of that name, or None if there is none."""
-    value: str | None = tx.value("SELECT value FROM meta WHERE name = :name", name=name)
-    return value
+    return tx.execute(_GET, name=name).scalar()
 
 
 def put(tx: Transaction, values: Mapping[str, str]) -> None:
     """Store each value under its name, in place of any earlier one."""
-    tx.run_each(
-        "INSERT INTO meta (name, value) VALUES (:name, :value) "
-        "ON CONFLICT (name) DO UPDATE SET value = excluded.value",
-        [{"name": name, "value": value} for name, value in values.items()],
-    )
+    tx.execute_many(_PUT, [{"name": name, "value": value} for name, value in values.items()])

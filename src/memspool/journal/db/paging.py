@@ -1,4 +1,4 @@
-"""Reads more rows than memory should hold."""
+"""TRANSITIONAL: use `Transaction.paged`."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Alembic's entry point. `memspool.journal.upgrade` supplies the connection and the transaction."""
+"""Alembic's entry point. `migrate.upgrade` supplies the connection and the transaction."""
 
 from alembic import context
 

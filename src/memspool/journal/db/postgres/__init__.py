@@ -1,5 +1,1 @@
-"""The journal on PostgreSQL. Importing this needs the `postgres` extra."""
-
-from memspool.journal.db.postgres.database import PostgresDatabase
-
-__all__ = ["PostgresDatabase"]
+"""The journal on PostgreSQL. Its modules need the `postgres` extra."""

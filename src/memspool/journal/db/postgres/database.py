@@ -18,13 +18,11 @@ from memspool.errors import JournalBusy, JournalUnreachable
 from memspool.journal.db.clock import ClockWatch
 from memspool.journal.db.database import Database, Matches, Transaction
 from memspool.journal.db.postgres import schema
-from memspool.journal.db.postgres.server import Connection, server_at
-from memspool.journal.db.postgres.transaction import PostgresTransaction
+from memspool.journal.db.postgres.server import ROUND_TRIP_SECONDS, server_at
 from memspool.journal.search import postgres_search
 
 _IDLE_SECONDS = 5
 _STATEMENT_SECONDS = 60.0
-_ROUND_TRIP_SECONDS = 0.3
 _SHORT_TIMEOUT_SECONDS = 1.0
 _REST_SECONDS = 5
 _TOTALS_KEPT = 1000
@@ -45,6 +43,8 @@ class _Thread(threading.local):
 
 
 class PostgresDatabase(Database):
+    """A profile's journal on a server, which is not contacted before the first use."""
+
     shared = True
 
     def __init__(self, url: str, profile: str, timeout: float) -> None:
@@ -65,25 +65,22 @@ class PostgresDatabase(Database):
         return str(self._id)
 
     def is_prepared(self) -> bool:
-        with self._connection("SELECT 0.0", self._timeout) as (connection, _):
-            return schema.current_id(connection, self._server) is not None
+        with self._server.connection("SELECT 0", self._timeout) as (_, driver, _):
+            return schema.current_id(driver, self._server) is not None
 
     def prepare(self) -> None:
         while self._id is None:
-            with self._connection("SELECT 0.0", self._timeout) as (connection, _):
-                self._id = schema.current_id(connection, self._server)
-                if self._id is None and self._thread.short_timeouts and schema.exists(connection):
+            with self._server.connection("SELECT 0", self._timeout) as (_, driver, _):
+                self._id = schema.current_id(driver, self._server)
+                if self._id is None and self._thread.short_timeouts and schema.exists(driver):
                     raise JournalBusy(f"the journal at {self._server.name} has yet to be migrated")
             if self._id is None:
                 self.check_may_prepare()
-                try:
-                    schema.bring_up_to_date(self._server, self._timeout)
-                except psycopg.Error as error:
-                    raise self._server.explain(error, preparing=True) from None
+                schema.bring_up_to_date(self._server, self._timeout)
 
     def check_may_prepare(self) -> None:
-        with self._connection("SELECT 0.0", self._timeout) as (connection, _):
-            schema.check_privileges(connection, self._server)
+        with self._server.connection("SELECT 0", self._timeout) as (_, driver, _):
+            schema.check_privileges(driver, self._server)
 
     @contextmanager
     def short_timeouts(self) -> Iterator[None]:
@@ -95,7 +92,7 @@ class PostgresDatabase(Database):
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
-        """After a hurried one has waited in vain, those of the next seconds fail at once."""
+        """Begin a read. Once one with short timeouts has run out, the next few fail at once."""
         began, (until, failure) = time.monotonic(), self._rest
         if self._thread.short_timeouts and began < until:
             raise JournalBusy(failure)
@@ -128,7 +125,7 @@ class PostgresDatabase(Database):
                 f"SELECT pg_advisory_xact_lock({self._key}); "
             )
             begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
-            with self._transaction(begin, lock, left + _ROUND_TRIP_SECONDS) as tx:
+            with self._transaction(begin, lock, left + ROUND_TRIP_SECONDS) as tx:
                 self._clock_watch.check(tx)
                 yield tx
         finally:
@@ -175,48 +172,13 @@ class PostgresDatabase(Database):
     def _transaction(self, begin: str, then: str, timeout: float) -> Iterator[Transaction]:
         each = _SHORT_TIMEOUT_SECONDS if self._thread.short_timeouts else _STATEMENT_SECONDS
         opening = f"{begin}; {_SET_UP}; {then}SET LOCAL statement_timeout = '{each}s'; {_NOW}"
-        with self._connection(opening, timeout) as (connection, now):
-            connection.timeout = each + _ROUND_TRIP_SECONDS
-            # On an error the connection is closed, which rolls back without waiting for the server.
-            yield PostgresTransaction(connection, self.clock() if self.clock else now)
+        with self._server.connection(opening, timeout) as (connection, driver, now):
+            driver.timeout = each + ROUND_TRIP_SECONDS
+            yield Transaction(connection, self.clock() if self.clock else now)
             try:
-                connection.commit()
+                driver.commit()
             except psycopg.Error as error:
                 explained = self._server.explain(error)
                 if isinstance(explained, JournalUnreachable):
                     explained.in_doubt = True
                 raise explained from None
-
-    @contextmanager
-    def _connection(self, opening: str, timeout: float) -> Iterator[tuple[Connection, float]]:
-        """A connection that has answered `opening`, and the last value of that answer."""
-        deadline = time.monotonic() + timeout
-        places = self._server.places
-        if not places.acquire(timeout=timeout):
-            raise self._server.busy()
-        connection = self._server.take()
-        try:
-            try:
-                answer = _ask(connection, opening, deadline) if connection else None
-            except psycopg.OperationalError:
-                if not (connection and connection.broken):
-                    raise
-                self._server.close()  # the server has restarted, and cut the others off too
-                connection.close()
-                connection = answer = None
-            if connection is None or answer is None:
-                connection = self._server.connect(deadline - time.monotonic())
-                answer = _ask(connection, opening, deadline)
-            yield connection, answer
-        except psycopg.Error as error:
-            raise self._server.explain(error) from None
-        finally:
-            if connection:
-                self._server.give_back(connection)
-            places.release()
-
-
-def _ask(connection: Connection, statements: str, deadline: float) -> float:
-    connection.timeout = max(deadline - time.monotonic(), _ROUND_TRIP_SECONDS)
-    cursor = connection.execute(statements.encode(), prepare=False)
-    return float(cursor.set_result(-1).fetchall()[0][0])

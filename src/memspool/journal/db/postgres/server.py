@@ -1,18 +1,21 @@
-"""Connections to one server. None of them waits without limit, and all profiles share them."""
+"""The connections to one PostgreSQL server. All profiles share them, and none waits for ever."""
 
 import getpass
 import math
 import os
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import psycopg
 from psycopg.adapt import Buffer, Loader
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.rows import namedtuple_row
 from psycopg.sql import Identifier
+from sqlalchemy import Connection
 
 from memspool.errors import (
     InvalidInput,
@@ -23,22 +26,27 @@ from memspool.errors import (
     MemspoolError,
     SettingsError,
 )
+from memspool.journal.db.database import make_engine
+
+ROUND_TRIP_SECONDS = 0.3
 
 _MOST_CONNECTIONS = 10
 _WRITES_ONLY = ("25006", "53100")  # read-only, and a full disk
 _DEFAULTS = {"application_name": "memspool", "connect_timeout": "10", "keepalives_idle": "30"}
+_DEADLINE: ContextVar[float] = ContextVar("deadline")  # the pool passes no argument to `_connect`
 
 
-class Connection(psycopg.Connection[Any]):
+class Driver(psycopg.Connection[Any]):
+    """A connection that waits `timeout` seconds for each reply, even from a frozen server."""
+
     timeout = math.inf
-    """For each reply. The driver itself would wait for a frozen server for ever."""
 
     def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
         return super().wait(_until(time.monotonic() + self.timeout, gen), *arguments, **options)
 
 
 def _until(deadline: float, steps: Any) -> Any:
-    """The driver wakes its generators ten times a second, with or without a reply."""
+    """Run one of psycopg's generators, which it wakes ten times a second, up to a deadline."""
     try:
         wanted = next(steps)
         while True:
@@ -51,7 +59,7 @@ def _until(deadline: float, steps: Any) -> Any:
 
 
 class _Number(Loader):
-    """A sum is a plain number, as on SQLite, not a `Decimal`."""
+    """Loads a sum as a plain number, as on SQLite, and not as a `Decimal`."""
 
     def load(self, data: Buffer) -> float:
         text = bytes(data)
@@ -59,6 +67,8 @@ class _Number(Loader):
 
 
 class Server:
+    """An engine with its pool, and the server's errors in a user's terms."""
+
     def __init__(self, url: str) -> None:
         try:
             given = conninfo_to_dict(url)
@@ -67,68 +77,121 @@ class Server:
         self._options: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "UTF8"}
         port = f":{given['port']}" if str(given.get("port", "")).isdigit() else ""
         self.name = f"{given.get('host') or 'localhost'}{port}/{given.get('dbname') or ''}"
-        self._idle: list[Connection] = []
-        self.places = threading.Semaphore(_MOST_CONNECTIONS)
-        """Hold one for as long as a connection is in use."""
+        self._engine = make_engine(
+            "postgresql+psycopg://",
+            creator=self._connect,
+            pool_size=_MOST_CONNECTIONS,
+            max_overflow=-1,
+            pool_use_lifo=True,
+            use_native_hstore=False,
+        )
+        # This limits the pool, whose own limit cannot have a different timeout for each caller.
+        self._places = threading.Semaphore(_MOST_CONNECTIONS)
+        self._late: list[Driver] = []
 
-    def take(self) -> Connection | None:
-        """One that has been used before, and may have been cut off since."""
+    @contextmanager
+    def connection(
+        self, opening: str, timeout: float
+    ) -> Iterator[tuple[Connection, Driver, float]]:
+        """Lend a connection that has answered `opening`, with the last value of that answer.
+
+        One that is left in a transaction is closed, which rolls back with no wait for the server.
+        """
+        deadline = time.monotonic() + timeout
+        places = self._places
+        if not places.acquire(timeout=timeout):
+            raise self.busy()
+        _DEADLINE.set(deadline)
         try:
-            return self._idle.pop()
+            for last_try in (False, True):
+                with self._checked_out() as (connection, driver):
+                    driver.timeout = max(deadline - time.monotonic(), ROUND_TRIP_SECONDS)
+                    try:
+                        cursor = driver.execute(opening.encode(), prepare=False)
+                    except psycopg.OperationalError:
+                        if last_try or not driver.broken:
+                            raise
+                        self.close()  # the server has restarted, and cut the others off too
+                        continue
+                    yield connection, driver, float(cursor.set_result(-1).fetchall()[0][0])
+                    return
+        except psycopg.Error as error:
+            raise self.explain(error) from None
+        finally:
+            places.release()
+
+    def close(self) -> None:
+        """Close the connections that are not in use."""
+        self._engine.pool.dispose()
+        while driver := self._arrived_late():
+            driver.close()
+
+    def after_fork(self) -> None:
+        """Leave the parent its connections: to close one would end the parent's session."""
+        self._engine.dispose(close=False)
+        self._places, self._late = threading.Semaphore(_MOST_CONNECTIONS), []
+
+    @contextmanager
+    def _checked_out(self) -> Iterator[tuple[Connection, Driver]]:
+        with self._engine.connect() as connection:
+            driver = connection.connection.driver_connection
+            assert isinstance(driver, Driver)
+            try:
+                yield connection, driver
+            finally:
+                if driver.pgconn.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+                    connection.invalidate()
+
+    def _connect(self) -> Driver:
+        """Connect in a thread, as neither psycopg nor a name's look-up takes a short timeout."""
+        if not (driver := self._arrived_late()):
+            made: Future[Driver] = Future()
+            try:
+                threading.Thread(
+                    target=self._open, args=[made], name="memspool-connect", daemon=True
+                ).start()
+            except RuntimeError:  # the interpreter is exiting, and an agent saves its last turn
+                self._open(made)
+            try:
+                driver = made.result(_DEADLINE.get() - time.monotonic())
+            except TimeoutError:
+                made.add_done_callback(self._keep_late)
+                raise psycopg.errors.ConnectionTimeout("it did not answer in time") from None
+        driver.timeout = max(_DEADLINE.get() - time.monotonic(), ROUND_TRIP_SECONDS)
+        return driver
+
+    def _open(self, made: Future[Driver]) -> None:
+        try:
+            driver = Driver.connect(**self._options, autocommit=True)
+            driver.adapters.register_loader("numeric", _Number)
+            made.set_result(driver)
+        except BaseException as error:  # noqa: BLE001 - raised again in the caller's thread
+            made.set_exception(error)
+
+    def _keep_late(self, made: Future[Driver]) -> None:
+        """Keep a connection that came too late for its caller, so that a slow server is of use."""
+        if made.exception():
+            return
+        if len(self._late) < _MOST_CONNECTIONS:
+            self._late.append(made.result())
+        else:
+            made.result().close()
+
+    def _arrived_late(self) -> Driver | None:
+        try:
+            return self._late.pop()
         except IndexError:
             return None
 
-    def give_back(self, connection: Connection) -> None:
-        idle = connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE
-        if idle and len(self._idle) < _MOST_CONNECTIONS:
-            self._idle.append(connection)
-        else:
-            connection.close()
-
-    def close(self) -> None:
-        while connection := self.take():
-            connection.close()
-
-    def connect(self, timeout: float) -> Connection:
-        """In a thread, as neither a name's look-up nor the driver can be held to a short time."""
-        made: Future[Connection] = Future()
-
-        def work() -> None:
-            try:
-                made.set_result(self._connect())
-            except BaseException as error:  # noqa: BLE001 - raised again in the caller's thread
-                made.set_exception(error)
-
-        try:
-            threading.Thread(target=work, name="memspool-connect", daemon=True).start()
-        except RuntimeError:  # the interpreter is exiting, and an agent is saving its last turn
-            work()
-        try:
-            return made.result(timeout)
-        except TimeoutError:
-            # A slow server is of use next time, if it does let us in.
-            made.add_done_callback(lambda f: None if f.exception() else self.give_back(f.result()))
-            raise psycopg.errors.ConnectionTimeout("it did not answer in time") from None
-
-    def _connect(self) -> Connection:
-        connection = Connection.connect(
-            **self._options,
-            autocommit=True,
-            row_factory=namedtuple_row,
-            cursor_factory=psycopg.RawCursor,
-        )
-        connection.adapters.register_loader("numeric", _Number)
-        return connection
-
     def explain(self, error: psycopg.Error, *, preparing: bool = False) -> MemspoolError:
-        """The error in a user's terms. Without its schema, a journal cannot be read either."""
+        """Put an error in a user's terms. While `preparing`, a failed write stops reads too."""
         explained = self._translate(error)
         if isinstance(explained, JournalError) and error.sqlstate in _WRITES_ONLY:
             explained.writes_only = not preparing
         return explained
 
     def _translate(self, error: psycopg.Error) -> MemspoolError:
-        """Only the error's first line is used, as its details may quote a row."""
+        """Explain an error by its first line alone, as its details may quote a row."""
         journal, state = f"the journal at {self.name}", error.sqlstate or ""
         line = error.diag.message_primary or str(error).partition("\n")[0]
         reason = " ".join(line.rpartition("failed: ")[2].removeprefix("FATAL:").split())
@@ -155,7 +218,7 @@ class Server:
         lost = isinstance(error, psycopg.OperationalError) and state[:2] in ("", "08", "53", "57")
         if lost or state == "25P03":  # ended for idling
             return JournalUnreachable(
-                f"{journal} is out of reach ({reason}); start PostgreSQL, or mend database_url"
+                f"{journal} is out of reach ({reason}); start PostgreSQL, or fix database_url"
             )
         if state == "54000":
             return InvalidInput("an id or a key is too long for PostgreSQL to index")
@@ -164,24 +227,23 @@ class Server:
         return JournalError(f"{journal} failed: {reason}")
 
     def busy(self) -> JournalError:
+        """Return the error for a lock or a connection that did not come free in time."""
         return JournalBusy(
             f"the journal at {self.name} stayed locked; look for a hung session in pg_stat_activity"
         )
 
 
 _SERVERS: dict[str, Server] = {}
-_INHERITED: list[Connection] = []
 
 
 def server_at(url: str) -> Server:
+    """Return this process's one `Server` for that URL."""
     return _SERVERS.get(url) or _SERVERS.setdefault(url, Server(url))
 
 
-def _leave_connections_to_parent() -> None:
+def _after_fork() -> None:
     for server in _SERVERS.values():
-        _INHERITED.extend(server._idle)  # to close one would end the parent's session
-        server._idle.clear()
-        server.places = threading.Semaphore(_MOST_CONNECTIONS)
+        server.after_fork()
 
 
-os.register_at_fork(after_in_child=_leave_connections_to_parent)
+os.register_at_fork(after_in_child=_after_fork)

@@ -18,23 +18,26 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 
+from sqlalchemy import text
+
 from memspool.config.files import try_lock
 from memspool.errors import JournalBusy, JournalError, JournalReplaced, describe
 from memspool.journal.db import meta, migrate
 from memspool.journal.db.clock import ClockWatch
 from memspool.journal.db.database import Database, Matches, Transaction
 from memspool.journal.db.sqlite import integrity, space
-from memspool.journal.db.sqlite.channel import Channel, connect
+from memspool.journal.db.sqlite.channel import Channel, connect, wrap
 from memspool.journal.db.sqlite.errors import damaged, explain
 from memspool.journal.db.sqlite.files import DatabaseFile, JournalFiles, inode_of
 from memspool.journal.db.sqlite.integrity import LastCheck
-from memspool.journal.db.sqlite.transaction import SqliteTransaction
 from memspool.journal.search import sqlite_search
 
 log = logging.getLogger(__name__)
 
 
 class SqliteDatabase(Database):
+    """A journal in one file, which may be restored from a backup while it is in use."""
+
     id = ""  # until `identity.establish` has looked for an original
 
     def __init__(self, path: Path, timeout: float) -> None:
@@ -85,13 +88,14 @@ class SqliteDatabase(Database):
         if self.is_prepared():
             return
         self.migrated = self.path.stat().st_size > 0
-        from memspool.journal.db.upgrade import upgrade_sqlite
-
         with self._explained(), self._locked(max(self._timeout, 10)):
-            driver = self._driver(self._writer)
+            driver = self._connected(self._writer).driver
             driver.execute("PRAGMA auto_vacuum=INCREMENTAL")  # for a new file
             driver.execute("PRAGMA journal_mode=WAL")
-            upgrade_sqlite(partial(connect, self.path, self._timeout))
+            with wrap(connect(self.path, self._timeout)) as connection:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                migrate.upgrade(connection)
+                connection.commit()
             self._lock_path.write_text("created\n")
 
     @contextmanager
@@ -99,7 +103,7 @@ class SqliteDatabase(Database):
         with (
             self._explained(),
             self._reader.lock,
-            self._transaction(self._driver(self._reader), "BEGIN") as tx,
+            self._transaction(self._connected(self._reader), "BEGIN") as tx,
         ):
             yield tx
 
@@ -110,7 +114,7 @@ class SqliteDatabase(Database):
             driver.execute(f"PRAGMA busy_timeout={max(deadline - time.monotonic(), 0) * 1000:.0f}")
             driver.execute("PRAGMA synchronous=FULL" if durable else "PRAGMA synchronous=NORMAL")
             header = self._writer.header
-            with self._transaction(driver, "BEGIN IMMEDIATE") as tx:
+            with self._transaction(self._writer, "BEGIN IMMEDIATE") as tx:
                 if header != self._salted_header:
                     # After the next checkpoint, no earlier copy of the file will have its header.
                     driver.execute(f"PRAGMA user_version={secrets.randbits(31)}")
@@ -122,7 +126,7 @@ class SqliteDatabase(Database):
 
     def revision(self) -> object:
         with self._explained(), self._reader.lock:
-            return self._driver(self._reader).execute("PRAGMA data_version").fetchone()
+            return self._connected(self._reader).driver.execute("PRAGMA data_version").fetchone()
 
     def verify(self, *, afresh: bool = False) -> None:
         with self._explained(), self._checking:
@@ -167,27 +171,27 @@ class SqliteDatabase(Database):
             os.close(self._lock_file)
 
     def _has_newest_schema(self, tx: Transaction) -> bool:
-        tables = [row.name for row in tx.rows("SELECT name FROM sqlite_master")]
-        sql = f"SELECT version_num FROM {migrate.VERSION_TABLE}"
-        version = tx.value(sql) if migrate.VERSION_TABLE in tables else None
+        tables = tx.execute(text("SELECT name FROM sqlite_master")).scalars().all()
+        stored = text(f"SELECT version_num FROM {migrate.VERSION_TABLE}")
+        version = tx.execute(stored).scalar() if migrate.VERSION_TABLE in tables else None
         return bool(tables) and migrate.is_newest(version, str(self.path))
 
-    def _driver(self, channel: Channel) -> sqlite3.Connection:
-        """The channel's connection, to whatever file is the journal now. Hold its lock."""
+    def _connected(self, channel: Channel) -> Channel:
+        """Return the channel, connected to whatever file is the journal now. Hold its lock."""
         if channel.is_current():
-            return channel.driver()
+            return channel
         if not self.path.exists():
             raise self._replaced()  # a commit to a deleted file would succeed, and be lost
         if channel.file is not None:
             with self._locked(self._timeout):
                 if channel.is_current():  # a writer had yet to leave its marker
-                    return channel.driver()
+                    return channel
                 if channel.lost_its_log():
                     self._files.detach(channel.file)
                 channel.close(checkpoint=False)
                 self.reopenings += 1
         self._open(channel)
-        return channel.driver()
+        return channel
 
     def _open(self, channel: Channel) -> None:
         if not self._finalizer.alive:
@@ -201,7 +205,7 @@ class SqliteDatabase(Database):
         channel.open(file, file.header())
         try:
             if self.id:
-                with self._transaction(channel.driver(), "BEGIN") as tx:
+                with self._transaction(channel, "BEGIN") as tx:
                     if not self._has_newest_schema(tx) or meta.get(tx, "id") != self.id:
                         self.superseded = True
                         raise self._replaced()
@@ -218,14 +222,14 @@ class SqliteDatabase(Database):
         )
 
     @contextmanager
-    def _transaction(self, driver: sqlite3.Connection, begin: str) -> Iterator[Transaction]:
-        with driver:  # commits, or rolls back
+    def _transaction(self, channel: Channel, begin: str) -> Iterator[Transaction]:
+        with channel.driver as driver:  # commits, or rolls back
             driver.execute(begin)
-            yield SqliteTransaction(driver, (self.clock or time.time)())
+            yield Transaction(channel.connection, (self.clock or time.time)())
 
     @contextmanager
     def _alone(self) -> Iterator[sqlite3.Connection]:
-        """The write lock, with no transaction."""
+        """Hold the write lock, with no transaction."""
         with self._explained(), self._writing(max(self._timeout, 10), empties_log=True) as driver:
             yield driver
 
@@ -235,7 +239,7 @@ class SqliteDatabase(Database):
     ) -> Iterator[sqlite3.Connection]:
         """Hold the write lock, and afterwards record what a checkpoint has done to the file."""
         with self._locked(timeout):
-            driver, file = self._driver(self._writer), self._writer.file
+            driver, file = self._connected(self._writer).driver, self._writer.file
             assert file is not None
             stamp = file.stamp()
             try:
@@ -257,7 +261,7 @@ class SqliteDatabase(Database):
 
     @contextmanager
     def _locked(self, timeout: float) -> Iterator[None]:
-        """The write lock. A thread that holds it may take it again."""
+        """Hold the write lock. A thread that holds it may take it again."""
         deadline = time.monotonic() + timeout
         if not self._writer.lock.acquire(timeout=timeout):
             raise self._busy(timeout)
@@ -281,7 +285,7 @@ class SqliteDatabase(Database):
             self._writer.lock.release()
 
     def _lock_descriptor(self) -> int:
-        """It is kept, as opening the lock file each time costs as much as a commit."""
+        """Return the open lock file. To open it each time would cost as much as a commit."""
         if self._lock_file is not None:
             if inode_of(str(self._lock_path)) == os.fstat(self._lock_file).st_ino:
                 return self._lock_file
