@@ -19,7 +19,7 @@ from memspool.cli import (
     switch,
     transfer,
 )
-from memspool.cli.common import fail
+from memspool.cli.terminal import fail
 from memspool.errors import MemspoolError
 
 app = typer.Typer(

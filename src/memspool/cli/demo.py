@@ -14,8 +14,8 @@ from typing import Annotated, Any
 
 import typer
 
-from memspool.cli.common import fail, say
 from memspool.cli.stack import transport, wait_for_worker
+from memspool.cli.terminal import fail, say
 from memspool.client import Client, Session
 from memspool.config.profile import secrets_in
 from memspool.config.settings import Settings

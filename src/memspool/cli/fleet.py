@@ -10,8 +10,8 @@ from typing import Annotated
 
 import typer
 
-from memspool.cli.common import UsedHomeOption, fail
 from memspool.cli.homes import Homes
+from memspool.cli.terminal import UsedHomeOption, fail
 from memspool.config.profile import Profile
 from memspool.config.stack import StackFiles
 from memspool.journal import open_journal
@@ -81,7 +81,7 @@ def flower(
 ) -> None:
     """Watch the tasks in a browser, read-only."""
     from memspool.workers.monitoring.endpoint import listen
-    from memspool.workers.monitoring.flower.access import Access
+    from memspool.workers.monitoring.flower_access import Access
 
     profile = Profile.load(home)
     access = Access.load(profile, address)
@@ -89,9 +89,9 @@ def flower(
     with listen(address, port) as listener:
         database = open_journal(profile)
         logs.configure()
-        from memspool.workers.monitoring.flower import server
+        from memspool.workers.monitoring.flower import serve
 
-        server.serve(profile, database, access, listener)
+        serve(profile, database, access, listener)
 
 
 def metrics(

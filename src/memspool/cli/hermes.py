@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from memspool.cli.common import SilentHomeOption, complain, say
+from memspool.cli.terminal import SilentHomeOption, complain, say
 from memspool.cli.transfer import shown_progress
 from memspool.config.profile import resolve_home
 from memspool.errors import MemspoolError

@@ -11,8 +11,16 @@ from typing import Annotated, Any
 import typer
 from rich.table import Table
 
-from memspool.cli.common import JsonOption, UsedHomeOption, complain, console, plain, say, say_json
 from memspool.cli.job_filters import filtered
+from memspool.cli.terminal import (
+    JsonOption,
+    UsedHomeOption,
+    complain,
+    console,
+    plain,
+    say,
+    say_json,
+)
 from memspool.errors import InvalidInput
 from memspool.ingest.runtime import Runtime
 from memspool.journal import Transaction

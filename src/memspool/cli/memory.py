@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from memspool.cli.common import (
+from memspool.cli.terminal import (
     HomeOption,
     JsonOption,
     UsedHomeOption,

@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from memspool.cli.common import UsedHomeOption, say
+from memspool.cli.terminal import UsedHomeOption, say
 from memspool.ingest.runtime import Runtime
 from memspool.journal.queue import providers
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import typer
 
-from memspool.cli.common import complain, say
+from memspool.cli.terminal import complain, say
 from memspool.errors import InvalidInput
 from memspool.providers.contract import Question
 from memspool.text.safe import printable

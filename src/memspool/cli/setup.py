@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import typer
 from rich.table import Table
 
-from memspool.cli.common import HomeOption, JsonOption, console, fail, plain, say, say_json
 from memspool.cli.questions import answers_to, ask, parse_settings
+from memspool.cli.terminal import HomeOption, JsonOption, console, fail, plain, say, say_json
 from memspool.client.tool_calls import once_started, read
 from memspool.config.editing import restored_on_error
 from memspool.config.profile import resolve_home, state_dir

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from memspool.cli.common import HomeOption, JsonOption, fail, say, say_json
+from memspool.cli.terminal import HomeOption, JsonOption, fail, say, say_json
 from memspool.cli.transfer import shown_progress
 from memspool.config.profile import resolve_home
 from memspool.config.settings import NO_PROVIDER

@@ -9,7 +9,7 @@ from typing import Annotated, Any, BinaryIO, TextIO
 
 import typer
 
-from memspool.cli.common import HomeOption, JsonOption, complain, fail, say, say_json
+from memspool.cli.terminal import HomeOption, JsonOption, complain, fail, say, say_json
 from memspool.config.profile import Profile
 from memspool.history.run import Progress, amounts
 from memspool.ingest.runtime import Runtime

@@ -12,8 +12,8 @@ from memspool.journal.records import sessions
 from memspool.journal.records.events import Appender
 from memspool.tasks.broker import Notification
 from memspool.tasks.context import ProfileContext
+from memspool.workers.celery_internals import SESSION_SLOTS
 from memspool.workers.dispatcher import WorkerDispatcher
-from memspool.workers.pool import SESSION_SLOTS
 
 _QUIET_SWEEP_SECONDS = 0.2  # due times pass without any commit to announce them
 _QUIET_SHARED_SECONDS = 0.5  # many workers ask one server, each for many profiles

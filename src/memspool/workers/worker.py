@@ -23,10 +23,10 @@ from memspool.tasks.app import Tasks
 from memspool.tasks.broker import Notification, fault_of
 from memspool.tasks.context import ProfileContext
 from memspool.workers import subscriptions
+from memspool.workers.celery_internals import SESSION_SLOTS, Lanes, PromptEvents
 from memspool.workers.dispatcher import WorkerDispatcher
 from memspool.workers.maintenance import Maintenance
 from memspool.workers.periodic_task import PeriodicTask
-from memspool.workers.pool import SESSION_SLOTS, Lanes, PromptEvents
 from memspool.workers.scheduler import Scheduler
 
 log = logging.getLogger(__name__)

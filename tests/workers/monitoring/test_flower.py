@@ -10,9 +10,9 @@ from memspool.config.profile import Profile
 from memspool.errors import SettingsError
 from memspool.journal.queue import providers
 from memspool.tasks.broker import Notification, make_app
-from memspool.workers.monitoring.flower import waiting
-from memspool.workers.monitoring.flower.access import Access
-from memspool.workers.monitoring.flower.feed import DiscreetInspector
+from memspool.workers.monitoring import waiting
+from memspool.workers.monitoring.feed import DiscreetInspector
+from memspool.workers.monitoring.flower_access import Access
 
 
 def login(text):

@@ -9,10 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
-from memspool.cli.common import HomeOption, JsonOption, say, say_json
 from memspool.cli.doctor import access, delivery, modes, plugin, profiles, users
 from memspool.cli.doctor.context import DoctorContext
 from memspool.cli.doctor.findings import Finding, problem
+from memspool.cli.terminal import HomeOption, JsonOption, say, say_json
 from memspool.client.status import cause_and_remedy
 from memspool.config.profile import resolve_home
 from memspool.errors import MemspoolError, describe

@@ -22,8 +22,8 @@ from memspool.config.stack import redis_url
 from memspool.journal import Database
 from memspool.tasks.broker import make_app
 from memspool.workers.monitoring.endpoint import url_of
-from memspool.workers.monitoring.flower.access import Access, Refusal
-from memspool.workers.monitoring.flower.feed import NO_STACK, DiscreetInspector, Feed
+from memspool.workers.monitoring.feed import NO_STACK, DiscreetInspector, Feed
+from memspool.workers.monitoring.flower_access import Access, Refusal
 from memspool.workers.monitoring.metrics import JournalMetrics
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from memspool.config.stack import redis_url
 from memspool.errors import describe
 from memspool.journal import Database
 from memspool.tasks.broker import make_app
-from memspool.workers.monitoring.flower import waiting
+from memspool.workers.monitoring import waiting
 
 log = logging.getLogger(__name__)
 

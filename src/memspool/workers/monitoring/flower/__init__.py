@@ -1,1 +1,0 @@
-"""Flower, built from its parts. Its own command would obey FLOWER_* and `flowerconfig.py`."""
