@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from memspool.cli import homes
-from memspool.cli.homes import Homes
+from memspool.cli import fleet
+from memspool.cli.fleet import Homes
 from memspool.errors import SettingsError
 
 pytestmark = pytest.mark.sqlite  # or each scratch home would be in a fleet of its own
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.sqlite  # or each scratch home would be in a fleet of i
 
 @pytest.fixture
 def root(make_home, monkeypatch):
-    monkeypatch.setattr(homes, "_LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(fleet, "_LOOK_SECONDS", 0.01)
     make_home("root/profiles/work")
     make_home("root/profiles/broken").write("config.yaml", "memory: {provider: unheard-of}")
     return make_home("root").path

@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from memspool.cli.doctor import profiles
 from memspool.cli.doctor.context import DoctorContext
+from memspool.cli.doctor.home import other_profiles
 
 KEY = "k3y-" + "aB3dE5gH7j" * 3
 
@@ -50,7 +50,7 @@ def write(home, provider, files):
 
 
 def warnings(home):
-    findings = list(profiles.check(DoctorContext(home.path, None, 1)))
+    findings = list(other_profiles(DoctorContext(home.path, None, 1)))
     assert KEY not in str(findings)
     return " ".join(each.message for each in findings if each.level != "ok")
 

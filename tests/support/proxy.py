@@ -1,6 +1,6 @@
 """Stands before a real server, so that a test can see its traffic and lose a reply."""
 
-from memspool.testing.proxy import forward
+from memspool.testing.server import forward
 from support.server import Server
 
 

@@ -1,17 +1,18 @@
-"""Commands on jobs, which is how dead letters and stuck events are dealt with."""
+"""Commands that list, show, retry and discard jobs, such as dead letters."""
 
+import inspect
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import replace
+from functools import wraps
 from typing import Annotated, Any
 
 import typer
 from rich.table import Table
 
-from memspool.cli.job_filters import filtered
 from memspool.cli.terminal import (
     JsonOption,
     UsedHomeOption,
@@ -22,12 +23,16 @@ from memspool.cli.terminal import (
     say_json,
 )
 from memspool.errors import InvalidInput
+from memspool.events import Kind
+from memspool.ingest import arguments
 from memspool.ingest.runtime import Runtime
 from memspool.journal import Transaction
 from memspool.journal.queue import job_search, jobs
 from memspool.journal.queue.deliveries import State
 from memspool.journal.queue.job_search import Filter, Found
+from memspool.text.quantities import seconds_in
 
+_KINDS = [kind.value for kind in Kind if kind is not Kind.RECALL]
 app = typer.Typer(help="Look at, retry or discard jobs.", no_args_is_help=True)
 
 _LARGEST_ID = 2**63 - 1
@@ -35,6 +40,63 @@ _JOBS_PER_COMMIT = 50
 
 JobIds = Annotated[list[int] | None, typer.Argument(metavar="ID", min=0, max=_LARGEST_ID)]
 AllOption = Annotated[bool, typer.Option("--all", help="Every dead letter.")]
+
+
+def _read(
+    state: Annotated[
+        list[State] | None, typer.Option(case_sensitive=False, help="May be repeated.")
+    ] = None,
+    kind: Annotated[
+        list[str] | None,
+        typer.Option("--kind", metavar="KIND", help=f"{', '.join(_KINDS)}. May be repeated."),
+    ] = None,
+    provider: Annotated[str | None, typer.Option(metavar="NAME", help="For this provider.")] = None,
+    session: Annotated[str | None, typer.Option(metavar="ID", help="Of this session.")] = None,
+    user: Annotated[str | None, typer.Option(metavar="ID", help="Of this user.")] = None,
+    older_than: Annotated[
+        str | None, typer.Option(metavar="AGE", help="Accepted longer ago than 30m, 12h, 7d...")
+    ] = None,
+    newer_than: Annotated[
+        str | None, typer.Option(metavar="AGE", help="Accepted within that time.")
+    ] = None,
+    error: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="With this in the last error.")
+    ] = None,
+) -> Filter:
+    return Filter(
+        states=tuple(state or ()),
+        kinds=tuple(
+            arguments.choice(each.removeprefix("memspool."), "--kind", _KINDS)
+            for each in kind or ()
+        ),
+        provider=_text(provider and provider.lower(), "--provider"),
+        session=_text(session, "--session"),
+        user=_text(user, "--user"),
+        older_than=None if older_than is None else seconds_in(older_than, "--older-than"),
+        newer_than=None if newer_than is None else seconds_in(newer_than, "--newer-than"),
+        error=_text(error, "--error"),
+    )
+
+
+def _text(value: str | None, option: str) -> str | None:
+    if value == "":  # an unset shell variable must not choose every job
+        raise InvalidInput(f"{option} is empty")
+    return value and arguments.name(value, option)
+
+
+def filtered(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command those options. It gets them as its first argument, a `Filter`."""
+    options = inspect.signature(_read).parameters
+    _, *own = inspect.signature(command).parameters.values()
+
+    @wraps(command)
+    def with_filter(**given: Any) -> None:
+        command(_read(**{name: given.pop(name) for name in options}), **given)
+
+    parameters = [*options.values(), *own]
+    with_filter.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_filter.__annotations__ = {each.name: each.annotation for each in parameters}
+    return with_filter
 
 
 @app.command("list")

@@ -1,6 +1,7 @@
-"""Commands that compare, choose and check a provider."""
+"""Commands that compare the providers, and that set one up by asking its questions."""
 
 import sys
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -9,15 +10,23 @@ from typing import Annotated, Any
 import typer
 from rich.table import Table
 
-from memspool.cli.questions import answers_to, ask, parse_settings
-from memspool.cli.terminal import HomeOption, JsonOption, console, fail, plain, say, say_json
+from memspool.cli.terminal import (
+    HomeOption,
+    JsonOption,
+    complain,
+    console,
+    fail,
+    plain,
+    say,
+    say_json,
+)
 from memspool.client.tool_calls import once_started, read
 from memspool.config.editing import restored_on_error
 from memspool.config.profile import resolve_home, state_dir
 from memspool.config.record import Record
 from memspool.config.settings import provider_names
 from memspool.config.sources import HomeFiles
-from memspool.errors import MemspoolError, SettingsError
+from memspool.errors import InvalidInput, MemspoolError, SettingsError
 from memspool.events import CHECK, Origin
 from memspool.history.switch import hand_over
 from memspool.history.switch.settings import activate, active_in, profile_with
@@ -25,8 +34,10 @@ from memspool.ingest import launcher
 from memspool.ingest.runtime import Runtime
 from memspool.providers.contract import Question
 from memspool.providers.registry import confirm_settings, provider_class, record_settings
+from memspool.text.safe import printable
 
 _COLUMNS = ("storage", "cost", "needs", "tools", "guarantee")
+_TRUTH = {"yes": "true", "on": "true", "1": "true", "no": "false", "off": "false", "0": "false"}
 
 
 def providers(home: HomeOption = None, as_json: JsonOption = False) -> None:
@@ -146,3 +157,67 @@ def _problem(home: Path, name: str, timeout: float) -> str | None:
             # The next try may come with another PATH, which a running stack would not see.
             if not staffed and (problem or not runtime.profile.settings.autostart):
                 launcher.stop(home)
+
+
+def parse_settings(settings: Sequence[str]) -> dict[str, str]:
+    given = {}
+    for setting in settings:
+        key, is_pair, value = setting.partition("=")
+        if not is_pair:  # and it may be a key, so it is not quoted
+            raise InvalidInput("--set takes KEY=VALUE")
+        if value == "-" and not (value := sys.stdin.readline().removeprefix("\ufeff").strip()):
+            raise InvalidInput(f"standard input has no line for {key[:30]}")
+        given[key.strip().lower().replace("-", "_")] = value.strip()
+    return given
+
+
+def answers_to(
+    questions: Sequence[Question], given: Mapping[str, str], *, asking: bool
+) -> dict[str, str]:
+    keys = dict.fromkeys(question.key for question in questions)
+    if unknown := [key for key in given if key not in keys]:
+        known = ", ".join(keys) or "none"
+        raise InvalidInput(f"there is no setting {unknown[0][:30]!r}; there are: {known}")
+    answers: dict[str, str] = {}
+    applied = set()
+    for question in questions:
+        if not question.when(answers):
+            continue
+        applied.add(question.key)
+        removable = question.secret and not question.required
+        if given.get(question.key) == "" and question.default and not removable:
+            complain(f"{question.key} cannot be empty, and stays as it is")
+        if value := ask(question) if asking else _settled(question, given.get(question.key, "")):
+            answers[question.key] = value
+        elif removable and question.key in given:
+            answers[question.key] = ""
+    if idle := [key for key in given if key not in applied]:
+        chosen = (f"{q.key}={answers[q.key]}" for q in questions if q.choices and q.key in answers)
+        raise InvalidInput(f"{idle[0]} does not apply with {', '.join(dict.fromkeys(chosen))}")
+    return answers
+
+
+def ask(question: Question) -> str:
+    choices = f" ({', '.join(question.choices)})" if question.choices else ""
+    shown = question.default and ("keep the present one" if question.secret else question.default)
+    prompt = printable(question.prompt + choices + (f" [{shown}]" if shown else ""))
+    while True:
+        typed = typer.prompt(prompt, default="", show_default=False, hide_input=question.secret)
+        try:
+            return _settled(question, typed.strip())
+        except InvalidInput:
+            say("Choose one of those." if question.choices else "This one is needed.", "red")
+
+
+def _settled(question: Question, given: str) -> str:
+    """Empty if there is nothing to write."""
+    value = given or question.default or ""
+    if not value and question.required:
+        how = "-, and give it on standard input" if question.secret else "VALUE"
+        raise InvalidInput(f"{question.key} is needed; pass --set {question.key}={how}")
+    if given and question.choices:
+        wanted = (given.lower(), _TRUTH.get(given.lower()))
+        value = next((choice for choice in question.choices if choice.lower() in wanted), "")
+        if not value:
+            raise InvalidInput(f"{question.key} must be one of: {', '.join(question.choices)}")
+    return given if question.secret else value

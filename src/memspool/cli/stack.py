@@ -1,4 +1,4 @@
-"""Commands that run the local stack, and hasten the delivery."""
+"""Commands that start and stop the local stack, and that flush, pause and resume delivery."""
 
 import time
 from contextlib import closing
@@ -16,7 +16,7 @@ from memspool.config.stack import StackFiles, redis_url
 from memspool.errors import MemspoolError
 from memspool.ingest import launcher
 from memspool.ingest.runtime import Runtime
-from memspool.journal.queue import workers
+from memspool.journal.queue import providers, workers
 from memspool.workers import logs
 
 _START_SECONDS = 60
@@ -86,3 +86,19 @@ def transport(runtime: Runtime) -> str:
     if redis_url(runtime.profile):
         return "a private Redis"
     return "the in-process transport (no usable redis-server or valkey-server is on PATH)"
+
+
+def pause(home: UsedHomeOption = None) -> None:
+    """Stop delivering, on every worker. Writes are still accepted, and recall still works."""
+    with closing(Runtime(home)) as runtime, runtime.database.write() as tx:
+        providers.pause(tx, runtime.profile.name)
+    say(f"The profile {runtime.profile.name} is paused until `memspool resume`.")
+    say("Calls that are under way will finish.")
+
+
+def resume(home: UsedHomeOption = None) -> None:
+    """Deliver again after a pause."""
+    with closing(Runtime(home)) as runtime, runtime.appending() as appender:
+        was_paused = providers.resume(appender.tx, appender.profile)
+    state = "is delivering again" if was_paused else "is not paused"
+    say(f"The profile {appender.profile} {state}.")

@@ -2,9 +2,7 @@
 
 import pytest
 
-pytest.register_assert_rewrite(
-    "memspool.testing.contract", "memspool.testing.http_contract", "memspool.testing.trial"
-)
+pytest.register_assert_rewrite("memspool.testing.contract", "memspool.testing.http_contract")
 
 from memspool.testing.contract import Contract, ContractWithDeleteTool  # noqa: E402
 from memspool.testing.http_contract import HttpContract  # noqa: E402

@@ -1,6 +1,7 @@
-"""Celery's thread pool, with slots set aside for whatever a caller is waiting on."""
+"""Sets up Celery's worker. All code in this package that relies on Celery's internals is here."""
 
 import logging
+from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -10,11 +11,14 @@ from celery.concurrency.thread import ApplyResult, TaskPool
 
 from memspool.errors import describe
 from memspool.events import Kind
+from memspool.tasks.broker import queue_of
+from memspool.tasks.context import ProfileContext
 
 log = logging.getLogger(__name__)
 
 SESSION_SLOTS = 8
 _SLOTS = {"sessions": SESSION_SLOTS, "memory writes": 8, "tool reads": 4, "recalls": 4}
+_CHECK_SECONDS = 0.5
 
 
 class Lanes(TaskPool):  # type: ignore[misc]
@@ -79,3 +83,32 @@ class PromptEvents(bootsteps.StartStopStep):  # type: ignore[misc]
     def stop(self, consumer: Any) -> None:
         if self._tick:
             self._tick.cancel()
+
+
+def wanted(contexts: Iterable[ProfileContext]) -> set[str]:
+    return {
+        queue_of(context.route, kind) for context in contexts if context.listens for kind in Kind
+    }
+
+
+class Subscriptions:
+    def __init__(self, contexts: Iterable[ProfileContext]) -> None:
+        self._contexts = list(contexts)
+        self._timer: Any = None
+
+    def follow(self, consumer: Any) -> None:
+        """Keep them up to date, on Celery's own thread."""
+        self._timer = consumer.timer.call_repeatedly(_CHECK_SECONDS, self._update, (consumer,))
+
+    def stop(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def _update(self, consumer: Any) -> None:
+        queues = wanted(self._contexts)
+        for queue in {queue_of(context.route, kind) for context in self._contexts for kind in Kind}:
+            consuming = consumer.task_consumer.consuming_from(queue)
+            if queue in queues and not consuming:
+                consumer.add_task_queue(queue)
+            elif consuming and queue not in queues:
+                consumer.cancel_task_queue(queue)

@@ -22,7 +22,7 @@ from memspool.providers.outcomes import ProviderError
 from memspool.tasks.app import Tasks
 from memspool.tasks.broker import Notification, fault_of
 from memspool.tasks.context import ProfileContext
-from memspool.workers import subscriptions
+from memspool.workers import celery_internals
 from memspool.workers.celery_internals import SESSION_SLOTS, Lanes, PromptEvents
 from memspool.workers.dispatcher import WorkerDispatcher
 from memspool.workers.maintenance import Maintenance
@@ -131,7 +131,10 @@ class Worker:
         setup_worker_optimizations(app, hostname)  # which is also how pool threads find the app
         return app.WorkController(
             hostname=hostname,
-            queues=[self._dispatcher.queue, *sorted(subscriptions.wanted(self.contexts.values()))],
+            queues=[
+                self._dispatcher.queue,
+                *sorted(celery_internals.wanted(self.contexts.values())),
+            ],
             pool_cls=Lanes,
             concurrency=SESSION_SLOTS,
             without_mingle=True,
@@ -141,7 +144,7 @@ class Worker:
 
     def _on_connection(self) -> type:
         worker = self
-        queues = subscriptions.Subscriptions(self.contexts.values())
+        queues = celery_internals.Subscriptions(self.contexts.values())
 
         class Connected(bootsteps.StartStopStep):  # type: ignore[misc]
             requires = ("celery.worker.consumer.tasks:Tasks",)

@@ -10,8 +10,12 @@ from memspool.config.profile import Profile
 from memspool.errors import SettingsError
 from memspool.journal.queue import providers
 from memspool.tasks.broker import Notification, make_app
-from memspool.workers.monitoring import waiting
-from memspool.workers.monitoring.feed import DiscreetInspector
+from memspool.workers.monitoring.flower import (
+    DiscreetInspector,
+    drop_if_idle,
+    show_waiting,
+    waiting_jobs,
+)
 from memspool.workers.monitoring.flower_access import Access
 
 
@@ -58,7 +62,7 @@ def test_what_a_worker_says_of_itself_shows_no_redis_password(url):
 
 def rows(bench, state):
     with bench.context.database.read() as tx:
-        waiting.show(state, waiting.read(tx))
+        show_waiting(state, waiting_jobs(tx))
     assert state.search_engine.documents.keys() == set(state.tasks)
     return sorted(
         (t.name.removeprefix("memspool."), t.state, t.exception) for t in state.tasks.values()
@@ -91,7 +95,7 @@ def test_jobs_in_the_journal_have_rows_with_their_cause_for_as_long_as_they_wait
     assert rows(bench, state) == []
 
 
-def test_a_job_that_a_worker_has_in_hand_has_one_row_and_an_idle_ring_none(bench):
+def test_a_job_that_a_worker_has_in_hand_has_one_row_and_an_idle_task_none(bench):
     state = EventsState()
     bench.client.session("s").sync_turn("question", "answer")
     rows(bench, state)
@@ -108,5 +112,5 @@ def test_a_job_that_a_worker_has_in_hand_has_one_row_and_an_idle_ring_none(bench
     )
     assert rows(bench, state) == [("sync_turn", "RECEIVED", None)]
     state.event(event | {"type": "task-succeeded", "uuid": "u", "result": "{'delivered': 0}"})
-    waiting.drop_if_idle(state, "u")
+    drop_if_idle(state, "u")
     assert rows(bench, state) == [("sync_turn", "PENDING", "no worker is running")]

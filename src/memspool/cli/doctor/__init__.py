@@ -9,9 +9,9 @@ from typing import Annotated, Any
 
 import typer
 
-from memspool.cli.doctor import access, delivery, modes, plugin, profiles, users
-from memspool.cli.doctor.context import DoctorContext
-from memspool.cli.doctor.findings import Finding, problem
+from memspool.cli.doctor import delivery, provider
+from memspool.cli.doctor.context import DoctorContext, Finding, problem
+from memspool.cli.doctor.home import file_modes, other_profiles, plugin
 from memspool.cli.terminal import HomeOption, JsonOption, say, say_json
 from memspool.client.status import cause_and_remedy
 from memspool.config.profile import resolve_home
@@ -25,12 +25,12 @@ _CHECKS: dict[str, Check] = {
     "journal": delivery.journal,
     "broker": delivery.broker,
     "workers": delivery.workers,
-    "provider": access.check,
+    "provider": provider.access,
     "queue": delivery.queue,
-    "users": users.check,
-    "files": modes.check,
-    "profiles": profiles.check,
-    "hermes": plugin.check,
+    "users": provider.isolation,
+    "files": file_modes,
+    "profiles": other_profiles,
+    "hermes": plugin,
 }
 _STYLES = {"ok": "green", "skipped": "dim", "warning": "yellow", "problem": "red"}
 _LOGIN = re.compile(r"(?<=://)[^\s/]*@")

@@ -1,11 +1,13 @@
-"""The home under examination. Each fact is looked up once, and a failure is kept for its check."""
+"""What each check is given, a `DoctorContext`, and what it reports, a `Finding`."""
 
 import os
+import shlex
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from memspool.config.files import read_env
 from memspool.config.profile import Profile, secrets_in
@@ -95,3 +97,32 @@ class DoctorContext:
 def _essentials(files: HomeFiles) -> Profile:
     sources = (source.only(*_ESSENTIAL) for source in own_sources(files))
     return Profile(files, parse(Settings, *sources).model_copy(update={"provider": NO_PROVIDER}))
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Literal["ok", "skipped", "warning", "problem"]
+    message: str
+    cure: str | None = None
+
+
+def ok(message: str) -> Finding:
+    return Finding("ok", message)
+
+
+def skipped(reason: str) -> Finding:
+    return Finding("skipped", f"Not checked, as {reason}.")
+
+
+def warning(message: str, cure: str) -> Finding:
+    """For what may be meant."""
+    return Finding("warning", message, cure)
+
+
+def problem(message: str, cure: str) -> Finding:
+    return Finding("problem", message, cure)
+
+
+def command(*words: str | Path) -> str:
+    """Ready to paste into a shell."""
+    return f"`{shlex.join(map(str, words))}`"

@@ -4,8 +4,15 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from memspool.cli.doctor.context import DoctorContext
-from memspool.cli.doctor.findings import Finding, command, ok, problem, skipped, warning
+from memspool.cli.doctor.context import (
+    DoctorContext,
+    Finding,
+    command,
+    ok,
+    problem,
+    skipped,
+    warning,
+)
 from memspool.client import status
 from memspool.config.profile import Profile
 from memspool.config.settings import PREFIX, Settings

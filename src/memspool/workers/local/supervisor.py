@@ -1,12 +1,14 @@
-"""The local stack: one worker and, if a Redis is installed, a private one."""
+"""Supervises the local stack: one worker and, if Redis is installed, a private Redis."""
 
 import logging
 import math
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from memspool.config.profile import Profile, Watch
@@ -19,15 +21,60 @@ from memspool.journal.records import sessions
 from memspool.tasks.broker import route_of
 from memspool.workers import logs
 from memspool.workers.local import private_redis
-from memspool.workers.local.child import Child
 
 log = logging.getLogger(__name__)
 
+_STABLE_SECONDS = 10
+_LONGEST_PAUSE = 10.0
 _CHECK_SECONDS = 1.0
 _LEAST_SILENCE_SECONDS = 10.0
 _REDIS_START_SECONDS = 5.0
 _WORKER_STOP_SECONDS = 7.0
 _RESTORE_SECONDS = 10.0
+
+
+class Child:
+    def __init__(self, name: str, command: Sequence[str]) -> None:
+        self._name = name
+        self._command = command
+        self._process: subprocess.Popen[bytes] | None = None
+        self._started_at = self._start_at = self._pause = 0.0
+
+    @property
+    def alive(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
+    def keep_running(self) -> None:
+        """Start it if it is not running. One that keeps dying young is started ever less often."""
+        now = time.monotonic()
+        if self._process is not None and not self.alive:
+            log.warning("%s exited with code %s", self._name, self._process.returncode)
+            if now - self._started_at > _STABLE_SECONDS:
+                self._pause = 0
+            self._start_at = now + self._pause
+            self._pause = min(self._pause * 2 or 0.1, _LONGEST_PAUSE)
+            self.stop(0)
+        if self._process is None and now >= self._start_at:
+            # The pipe closes when this process dies, however it dies, and a worker watches it.
+            self._process = subprocess.Popen(
+                self._command, stdin=subprocess.PIPE, start_new_session=True
+            )
+            self._started_at = now
+
+    def stop(self, timeout: float) -> None:
+        process, self._process = self._process, None
+        if process is None:
+            return
+        with process:
+            process.terminate()
+            try:
+                process.wait(timeout)
+            except subprocess.TimeoutExpired:
+                process.kill()
 
 
 class Supervisor:

@@ -1,15 +1,28 @@
-"""Flower's pages, read-only and behind one gate."""
+"""Serves Flower's pages, read-only and behind an access check.
+
+Flower is assembled from its parts, because its own command would obey FLOWER_* variables and
+`flowerconfig.py`. All code that relies on Flower's private parts is in this module.
+"""
 
 import asyncio
 import base64
 import logging
 import os
+import re
 import secrets
 import signal
 import socket
+import threading
+import time
+import uuid
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+from celery import states
 from flower.app import Flower
+from flower.events import Events
+from flower.inspector import Inspector
 from flower.options import options
 from flower.urls import settings
 from prometheus_client import REGISTRY
@@ -19,10 +32,14 @@ from tornado.web import RequestHandler
 
 from memspool.config.profile import Profile
 from memspool.config.stack import redis_url
-from memspool.journal import Database
-from memspool.tasks.broker import make_app
+from memspool.errors import describe
+from memspool.events import Kind
+from memspool.journal import Database, Transaction
+from memspool.journal.db.database import Row
+from memspool.journal.queue import backlog, providers, workers
+from memspool.journal.queue.providers import Health
+from memspool.tasks.broker import Notification, make_app
 from memspool.workers.monitoring.endpoint import url_of
-from memspool.workers.monitoring.feed import NO_STACK, DiscreetInspector, Feed
 from memspool.workers.monitoring.flower_access import Access, Refusal
 from memspool.workers.monitoring.metrics import JournalMetrics
 
@@ -30,6 +47,15 @@ log = logging.getLogger(__name__)
 
 _COLUMNS = "name,state,retries,kwargs,exception,received,uuid"
 _FORGET_WORKER_SECONDS = 300  # each start of a worker has a new name
+NO_STACK = "No stack with a Redis is running. Flower will follow the next: `memspool up --detach`"
+
+_NO_REDIS = "The Redis at redis_url fails ({}); start it, or mend the address and password"
+_JOURNAL_SECONDS = 2.0
+_MOST_TASKS = 10_000
+_STREAMS = 50
+_DEPTH = 10
+_SENDER = "journal"
+_NOTHING_DONE = repr({"delivered": 0})
 
 
 class _Refuse(RequestHandler):
@@ -104,3 +130,172 @@ async def _serve(
     log.info("Flower is at %s/tasks", url_of(listener))
     context.events.start()
     await stop.wait()
+
+
+class Feed(Events):  # type: ignore[misc]
+    """Flower's own keeps to one broker, but a local stack's Redis has a new socket each time."""
+
+    def __init__(self, flower: Any, profile: Profile, database: Database) -> None:
+        super().__init__(
+            flower.capp, flower.io_loop, enable_events=False, max_tasks_in_memory=_MOST_TASKS
+        )
+        self._flower = flower
+        self._profile = profile
+        self._database = database
+        self._said: dict[str, str | None] = {}
+
+    def run(self) -> None:
+        threading.Thread(target=self._read_journal, daemon=True).start()
+        while True:
+            try:
+                if url := redis_url(self._profile):
+                    self._follow(url)
+                else:
+                    self._say("broker", NO_STACK)
+            except Exception as error:  # noqa: BLE001 - this thread's outer edge
+                if self._profile.settings.redis_url:  # a private one goes with its stack
+                    self._say("broker", _NO_REDIS.format(type(error.__cause__ or error).__name__))
+                    time.sleep(1)
+            time.sleep(0.1)
+
+    def on_event(self, event: dict[str, Any]) -> None:
+        # The journal knows better what waits: a ring that was lost would stay PENDING for good.
+        if event["type"] != "task-sent":
+            self.io_loop.add_callback(self._apply, event)
+
+    def _apply(self, event: dict[str, Any]) -> None:
+        self.state.event(event)
+        if event["type"] == "task-succeeded":
+            drop_if_idle(self.state, event["uuid"])
+
+    def _follow(self, url: str) -> None:
+        app = make_app(url, socket_timeout=5, socket_connect_timeout=2, max_retries=0)
+        with app, app.connection_for_read() as connection:
+            connection.ensure_connection(max_retries=0)
+            app.conf.broker_use_ssl = connection.ssl  # for the page of queues
+            self.io_loop.add_callback(self._flower.use, app)
+            receiver = app.events.Receiver(connection, handlers={"*": self.on_event})
+            receiver.connect_max_retries = 0
+            for _ in receiver.itercapture():
+                self._say("broker", None)
+                if redis_url(self._profile) != url:
+                    return
+
+    def _read_journal(self) -> None:
+        while True:
+            try:
+                with self._database.read() as tx:
+                    jobs = waiting_jobs(tx)
+                self.io_loop.add_callback(partial(show_waiting, self.state, jobs))
+                self._say("journal", None)
+            except Exception as error:  # noqa: BLE001 - this thread's outer edge
+                self._say("journal", f"Waiting jobs are not up to date: {describe(error)}")
+            time.sleep(_JOURNAL_SECONDS)
+
+    def _say(self, subject: str, trouble: str | None) -> None:
+        """Each change once."""
+        if trouble != self._said.get(subject):
+            self._said[subject] = trouble
+            if trouble:
+                log.warning("%s", trouble)
+            else:
+                log.info("Flower is reading the %s", subject)
+
+
+class DiscreetInspector(Inspector):  # type: ignore[misc]
+    """Celery masks only some of the URLs in what a worker says of itself."""
+
+    def _on_update(self, workername: str, method: str, response: object) -> None:
+        super()._on_update(workername, method, _masked(response))
+
+
+def _masked(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _masked(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_masked(each) for each in value]
+    return re.sub("://[^/]*@", "://**@", value) if isinstance(value, str) else value
+
+
+@dataclass(frozen=True)
+class WaitingJob:
+    task_id: str
+    name: str
+    arguments: str
+    since: float
+    retries: int
+    cause: str | None
+    notified_as: str | None
+    """The arguments of the task that would deliver it now, if it heads its stream."""
+
+
+def waiting_jobs(tx: Transaction) -> list[WaitingJob]:
+    found = []
+    for profile in backlog.profiles(tx):
+        rows = backlog.next_jobs(tx, profile, _STREAMS, _DEPTH)
+        health = {name: providers.health(tx, profile, name) for name in {r.provider for r in rows}}
+        staffed = not rows or bool(workers.alive(tx, profile))
+        found += [_job(profile, row, health[row.provider], staffed) for row in rows]
+    return found
+
+
+def _job(profile: str, row: Row, health: Health, staffed: bool) -> WaitingJob:
+    notification = Notification(
+        Kind.of_task_for(row.kind), "", profile, row.provider, stream=row.stream_id
+    )
+    cause: str | None
+    if health.paused:
+        cause = "delivery is paused"
+    elif not staffed:
+        cause = "no worker is running"
+    else:
+        cause = row.error or health.error or (None if row.is_head else "behind another job")
+    own_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{row.uid}/{row.id}"))
+    return WaitingJob(
+        task_id=(row.is_head and row.task_id) or own_id,
+        name=notification.kind.task,
+        arguments=repr({"profile": profile, "provider": row.provider, "job": row.id}),
+        since=row.queued_at,
+        retries=row.failures,
+        cause=cause,
+        notified_as=notification.label() if row.is_head else None,
+    )
+
+
+def show_waiting(state: Any, jobs: list[WaitingJob]) -> None:
+    """Make these the stand-ins in Flower's `state`, but for those that a real task stands for."""
+    tasks = state.tasks.data
+    stand_ins = {id_ for id_, task in tasks.items() if task.client == _SENDER and not task.worker}
+    under_way = {
+        task.kwargs
+        for task in tasks.values()
+        if task.kwargs and task.state in (states.RECEIVED, states.STARTED) and task.worker.alive
+    }
+    wanted = {
+        job.task_id: job
+        for job in jobs
+        if job.notified_as not in under_way
+        and (job.task_id in stand_ins or job.task_id not in tasks)
+    }
+    for task_id in stand_ins - wanted.keys():
+        _remove(state, task_id)
+    for task_id, job in wanted.items():
+        if task_id not in stand_ins:
+            state.tasks[task_id] = state.Task(task_id, state, client=_SENDER, timestamp=time.time())
+        task = tasks[task_id]
+        task.name, task.kwargs, task.received = job.name, job.arguments, job.since
+        task.retries, task.exception = job.retries, job.cause
+        task.state = states.RETRY if job.retries else states.PENDING
+        state.search_engine.upsert(task)
+
+
+def drop_if_idle(state: Any, task_id: str) -> None:
+    """A ring that came twice delivers nothing. Its SUCCESS would say that the job had arrived."""
+    task = state.tasks[task_id]
+    if task.result == _NOTHING_DONE and "'stream'" in (task.kwargs or "") and not task.retries:
+        _remove(state, task_id)
+
+
+def _remove(state: Any, task_id: str) -> None:
+    del state.tasks[task_id]
+    state.search_engine.remove(task_id)

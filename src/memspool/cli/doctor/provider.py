@@ -1,4 +1,4 @@
-"""Whether the provider answers, with the keys that deliveries would use."""
+"""Checks that the provider answers, and that it keeps one user's memories from another."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -10,24 +10,27 @@ from typing import Any
 
 from memspool.cli.doctor.context import DoctorContext
 from memspool.cli.doctor.delivery import obstacle_to
-from memspool.cli.doctor.findings import Finding, ok, problem, skipped
+from memspool.cli.doctor.findings import Finding, ok, problem, skipped, warning
 from memspool.client.status import cause_and_remedy
 from memspool.client.tool_calls import once_started, read
 from memspool.config.settings import DEFAULT_PROVIDER
 from memspool.config.stack import StackFiles
 from memspool.errors import describe
 from memspool.events import CHECK, Origin
+from memspool.hermes import install
 from memspool.ingest.runtime import Runtime
 from memspool.journal.condition import Condition
+from memspool.journal.queue import job_search
 from memspool.providers.contract import Provider
 from memspool.providers.outcomes import Starting
 
 _ORIGIN = Origin(session_id="memspool-doctor")
 
 _Ask = Callable[[float], dict[str, Any]]
+_SETTING = "memory.memspool.isolate_users"
 
 
-def check(context: DoctorContext) -> Iterator[Finding]:
+def access(context: DoctorContext) -> Iterator[Finding]:
     provider = context.provider
     if provider is None:
         wrong = context.settings_are_wrong
@@ -98,3 +101,37 @@ def _ask_here(provider: Provider, seconds: float) -> dict[str, Any]:
         return reply.result(seconds)
     except TimeoutError:
         return {"error": f"it gave no answer within {seconds:g} s"}
+
+
+def isolation(context: DoctorContext) -> Iterator[Finding]:
+    """Sharing is a warning only where it was not asked for, and more than one user is known."""
+    profile, provider = context.profile, context.provider
+    if profile is None or provider is None:
+        wrong = context.settings_are_wrong
+        yield skipped("the settings are wrong") if wrong else ok("Memory is turned off.")
+        return
+    name, isolate = provider.name, profile.settings.isolate_users
+    if provider.cannot_isolate is not None:
+        message, cure = cause_and_remedy(
+            f"all users share their memories at {provider.name}, as {provider.cannot_isolate}",
+            "To keep them apart, give each user a profile, or choose another provider.",
+        )
+        unwanted = isolate or (isolate is None and _has_several_users(context))
+    elif provider.shared_by_default and isolate is False:
+        message = f"With isolate_users: false, all users share their new facts at {name}."
+        cure, unwanted = f"To keep them apart, set {_SETTING} to true.", False
+    elif provider.shared_by_default and isolate is None and install.is_chosen(context.home):
+        message = f"The users of a Hermes gateway share one {name} store, as in stock Hermes."
+        cure = f"To keep their new memories apart, set {_SETTING} to true."
+        unwanted = _has_several_users(context)
+    else:
+        yield ok(f"Each named user has memories of their own at {name}.")
+        return
+    yield warning(message, cure) if unwanted else ok(f"{message} {cure}")
+
+
+def _has_several_users(context: DoctorContext) -> bool:
+    if context.profile is None or context.database is None:
+        return False
+    with context.database.read() as tx:
+        return job_search.has_several_users(tx, context.profile.name)

@@ -1,0 +1,161 @@
+"""Checks the Hermes home: who can read its files, what other profiles share, and the plugin."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from memspool.cli.doctor.context import DoctorContext
+from memspool.cli.doctor.findings import Finding, command, ok, problem, skipped, warning
+from memspool.config.files import read_env, read_text
+from memspool.config.profile import Profile, hermes_name, state_dir
+from memspool.errors import SettingsError
+from memspool.hermes import install, interpreter
+from memspool.hermes.install import profiles_beside
+from memspool.providers.contract import Provider
+from memspool.providers.registry import active_provider
+from memspool.text.redact import is_credential, redact
+
+_URL_PASSWORD = re.compile(r"(?:database|redis)_url\W.*(?::[^\s/:@$]+@|password=[^$])", re.I)
+
+
+def file_modes(context: DoctorContext) -> Iterator[Finding]:
+    context.close()  # or the files that SQLite keeps for our own connection would be named
+    places = dict(_private_places(context))
+    found = [each for path, holds in places.items() if (each := _exposure(path, holds))]
+    yield from found or [ok("No other user can read the journal or the keys.")]
+
+
+def _private_places(context: DoctorContext) -> Iterator[tuple[Path, str]]:
+    state = state_dir(context.home)
+    yield state, "conversations"
+    databases = sorted(state.glob("*.db"))
+    if context.profile and not context.in_a_fleet:
+        databases.append(context.profile.journal_path)
+    for database in databases:
+        for suffix in ("", "-wal", "-shm"):
+            yield Path(f"{database}{suffix}"), "conversations"
+
+    files = (context.home / ".env", context.home / "config.yaml", *context.providers_files())
+    for path in files:
+        # One that cannot be read is reported with the settings.
+        if os.access(path, os.R_OK) and path.is_file() and _has_key(path, context.secrets):
+            yield path, "keys"
+
+
+def _has_key(path: Path, known: tuple[str, ...]) -> bool:
+    text = read_text(path)
+    if _URL_PASSWORD.search(text) or any(key in text for key in known):
+        return True
+    if path.name == ".env":
+        return any(is_credential(name, value) for name, value in read_env(path).items())
+    return path.name != "config.yaml" and redact(text) != text  # the rest of that is Hermes's
+
+
+def _exposure(path: Path, holds: str) -> Finding | None:
+    try:
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return None
+    mode = stat.S_IMODE(status.st_mode)
+    if not mode & 0o077:
+        return None
+    report, whom = (problem, "every user") if mode & 0o007 else (warning, "its group")
+    private = "700" if stat.S_ISDIR(status.st_mode) else "600"
+    return report(
+        f"{path} holds {holds}, and is open to {whom} (mode {mode:o}).",
+        f"Run {command('chmod', private, path)}.",
+    )
+
+
+def other_profiles(context: DoctorContext) -> Iterator[Finding]:
+    others = [home for home in profiles_beside(context.home) if home.resolve() != context.home]
+    if not others:
+        yield ok("There is no other profile beside this one.")
+    elif context.profile is None or context.settings_are_wrong:
+        yield skipped("the settings are wrong")
+    else:
+        with _without_variables_of(context.profile):
+            found = [
+                f for home in others for f in _compare(context.profile, context.provider, home)
+            ]
+        yield from found or [ok("No other profile beside this one has the same store.")]
+
+
+def _compare(profile: Profile, provider: Provider | None, home: Path) -> Iterator[Finding]:
+    name = f"The profile {hermes_name(home) or 'default'}"
+    try:
+        other = Profile.load(home)
+        theirs = active_provider(other)
+    except SettingsError:
+        cure = f"Run {command('memspool', 'doctor', '--home', home)}."
+        yield warning(f"{name} cannot be compared, as Memspool cannot use its settings.", cure)
+        return
+    if other.identity[:2] == profile.identity[:2]:
+        yield warning(
+            f"{name} has the same journal, under the same name ({other.name}), "
+            "so each recalls the other's conversations.",
+            "Unless that is meant, give one of them another memory.memspool.profile.",
+        )
+    if not (provider and theirs and provider.name == theirs.name):
+        return
+    our_store, their_store = provider.store(), theirs.store()
+    if our_store is None or their_store is None:
+        yield skipped(f"{provider.name} does not say where it keeps memories")
+    elif (place := _comparable(our_store[0])) == _comparable(their_store[0]):
+        sure = provider.local or set(provider.secrets) == set(theirs.secrets)
+        yield warning(
+            f"{name} has the same {provider.name} store, {place}, so each sees the other's "
+            f"memories{'' if sure else ', unless their keys belong to different accounts'}.",
+            f"Unless that is meant, give one of them another {our_store[1]}. "
+            "It then starts with an empty store.",
+        )
+
+
+def _comparable(place: str | Path) -> str:
+    return str(place.resolve() if isinstance(place, Path) else place)
+
+
+@contextmanager
+def _without_variables_of(profile: Profile) -> Iterator[None]:
+    """`hermes memspool` has loaded this home's `.env`, which the other profiles never see."""
+    loaded = dict(profile.files.env.items() & os.environ.items())
+    loaded.pop("HOME", None)
+    for name in loaded:
+        del os.environ[name]
+    try:
+        yield
+    finally:
+        os.environ.update(loaded)
+
+
+def plugin(context: DoctorContext) -> Iterator[Finding]:
+    """Of every profile, as a clone is made by Hermes and nobody thinks of it."""
+    # A fleet's workers are given the homes, and have no use for Hermes or its plugin.
+    if context.in_a_fleet and not interpreter.find(context.hermes):
+        yield skipped("no `hermes` is on PATH")
+        return
+    using = []
+    for home in install.profiles_beside(context.home):
+        name = hermes_name(home) or "default"
+        try:
+            if not install.is_chosen(home):
+                continue
+            using.append(name)
+            if fault := install.plugin_fault(home):
+                cure = f"Run {command('memspool', 'hermes', 'install', '--home', home)}."
+                yield problem(f"The profile {name} is set to use Memspool, but {fault}.", cure)
+        except SettingsError as error:
+            yield warning(f"The profile {name} cannot be checked: {error}.", "Mend that file.")
+    if not using:
+        yield ok("No profile is set to use Memspool; `memspool hermes install` does that.")
+        return
+    try:
+        note = interpreter.check(context.hermes)
+    except interpreter.CannotImport as error:
+        yield problem(f"{error.cause}.", f"Run `{error.command}`.")
+    else:
+        imported = ok(f"Hermes can import Memspool. Set to use it: {', '.join(using)}.")
+        yield Finding("skipped", note) if note else imported
