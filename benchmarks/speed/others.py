@@ -46,7 +46,7 @@ def celery(jobs, threads, directory):
             until(lambda: private_redis.answers(socket))
             return queue(sys.executable, "celery", jobs, threads, directory, socket)
         finally:
-            private_redis.dismiss(socket)
+            private_redis.shut_down(socket)
 
 
 def commit_ms(jobs, directory):

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.sqlite  # or each scratch home would be in a fleet of i
 
 @pytest.fixture
 def root(make_home, monkeypatch):
-    monkeypatch.setattr(fleet, "_LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(fleet, "_POLL_SECONDS", 0.01)
     make_home("root/profiles/work")
     make_home("root/profiles/broken").write("config.yaml", "memory: {provider: unheard-of}")
     return make_home("root").path
@@ -24,7 +24,7 @@ def test_every_profile_is_served_but_one_with_wrong_settings(root, caplog):
     for start in (root, root / "profiles" / "work"):
         served = Homes([start], all_profiles=True)
         assert {profile.name for profile in served.profiles} == {"default", "work"}
-    assert "broken until this is mended" in caplog.text
+    assert "broken until this is fixed" in caplog.text
     with pytest.raises(SettingsError, match="unheard-of"):
         Homes([root / "profiles" / "broken"], all_profiles=False)
     with pytest.raises(SettingsError, match="no Hermes home at"):
@@ -38,7 +38,7 @@ def test_every_profile_is_served_but_one_with_wrong_settings(root, caplog):
         lambda profiles: shutil.rmtree(profiles / "work"),
         lambda profiles: (profiles / "broken" / "config.yaml").unlink(),
     ],
-    ids=["added", "removed", "mended"],
+    ids=["added", "removed", "fixed"],
 )
 def test_the_worker_stops_once_the_profiles_have_changed(root, change):
     served, stopped = Homes([root], all_profiles=True), threading.Event()

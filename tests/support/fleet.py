@@ -33,7 +33,7 @@ class Fleet(ExitStack):
         self.workers = []
         self.log = path / "workers.log"
         self._socket = private_redis.new_socket()
-        self.callback(private_redis.dismiss, self._socket)
+        self.callback(private_redis.shut_down, self._socket)
         self.postgres = self.enter_context(Postgres(durable=durable))
         self.database_url = self.postgres.database()
         self.start_redis()

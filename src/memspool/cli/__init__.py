@@ -74,6 +74,7 @@ def _options(
 
 
 def main() -> None:
+    """Run the command line, and turn expected errors into a message and exit code 1."""
     try:
         app(prog_name="memspool")
     except MemspoolError as error:

@@ -113,17 +113,14 @@ def _audit(runtime: Runtime, exchanges: list[_Exchange]) -> bool:
     journaled = [turn["payload"]["messages"][0]["text"].strip() for turn in turns]
     notes = list(dict.fromkeys(said))
     say("\n3. What arrived:", "bold")
-    say(f"   Journal: {_comparison(journaled, said)} turns delivered{_order(journaled, said)}.")
-    say(f"   Store:   {_comparison(facts, notes)} distinct memories{_order(facts, notes)}.")
+    say(f"   Journal: {_comparison(journaled, said, 'turns delivered')}")
+    say(f"   Store:   {_comparison(facts, notes, 'distinct memories')}")
     return journaled == said and facts == notes
 
 
-def _comparison(found: list[str], sent: list[str]) -> str:
-    return f"{len(found)} of {len(sent)}"
-
-
-def _order(found: list[str], sent: list[str]) -> str:
-    return ", once each and in order" if found == sent else ", NOT as they were sent"
+def _comparison(found: list[str], sent: list[str], what: str) -> str:
+    order = "once each and in order" if found == sent else "NOT as they were sent"
+    return f"{len(found)} of {len(sent)} {what}, {order}."
 
 
 def _send(session: Session, exchanges: list[_Exchange]) -> None:
@@ -155,7 +152,7 @@ def _exchanges(path: Path) -> list[_Exchange]:
 
 
 def _question_about(exchanges: list[_Exchange]) -> str:
-    """For a user's own file: the start of the message that says most."""
+    """Make up a question for a user's own file: the start of its most informative message."""
     openings = (
         textwrap.shorten(e.user[:1000], 80, placeholder="") or e.user[:80] for e in exchanges
     )

@@ -1,4 +1,4 @@
-"""Commands that take history away: `forget` and `prune`."""
+"""Commands that erase history: `forget` and `prune`."""
 
 import sys
 from typing import Annotated, Any
@@ -14,7 +14,7 @@ from memspool.cli.terminal import (
     say,
     say_json,
 )
-from memspool.cli.transfer import existing
+from memspool.cli.transfer import open_existing
 from memspool.history.forget import forget as forget_history
 from memspool.history.prune import prune as prune_history
 from memspool.text.quantities import counted
@@ -47,7 +47,7 @@ def forget(
         else:
             _show(report, runtime.profile.name)
 
-    with existing(home) as runtime:
+    with open_existing(home) as runtime:
         if dry_run or not yes:
             show(forget_history(runtime, session=session, user=user, match=match, dry_run=True))
             if dry_run:
@@ -68,7 +68,7 @@ def prune(
     as_json: JsonOption = False,
 ) -> None:
     """Drop old history from the journal. Providers keep it, and unfinished work stays."""
-    with existing(home) as runtime:
+    with open_existing(home) as runtime:
         report = prune_history(runtime, older_than, dry_run=dry_run)
     if as_json:
         say_json(report)

@@ -24,7 +24,9 @@ from memspool.workers.local import private_redis
 log = logging.getLogger(__name__)
 
 _LOOPBACK = "127.0.0.1"
-_LOOK_SECONDS = 2.0
+_POLL_SECONDS = 2.0
+
+AddressOption = Annotated[str, typer.Option(metavar="IP", help="The address of that port.")]
 
 
 def _port(meaning: str) -> object:
@@ -40,9 +42,7 @@ def worker(
         bool, typer.Option("--all-profiles", help="Serve every profile of each home's Hermes.")
     ] = False,
     metrics_port: Annotated[int | None, _port("Serve /metrics, /livez and /readyz here.")] = None,
-    metrics_address: Annotated[
-        str, typer.Option(metavar="IP", help="The address of that port.")
-    ] = _LOOPBACK,
+    metrics_address: AddressOption = _LOOPBACK,
     verbose: Annotated[bool, typer.Option("--verbose", help="Log each delivery too.")] = False,
 ) -> None:
     """Run one worker in the foreground, for a service manager to supervise."""
@@ -60,13 +60,9 @@ def worker(
         from memspool.workers.monitoring.endpoint import Endpoint, listen
         from memspool.workers.monitoring.metrics import JournalMetrics
 
-        endpoint = Endpoint(
-            listen(metrics_address, metrics_port),
-            JournalMetrics(
-                [(context.database, context.profile) for context in running.contexts.values()]
-            ),
-            {"/livez": running.liveness, "/readyz": running.readiness},
-        )
+        journals = [(context.database, context.profile) for context in running.contexts.values()]
+        checks = {"/livez": running.liveness, "/readyz": running.readiness}
+        endpoint = Endpoint(listen(metrics_address, metrics_port), JournalMetrics(journals), checks)
         threading.Thread(target=endpoint.serve_forever, daemon=True).start()
     if all_profiles:
         threading.Thread(target=served.watch, args=[running.stop], daemon=True).start()
@@ -103,9 +99,7 @@ def flower(
 def metrics(
     home: UsedHomeOption = None,
     port: Annotated[int | None, _port("Serve them at /metrics on this port.")] = None,
-    address: Annotated[str, typer.Option(metavar="IP", help="The address of that port.")] = (
-        _LOOPBACK
-    ),
+    address: AddressOption = _LOOPBACK,
 ) -> None:
     """Print the journal's metrics for Prometheus, or serve them. It needs no worker."""
     from prometheus_client import generate_latest
@@ -145,6 +139,8 @@ def _need_redis(profile: Profile) -> None:
 
 
 class Homes:
+    """The profiles that one worker serves."""
+
     def __init__(self, homes: Sequence[Path], *, all_profiles: bool) -> None:
         self._named = list(dict.fromkeys(map(resolve_home, homes or [resolve_home()])))
         self._problems: dict[Path, str] = {}
@@ -161,10 +157,10 @@ class Homes:
             raise SettingsError("; ".join(self._problems.values()))
 
     def watch(self, stop: Callable[[], None]) -> None:
-        """Call `stop` once a profile has come, gone or been mended."""
+        """Call `stop` once a profile has been added, removed or fixed."""
         served = {profile.home for profile in self.profiles}
         while served <= (present := self._present()) and not self._usable(present - served):
-            time.sleep(_LOOK_SECONDS)
+            time.sleep(_POLL_SECONDS)
         log.warning("Stopping, as a profile was added or removed")
         self.outdated = True
         stop()
@@ -173,19 +169,19 @@ class Homes:
         return {each.resolve() for home in self._named for each in profiles_beside(home)}
 
     def _usable(self, homes: set[Path]) -> list[Profile]:
-        """One profile's wrong setting must not stop the delivery of the others."""
+        """Load the profiles that can be served. One's wrong setting must not stop the others."""
         profiles: list[Profile] = []
         for home in sorted(homes, key=lambda home: (home not in self._named, home)):
             try:
-                profiles.append(_fitting(Profile.load(home), [*self.profiles, *profiles]))
+                profiles.append(_check_compatible(Profile.load(home), [*self.profiles, *profiles]))
             except SettingsError as error:
                 if self._problems.get(home) != str(error):
-                    log.error("Not serving %s until this is mended: %s", home, error)
+                    log.error("Not serving %s until this is fixed: %s", home, error)
                 self._problems[home] = str(error)
         return profiles
 
 
-def _fitting(profile: Profile, served: list[Profile]) -> Profile:
+def _check_compatible(profile: Profile, served: list[Profile]) -> Profile:
     for other in served:
         if profile.settings.redis_url != other.settings.redis_url:
             raise SettingsError(f"its redis_url is not that of {other.home}")

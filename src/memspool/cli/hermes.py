@@ -7,8 +7,7 @@ from typing import Annotated
 
 import typer
 
-from memspool.cli.terminal import SilentHomeOption, complain, say
-from memspool.cli.transfer import shown_progress
+from memspool.cli.terminal import HermesOption, SilentHomeOption, complain, say, shown_progress
 from memspool.config.profile import resolve_home
 from memspool.errors import MemspoolError
 from memspool.hermes import install as installer
@@ -23,9 +22,7 @@ AllOption = Annotated[bool, typer.Option("--all-profiles", "--all", help="Every 
 def install(
     home: SilentHomeOption = None,
     all_profiles: AllOption = False,
-    hermes: Annotated[
-        Path | None, typer.Option(metavar="PROGRAM", help="The hermes program, if not on PATH.")
-    ] = None,
+    hermes: HermesOption = None,
 ) -> None:
     """Take over from Hermes's active provider: same settings, tools and memories."""
     chosen = _chosen(home)
@@ -58,7 +55,7 @@ def _chosen(home: Path | None) -> Path:
 
 
 def _for_each(home: Path, all_profiles: bool, action: Callable[[Path], list[str]]) -> None:
-    """One profile's failure does not stop the others."""
+    """Run `action` on each chosen profile. One failure does not stop the others."""
     failed = False
     for each in installer.profiles_beside(home) if all_profiles else [home]:
         try:

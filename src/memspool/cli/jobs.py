@@ -42,7 +42,7 @@ JobIds = Annotated[list[int] | None, typer.Argument(metavar="ID", min=0, max=_LA
 AllOption = Annotated[bool, typer.Option("--all", help="Every dead letter.")]
 
 
-def _read(
+def _read_filter(
     state: Annotated[
         list[State] | None, typer.Option(case_sensitive=False, help="May be repeated.")
     ] = None,
@@ -85,13 +85,13 @@ def _text(value: str | None, option: str) -> str | None:
 
 
 def filtered(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command those options. It gets them as its first argument, a `Filter`."""
-    options = inspect.signature(_read).parameters
+    """Add the filter options to a command, which gets a `Filter` as its first argument."""
+    options = inspect.signature(_read_filter).parameters
     _, *own = inspect.signature(command).parameters.values()
 
     @wraps(command)
     def with_filter(**given: Any) -> None:
-        command(_read(**{name: given.pop(name) for name in options}), **given)
+        command(_read_filter(**{name: given.pop(name) for name in options}), **given)
 
     parameters = [*options.values(), *own]
     with_filter.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -178,7 +178,7 @@ def discard(
 def _choose(
     runtime: Runtime, ids: list[int] | None, wanted: Filter, everything: bool
 ) -> dict[int, str | None]:
-    """Oldest first. One that a filter found has the state that it was found in."""
+    """Return the chosen ids, oldest first, each with the state in which a filter found it."""
     by_filter = everything or wanted != Filter()
     if bool(ids) == by_filter:
         raise InvalidInput("name the jobs either by their ids, or by filters or --all")
@@ -202,7 +202,7 @@ def _change(
     change: Callable[[Transaction, str, int], None],
     chosen: Mapping[int, str | None],
 ) -> list[int]:
-    """Returns those that were changed. One that is refused does not stop the others."""
+    """Apply `change` to each job, and return those changed. A refusal does not stop the rest."""
     ids, done = list(chosen), []
     for start in range(0, len(ids), _JOBS_PER_COMMIT):
         some, refusals = ids[start : start + _JOBS_PER_COMMIT], []

@@ -5,20 +5,14 @@ from typing import Annotated
 
 import typer
 
-from memspool.cli.terminal import (
-    HomeOption,
-    JsonOption,
-    UsedHomeOption,
-    UserOption,
-    complain,
-    say,
-    say_json,
-)
+from memspool.cli.terminal import HomeOption, JsonOption, UsedHomeOption, complain, say, say_json
 from memspool.client import Client
 from memspool.errors import JournalError
 from memspool.events import Kind
 from memspool.ingest.runtime import Runtime
 from memspool.journal.queue import requests
+
+UserOption = Annotated[str | None, typer.Option("--user", help="Act as this user.", metavar="ID")]
 
 
 def recall(

@@ -95,7 +95,7 @@ def setup(
             provider_now = kind(profile_with(place, name))
             if check:
                 provider_now.connect().close()  # this finds a missing key, or a URL that is none
-                problem = _problem(place, name, timeout)
+                problem = _connection_problem(place, name, timeout)
             if problem and former in (name, None):
                 raise SettingsError(f"{name} cannot be used: {problem}")
             if not problem and former not in (name, None):
@@ -110,15 +110,11 @@ def setup(
         fail(f"{name} cannot be used: {problem}. Its settings are saved, but it is not active")
     say(f"{name} is the provider{', and it answers' if check else ''}.", "green")
     if activated and had_journal:
-        _hand_over(place, name, activated)
+        for note in hand_over(place, activated):
+            say(note, "yellow")
+        say(f"To give it your earlier history, run `memspool switch {name} --replay`.")
     if HomeFiles.read(place).hermes_provider != "memspool":
         say("To use it from Hermes, run `memspool hermes install`.")
-
-
-def _hand_over(home: Path, name: str, changed: list[Path]) -> None:
-    for note in hand_over(home, changed):
-        say(note, "yellow")
-    say(f"To give it your earlier history, run `memspool switch {name} --replay`.")
 
 
 def _describe(name: str) -> dict[str, Any]:
@@ -141,10 +137,10 @@ def _choose(home: Path, asking: bool) -> str:
     return default or fail(f"name a provider: {', '.join(names)}")
 
 
-def _problem(home: Path, name: str, timeout: float) -> str | None:
-    """A worker makes the check, as it will make every call."""
+def _connection_problem(home: Path, name: str, timeout: float) -> str | None:
+    """Have a worker check the provider, as it will make every call, and return any error."""
     with closing(Runtime(home)) as runtime:
-        staffed = runtime.find_worker(start=False)
+        had_worker = runtime.find_worker(start=False)
         runtime.find_worker(start=True)
         ask_worker = partial(
             read, runtime, Origin(session_id="memspool-setup"), CHECK, provider=name
@@ -155,11 +151,12 @@ def _problem(home: Path, name: str, timeout: float) -> str | None:
             return problem
         finally:
             # The next try may come with another PATH, which a running stack would not see.
-            if not staffed and (problem or not runtime.profile.settings.autostart):
+            if not had_worker and (problem or not runtime.profile.settings.autostart):
                 launcher.stop(home)
 
 
 def parse_settings(settings: Sequence[str]) -> dict[str, str]:
+    """Parse the values of `--set`. A value of `-` is read from standard input."""
     given = {}
     for setting in settings:
         key, is_pair, value = setting.partition("=")
@@ -174,6 +171,7 @@ def parse_settings(settings: Sequence[str]) -> dict[str, str]:
 def answers_to(
     questions: Sequence[Question], given: Mapping[str, str], *, asking: bool
 ) -> dict[str, str]:
+    """Answer the questions that apply, by prompting or from the `given` settings."""
     keys = dict.fromkeys(question.key for question in questions)
     if unknown := [key for key in given if key not in keys]:
         known = ", ".join(keys) or "none"
@@ -187,7 +185,7 @@ def answers_to(
         removable = question.secret and not question.required
         if given.get(question.key) == "" and question.default and not removable:
             complain(f"{question.key} cannot be empty, and stays as it is")
-        if value := ask(question) if asking else _settled(question, given.get(question.key, "")):
+        if value := ask(question) if asking else _validated(question, given.get(question.key, "")):
             answers[question.key] = value
         elif removable and question.key in given:
             answers[question.key] = ""
@@ -198,19 +196,20 @@ def answers_to(
 
 
 def ask(question: Question) -> str:
+    """Prompt until the answer is valid."""
     choices = f" ({', '.join(question.choices)})" if question.choices else ""
     shown = question.default and ("keep the present one" if question.secret else question.default)
     prompt = printable(question.prompt + choices + (f" [{shown}]" if shown else ""))
     while True:
         typed = typer.prompt(prompt, default="", show_default=False, hide_input=question.secret)
         try:
-            return _settled(question, typed.strip())
+            return _validated(question, typed.strip())
         except InvalidInput:
             say("Choose one of those." if question.choices else "This one is needed.", "red")
 
 
-def _settled(question: Question, given: str) -> str:
-    """Empty if there is nothing to write."""
+def _validated(question: Question, given: str) -> str:
+    """Return the valid answer or the default, or an empty string if there is nothing to write."""
     value = given or question.default or ""
     if not value and question.required:
         how = "-, and give it on standard input" if question.secret else "VALUE"

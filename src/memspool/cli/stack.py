@@ -43,12 +43,12 @@ def up(
 
 def down(home: HomeOption = None) -> None:
     """Stop the local stack. Pending work stays in the journal."""
-    from memspool.workers.local.private_redis import dismiss
+    from memspool.workers.local.private_redis import shut_down
 
     files = StackFiles(resolve_home(home))
     was_running = launcher.stop(files.home)
     if (left := files.last_info()) and left.redis_socket and not files.running():
-        dismiss(Path(left.redis_socket))  # the whole stack was killed, but for its Redis
+        shut_down(Path(left.redis_socket))  # the whole stack was killed, but for its Redis
     say("The stack has stopped." if was_running else "No stack is running.")
 
 
@@ -71,7 +71,7 @@ def flush(
 
 
 def wait_for_worker(runtime: Runtime) -> list[int]:
-    """The process ids of the workers, once there is one."""
+    """Wait until the local stack has a worker, and return the workers' process ids."""
     deadline = time.monotonic() + _START_SECONDS
     while runtime.stack.running() and time.monotonic() < deadline:
         alive = runtime.wait_for(lambda tx: workers.alive(tx, runtime.profile.name), 0.2)
@@ -81,6 +81,7 @@ def wait_for_worker(runtime: Runtime) -> list[int]:
 
 
 def transport(runtime: Runtime) -> str:
+    """Describe the broker that the profile uses."""
     if runtime.profile.settings.redis_url:
         return "the Redis at redis_url"
     if redis_url(runtime.profile):

@@ -47,6 +47,7 @@ def status(
 
 
 def show(report: Report, as_json: bool) -> None:
+    """Print a status report."""
     if as_json:
         say_json(report)
         return
@@ -87,7 +88,7 @@ def _watch(home: Path | None, as_json: bool) -> None:
 
 
 def _reports(home: Path | None) -> Iterator[tuple[datetime, Report]]:
-    """Each is made afresh, so that it follows edited settings and a journal that comes back."""
+    """Yield a fresh report at intervals, following edited settings and a journal that returns."""
     while True:
         try:
             report = _report(home)
@@ -98,7 +99,7 @@ def _reports(home: Path | None) -> Iterator[tuple[datetime, Report]]:
 
 
 def _parts(report: Report) -> list[Any]:
-    """A table, and the lines under it."""
+    """Render a report as a table, and the lines under it."""
     table = Table.grid(padding=(0, 2))
     if "problems" not in report:
         return [table, plain(report["last_error"], "red")]

@@ -6,8 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from memspool.cli.terminal import HomeOption, JsonOption, fail, say, say_json
-from memspool.cli.transfer import shown_progress
+from memspool.cli.terminal import HomeOption, JsonOption, fail, say, say_json, shown_progress
 from memspool.config.profile import resolve_home
 from memspool.config.settings import NO_PROVIDER
 from memspool.history.switch import switch_home
@@ -72,7 +71,7 @@ def _show(report: dict[str, Any], *, replay: bool, dry_run: bool) -> None:
 
 
 def _amounts(report: dict[str, Any]) -> str:
-    """Empty if there is nothing."""
+    """Describe what a replay sends, or return an empty string if it sends nothing."""
     if not any(report[name] for name in ("turns", "entries", "facts")):
         return ""
     return (

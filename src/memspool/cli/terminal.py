@@ -1,9 +1,12 @@
-"""Options and output that the commands share. Users' text is never read as markup."""
+"""The options and output that the commands share. Users' text is never read as markup."""
 
 import json
 import os
 import shlex
 import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -19,7 +22,7 @@ _HOME = "The Hermes home. [default: HERMES_HOME, else ~/.hermes]"
 
 
 def other_profile_note(home: Path | None) -> str | None:
-    """Say so if no home was named, and `hermes profile use` has chosen another than the default."""
+    """Return a warning if no home was named, and Hermes uses a profile other than the default."""
     if home or (in_use := home_in_use()) == resolve_home():
         return None
     return (
@@ -46,29 +49,57 @@ SilentHomeOption = Annotated[Path | None, typer.Option("--home", help=_HOME)]
 UsedHomeOption = Annotated[Path | None, typer.Option("--home", help=_HOME, callback=_warn_if_new)]
 """For a command that would report a mistyped home as a healthy one."""
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-UserOption = Annotated[str | None, typer.Option("--user", help="Act as this user.", metavar="ID")]
+HermesOption = Annotated[
+    Path | None, typer.Option(metavar="PROGRAM", help="The hermes program, if not on PATH.")
+]
 
 console = Console(soft_wrap=True, highlight=False)
 
 
 def plain(text: object, style: str = "") -> Text:
+    """Turn a value into text that has no markup and that the terminal can show."""
     encoding = sys.stdout.encoding or "utf-8"
     return Text(printable(str(text)).encode(encoding, "backslashreplace").decode(encoding), style)
 
 
 def say(text: str, style: str = "") -> None:
+    """Print a line on standard output."""
     console.print(plain(text, style))
 
 
 def say_json(value: object) -> None:
+    """Print JSON, with escapes if the terminal could not show it otherwise."""
     text = json.dumps(value, indent=2, ensure_ascii=False)
     print(text if plain(text).plain == text else json.dumps(value, indent=2))
 
 
 def complain(message: str) -> None:
+    """Print a warning or an error on standard error."""
     print(f"memspool: {printable(message)}", file=sys.stderr)
 
 
 def fail(message: str) -> NoReturn:
+    """Print an error and exit with 1."""
     complain(message)
     sys.exit(1)
+
+
+@contextmanager
+def shown_progress() -> Iterator[Callable[[str, int], None]]:
+    """Yield a callback that shows progress on standard error, in place on a terminal."""
+    terminal = sys.stderr.isatty()
+    pause = 0.2 if terminal else 5.0
+    due = time.monotonic() + min(pause, 1)
+
+    def show(what: str, count: int) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + pause
+            line = f"{count:,} {what}"
+            typer.echo(f"\r\x1b[K{line}" if terminal else line, nl=not terminal, err=True)
+
+    try:
+        yield show
+    finally:
+        if terminal:
+            typer.echo("\r\x1b[K", nl=False, err=True)

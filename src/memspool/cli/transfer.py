@@ -1,17 +1,24 @@
-"""Commands that bring history in and take it out."""
+"""Commands that import and export history."""
 
 import sys
-import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO, TextIO
 
 import typer
 
-from memspool.cli.terminal import HomeOption, JsonOption, complain, fail, say, say_json
+from memspool.cli.terminal import (
+    HomeOption,
+    JsonOption,
+    complain,
+    fail,
+    say,
+    say_json,
+    shown_progress,
+)
 from memspool.config.profile import Profile
-from memspool.history.run import Progress, amounts
+from memspool.history.run import amounts
 from memspool.ingest.runtime import Runtime
 
 _STANDARD = Path("-")
@@ -76,7 +83,7 @@ def export(
     if file and output:
         fail("name one file, with or without --output")
     path = file or output or _STANDARD
-    with existing(home) as runtime, shown_progress() as progress:
+    with open_existing(home) as runtime, shown_progress() as progress:
         destination = _bytes_of(sys.stdout, "output") if path == _STANDARD else path
         counts = export_history(runtime, destination, progress=progress)
     work = f" Jobs pending: {counts['pending']:,}, dead: {counts['dead']:,}."
@@ -84,33 +91,12 @@ def export(
     typer.echo(f"Exported {amounts(counts)}.{work if unfinished else ''}", err=True)
 
 
-def existing(home: Path | None) -> "closing[Runtime]":
-    """A mistyped home must not pass for one with no history."""
+def open_existing(home: Path | None) -> "closing[Runtime]":
+    """Open a home that must exist, so that a mistyped one does not pass for an empty one."""
     profile = Profile.load(home)
     if not profile.home.is_dir() and not profile.settings.database_url:
         fail(f"there is no home at {profile.home}; check --home and HERMES_HOME")
     return closing(Runtime(home))
-
-
-@contextmanager
-def shown_progress() -> Iterator[Progress]:
-    """On standard error: one line that changes on a terminal, else a line now and then."""
-    terminal = sys.stderr.isatty()
-    pause = 0.2 if terminal else 5.0
-    due = time.monotonic() + min(pause, 1)
-
-    def show(what: str, count: int) -> None:
-        nonlocal due
-        if time.monotonic() >= due:
-            due = time.monotonic() + pause
-            line = f"{count:,} {what}"
-            typer.echo(f"\r\x1b[K{line}" if terminal else line, nl=not terminal, err=True)
-
-    try:
-        yield show
-    finally:
-        if terminal:
-            typer.echo("\r\x1b[K", nl=False, err=True)
 
 
 def _bytes_of(stream: TextIO | None, name: str) -> BinaryIO:

@@ -1,4 +1,4 @@
-"""A client and a worker's delivery code in one process, on a real journal with a clock to turn."""
+"""Runs a client and a worker's delivery code in one process, for tests."""
 
 import threading
 import time
@@ -17,7 +17,7 @@ from memspool.tasks.delivery import Report, deliver
 
 
 class Bench:
-    """The home's settings must turn `autostart` off."""
+    """A real journal with an adjustable clock. The settings must turn `autostart` off."""
 
     def __init__(self, home: Path) -> None:
         self.client = Client(home)
@@ -29,12 +29,15 @@ class Bench:
         self.context.database.clock = self.client._runtime.database.clock = self.now
 
     def now(self) -> float:
+        """Return the journal's time."""
         return time.time() + self._offset
 
     def advance(self, seconds: float) -> None:
+        """Move the journal's clock forward."""
         self._offset += seconds
 
     def due(self) -> list[ReadyStream]:
+        """Close idle sessions, and return the streams that are due."""
         self.context.refresh()
         with self.context.database.write(durable=False) as tx:
             sessions.close_idle(
@@ -43,10 +46,11 @@ class Bench:
             return streams.due(tx, self.context.name, 1000)
 
     def run(self, stream: ReadyStream) -> Report:
+        """Run one delivery task."""
         return deliver(self.context, stream.id, stream.kind, "task", threading.Event())
 
     def sweep(self) -> list[Report]:
-        """One task for each stream that is due."""
+        """Run one task for each stream that is due."""
         return [self.run(stream) for stream in sorted(self.due(), key=lambda s: s.retries)]
 
     def drain(self, rounds: int = 60) -> bool:
@@ -59,6 +63,7 @@ class Bench:
         return False
 
     def attempts(self) -> list[str]:
+        """Return the outcome of every attempt so far."""
         with self.context.database.read() as tx:
             rows = tx.rows("SELECT outcome FROM attempts ORDER BY delivery_id, number")
         return [row.outcome for row in rows]
@@ -80,6 +85,7 @@ class Bench:
         raise AssertionError("a request was never answered")
 
     def close(self) -> None:
+        """Stop the background threads, and close the journal."""
         self._stop.set()
         for thread in self._threads:
             thread.join()
@@ -91,7 +97,7 @@ class Bench:
             workers.beat(tx, "bench", self.context.name, 0)
 
     def _keep_beating(self) -> None:
-        """On a thread of its own, as a worker's heartbeat outlasts a slow delivery."""
+        """Record heartbeats on a separate thread, as a worker does during a slow delivery."""
         while not self._stop.wait(1):
             self._beat()
 

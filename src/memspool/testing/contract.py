@@ -1,4 +1,4 @@
-"""What every adapter must do."""
+"""Tests what every adapter must do."""
 
 import json
 import re
@@ -27,6 +27,7 @@ _AWKWARD = ['-pre-commit "OR" NEAR( c++ *', "x'); DROP TABLE facts; -- %_", "备
 
 
 def open_bench(home: Path, provider: str, configure: Callable[[Path], None], **more: int) -> Bench:
+    """Create a home for a provider, with `more` as extra settings, and open a bench on it."""
     home.mkdir()
     configure(home)
     settings = {"provider": provider, **_SETTINGS, **more}
@@ -35,7 +36,7 @@ def open_bench(home: Path, provider: str, configure: Callable[[Path], None], **m
 
 
 class Contract:
-    """Subclass it under a name that starts with `Test`, and give it a fixture named `rig`."""
+    """The tests for every adapter. Subclass it as `Test...`, with a fixture named `rig`."""
 
     @pytest.fixture
     def bench(self, rig: Rig, tmp_path: Path) -> Iterator[Bench]:
@@ -48,7 +49,7 @@ class Contract:
 
     @pytest.fixture
     def lost_replies(self, rig: Rig, bench: Bench, monkeypatch: pytest.MonkeyPatch) -> None:
-        """Each write takes effect, and the worker does not get to hear of it the first time."""
+        """Let each write take effect, but lose its reply the first time."""
         send = calls.send
         tried: set[int] = set()
 
@@ -161,7 +162,7 @@ class Contract:
     def test_two_users_neither_see_nor_change_each_others_memory(
         self, rig: Rig, bench: Bench
     ) -> None:
-        """Unless the provider declares that it cannot keep them apart, and says why."""
+        """Check isolation, unless the provider declares why it cannot keep users apart."""
         if (reason := bench.context.provider(rig.provider).cannot_isolate) is not None:
             assert reason.strip()
             return
@@ -252,7 +253,7 @@ class Contract:
 
 
 class ContractWithDeleteTool(Contract):
-    """For a provider whose rig has `remove`."""
+    """The contract, with more tests for a provider whose rig has `remove`."""
 
     def test_a_deleted_memory_leaves_recall(self, rig: Rig, bench: Bench, session: Session) -> None:
         bench.serve()

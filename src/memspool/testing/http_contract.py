@@ -35,26 +35,28 @@ _GARBLES: dict[str, Callable[[bytes], bytes]] = {
 
 
 class Trial:
+    """An adapter behind the proxy, and the steps that the HTTP tests share."""
+
     def __init__(self, rig: HttpRig, proxy: Proxy, bench: Bench) -> None:
         self.rig, self.proxy, self.bench = rig, proxy, bench
         self.session = bench.client.session("s")
         self.once = bench.context.provider(rig.provider).guarantee is not Guarantee.AT_LEAST_ONCE
 
     def say(self, *texts: str) -> None:
-        """The end follows, as some stores show a turn only then."""
+        """Sync a turn for each text and end the session, as some stores show turns only then."""
         for text in texts:
             self.session.sync_turn(text, "Noted")
         self.session.end()
 
     def deliver(self, dead: int = 0) -> list[str]:
-        """Returns what the store then holds."""
+        """Deliver everything, and return what the store then holds."""
         assert self.bench.drain(_ROUNDS), self.bench.client.status()["last_error"]
         status = self.bench.client.status()
         assert status["dead"] == dead, status["last_error"]
         return self.rig.stored()
 
     def stall(self, pending: int) -> dict[str, Any]:
-        """Try for a while, and expect no progress. Returns the status."""
+        """Try to deliver for a while, expect no progress, and return the status."""
         for _ in range(2):
             self.bench.advance(61)
             self.bench.sweep()
@@ -66,14 +68,14 @@ class Trial:
 
     @contextmanager
     def meeting(self, fault: Fault) -> Iterator[None]:
-        """Meanwhile every request meets the fault."""
+        """Apply the fault to every request inside the block."""
         before, self.proxy.fault = len(self.proxy.requests), fault
         yield
         self.proxy.fault = None
         assert len(self.proxy.requests) > before, "no request came to the proxy's address"
 
     def once_each(self, fault: Fault) -> Fault:
-        """A request meets the fault the first time it is made: a write, a poll or a read-back."""
+        """Limit a fault to the first try of each request: a write, a poll or a read-back."""
         seen: set[tuple[str, str, bytes]] = set()
         routes = Counter[tuple[str, str]]()
 
@@ -88,7 +90,7 @@ class Trial:
         return first_time
 
     def every_kind_of_write(self, fault: Fault, *, may_double: bool) -> None:
-        """Each request of each meets the fault, and the store ends as if none had."""
+        """Make each kind of write under the fault, and expect the same result as without it."""
         exact = self.once or not may_double
 
         def delivered() -> list[str]:
@@ -112,11 +114,12 @@ class Trial:
             assert (replaced, removed) == ([*kept, "Editor is helix"], kept)
 
     def check(self) -> None:
+        """Run the adapter's connection check."""
         with self.bench.context.adapter(self.rig.provider) as adapter:
             adapter.check(_ORIGIN)
 
     def search(self, text: str) -> str | None:
-        """What the search tool finds. None if it reports a failure."""
+        """Return what the search tool finds, or None if it reports a failure."""
         with self.bench.context.adapter(self.rig.provider) as adapter:
             try:
                 answer = adapter.read_tool(ToolUse(*self.rig.search(text)), _ORIGIN)
@@ -125,7 +128,7 @@ class Trial:
         return None if "error" in answer else str(answer)
 
     def recall(self, text: str) -> str | None:
-        """None if it reports a failure."""
+        """Return what the adapter recalls, or None if it reports a failure."""
         with self.bench.context.adapter(self.rig.provider) as adapter:
             try:
                 return str(adapter.recall(text, _ORIGIN))
@@ -134,19 +137,19 @@ class Trial:
 
 
 def route_of(request: Request) -> tuple[str, str]:
-    """The method, and the path without the segments that look like ids."""
+    """Return the method, and the path without the segments that look like ids."""
     named = (part for part in request.path.split("/") if sum(map(str.isdigit, part)) < 2)
     return request.method, "/".join(named)
 
 
 class HttpContract:
-    """Subclass it under a name that starts with `Test`, with an `HttpRig` as the fixture `rig`."""
+    """The tests for HTTP faults. Subclass it as `Test...`, with an `HttpRig` as fixture `rig`."""
 
     @pytest.fixture
     def unreachable(
         self, rig: HttpRig, tmp_path: Path, caplog: pytest.LogCaptureFixture
     ) -> Iterator[Trial]:
-        """Its proxy refuses connections until it is started."""
+        """Yield a trial whose proxy refuses connections until it is started."""
         with closing(Proxy(rig.url)) as proxy:
             configure = partial(rig.configure_at, url=proxy.url)
             bench = open_bench(tmp_path / "http-home", rig.provider, configure, batch_turns=3)
@@ -229,7 +232,7 @@ class HttpContract:
         trial.every_kind_of_write(partial(_garbled, trial, how), may_double=True)
 
     def test_an_empty_reply_confirms_no_write(self, trial: Trial) -> None:
-        """This is asked only of the routes on which the server's own reply says something."""
+        """Check only the routes on which the server's own reply is not empty."""
         confirming: set[tuple[str, str]] = set()
 
         def empty(body: bytes, request: Request) -> Reply:
@@ -319,7 +322,7 @@ class HttpContract:
 
 
 def _garbled(trial: Trial, how: str, request: Request) -> Reply:
-    """The server does the work, and its word of success is spoilt on the way back."""
+    """Let the server do the work, and corrupt its successful reply."""
     reply = trial.proxy.forward(request)
     if reply.status < 300 and reply.body and "json" in reply.headers.get("Content-Type", ""):
         reply.body = _GARBLES[how](reply.body)
@@ -327,7 +330,7 @@ def _garbled(trial: Trial, how: str, request: Request) -> Reply:
 
 
 def _blank(value: object) -> object:
-    """The same shape, with null for every value."""
+    """Return the same shape, with null for every value."""
     if isinstance(value, dict):
         return {name: _blank(item) for name, item in value.items()}
     return [_blank(item) for item in value] if isinstance(value, list) else None

@@ -23,24 +23,26 @@ class Rig(ABC):
 
     @abstractmethod
     def stored(self) -> list[str]:
-        """Each memory and each thing the user said, oldest first, without the adapter's labels."""
+        """List each memory and each user message, oldest first, without the adapter's labels."""
 
     @abstractmethod
-    def add(self, text: str) -> Call: ...
+    def add(self, text: str) -> Call:
+        """Return the tool call that stores a text."""
 
     @abstractmethod
-    def search(self, text: str) -> Call: ...
+    def search(self, text: str) -> Call:
+        """Return the tool call that searches for a text."""
 
     def remove(self, found: dict[str, Any]) -> Call:
-        """The call that deletes the one memory in a search's answer, if there is such a tool."""
+        """Return the call that deletes the one memory in a search's answer, if a tool can."""
         raise NotImplementedError(f"{type(self).__name__} has no tool that deletes")
 
     def update(self, found: dict[str, Any], text: str) -> Call | None:
-        """The call that rewrites the one memory in a search's answer. None if no tool does."""
+        """Return the call that rewrites the one memory in a search's answer, or None."""
         return None
 
     def probes(self, found: dict[str, Any]) -> Sequence[Call]:
-        """Every other call by which one user might read or change the memory that another found.
+        """Return every other call by which a user might read or change another's memory.
 
         These are the tools that list, browse or summarise, and those that take a memory's id.
         """
@@ -48,7 +50,7 @@ class Rig(ABC):
 
     @abstractmethod
     def outage(self) -> AbstractContextManager[object]:
-        """Meanwhile the store takes no write."""
+        """Return a context manager inside which the store takes no write."""
 
 
 class HttpRig(Rig):
@@ -63,11 +65,11 @@ class HttpRig(Rig):
 
     @abstractmethod
     def configure_at(self, home: Path, url: str) -> None:
-        """As `configure`, with `url` for the server's address."""
+        """Write the settings as `configure` does, with `url` for the server's address."""
 
     def configure(self, home: Path) -> None:
         self.configure_at(home, self.url)
 
     def listed(self, call: Callable[[str, dict[str, Any]], dict[str, Any]]) -> list[str] | None:
-        """The text of each memory, got page by page through `call`. None if no tool has pages."""
+        """List each memory's text, page by page through `call`. Return None if no tool pages."""
         return None

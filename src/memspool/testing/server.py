@@ -11,16 +11,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 from urllib.parse import parse_qsl, urlsplit
 
-Fault = Callable[["Request"], "Reply | None"]
-"""Answers in the server's place, and may `forward` first. None drops the connection."""
-
 _SECONDS = 170
-_OF_ONE_HOP = ("host", "accept-encoding", "connection")
+_HOP_BY_HOP = ("host", "accept-encoding", "connection")
 _PASSED_BACK = ("Content-Type", "Retry-After", "Location")
 
 
 @dataclass
 class Request:
+    """A request as the server received it."""
+
     method: str
     target: str
     headers: dict[str, str]
@@ -37,19 +36,26 @@ class Request:
         return self.method != "GET"
 
     def carries(self, word: str) -> bool:
+        """Return whether the word occurs in the body, the URL or the headers."""
         return word.encode() in self.content or word in f"{self.target} {self.headers}"
 
 
 @dataclass
 class Reply:
+    """A response for the server to send."""
+
     status: int
     body: Any = field(default_factory=dict)
     """Bytes go as they are, and anything else as JSON."""
     headers: dict[str, Any] = field(default_factory=dict)
 
 
+Fault = Callable[[Request], Reply | None]
+"""A function that answers in the server's place, and may `forward` first. None disconnects."""
+
+
 class Loopback(ABC):
-    """Connections are refused until `start`, or `with`."""
+    """A server whose replies are up to a subclass. It refuses connections until it is started."""
 
     request_class = Request
 
@@ -60,14 +66,16 @@ class Loopback(ABC):
 
     @abstractmethod
     def answer(self, request: Request) -> Reply | None:
-        """None drops the connection."""
+        """Return the reply to a request, or None to drop the connection."""
 
     def start(self) -> Self:
+        """Start accepting connections."""
         self._server.server_activate()
         self._thread.start()
         return self
 
     def close(self) -> None:
+        """Stop the server."""
         if self._thread.is_alive():
             self._server.shutdown()
         self._server.server_close()
@@ -127,9 +135,10 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def forward(request: Request, upstream: str) -> Reply:
+    """Send a request on to `upstream`, and return its reply."""
     url = urlsplit(upstream)
     connect = HTTPSConnection if url.scheme == "https" else HTTPConnection
-    headers = {name: value for name, value in request.headers.items() if name not in _OF_ONE_HOP}
+    headers = {name: value for name, value in request.headers.items() if name not in _HOP_BY_HOP}
     with closing(connect(url.netloc, timeout=_SECONDS)) as connection:
         try:
             connection.request(request.method, request.target, request.content or None, headers)
@@ -141,6 +150,8 @@ def forward(request: Request, upstream: str) -> Reply:
 
 
 class Proxy(Loopback):
+    """Stands between an adapter and its server, records requests, and applies `fault` to them."""
+
     def __init__(self, upstream: str) -> None:
         super().__init__()
         self.url += urlsplit(upstream).path

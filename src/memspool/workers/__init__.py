@@ -1,1 +1,1 @@
-"""The processes: a worker with its sweeper, and the supervisor of the local stack."""
+"""The worker process, the local stack that supervises one, and their monitoring."""

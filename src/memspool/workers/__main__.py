@@ -1,4 +1,4 @@
-"""The processes of a local stack: `python -m memspool.workers stack HOME LOCK | worker HOME`."""
+"""Runs a local stack's processes: `python -m memspool.workers stack HOME LOCK | worker HOME`."""
 
 import logging
 import os
@@ -11,12 +11,6 @@ from memspool.config.stack import StackFiles, redis_url
 from memspool.errors import MemspoolError
 from memspool.workers import logs
 from memspool.workers.local import private_redis
-
-
-def _stack(home: Path, lock: str) -> None:
-    from memspool.workers.local.supervisor import Supervisor
-
-    Supervisor(home, exit_when_idle=True).run(int(lock))
 
 
 def _worker(home: Path) -> None:
@@ -35,14 +29,16 @@ def _worker(home: Path) -> None:
     threading.Thread(target=follow_supervisor, daemon=True).start()
     worker.run()
     if orphaned.is_set() and info and info.redis_socket:
-        private_redis.dismiss(Path(info.redis_socket))
+        private_redis.shut_down(Path(info.redis_socket))
 
 
 if __name__ == "__main__":
     logs.configure()
     try:
         if sys.argv[1] == "stack":
-            _stack(Path(sys.argv[2]), sys.argv[3])
+            from memspool.workers.local.supervisor import Supervisor
+
+            Supervisor(Path(sys.argv[2]), exit_when_idle=True).run(int(sys.argv[3]))
         else:
             _worker(Path(sys.argv[2]))
     except MemspoolError as error:

@@ -16,6 +16,8 @@ _FIELDS = ("profile", "provider", "job", "event")
 
 
 class JsonLines(logging.Formatter):
+    """Formats a record as one line of JSON."""
+
     def format(self, record: logging.LogRecord) -> str:
         moment = datetime.fromtimestamp(record.created, UTC)
         return json.dumps(
@@ -32,6 +34,8 @@ class JsonLines(logging.Formatter):
 
 
 class PlainLines(logging.Formatter):
+    """Formats a record as text that is safe to show on a terminal."""
+
     def format(self, record: logging.LogRecord) -> str:
         start = f"{self.formatTime(record)} [{record.process}] {record.levelname}"
         fields = (f"{name}={value}" for name, value in _fields(record).items())
@@ -39,6 +43,7 @@ class PlainLines(logging.Formatter):
 
 
 def configure(level: int = logging.INFO) -> None:
+    """Send this process's logs to standard error."""
     handler = logging.StreamHandler()
     handler.setFormatter(PlainLines() if sys.stderr.isatty() else JsonLines())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
@@ -48,7 +53,7 @@ def configure(level: int = logging.INFO) -> None:
 
 
 def trim(path: Path) -> None:
-    """Keep a log bounded. It is emptied in place, as several processes have it open."""
+    """Cut a large log down to its end, in place, as several processes have it open."""
     if path.exists() and path.stat().st_size > _LARGEST_LOG:
         with path.open("rb") as log:
             log.seek(-_LARGEST_LOG // 5, os.SEEK_END)
@@ -57,7 +62,7 @@ def trim(path: Path) -> None:
 
 
 def _message(record: logging.LogRecord) -> str:
-    """Another library's message may quote a URL with its password, and a traceback anything."""
+    """Build the message, with other libraries' secrets redacted and without a traceback."""
     message = record.getMessage()
     if not record.name.startswith("memspool"):
         message = redact(message)

@@ -1,4 +1,4 @@
-"""A worker's regular duties to one journal: its leases, its heartbeat, and expired rows."""
+"""A worker's periodic writes to a journal."""
 
 import time
 
@@ -11,10 +11,12 @@ from memspool.workers.dispatcher import WorkerDispatcher
 from memspool.workers.periodic_task import PeriodicTask
 
 _CLAIM_SECONDS = 1
-_TIDY_SECONDS = 3600
+_CLEANUP_SECONDS = 3600
 
 
 class Maintenance:
+    """Renews one profile's leases, records the heartbeat, and deletes expired rows."""
+
     def __init__(
         self, context: ProfileContext, worker_id: str, dispatcher: WorkerDispatcher
     ) -> None:
@@ -23,9 +25,10 @@ class Maintenance:
         self._context = context
         self._worker_id = worker_id
         self._dispatcher = dispatcher
-        self._next_beat = self._next_renewal = self._next_claim = self._next_tidying = 0.0
+        self._next_beat = self._next_renewal = self._next_claim = self._next_cleanup = 0.0
 
     def tick(self) -> None:
+        """Run each step whose interval has passed."""
         context, now = self._context, time.monotonic()
         if now >= self._next_renewal and (leases := context.leases.copy()):
             seconds = context.profile.settings.lease_seconds
@@ -37,33 +40,33 @@ class Maintenance:
             self._next_beat = now + workers.HEARTBEAT_SECONDS
             with context.database.write(durable=False) as tx:
                 workers.beat(tx, self._worker_id, context.name, now - self._dispatcher.active_at)
-                sweeping = self.scheduler.fault if self.scheduler else None
-                if fault := sweeping or self._dispatcher.fault(context.route):
+                scheduling = self.scheduler.fault if self.scheduler else None
+                if fault := scheduling or self._dispatcher.fault(context.route):
                     stalls.record_fault(tx, context.name, fault)
                 requests.expire(tx, context.name)
                 cache.expire(tx, context.name)
                 passages.fill_audiences(tx, context.name)
         if (reopenings := context.database.reopenings) != self._reopenings:
-            self._forget_recall()
+            self._invalidate_recall()
             self._reopenings, self._next_beat = reopenings, now
         if now >= self._next_claim:
             self._next_claim = now + _CLAIM_SECONDS
             context.keep_stores()
-        if now >= self._next_tidying:
-            self._next_tidying = now + _TIDY_SECONDS
+        if now >= self._next_cleanup:
+            self._next_cleanup = now + _CLEANUP_SECONDS
             with context.database.write(durable=False) as tx:
                 notes.expire(tx, context.name)
                 applied_writes.expire(tx, context.name)
 
-    def _forget_recall(self) -> None:
-        """The journal was restored, and the cached answers belong to the history that is gone."""
+    def _invalidate_recall(self) -> None:
+        """Drop the cached answers after a restore, as they belong to the history that is gone."""
         context = self._context
         with context.database.write() as tx:
             providers.expire_recall(tx, context.name, context.profile.settings.provider)
         context.cache.purge()
 
     def leave(self) -> None:
-        """A lease still in hand ends now, so that no worker has to wait for it."""
+        """Remove the heartbeat and give up the leases, so that no worker has to wait for them."""
         with self._context.database.write(durable=False, timeout=1) as tx:
             for lease in self._context.leases.copy():
                 streams.abandon(tx, lease)

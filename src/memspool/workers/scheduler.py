@@ -1,4 +1,4 @@
-"""Rings whatever is due, abandoned or missed, and closes idle sessions."""
+"""Finds the work in a journal that no task is doing."""
 
 import time
 
@@ -17,28 +17,26 @@ from memspool.workers.dispatcher import WorkerDispatcher
 
 _QUIET_SWEEP_SECONDS = 0.2  # due times pass without any commit to announce them
 _QUIET_SHARED_SECONDS = 0.5  # many workers ask one server, each for many profiles
-_MOST_IN_HAND = 4 * SESSION_SLOTS
+_MOST_OUTSTANDING = 4 * SESSION_SLOTS
 _SESSION_KINDS = (Kind.TURN, Kind.PRE_COMPRESS, Kind.END)  # the others have slots of their own
 
 
 class Scheduler:
+    """Dispatches what is due, abandoned or missed in one profile, and closes idle sessions."""
+
     def __init__(self, context: ProfileContext, dispatcher: WorkerDispatcher, grace: float) -> None:
-        """`grace` is how long a client's own ring may take to arrive."""
         self._context = context
         self._dispatcher = dispatcher
-        self._grace = grace
+        self._grace = grace  # how long a client's own notification may take to arrive
         self._seen: object = None
         self._next_sweep = 0.0
 
     def tick(self) -> None:
         # SQLite counts this process's commits too, as they come through another connection.
+        """Sweep the journal if anything has changed, or if a short interval has passed."""
         context = self._context
-        in_hand = {
-            notification
-            for notification in self._dispatcher.outstanding()
-            if notification.route == context.route
-        }
-        seen = context.database.revision(), context.runs, in_hand
+        outstanding = {n for n in self._dispatcher.outstanding() if n.route == context.route}
+        seen = context.database.revision(), context.runs, outstanding
         if seen != self._seen or time.monotonic() >= self._next_sweep:
             quiet = _QUIET_SHARED_SECONDS if context.database.shared else _QUIET_SWEEP_SECONDS
             self._seen, self._next_sweep = seen, time.monotonic() + quiet
@@ -47,15 +45,13 @@ class Scheduler:
     def _sweep(self) -> None:
         context = self._context
         context.refresh()
-        outstanding = (
-            self._dispatcher.outstanding()
-        )  # first, or a task that just ended would look missed
+        outstanding = self._dispatcher.outstanding()  # first, or a task ending now looks missed
         with context.database.read() as tx:
             now = tx.now
             asked = [r for r in requests.unanswered(tx, context.name) if not r.taken]
-            due = self._admitted(tx, streams.due(tx, context.name, 4 * _MOST_IN_HAND))
+            due = self._admitted(tx, streams.due(tx, context.name, 4 * _MOST_OUTSTANDING))
             next_close = sessions.next_close(tx, context.name)
-        if self._dispatcher.works:
+        if self._dispatcher.available:
             self._notify_missed(asked, due, now, outstanding)
         if next_close is not None and next_close <= now:  # last, as a failure must stop no stream
             with context.database.write() as tx:
@@ -89,7 +85,7 @@ class Scheduler:
         self._notify_streams(ready, outstanding)
 
     def _admitted(self, tx: Transaction, due: list[ReadyStream]) -> list[ReadyStream]:
-        """Those within the limits. Behind a breaker, the least failed: the fairest probe."""
+        """Keep the streams within the limits. A tripped breaker admits the least failed one."""
         context, admitted = self._context, []
         for provider in {stream.provider for stream in due}:
             waiting = [stream for stream in due if stream.provider == provider]
@@ -104,14 +100,14 @@ class Scheduler:
     def _notify_streams(self, due: list[ReadyStream], outstanding: set[Notification]) -> None:
         context = self._context
         served = {name for name in {stream.provider for stream in due} if context.serves(name)}
-        in_hand = sum(r.route == context.route and r.kind in _SESSION_KINDS for r in outstanding)
+        count = sum(n.route == context.route and n.kind in _SESSION_KINDS for n in outstanding)
         chosen = {}
         for stream in due:
             notification = Notification.for_stream(context.route, context.name, stream)
-            has_room = in_hand < _MOST_IN_HAND or stream.kind not in _SESSION_KINDS
+            has_room = count < _MOST_OUTSTANDING or stream.kind not in _SESSION_KINDS
             if has_room and stream.provider in served and notification not in outstanding:
                 chosen[notification] = stream
-                in_hand += stream.kind in _SESSION_KINDS
+                count += stream.kind in _SESSION_KINDS
         contested = [s for s in chosen.values() if s.task_id or context.database.shared]
         won = set()
         if contested:
@@ -119,6 +115,5 @@ class Scheduler:
                 won = streams.claim(tx, contested)
         for notification, stream in chosen.items():
             if stream.id in won or stream not in contested:
-                self._dispatcher.notify(
-                    notification, stream.task_id, stream.retries if stream.task_id else 0
-                )
+                retries = stream.retries if stream.task_id else 0
+                self._dispatcher.notify(notification, stream.task_id, retries)

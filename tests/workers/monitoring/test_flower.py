@@ -11,7 +11,7 @@ from memspool.errors import SettingsError
 from memspool.journal.queue import providers
 from memspool.tasks.broker import Notification, make_app
 from memspool.workers.monitoring.flower import (
-    DiscreetInspector,
+    MaskingInspector,
     drop_if_idle,
     show_waiting,
     waiting_jobs,
@@ -54,7 +54,7 @@ def test_what_a_worker_says_of_itself_shows_no_redis_password(url):
     app = make_app(url)
     assert "4f9a1c7e" not in str(app.conf.table())
     broker = app.connection_for_read().info() | {"password": None}  # as Celery's `stats` has it
-    inspector = DiscreetInspector(None, app, 1)
+    inspector = MaskingInspector(None, app, 1)
     inspector._on_update("worker", "stats", {"broker": broker, "urls": [url]})
     assert "://**@" in str(inspector.workers)
     assert "4f9a1c7e" not in str(inspector.workers)

@@ -1,4 +1,4 @@
-"""`memspool doctor`: every check runs, whatever became of the others, and none changes anything."""
+"""`memspool doctor`, which runs every check even if another fails, and changes nothing."""
 
 import re
 from collections import Counter
@@ -10,9 +10,9 @@ from typing import Annotated, Any
 import typer
 
 from memspool.cli.doctor import delivery, provider
-from memspool.cli.doctor.context import DoctorContext, Finding, problem
+from memspool.cli.doctor.context import DoctorContext, Finding, ok, problem, quote, skipped, warning
 from memspool.cli.doctor.home import file_modes, other_profiles, plugin
-from memspool.cli.terminal import HomeOption, JsonOption, say, say_json
+from memspool.cli.terminal import HermesOption, HomeOption, JsonOption, say, say_json
 from memspool.client.status import cause_and_remedy
 from memspool.config.profile import resolve_home
 from memspool.errors import MemspoolError, describe
@@ -38,20 +38,18 @@ _LOGIN = re.compile(r"(?<=://)[^\s/]*@")
 
 def doctor(
     home: HomeOption = None,
-    hermes: Annotated[
-        Path | None, typer.Option(metavar="PROGRAM", help="The hermes program, if not on PATH.")
-    ] = None,
+    hermes: HermesOption = None,
     timeout: Annotated[
         float, typer.Option(min=1, max=86400, metavar="S", help="Seconds to wait for the provider.")
     ] = 30,
     as_json: JsonOption = False,
 ) -> None:
-    """Check the whole installation, and name each cure. Exits with 1 if there is a problem."""
+    """Check the whole installation, and name each remedy. Exits with 1 if there is a problem."""
     findings = []
     with closing(DoctorContext(resolve_home(home), hermes, timeout)) as context:
         for name, check in _CHECKS.items():
             for finding in _run(check, context):
-                shown = {key: _hidden(context, text) for key, text in vars(finding).items()}
+                shown = {key: _redacted(context, text) for key, text in vars(finding).items()}
                 findings.append({"check": name, **shown})
                 if not as_json:
                     _show(findings[-1])
@@ -75,7 +73,7 @@ def _run(check: Check, context: DoctorContext) -> Iterator[Finding]:
         yield problem(f"This check failed: {describe(error)}.", "Report that as a bug.")
 
 
-def _hidden(context: DoctorContext, text: str | None) -> str | None:
+def _redacted(context: DoctorContext, text: str | None) -> str | None:
     if text is None:
         return None
     for secret in context.secrets:

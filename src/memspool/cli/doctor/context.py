@@ -25,6 +25,8 @@ _ESSENTIAL = ("profile", "database_url", "redis_url", "autostart")
 
 
 class DoctorContext:
+    """The home being checked. Each fact is looked up once, and a failure is kept for its check."""
+
     def __init__(self, home: Path, hermes: Path | None, timeout: float) -> None:
         self.home = home
         self.hermes = hermes
@@ -34,8 +36,8 @@ class DoctorContext:
 
     @cached_property
     def profile(self) -> Profile | None:
-        """After a wrong setting, it has only those that lead to the journal and the broker."""
-        if profile := self._tried("settings", lambda: Profile.load(self.home)):
+        """The profile. If a setting is wrong, only its journal and broker settings are kept."""
+        if profile := self._attempt("settings", lambda: Profile.load(self.home)):
             return profile
         with suppress(SettingsError):  # the first failure says as much
             return _essentials(HomeFiles.read(self.home))
@@ -43,17 +45,19 @@ class DoctorContext:
 
     @cached_property
     def provider(self) -> Provider | None:
+        """The active provider, or None if memory is off or the settings are wrong."""
         profile = self.profile
-        return self._tried("settings", lambda: active_provider(profile)) if profile else None
+        return self._attempt("settings", lambda: active_provider(profile)) if profile else None
 
     @cached_property
     def journal(self) -> Condition | None:
+        """The condition of the journal, or None if it cannot be found out."""
         profile = self.profile
-        return self._tried("journal", lambda: condition_of(profile)) if profile else None
+        return self._attempt("journal", lambda: condition_of(profile)) if profile else None
 
     @cached_property
     def database(self) -> Database | None:
-        """Only where opening it changes nothing."""
+        """The open journal, or None if opening it would change anything."""
         ready = self.journal is Condition.READY
         return open_journal(self.profile, timeout=5) if self.profile and ready else None
 
@@ -62,11 +66,12 @@ class DoctorContext:
         return self.provider is None and "settings" in self.failures
 
     @property
-    def in_a_fleet(self) -> bool:
+    def in_fleet(self) -> bool:
         return self.profile is not None and self.profile.in_fleet
 
     @cached_property
     def secrets(self) -> tuple[str, ...]:
+        """The keys that must not be printed."""
         env: dict[str, str] = {}
         with suppress(SettingsError):  # reported with the settings
             env = read_env(self.home / ".env")
@@ -74,7 +79,7 @@ class DoctorContext:
         return secrets_in(os.environ, env, keys=keys)
 
     def providers_files(self) -> list[Path]:
-        """Of every provider, as one that is no longer active leaves its key behind."""
+        """List every provider's settings files, as an inactive one leaves its key behind."""
         files: list[Path] = []
         profile = self.profile or Profile(HomeFiles(self.home, {}, {}), parse(Settings))
         for name in provider_names():
@@ -83,10 +88,11 @@ class DoctorContext:
         return files
 
     def close(self) -> None:
+        """Close the journal, if it was opened."""
         if database := vars(self).get("database"):
             database.close()
 
-    def _tried(self, what: str, look: Callable[[], T]) -> T | None:
+    def _attempt(self, what: str, look: Callable[[], T]) -> T | None:
         try:
             return look()
         except MemspoolError as error:
@@ -101,28 +107,33 @@ def _essentials(files: HomeFiles) -> Profile:
 
 @dataclass(frozen=True)
 class Finding:
+    """One result of a check."""
+
     level: Literal["ok", "skipped", "warning", "problem"]
     message: str
-    cure: str | None = None
+    cure: str | None = None  # the remedy, under its key in the JSON output
 
 
 def ok(message: str) -> Finding:
+    """Report that all is well."""
     return Finding("ok", message)
 
 
 def skipped(reason: str) -> Finding:
+    """Report why a check could not be made."""
     return Finding("skipped", f"Not checked, as {reason}.")
 
 
-def warning(message: str, cure: str) -> Finding:
-    """For what may be meant."""
-    return Finding("warning", message, cure)
+def warning(message: str, remedy: str) -> Finding:
+    """Report something that looks wrong, but may be intended."""
+    return Finding("warning", message, remedy)
 
 
-def problem(message: str, cure: str) -> Finding:
-    return Finding("problem", message, cure)
+def problem(message: str, remedy: str) -> Finding:
+    """Report something that is wrong."""
+    return Finding("problem", message, remedy)
 
 
-def command(*words: str | Path) -> str:
-    """Ready to paste into a shell."""
+def quote(*words: str | Path) -> str:
+    """Format a command so that it can be pasted into a shell."""
     return f"`{shlex.join(map(str, words))}`"

@@ -1,18 +1,10 @@
-"""The way from the agent to a worker: settings, journal, broker, workers, and the queue itself."""
+"""Checks the path from the agent to a worker: settings, journal, broker, workers and queue."""
 
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from memspool.cli.doctor.context import (
-    DoctorContext,
-    Finding,
-    command,
-    ok,
-    problem,
-    skipped,
-    warning,
-)
+from memspool.cli.doctor.context import DoctorContext, Finding, ok, problem, quote, skipped, warning
 from memspool.client import status
 from memspool.config.profile import Profile
 from memspool.config.settings import PREFIX, Settings
@@ -30,22 +22,24 @@ _NO_SETTINGS = skipped("the settings cannot be read")
 
 
 def settings(context: DoctorContext) -> Iterator[Finding]:
+    """Check the settings and the memory files."""
     profile, _ = context.profile, context.provider
     if error := context.failures.get("settings"):
-        yield problem(f"{error}.", "Mend that file or variable, and run this again.")
+        yield problem(f"{error}.", "Fix that file or variable, and run this again.")
     elif not os.path.isdir(context.home):  # noqa: PTH112 - it never raises
-        cure = "Pass --home or set HERMES_HOME. For a new home, run `memspool setup`."
-        yield warning(f"There is no home at {context.home}, so the defaults apply.", cure)
+        remedy = "Pass --home or set HERMES_HOME. For a new home, run `memspool setup`."
+        yield warning(f"There is no home at {context.home}, so the defaults apply.", remedy)
     elif profile:
         yield ok(f"The profile {profile.name} in {profile.home} uses {profile.settings.provider}.")
     for source in profile.files.variables(PREFIX) if profile else ():
         for key in sorted(source.values.keys() - {*Settings.model_fields, "flower_password"}):
-            yield warning(f"{source.label(key)} is not a setting.", "Mend its name, or remove it.")
+            yield warning(f"{source.label(key)} is not a setting.", "Fix its name, or remove it.")
     for unreadable in read_errors(context.home):
         yield problem(*status.cause_and_remedy(unreadable))
 
 
 def journal(context: DoctorContext) -> Iterator[Finding]:
+    """Check that the journal takes writes, or can be created."""
     if (profile := context.profile) is None:
         yield _NO_SETTINGS
         return
@@ -64,6 +58,7 @@ def journal(context: DoctorContext) -> Iterator[Finding]:
 
 
 def broker(context: DoctorContext) -> Iterator[Finding]:
+    """Check that Redis answers, if one is used."""
     from memspool.workers.local.private_redis import find_program
 
     if (profile := context.profile) is None:
@@ -73,10 +68,10 @@ def broker(context: DoctorContext) -> Iterator[Finding]:
         name = "The Redis at redis_url" if own else "The stack's private Redis"
         if reason := fault_of(url, _REDIS_SECONDS):
             context.broker_is_down = True
-            cure = (
+            remedy = (
                 status.NO_REDIS[1] if own else "Run `memspool down`, then `memspool up --detach`."
             )
-            yield problem(f"{name} {reason}, so nothing is delivered.", cure)
+            yield problem(f"{name} {reason}, so nothing is delivered.", remedy)
         else:
             yield ok(f"{name} answers.")
     elif profile.in_fleet:
@@ -91,6 +86,7 @@ def broker(context: DoctorContext) -> Iterator[Finding]:
 
 
 def workers(context: DoctorContext) -> Iterator[Finding]:
+    """Check that a worker is running, or will start when it is needed."""
     if context.profile is None or context.journal is None:
         yield _without_journal(context)
         return
@@ -113,6 +109,7 @@ def workers(context: DoctorContext) -> Iterator[Finding]:
 
 
 def queue(context: DoctorContext) -> Iterator[Finding]:
+    """Check for spooled, stuck and dead jobs."""
     yield from (problem(*each) for each in status.spool_problems(Spool(context.home)))
     if context.profile is None or context.database is None:
         yield _without_journal(context)
@@ -127,7 +124,7 @@ def queue(context: DoctorContext) -> Iterator[Finding]:
 
 
 def obstacle_to(path: Path) -> Finding | None:
-    """What would keep this user from making or changing a file."""
+    """Report what would keep this user from making or changing a file."""
     nearest = next(place for place in (path, *path.parents) if os.path.exists(place))  # noqa: PTH110
     if nearest != path and not nearest.is_dir():
         return problem(f"{path} cannot be made, as {nearest} is a file.", "Move that file away.")
@@ -135,7 +132,7 @@ def obstacle_to(path: Path) -> Finding | None:
         return None
     return problem(
         f"{path} cannot be written, as {nearest} is closed to this user.",
-        f"Make this user its owner, and run {command('chmod', 'u+rwX', nearest)}.",
+        f"Make this user its owner, and run {quote('chmod', 'u+rwX', nearest)}.",
     )
 
 

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from memspool.cli.doctor.context import DoctorContext
-from memspool.cli.doctor.findings import Finding, command, ok, problem, skipped, warning
+from memspool.cli.doctor.context import DoctorContext, Finding, ok, problem, quote, skipped, warning
 from memspool.config.files import read_env, read_text
 from memspool.config.profile import Profile, hermes_name, state_dir
 from memspool.errors import SettingsError
@@ -22,6 +21,7 @@ _URL_PASSWORD = re.compile(r"(?:database|redis)_url\W.*(?::[^\s/:@$]+@|password=
 
 
 def file_modes(context: DoctorContext) -> Iterator[Finding]:
+    """Check that other users of the machine cannot read conversations or keys."""
     context.close()  # or the files that SQLite keeps for our own connection would be named
     places = dict(_private_places(context))
     found = [each for path, holds in places.items() if (each := _exposure(path, holds))]
@@ -32,7 +32,7 @@ def _private_places(context: DoctorContext) -> Iterator[tuple[Path, str]]:
     state = state_dir(context.home)
     yield state, "conversations"
     databases = sorted(state.glob("*.db"))
-    if context.profile and not context.in_a_fleet:
+    if context.profile and not context.in_fleet:
         databases.append(context.profile.journal_path)
     for database in databases:
         for suffix in ("", "-wal", "-shm"):
@@ -66,11 +66,12 @@ def _exposure(path: Path, holds: str) -> Finding | None:
     private = "700" if stat.S_ISDIR(status.st_mode) else "600"
     return report(
         f"{path} holds {holds}, and is open to {whom} (mode {mode:o}).",
-        f"Run {command('chmod', private, path)}.",
+        f"Run {quote('chmod', private, path)}.",
     )
 
 
 def other_profiles(context: DoctorContext) -> Iterator[Finding]:
+    """Check whether another Hermes profile reads and writes the same memories."""
     others = [home for home in profiles_beside(context.home) if home.resolve() != context.home]
     if not others:
         yield ok("There is no other profile beside this one.")
@@ -90,8 +91,8 @@ def _compare(profile: Profile, provider: Provider | None, home: Path) -> Iterato
         other = Profile.load(home)
         theirs = active_provider(other)
     except SettingsError:
-        cure = f"Run {command('memspool', 'doctor', '--home', home)}."
-        yield warning(f"{name} cannot be compared, as Memspool cannot use its settings.", cure)
+        remedy = f"Run {quote('memspool', 'doctor', '--home', home)}."
+        yield warning(f"{name} cannot be compared, as Memspool cannot use its settings.", remedy)
         return
     if other.identity[:2] == profile.identity[:2]:
         yield warning(
@@ -120,7 +121,7 @@ def _comparable(place: str | Path) -> str:
 
 @contextmanager
 def _without_variables_of(profile: Profile) -> Iterator[None]:
-    """`hermes memspool` has loaded this home's `.env`, which the other profiles never see."""
+    """Unset what `hermes memspool` loaded from this home's `.env`, which no other profile sees."""
     loaded = dict(profile.files.env.items() & os.environ.items())
     loaded.pop("HOME", None)
     for name in loaded:
@@ -132,9 +133,9 @@ def _without_variables_of(profile: Profile) -> Iterator[None]:
 
 
 def plugin(context: DoctorContext) -> Iterator[Finding]:
-    """Of every profile, as a clone is made by Hermes and nobody thinks of it."""
+    """Check that Hermes can load Memspool in every profile, including those that Hermes cloned."""
     # A fleet's workers are given the homes, and have no use for Hermes or its plugin.
-    if context.in_a_fleet and not interpreter.find(context.hermes):
+    if context.in_fleet and not interpreter.find(context.hermes):
         yield skipped("no `hermes` is on PATH")
         return
     using = []
@@ -145,10 +146,10 @@ def plugin(context: DoctorContext) -> Iterator[Finding]:
                 continue
             using.append(name)
             if fault := install.plugin_fault(home):
-                cure = f"Run {command('memspool', 'hermes', 'install', '--home', home)}."
-                yield problem(f"The profile {name} is set to use Memspool, but {fault}.", cure)
+                remedy = f"Run {quote('memspool', 'hermes', 'install', '--home', home)}."
+                yield problem(f"The profile {name} is set to use Memspool, but {fault}.", remedy)
         except SettingsError as error:
-            yield warning(f"The profile {name} cannot be checked: {error}.", "Mend that file.")
+            yield warning(f"The profile {name} cannot be checked: {error}.", "Fix that file.")
     if not using:
         yield ok("No profile is set to use Memspool; `memspool hermes install` does that.")
         return

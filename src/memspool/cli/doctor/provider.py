@@ -8,9 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from memspool.cli.doctor.context import DoctorContext
+from memspool.cli.doctor.context import DoctorContext, Finding, ok, problem, skipped, warning
 from memspool.cli.doctor.delivery import obstacle_to
-from memspool.cli.doctor.findings import Finding, ok, problem, skipped, warning
 from memspool.client.status import cause_and_remedy
 from memspool.client.tool_calls import once_started, read
 from memspool.config.settings import DEFAULT_PROVIDER
@@ -31,6 +30,7 @@ _SETTING = "memory.memspool.isolate_users"
 
 
 def access(context: DoctorContext) -> Iterator[Finding]:
+    """Check that the provider answers, with the keys that deliveries would use."""
     provider = context.provider
     if provider is None:
         wrong = context.settings_are_wrong
@@ -51,8 +51,8 @@ def _through_a_worker(context: DoctorContext, provider: Provider, runtime: Runti
 
 
 def _without_a_worker(context: DoctorContext, provider: Provider) -> Finding:
-    """One that was started for this would deliver, too. So the command makes the check itself."""
-    if context.in_a_fleet:
+    """Make the check in this process, as a worker started for it would also deliver."""
+    if context.in_fleet:
         return skipped("no worker can be asked, and only workers need the keys")
     if provider.local and (context.journal is None or StackFiles(context.home).running()):
         return skipped("a worker that cannot be asked may have the store open")
@@ -62,7 +62,7 @@ def _without_a_worker(context: DoctorContext, provider: Provider) -> Finding:
 
 
 def _unopened_store(context: DoctorContext, provider: Provider) -> Path | None:
-    """Holographic's, which a check would create or add its index to."""
+    """Return the path of Holographic's store, if a check would create it or add an index."""
     path, _ = provider.store() or (None, None)
     if provider.name == DEFAULT_PROVIDER and isinstance(path, Path):
         return None if path.exists() and context.journal is Condition.READY else path
@@ -73,18 +73,18 @@ def _verdict(context: DoctorContext, provider: Provider, ask: _Ask, asker: str) 
     reply = once_started(ask, context.timeout)
     if "error" not in reply:
         return ok(f"{provider.name} answers {asker}.")
-    cause, cure = cause_and_remedy(
+    cause, remedy = cause_and_remedy(
         f"the provider cannot be used: {reply['error']}",
-        f"Start it if it is down, or run `memspool setup {provider.name}` to mend its address. "
+        f"Start it if it is down, or run `memspool setup {provider.name}` to fix its address. "
         "If it is only slow, raise --timeout.",
     )
-    return problem(
-        cause, cure + " The workers' settings are those that count." * context.in_a_fleet
-    )
+    if context.in_fleet:
+        remedy += " The workers' settings are those that count."
+    return problem(cause, remedy)
 
 
 def _ask_here(provider: Provider, seconds: float) -> dict[str, Any]:
-    """In a thread, as an adapter may wait for longer than a person would."""
+    """Call the adapter in a thread, as it may wait for longer than a person would."""
     reply: Future[dict[str, Any]] = Future()
 
     def work() -> None:
@@ -104,7 +104,7 @@ def _ask_here(provider: Provider, seconds: float) -> dict[str, Any]:
 
 
 def isolation(context: DoctorContext) -> Iterator[Finding]:
-    """Sharing is a warning only where it was not asked for, and more than one user is known."""
+    """Warn if several users share their memories, unless the settings ask for that."""
     profile, provider = context.profile, context.provider
     if profile is None or provider is None:
         wrong = context.settings_are_wrong
@@ -112,22 +112,22 @@ def isolation(context: DoctorContext) -> Iterator[Finding]:
         return
     name, isolate = provider.name, profile.settings.isolate_users
     if provider.cannot_isolate is not None:
-        message, cure = cause_and_remedy(
+        message, remedy = cause_and_remedy(
             f"all users share their memories at {provider.name}, as {provider.cannot_isolate}",
             "To keep them apart, give each user a profile, or choose another provider.",
         )
         unwanted = isolate or (isolate is None and _has_several_users(context))
     elif provider.shared_by_default and isolate is False:
         message = f"With isolate_users: false, all users share their new facts at {name}."
-        cure, unwanted = f"To keep them apart, set {_SETTING} to true.", False
+        remedy, unwanted = f"To keep them apart, set {_SETTING} to true.", False
     elif provider.shared_by_default and isolate is None and install.is_chosen(context.home):
         message = f"The users of a Hermes gateway share one {name} store, as in stock Hermes."
-        cure = f"To keep their new memories apart, set {_SETTING} to true."
+        remedy = f"To keep their new memories apart, set {_SETTING} to true."
         unwanted = _has_several_users(context)
     else:
         yield ok(f"Each named user has memories of their own at {name}.")
         return
-    yield warning(message, cure) if unwanted else ok(f"{message} {cure}")
+    yield warning(message, remedy) if unwanted else ok(f"{message} {remedy}")
 
 
 def _has_several_users(context: DoctorContext) -> bool:

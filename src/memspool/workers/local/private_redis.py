@@ -15,11 +15,15 @@ _LONGEST_DIRECTORY = 60  # a socket's whole path may be about 100 bytes
 
 
 def find_program() -> str | None:
+    """Return the path of the Redis or Valkey server, if one is on PATH."""
     return next(filter(None, map(shutil.which, _PROGRAMS)), None)
 
 
 def new_socket() -> Path:
-    """In a fresh 0700 directory: a home may be too long, and copying one trips on sockets."""
+    """Choose a socket path in a new 0700 directory.
+
+    It is not in the home, whose path may be too long, and where a socket would break copying.
+    """
     parent = tempfile.gettempdir()
     if len(os.fsencode(parent)) > _LONGEST_DIRECTORY or not parent.replace("/", "").isalnum():
         parent = "/tmp"  # the path also has to pass through a URL unchanged
@@ -27,6 +31,7 @@ def new_socket() -> Path:
 
 
 def command(program: str, path: Path) -> list[str]:
+    """Return the command that starts Redis on the socket at `path`."""
     options = {
         "port": "0",
         "unixsocket": str(path),
@@ -42,10 +47,11 @@ def command(program: str, path: Path) -> list[str]:
 
 
 def answers(path: Path) -> bool:
+    """Return whether the Redis at `path` answers a ping."""
     return _ask(path, b"PING") == b"+PONG\r\n"
 
 
-def dismiss(path: Path) -> None:
+def shut_down(path: Path) -> None:
     """Stop the Redis at `path`, if any, by asking it: a recorded process id could be another's."""
     if not path.parent.name.startswith(_PREFIX):
         return

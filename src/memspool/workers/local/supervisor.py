@@ -33,40 +33,38 @@ _WORKER_STOP_SECONDS = 7.0
 _RESTORE_SECONDS = 10.0
 
 
-class Child:
+class _Child:
+    """A child process that is restarted with a back-off whenever it exits."""
+
     def __init__(self, name: str, command: Sequence[str]) -> None:
         self._name = name
         self._command = command
-        self._process: subprocess.Popen[bytes] | None = None
+        self.process: subprocess.Popen[bytes] | None = None
         self._started_at = self._start_at = self._pause = 0.0
 
     @property
     def alive(self) -> bool:
-        return self._process is not None and self._process.poll() is None
-
-    @property
-    def pid(self) -> int | None:
-        return self._process.pid if self._process else None
+        return self.process is not None and self.process.poll() is None
 
     def keep_running(self) -> None:
-        """Start it if it is not running. One that keeps dying young is started ever less often."""
+        """Start the process if it is not running. Each early exit doubles the pause."""
         now = time.monotonic()
-        if self._process is not None and not self.alive:
-            log.warning("%s exited with code %s", self._name, self._process.returncode)
+        if self.process is not None and not self.alive:
+            log.warning("%s exited with code %s", self._name, self.process.returncode)
             if now - self._started_at > _STABLE_SECONDS:
                 self._pause = 0
             self._start_at = now + self._pause
             self._pause = min(self._pause * 2 or 0.1, _LONGEST_PAUSE)
             self.stop(0)
-        if self._process is None and now >= self._start_at:
+        if self.process is None and now >= self._start_at:
             # The pipe closes when this process dies, however it dies, and a worker watches it.
-            self._process = subprocess.Popen(
+            self.process = subprocess.Popen(
                 self._command, stdin=subprocess.PIPE, start_new_session=True
             )
             self._started_at = now
 
     def stop(self, timeout: float) -> None:
-        process, self._process = self._process, None
+        process, self.process = self.process, None
         if process is None:
             return
         with process:
@@ -78,6 +76,8 @@ class Child:
 
 
 class Supervisor:
+    """Keeps a home's worker and private Redis running, and restarts them if settings change."""
+
     def __init__(self, home: Path, *, exit_when_idle: bool) -> None:
         self._files = StackFiles(home)
         self._exit_when_idle = exit_when_idle
@@ -105,10 +105,10 @@ class Supervisor:
             lock = self._files.claim() if _has_work(database, profile) else None
 
     def _serve(self, profile: Profile, database: Database) -> bool:
-        """True if it stopped because changed settings call for a new stack."""
+        """Run one stack. Return True if it stopped because changed settings call for a new one."""
         files = self._files
         if (last := files.last_info()) and last.redis_socket:
-            private_redis.dismiss(Path(last.redis_socket))  # it outlives a killed supervisor
+            private_redis.shut_down(Path(last.redis_socket))  # it outlives a killed supervisor
         redis, socket = (None, None) if profile.settings.redis_url else self._start_redis()
         route = route_of(database.id, profile.name)
         socket_path = str(socket) if socket else None
@@ -116,24 +116,24 @@ class Supervisor:
         files.publish(self._info)
         log.info("The stack for %s uses %s", files.home, _transport(profile, socket))
         command = [sys.executable, "-P", "-m", "memspool.workers", "worker", str(files.home)]
-        worker = Child("The worker", command)
+        worker = _Child("The worker", command)
         try:
             return self._supervise(profile, database, worker, redis, socket)
         finally:
             worker.stop(_WORKER_STOP_SECONDS)
             if redis and socket:
                 redis.stop(2)
-                private_redis.dismiss(socket)
+                private_redis.shut_down(socket)
             if self._has_lock():  # or the file describes another stack by now
                 files.withdraw()
             log.info("The stack has stopped")
 
-    def _start_redis(self) -> tuple[Child | None, Path | None]:
+    def _start_redis(self) -> tuple[_Child | None, Path | None]:
         program = private_redis.find_program()
         if program is None:
             return None, None
         socket = private_redis.new_socket()
-        redis = Child("Redis", private_redis.command(program, socket))
+        redis = _Child("Redis", private_redis.command(program, socket))
         deadline = time.monotonic() + _REDIS_START_SECONDS
         try:
             redis.keep_running()
@@ -145,15 +145,15 @@ class Supervisor:
             time.sleep(0.005)
         log.warning("%s did not start; doing without it", program)
         redis.stop(0)
-        private_redis.dismiss(socket)
+        private_redis.shut_down(socket)
         return None, None
 
     def _supervise(
         self,
         profile: Profile,
         database: Database,
-        worker: Child,
-        redis: Child | None,
+        worker: _Child,
+        redis: _Child | None,
         socket: Path | None,
     ) -> bool:
         next_check = busy_at = heard_at = intact_at = time.monotonic()
@@ -174,7 +174,7 @@ class Supervisor:
                     redis.stop(0)  # frozen, or a cleaner of temporary files took its socket
                     socket.parent.mkdir(mode=0o700, exist_ok=True)
                 try:
-                    heard, idle_seconds = _look(database, profile, worker)
+                    heard, idle_seconds = _worker_activity(database, profile, worker)
                 except JournalDamaged:
                     if database.superseded:
                         log.warning("Another journal has taken this one's place; starting again")
@@ -188,7 +188,7 @@ class Supervisor:
                 if heard or time.monotonic() - heard_at > silence:
                     heard_at = time.monotonic()
                     if not heard:
-                        log.warning("The worker has fallen silent; starting another")
+                        log.warning("The worker has no heartbeat; starting another")
                         worker.stop(1)
                 idle = time.monotonic() - busy_at > profile.settings.stack_idle_seconds
                 if idle and self._exit_when_idle:
@@ -197,7 +197,7 @@ class Supervisor:
         return False
 
     def _has_lock(self) -> bool:
-        """False once the lock file has been deleted or replaced, so that others see no stack."""
+        """Check that the lock file was not deleted or replaced, which hides this stack."""
         return inode_of(str(self._files.lock)) == self._lock_inode
 
     def _outdated(self, profile: Profile) -> bool:
@@ -209,13 +209,13 @@ class Supervisor:
         return edited is not None and edited.identity != profile.identity
 
 
-def _look(database: Database, profile: Profile, worker: Child) -> tuple[bool, float]:
-    """Whether our worker has a heartbeat, and for how long there has been nothing to do."""
+def _worker_activity(database: Database, profile: Profile, worker: _Child) -> tuple[bool, float]:
+    """Return whether our worker has a heartbeat, and for how long there has been no work."""
     try:
         with database.read() as tx:
             alive = workers.alive(tx, profile.name)
         idle = min((each.idle_seconds for each in alive), default=math.inf)
-        heard = any(each.pid == worker.pid for each in alive)
+        heard = worker.process is not None and any(each.pid == worker.process.pid for each in alive)
         return heard, 0 if _has_work(database, profile) else idle
     except JournalDamaged:
         raise

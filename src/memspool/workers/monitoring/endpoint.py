@@ -21,6 +21,7 @@ Check = Callable[[], list[str]]
 
 
 def listen(address: str, port: int) -> socket.socket:
+    """Open a listening socket, or raise an error that says why it cannot be opened."""
     try:
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
         return socket.create_server((address, port), family=family)
@@ -32,11 +33,14 @@ def listen(address: str, port: int) -> socket.socket:
 
 
 def url_of(listener: socket.socket) -> str:
+    """Return the HTTP address of a listening socket."""
     host, port = listener.getsockname()[:2]
     return f"http://{f'[{host}]' if ':' in host else host}:{port}"
 
 
 class Endpoint(ThreadingTCPServer):
+    """Serves the metrics at `/metrics`, and each of `checks` at its path."""
+
     daemon_threads = True
 
     def __init__(
@@ -50,6 +54,7 @@ class Endpoint(ThreadingTCPServer):
         log.info("Metrics are at %s/metrics", url_of(listener))
 
     def answer(self, path: str) -> tuple[HTTPStatus, bytes]:
+        """Return the status and body for a path."""
         if path == "/metrics":
             return HTTPStatus.OK, generate_latest(self.metrics)
         if path not in self.checks:
@@ -79,4 +84,4 @@ class _Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def log_message(self, format: str, *args: Any) -> None:
-        """A line for each scrape and probe would drown the log."""
+        """Log nothing, as a line for each scrape and probe would drown the log."""

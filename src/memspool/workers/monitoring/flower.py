@@ -12,11 +12,9 @@ import re
 import secrets
 import signal
 import socket
-import threading
 import time
 import uuid
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from celery import states
@@ -32,7 +30,6 @@ from tornado.web import RequestHandler
 
 from memspool.config.profile import Profile
 from memspool.config.stack import redis_url
-from memspool.errors import describe
 from memspool.events import Kind
 from memspool.journal import Database, Transaction
 from memspool.journal.db.database import Row
@@ -42,6 +39,7 @@ from memspool.tasks.broker import Notification, make_app
 from memspool.workers.monitoring.endpoint import url_of
 from memspool.workers.monitoring.flower_access import Access, Refusal
 from memspool.workers.monitoring.metrics import JournalMetrics
+from memspool.workers.periodic_task import PeriodicTask
 
 log = logging.getLogger(__name__)
 
@@ -49,11 +47,11 @@ _COLUMNS = "name,state,retries,kwargs,exception,received,uuid"
 _FORGET_WORKER_SECONDS = 300  # each start of a worker has a new name
 NO_STACK = "No stack with a Redis is running. Flower will follow the next: `memspool up --detach`"
 
-_NO_REDIS = "The Redis at redis_url fails ({}); start it, or mend the address and password"
+_NO_REDIS = "The Redis at redis_url fails ({}); start it, or fix the address and password"
 _JOURNAL_SECONDS = 2.0
 _MOST_TASKS = 10_000
-_STREAMS = 50
-_DEPTH = 10
+_MOST_STREAMS = 50
+_MOST_JOBS_PER_STREAM = 10
 _SENDER = "journal"
 _NOTHING_DONE = repr({"delivered": 0})
 
@@ -63,7 +61,7 @@ class _Refuse(RequestHandler):
         self._refusal = refusal
 
     def check_xsrf_cookie(self) -> None:
-        """Nothing is done here that a forged request could want."""
+        """Skip the check, as a refusal does nothing that a forged request could want."""
 
     def prepare(self) -> None:
         status, reason = self._refusal
@@ -74,24 +72,24 @@ class _Refuse(RequestHandler):
         self.finish(reason + "\n")
 
 
-class _Site(Flower):  # type: ignore[misc]
+class _Application(Flower):  # type: ignore[misc]
     def __init__(self, profile: Profile, database: Database, access: Access) -> None:
         # Flower's own check leaves /metrics open, and without it the API is either shut or open to
-        # every web site. So it gets a login that only the gate knows.
+        # every web site. So it gets a login that only `find_handler` knows.
         login = f"gate:{secrets.token_hex()}"
         options.basic_auth, options.read_only = [login], True
         options.tasks_columns, options.purge_offline_workers = _COLUMNS, _FORGET_WORKER_SECONDS
         app = make_app(None)  # until the feed finds a Redis
         super().__init__(options, app, **settings)
-        self.events = Feed(self, profile, database)
-        self.inspector = DiscreetInspector(self.io_loop, app, options.inspect_timeout / 1000)
+        self.events = _EventFeed(self, profile, database)
+        self.inspector = MaskingInspector(self.io_loop, app, options.inspect_timeout / 1000)
         self._authorization = f"Basic {base64.b64encode(login.encode()).decode()}"
         self._profile = profile
         self._access = access
         self.broker_uri = "no Redis"
 
     def use(self, app: Any) -> None:
-        """Turn to another Redis."""
+        """Switch to the Redis of another Celery app."""
         self.capp = self.inspector.capp = app
         for cached in ("broker_uri", "broker_uri_with_password", "transport"):
             self.__dict__.pop(cached, None)
@@ -109,31 +107,29 @@ class _Site(Flower):  # type: ignore[misc]
 
 
 def serve(profile: Profile, database: Database, access: Access, listener: socket.socket) -> None:
-    """Until SIGTERM or SIGINT."""
+    """Serve Flower on `listener` until SIGTERM or SIGINT."""
     for name in [name for name in os.environ if name.startswith(("CELERY_", "FLOWER_"))]:
-        del os.environ[name]  # they are another application's, and would beat our settings
+        del os.environ[name]  # they are another application's, and would override our settings
     for chatty in ("tornado.access", "flower.inspector", "kombu.mixins"):
         logging.getLogger(chatty).setLevel(logging.ERROR)
     REGISTRY.register(JournalMetrics([(database, profile)]))
-    asyncio.run(_serve(profile, database, access, listener))
+
+    async def run() -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        application = _Application(profile, database, access)
+        listener.setblocking(False)
+        HTTPServer(application).add_socket(listener)
+        log.info("Flower is at %s/tasks", url_of(listener))
+        application.events.start()
+        await stop.wait()
+
+    asyncio.run(run())
 
 
-async def _serve(
-    profile: Profile, database: Database, access: Access, listener: socket.socket
-) -> None:
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    context = _Site(profile, database, access)
-    listener.setblocking(False)
-    HTTPServer(context).add_socket(listener)
-    log.info("Flower is at %s/tasks", url_of(listener))
-    context.events.start()
-    await stop.wait()
-
-
-class Feed(Events):  # type: ignore[misc]
-    """Flower's own keeps to one broker, but a local stack's Redis has a new socket each time."""
+class _EventFeed(Events):  # type: ignore[misc]
+    """Reads events from the profile's current Redis, whose socket is new for each local stack."""
 
     def __init__(self, flower: Any, profile: Profile, database: Database) -> None:
         super().__init__(
@@ -142,24 +138,24 @@ class Feed(Events):  # type: ignore[misc]
         self._flower = flower
         self._profile = profile
         self._database = database
-        self._said: dict[str, str | None] = {}
+        self._problem: str | None = None
 
     def run(self) -> None:
-        threading.Thread(target=self._read_journal, daemon=True).start()
+        PeriodicTask("the list of waiting jobs", self._read_journal, _JOURNAL_SECONDS)
         while True:
             try:
                 if url := redis_url(self._profile):
                     self._follow(url)
                 else:
-                    self._say("broker", NO_STACK)
+                    self._report(NO_STACK)
             except Exception as error:  # noqa: BLE001 - this thread's outer edge
                 if self._profile.settings.redis_url:  # a private one goes with its stack
-                    self._say("broker", _NO_REDIS.format(type(error.__cause__ or error).__name__))
+                    self._report(_NO_REDIS.format(type(error.__cause__ or error).__name__))
                     time.sleep(1)
             time.sleep(0.1)
 
     def on_event(self, event: dict[str, Any]) -> None:
-        # The journal knows better what waits: a ring that was lost would stay PENDING for good.
+        # The journal knows better what waits: a lost notification would stay PENDING for good.
         if event["type"] != "task-sent":
             self.io_loop.add_callback(self._apply, event)
 
@@ -177,33 +173,27 @@ class Feed(Events):  # type: ignore[misc]
             receiver = app.events.Receiver(connection, handlers={"*": self.on_event})
             receiver.connect_max_retries = 0
             for _ in receiver.itercapture():
-                self._say("broker", None)
+                self._report(None)
                 if redis_url(self._profile) != url:
                     return
 
     def _read_journal(self) -> None:
-        while True:
-            try:
-                with self._database.read() as tx:
-                    jobs = waiting_jobs(tx)
-                self.io_loop.add_callback(partial(show_waiting, self.state, jobs))
-                self._say("journal", None)
-            except Exception as error:  # noqa: BLE001 - this thread's outer edge
-                self._say("journal", f"Waiting jobs are not up to date: {describe(error)}")
-            time.sleep(_JOURNAL_SECONDS)
+        with self._database.read() as tx:
+            jobs = waiting_jobs(tx)
+        self.io_loop.add_callback(show_waiting, self.state, jobs)
 
-    def _say(self, subject: str, trouble: str | None) -> None:
-        """Each change once."""
-        if trouble != self._said.get(subject):
-            self._said[subject] = trouble
-            if trouble:
-                log.warning("%s", trouble)
+    def _report(self, problem: str | None) -> None:
+        """Log each change in the broker's state once."""
+        if problem != self._problem:
+            self._problem = problem
+            if problem:
+                log.warning("%s", problem)
             else:
-                log.info("Flower is reading the %s", subject)
+                log.info("Flower is reading the broker")
 
 
-class DiscreetInspector(Inspector):  # type: ignore[misc]
-    """Celery masks only some of the URLs in what a worker says of itself."""
+class MaskingInspector(Inspector):  # type: ignore[misc]
+    """Masks the passwords in the URLs that a worker reports, of which Celery masks only some."""
 
     def _on_update(self, workername: str, method: str, response: object) -> None:
         super()._on_update(workername, method, _masked(response))
@@ -219,6 +209,12 @@ def _masked(value: object) -> object:
 
 @dataclass(frozen=True)
 class WaitingJob:
+    """A job in the journal that Flower, which learns of tasks from their events, would miss.
+
+    A job behind another, behind a breaker or without a worker has sent no event, and the events
+    from before Flower started are gone.
+    """
+
     task_id: str
     name: str
     arguments: str
@@ -230,23 +226,24 @@ class WaitingJob:
 
 
 def waiting_jobs(tx: Transaction) -> list[WaitingJob]:
+    """Return the jobs at the front of each stream, with the reason why each is waiting."""
     found = []
     for profile in backlog.profiles(tx):
-        rows = backlog.next_jobs(tx, profile, _STREAMS, _DEPTH)
+        rows = backlog.next_jobs(tx, profile, _MOST_STREAMS, _MOST_JOBS_PER_STREAM)
         health = {name: providers.health(tx, profile, name) for name in {r.provider for r in rows}}
-        staffed = not rows or bool(workers.alive(tx, profile))
-        found += [_job(profile, row, health[row.provider], staffed) for row in rows]
+        has_worker = not rows or bool(workers.alive(tx, profile))
+        found += [_job(profile, row, health[row.provider], has_worker) for row in rows]
     return found
 
 
-def _job(profile: str, row: Row, health: Health, staffed: bool) -> WaitingJob:
+def _job(profile: str, row: Row, health: Health, has_worker: bool) -> WaitingJob:
     notification = Notification(
         Kind.of_task_for(row.kind), "", profile, row.provider, stream=row.stream_id
     )
     cause: str | None
     if health.paused:
         cause = "delivery is paused"
-    elif not staffed:
+    elif not has_worker:
         cause = "no worker is running"
     else:
         cause = row.error or health.error or (None if row.is_head else "behind another job")
@@ -263,9 +260,11 @@ def _job(profile: str, row: Row, health: Health, staffed: bool) -> WaitingJob:
 
 
 def show_waiting(state: Any, jobs: list[WaitingJob]) -> None:
-    """Make these the stand-ins in Flower's `state`, but for those that a real task stands for."""
+    """Replace the placeholder rows in Flower's `state`, leaving out jobs that have a real task."""
     tasks = state.tasks.data
-    stand_ins = {id_ for id_, task in tasks.items() if task.client == _SENDER and not task.worker}
+    placeholders = {
+        id_ for id_, task in tasks.items() if task.client == _SENDER and not task.worker
+    }
     under_way = {
         task.kwargs
         for task in tasks.values()
@@ -275,12 +274,12 @@ def show_waiting(state: Any, jobs: list[WaitingJob]) -> None:
         job.task_id: job
         for job in jobs
         if job.notified_as not in under_way
-        and (job.task_id in stand_ins or job.task_id not in tasks)
+        and (job.task_id in placeholders or job.task_id not in tasks)
     }
-    for task_id in stand_ins - wanted.keys():
+    for task_id in placeholders - wanted.keys():
         _remove(state, task_id)
     for task_id, job in wanted.items():
-        if task_id not in stand_ins:
+        if task_id not in placeholders:
             state.tasks[task_id] = state.Task(task_id, state, client=_SENDER, timestamp=time.time())
         task = tasks[task_id]
         task.name, task.kwargs, task.received = job.name, job.arguments, job.since
@@ -290,7 +289,7 @@ def show_waiting(state: Any, jobs: list[WaitingJob]) -> None:
 
 
 def drop_if_idle(state: Any, task_id: str) -> None:
-    """A ring that came twice delivers nothing. Its SUCCESS would say that the job had arrived."""
+    """Drop the row of a duplicate task, whose SUCCESS would say that the job was delivered."""
     task = state.tasks[task_id]
     if task.result == _NOTHING_DONE and "'stream'" in (task.kwargs or "") and not task.retries:
         _remove(state, task_id)

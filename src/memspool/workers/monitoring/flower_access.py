@@ -1,4 +1,4 @@
-"""Who may look: anyone on this machine, or else whoever has the password."""
+"""Decides who may see Flower: anyone on this machine, or else whoever has the password."""
 
 import base64
 import hmac
@@ -19,10 +19,13 @@ Refusal = tuple[int, str]
 
 
 class Access(Model):
+    """Flower's access settings."""
+
     password: str | None = Field(None, repr=False)
 
     @classmethod
     def load(cls, profile: Profile, address: str) -> "Access":
+        """Read the password, which is required unless `address` is a loopback address."""
         access = parse(cls, profile.files.dotenv(_PREFIX), environment(_PREFIX))
         if access.password is None and not _is_loopback(address):
             raise SettingsError(
@@ -32,6 +35,7 @@ class Access(Model):
         return access
 
     def refusal(self, headers: Mapping[str, str]) -> Refusal | None:
+        """Return the status and reason with which to refuse a request, or None to allow it."""
         if self.password is None:
             # A web page can point a name of its own at 127.0.0.1, and then read what is there.
             if _is_loopback(_host(headers.get("Host", "localhost"))):
