@@ -5,15 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from memspool.cli.terminal import (
-    HomeOption,
-    JsonOption,
-    SilentHomeOption,
-    fail,
-    other_profile_note,
-    say,
-    say_json,
-)
+from memspool.cli.options import HomeOption, JsonOption, SilentHomeOption, other_profile_note
+from memspool.cli.terminal import fail, say, say_json
 from memspool.cli.transfer import open_existing
 from memspool.history.forget import forget as forget_history
 from memspool.history.prune import prune as prune_history
@@ -74,9 +67,8 @@ def prune(
         say_json(report)
         return
     others = counted(report["events"] - report["turns"], "other event")
-    say(
-        f"{'Would drop' if dry_run else 'Dropped'} {counted(report['turns'], 'turn')} and {others}."
-    )
+    verb = "Would drop" if dry_run else "Dropped"
+    say(f"{verb} {counted(report['turns'], 'turn')} and {others}.")
     if report["kept"]:
         say(
             f"Kept {counted(report['kept'], 'old event')}: pending or dead work, turns that a "

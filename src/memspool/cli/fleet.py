@@ -12,7 +12,8 @@ from typing import Annotated
 
 import typer
 
-from memspool.cli.terminal import UsedHomeOption, fail
+from memspool.cli.options import UsedHomeOption
+from memspool.cli.terminal import fail
 from memspool.config.profile import Profile, resolve_home
 from memspool.config.stack import StackFiles
 from memspool.errors import SettingsError

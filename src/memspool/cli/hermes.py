@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from memspool.cli.terminal import HermesOption, SilentHomeOption, complain, say, shown_progress
+from memspool.cli.options import HermesOption, SilentHomeOption
+from memspool.cli.terminal import complain, say, shown_progress
 from memspool.config.profile import resolve_home
 from memspool.errors import MemspoolError
 from memspool.hermes import install as installer

@@ -13,15 +13,8 @@ from typing import Annotated, Any
 import typer
 from rich.table import Table
 
-from memspool.cli.terminal import (
-    JsonOption,
-    UsedHomeOption,
-    complain,
-    console,
-    plain,
-    say,
-    say_json,
-)
+from memspool.cli.options import JsonOption, UsedHomeOption
+from memspool.cli.terminal import complain, console, plain, say, say_json
 from memspool.errors import InvalidInput
 from memspool.events import Kind
 from memspool.ingest import arguments

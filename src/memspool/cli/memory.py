@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from memspool.cli.terminal import HomeOption, JsonOption, UsedHomeOption, complain, say, say_json
+from memspool.cli.options import HomeOption, JsonOption, UsedHomeOption
+from memspool.cli.terminal import complain, say, say_json
 from memspool.client import Client
 from memspool.errors import JournalError
 from memspool.events import Kind

@@ -10,16 +10,8 @@ from typing import Annotated, Any
 import typer
 from rich.table import Table
 
-from memspool.cli.terminal import (
-    HomeOption,
-    JsonOption,
-    complain,
-    console,
-    fail,
-    plain,
-    say,
-    say_json,
-)
+from memspool.cli.options import HomeOption, JsonOption
+from memspool.cli.terminal import complain, console, fail, plain, say, say_json
 from memspool.client.tool_calls import once_started, read
 from memspool.config.editing import restored_on_error
 from memspool.config.profile import resolve_home, state_dir
@@ -36,6 +28,7 @@ from memspool.providers.contract import Question
 from memspool.providers.registry import confirm_settings, provider_class, record_settings
 from memspool.text.safe import printable
 
+_ORIGIN = Origin(session_id="memspool-setup")
 _COLUMNS = ("storage", "cost", "needs", "tools", "guarantee")
 _TRUTH = {"yes": "true", "on": "true", "1": "true", "no": "false", "off": "false", "0": "false"}
 
@@ -43,9 +36,7 @@ _TRUTH = {"yes": "true", "on": "true", "1": "true", "no": "false", "off": "false
 def providers(home: HomeOption = None, as_json: JsonOption = False) -> None:
     """Compare the providers. The active one has a star."""
     active = active_in(resolve_home(home))
-    rows: list[dict[str, Any]] = [
-        _describe(name) | {"active": name == active} for name in provider_names()
-    ]
+    rows = [{**_describe(name), "active": name == active} for name in provider_names()]
     if as_json:
         say_json(rows)
         return
@@ -142,9 +133,7 @@ def _connection_problem(home: Path, name: str, timeout: float) -> str | None:
     with closing(Runtime(home)) as runtime:
         had_worker = runtime.find_worker(start=False)
         runtime.find_worker(start=True)
-        ask_worker = partial(
-            read, runtime, Origin(session_id="memspool-setup"), CHECK, provider=name
-        )
+        ask_worker = partial(read, runtime, _ORIGIN, CHECK, provider=name)
         problem: str | None = None
         try:
             problem = once_started(ask_worker, timeout).get("error")

@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
+from memspool.cli.options import HomeOption, JsonOption, UsedHomeOption
 from memspool.cli.status import show
-from memspool.cli.terminal import HomeOption, JsonOption, UsedHomeOption, fail, say
+from memspool.cli.terminal import fail, say
 from memspool.client import client
 from memspool.client import status as health
 from memspool.config.profile import resolve_home

@@ -14,7 +14,8 @@ from rich.console import Group
 from rich.live import Live
 from rich.table import Table
 
-from memspool.cli.terminal import JsonOption, UsedHomeOption, console, plain, say, say_json
+from memspool.cli.options import JsonOption, UsedHomeOption
+from memspool.cli.terminal import console, plain, say, say_json
 from memspool.client import status as health
 from memspool.errors import MemspoolError
 from memspool.ingest.runtime import Runtime

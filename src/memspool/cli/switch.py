@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from memspool.cli.terminal import HomeOption, JsonOption, fail, say, say_json, shown_progress
+from memspool.cli.options import HomeOption, JsonOption
+from memspool.cli.terminal import fail, say, say_json, shown_progress
 from memspool.config.profile import resolve_home
 from memspool.config.settings import NO_PROVIDER
 from memspool.history.switch import switch_home

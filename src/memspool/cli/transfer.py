@@ -8,15 +8,8 @@ from typing import Annotated, Any, BinaryIO, TextIO
 
 import typer
 
-from memspool.cli.terminal import (
-    HomeOption,
-    JsonOption,
-    complain,
-    fail,
-    say,
-    say_json,
-    shown_progress,
-)
+from memspool.cli.options import HomeOption, JsonOption
+from memspool.cli.terminal import complain, fail, say, say_json, shown_progress
 from memspool.config.profile import Profile
 from memspool.history.run import amounts
 from memspool.ingest.runtime import Runtime

@@ -38,12 +38,11 @@ class Bench:
 
     def due(self) -> list[ReadyStream]:
         """Close idle sessions, and return the streams that are due."""
-        self.context.refresh()
-        with self.context.database.write(durable=False) as tx:
-            sessions.close_idle(
-                Appender(tx, self.context.name, self.context.profile.settings.provider)
-            )
-            return streams.due(tx, self.context.name, 1000)
+        context = self.context
+        context.refresh()
+        with context.database.write(durable=False) as tx:
+            sessions.close_idle(Appender(tx, context.name, context.profile.settings.provider))
+            return streams.due(tx, context.name, 1000)
 
     def run(self, stream: ReadyStream) -> Report:
         """Run one delivery task."""

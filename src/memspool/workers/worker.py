@@ -16,10 +16,7 @@ from memspool.providers.outcomes import ProviderError
 from memspool.tasks.app import Tasks
 from memspool.tasks.broker import fault_of
 from memspool.tasks.context import ProfileContext
-from memspool.workers.celery_internals import (
-    build_controller,
-    request_stop,
-)
+from memspool.workers.celery_internals import build_controller, request_stop
 from memspool.workers.dispatcher import WorkerDispatcher
 from memspool.workers.maintenance import Maintenance
 from memspool.workers.periodic_task import PeriodicTask

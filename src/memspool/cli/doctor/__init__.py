@@ -4,15 +4,15 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from memspool.cli.doctor import delivery, provider
-from memspool.cli.doctor.context import DoctorContext, Finding, ok, problem, quote, skipped, warning
+from memspool.cli.doctor.context import DoctorContext, Finding, problem
 from memspool.cli.doctor.home import file_modes, other_profiles, plugin
-from memspool.cli.terminal import HermesOption, HomeOption, JsonOption, say, say_json
+from memspool.cli.options import HermesOption, HomeOption, JsonOption
+from memspool.cli.terminal import say, say_json
 from memspool.client.status import cause_and_remedy
 from memspool.config.profile import resolve_home
 from memspool.errors import MemspoolError, describe

@@ -68,9 +68,8 @@ def broker(context: DoctorContext) -> Iterator[Finding]:
         name = "The Redis at redis_url" if own else "The stack's private Redis"
         if reason := fault_of(url, _REDIS_SECONDS):
             context.broker_is_down = True
-            remedy = (
-                status.NO_REDIS[1] if own else "Run `memspool down`, then `memspool up --detach`."
-            )
+            restart = "Run `memspool down`, then `memspool up --detach`."
+            remedy = status.NO_REDIS[1] if own else restart
             yield problem(f"{name} {reason}, so nothing is delivered.", remedy)
         else:
             yield ok(f"{name} answers.")

@@ -79,9 +79,8 @@ def other_profiles(context: DoctorContext) -> Iterator[Finding]:
         yield skipped("the settings are wrong")
     else:
         with _without_variables_of(context.profile):
-            found = [
-                f for home in others for f in _compare(context.profile, context.provider, home)
-            ]
+            profile, provider = context.profile, context.provider
+            found = [each for home in others for each in _compare(profile, provider, home)]
         yield from found or [ok("No other profile beside this one has the same store.")]
 
 

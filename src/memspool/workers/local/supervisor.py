@@ -75,6 +75,14 @@ class _Child:
                 process.kill()
 
 
+class _Redis(_Child):
+    """The stack's private Redis, on a new socket."""
+
+    def __init__(self, program: str) -> None:
+        self.socket = private_redis.new_socket()
+        super().__init__("Redis", private_redis.command(program, self.socket))
+
+
 class Supervisor:
     """Keeps a home's worker and private Redis running, and restarts them if settings change."""
 
@@ -109,52 +117,27 @@ class Supervisor:
         files = self._files
         if (last := files.last_info()) and last.redis_socket:
             private_redis.shut_down(Path(last.redis_socket))  # it outlives a killed supervisor
-        redis, socket = (None, None) if profile.settings.redis_url else self._start_redis()
+        redis = None if profile.settings.redis_url else _start_redis()
         route = route_of(database.id, profile.name)
-        socket_path = str(socket) if socket else None
-        self._info = StackInfo(str(files.home), os.getpid(), socket_path, route, time.time())
+        socket = str(redis.socket) if redis else None
+        self._info = StackInfo(str(files.home), os.getpid(), socket, route, time.time())
         files.publish(self._info)
         log.info("The stack for %s uses %s", files.home, _transport(profile, socket))
         command = [sys.executable, "-P", "-m", "memspool.workers", "worker", str(files.home)]
         worker = _Child("The worker", command)
         try:
-            return self._supervise(profile, database, worker, redis, socket)
+            return self._supervise(profile, database, worker, redis)
         finally:
             worker.stop(_WORKER_STOP_SECONDS)
-            if redis and socket:
+            if redis:
                 redis.stop(2)
-                private_redis.shut_down(socket)
+                private_redis.shut_down(redis.socket)
             if self._has_lock():  # or the file describes another stack by now
                 files.withdraw()
             log.info("The stack has stopped")
 
-    def _start_redis(self) -> tuple[_Child | None, Path | None]:
-        program = private_redis.find_program()
-        if program is None:
-            return None, None
-        socket = private_redis.new_socket()
-        redis = _Child("Redis", private_redis.command(program, socket))
-        deadline = time.monotonic() + _REDIS_START_SECONDS
-        try:
-            redis.keep_running()
-        except OSError as error:
-            log.warning("%s cannot be run: %s", program, error.strerror)
-        while redis.alive and time.monotonic() < deadline:
-            if private_redis.answers(socket):
-                return redis, socket
-            time.sleep(0.005)
-        log.warning("%s did not start; doing without it", program)
-        redis.stop(0)
-        private_redis.shut_down(socket)
-        return None, None
-
     def _supervise(
-        self,
-        profile: Profile,
-        database: Database,
-        worker: _Child,
-        redis: _Child | None,
-        socket: Path | None,
+        self, profile: Profile, database: Database, worker: _Child, redis: _Redis | None
     ) -> bool:
         next_check = busy_at = heard_at = intact_at = time.monotonic()
         while not self._stop.is_set():
@@ -170,9 +153,9 @@ class Supervisor:
                 logs.trim(self._files.log)
                 if self._outdated(profile):
                     return True
-                if redis and socket and not private_redis.answers(socket):
+                if redis and not private_redis.answers(redis.socket):
                     redis.stop(0)  # frozen, or a cleaner of temporary files took its socket
-                    socket.parent.mkdir(mode=0o700, exist_ok=True)
+                    redis.socket.parent.mkdir(mode=0o700, exist_ok=True)
                 try:
                     heard, idle_seconds = _worker_activity(database, profile, worker)
                 except JournalDamaged:
@@ -209,6 +192,24 @@ class Supervisor:
         return edited is not None and edited.identity != profile.identity
 
 
+def _start_redis() -> _Redis | None:
+    if (program := private_redis.find_program()) is None:
+        return None
+    redis, deadline = _Redis(program), time.monotonic() + _REDIS_START_SECONDS
+    try:
+        redis.keep_running()
+    except OSError as error:
+        log.warning("%s cannot be run: %s", program, error.strerror)
+    while redis.alive and time.monotonic() < deadline:
+        if private_redis.answers(redis.socket):
+            return redis
+        time.sleep(0.005)
+    log.warning("%s did not start; doing without it", program)
+    redis.stop(0)
+    private_redis.shut_down(redis.socket)
+    return None
+
+
 def _worker_activity(database: Database, profile: Profile, worker: _Child) -> tuple[bool, float]:
     """Return whether our worker has a heartbeat, and for how long there has been no work."""
     try:
@@ -233,7 +234,7 @@ def _has_work(database: Database, profile: Profile) -> bool:
         )
 
 
-def _transport(profile: Profile, socket: Path | None) -> str:
+def _transport(profile: Profile, socket: str | None) -> str:
     if profile.settings.redis_url:
         return "the Redis at redis_url"
     if socket:
