@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from memspool import SettingsError
 from memspool.config.editing import update_env, update_json, update_yaml
 from memspool.config.files import read_env
-from memspool.config.yaml_text import with_value
+from memspool.config.yaml_editing import with_value
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from typing import Any
 from dotenv.parser import parse_stream
 
 from memspool.config.files import read_json, read_text, read_yaml
-from memspool.config.yaml_text import with_value
+from memspool.config.yaml_editing import with_value
 from memspool.errors import SettingsError
 
 _PRIVATE = 0o600
