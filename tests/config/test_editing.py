@@ -17,7 +17,7 @@ from memspool.config.yaml_editing import with_value
         ("", "a:\n  b: x\n"),
         ("# only a comment", "# only a comment\na:\n  b: x\n"),
         ("---\nc: 1\n# end\n", "---\nc: 1\na:\n  b: x\n# end\n"),
-        ("{}\n", "\na:\n  b: x\n"),
+        ("{}\n", "a:\n  b: x\n"),
         ("a:  # none yet\nc: 1\n", "a:  # none yet\n  b: x\nc: 1\n"),
         ("a: {}\n", "a:\n  b: x\n"),
         ("a: null\n", "a:\n  b: x\n"),
@@ -27,10 +27,38 @@ from memspool.config.yaml_editing import with_value
         ("a:\n  c:\n  - 1\n  - 2", "a:\n  c:\n  - 1\n  - 2\n  b: x\n"),
         ("é: 🙂\na: {c: 1}\n", "é: 🙂\na: {b: x, c: 1}\n"),
         ("d: &d {c: 1}\na:\n  <<: *d\n", "d: &d {c: 1}\na:\n  <<: *d\n  b: x\n"),
+        ("a: ~  # why\n# about c\nc: 1\n", "a:   # why\n  b: x\n# about c\nc: 1\n"),
+        ("a:\n  c: 1\na:\n  b: y\n  b: z\n", "a:\n  c: 1\na:\n  b: y\n  b: x\n"),
+        ("  a:\n    c: 1\n  d: 2\n", "  a:\n    c: 1\n    b: x\n  d: 2\n"),
+        ("%YAML 1.1\n---\na: {c: no}\n...\n", "%YAML 1.1\n---\na: {b: x, c: no}\n...\n"),
     ],
 )
 def test_one_value_changes_and_nothing_else(before, after):
     assert with_value(before, ["a", "b"], "x", "file") == after
+
+
+def test_spelling_survives_in_the_section_and_every_byte_outside_it():
+    outside = "z:\n     - [\n       1,  # one\n       ]\nwrapped: some\n  words\n"
+    values = ["no", "on", "1:30", "0755", "0o7", "1e3", "~", "True", "'no'", '"é"', "&k 1"]
+    text = outside + "a:\n" + "".join(f"  k{n}: {each}  # {n}\n" for n, each in enumerate(values))
+    text += "  alias: *k\n  list:\n    - 1\n"
+    assert with_value(text, ["a", "b"], "x", "file") == text + "  b: x\n"
+
+
+@pytest.mark.parametrize("value", ["no", "on", "1:30", "0755", "1e3", "null", "", False, 90, 0.5])
+def test_a_new_value_means_the_same_to_pyyaml(value):
+    read = yaml.safe_load(with_value("a: 1\n", ["a"], value, "file"))["a"]
+    assert (read, type(read)) == (value, type(value))
+
+
+def test_a_removal_keeps_the_comments_around_it():
+    text = "a:\n  # first\n  m:\n    b: y\n  # about c\n  c: 1\n"
+    assert with_value(text, ["a", "m", "b"], None, "file") == text.replace("  m:\n    b: y\n", "")
+
+
+def test_an_edit_that_would_lose_a_comment_is_refused():
+    with pytest.raises(SettingsError, match="set it to x by hand"):
+        with_value("a:\n  c: [\n    1,  # one\n  ]\n", ["a", "b"], "x", "file")
 
 
 KEYS = st.sampled_from("abc")

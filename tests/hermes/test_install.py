@@ -43,7 +43,7 @@ def test_install_says_what_it_changed_and_is_safe_to_repeat(home):
     assert "recall_wait" in said
     text = (home.path / "config.yaml").read_text()
     assert text == CONFIG.replace("provider: mem0", "provider: memspool").replace(
-        "true\n", "true\n    memspool:\n      provider: mem0\n"
+        "true\n", "true\n    memspool:\n        provider: mem0\n"
     )
     assert "already" in "".join(install(home.path))
     assert (home.path / "config.yaml").read_text() == text

@@ -20,7 +20,6 @@ from typing import Any
 from dotenv.parser import parse_stream
 
 from memspool.config.files import read_json, read_text, read_yaml
-from memspool.config.yaml_editing import with_value
 from memspool.errors import SettingsError
 
 _PRIVATE = 0o600
@@ -34,6 +33,8 @@ def update_yaml(path: Path, changes: Mapping[str, object]) -> list[Path]:
 
 def edited_yaml(path: Path, changes: Mapping[str, object]) -> str:
     """What `update_yaml` would write."""
+    from memspool.config.yaml_editing import with_value  # only an edit needs ruamel.yaml
+
     read_yaml(path)
     text = read_text(path)
     for key, value in changes.items():
