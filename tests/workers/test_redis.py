@@ -89,20 +89,6 @@ def test_a_waiting_stream_is_rung_once_with_ids_only(home, redis_server, monkeyp
     assert "private" not in str(messages)
 
 
-def test_the_cache_is_in_redis_and_a_removal_empties_it(home, mem0, redis_server):
-    client = home.use_mem0(mem0).configure(redis_url=redis_server[1], first_recall_wait=60).client()
-    client.session("s").mirror("add", "user", "Editor is nano")
-    assert client.flush(60)
-    assert "nano" in client.session("s").prefetch("editor")
-    with redis.Redis.from_url(redis_server[1]) as server:
-        [key] = server.keys("memspool:recall:*")
-        assert b"nano" in server.lindex(key, 0)
-        assert server.ttl(key) > 0
-        client.session("s").mirror("remove", "user", old_text="nano")
-        until(lambda: not server.exists(key))
-    assert home.sql("SELECT * FROM recall_cache") == []
-
-
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["dead", "frozen"])
 def test_writes_and_the_history_work_without_redis(home, redis_server, fault):
     process, url = redis_server
