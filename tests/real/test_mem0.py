@@ -355,7 +355,7 @@ def test_an_answer_that_comes_after_the_worker_gave_up_is_not_stored(
     late = threading.Event()
     library.script = lambda body: late.wait(120) and facts("late")
     with monkeypatch.context() as patch:
-        patch.setattr("memspool.providers.mem0.library.backend._WRITE_SECONDS", 5)
+        patch.setattr("memspool.providers.mem0.library._WRITE_SECONDS", 5)
         session.sync_turn("two", "Noted")
         [report] = bench.sweep()
     assert "no answer within 5 s" in report.error

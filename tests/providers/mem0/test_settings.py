@@ -10,7 +10,7 @@ import pytest
 from memspool.config.profile import Profile
 from memspool.errors import SettingsError
 from memspool.providers.mem0 import Mem0
-from memspool.providers.mem0.library.settings import load_library_settings
+from memspool.providers.mem0.settings import load_library_settings
 
 OSS = {
     "llm": {"provider": "openai", "config": {"model": "big", "api_base": "http://llm/v1"}},

@@ -3,15 +3,15 @@
 from memspool.config.profile import Profile
 from memspool.providers.contract import About, Adapter, BuiltIn, Guarantee
 from memspool.providers.mem0 import setup
-from memspool.providers.mem0.backend import Backend
-from memspool.providers.mem0.library.settings import load_library_settings
-from memspool.providers.mem0.settings import FILE, PART_CHARS, load_settings
+from memspool.providers.mem0.settings import FILE, PART_CHARS, load_library_settings, load_settings
 from memspool.providers.mem0.tools import TOOLS
 from memspool.providers.network import Network
 from memspool.providers.outcomes import Misconfigured
 
 
 class Mem0(BuiltIn):
+    """The Mem0 provider, whose settings choose one of three backends."""
+
     name = "mem0"
     setup = setup
     file = FILE
@@ -56,24 +56,21 @@ class Mem0(BuiltIn):
 
     def connect(self) -> Adapter:
         from memspool.providers.mem0.adapter import Mem0Adapter
-
-        return Mem0Adapter(self._backend(), self.settings)
-
-    def _backend(self) -> Backend:
-        from memspool.providers.mem0.library.backend import Library
+        from memspool.providers.mem0.library import Library
         from memspool.providers.mem0.platform import Platform
         from memspool.providers.mem0.server import Server
 
+        settings = self.settings
         if self._library:
-            return Library(self._library)
-        if self.settings.host:
-            return Server(self.settings.host, self.settings.api_key, self._network)
-        if self.settings.mode not in ("platform", "cloud"):  # a slip must not send turns abroad
+            return Mem0Adapter(Library(self._library), settings)
+        if settings.host:
+            return Mem0Adapter(Server(settings.host, settings.api_key, self._network), settings)
+        if settings.mode not in ("platform", "cloud"):  # a slip must not send turns abroad
             raise Misconfigured(
-                f"Mem0's mode {self.settings.mode[:40]!r} is neither platform nor oss, and there "
+                f"Mem0's mode {settings.mode[:40]!r} is neither platform nor oss, and there "
                 "is no host; check mem0.json, MEM0_MODE and MEM0_HOST"
             )
-        return Platform(self.settings, self._network)
+        return Mem0Adapter(Platform(settings, self._network), settings)
 
 
 load = Mem0

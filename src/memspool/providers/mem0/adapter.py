@@ -5,15 +5,17 @@ whether to send it again. Mem0 changes any memory whose id it is given, so the a
 the owner of an id that came from the model.
 """
 
+import hashlib
+import re
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from memspool.events import Forget, Mirror, Origin, Sent, ToolUse, Turn
 from memspool.providers.contract import Adapter, Job, Memory, once
-from memspool.providers.mem0 import tools, users
+from memspool.providers.mem0 import tools
 from memspool.providers.mem0.backend import MARKER, Backend, Stored
-from memspool.providers.mem0.settings import PART_CHARS, Mem0Settings
+from memspool.providers.mem0.settings import OWNER, PART_CHARS, Mem0Settings
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt, TooLarge
 from memspool.providers.parts import (
     Said,
@@ -24,6 +26,8 @@ from memspool.providers.parts import (
 )
 
 _RECALLED = 10
+_WILDCARD = "*"
+_DIGEST = re.compile("memspool-[0-9a-f]{64}")
 _HISTORY = (
     "recall no longer finds what is deleted, but Mem0's own change history and its record of "
     "recent messages may still quote it"
@@ -31,6 +35,8 @@ _HISTORY = (
 
 
 class Mem0Adapter(Adapter):
+    """Delivers writes and answers reads through one of Mem0's backends."""
+
     def __init__(self, backend: Backend, settings: Mem0Settings) -> None:
         self._backend = backend
         self._settings = settings
@@ -102,7 +108,25 @@ class Mem0Adapter(Adapter):
         self._backend.close()
 
     def _user(self, origin: Origin) -> str:
-        return users.stored_user(origin, self._settings, self._backend)
+        """Return the name under which Mem0 stores this user. A configured user stands for everyone.
+
+        Mem0 trims an id, takes `*` for every user, and in most modes refuses white space. An id
+        that it would refuse or confuse with another is replaced by a digest.
+        """
+        if self._settings.has_one_user:
+            name = self._backend.spelling_of(self._settings.user_id)
+            return name if name and name != _WILDCARD else _digest(self._settings.user_id)
+        if not (user_id := origin.user_id):
+            return OWNER
+        reserved = user_id in (OWNER, _WILDCARD) or _DIGEST.fullmatch(user_id)
+        if reserved or user_id != user_id.strip() or self._backend.is_ambiguous(user_id):
+            return _digest(user_id)
+        return self._backend.spelling_of(user_id) or _digest(user_id)
+
+    def _former_name(self, origin: Origin) -> str | None:
+        """Return the name that earlier releases used. Others may share it, so look by key alone."""
+        user_id = self._settings.user_id if self._settings.has_one_user else origin.user_id
+        return self._backend.spelling_of(user_id or OWNER)
 
     def _ids_to_forget(self, job: Job[Forget], write: Sent, user: str) -> list[str]:
         """Find the memories that a write made or changed, and none of another user's."""
@@ -115,20 +139,20 @@ class Mem0Adapter(Adapter):
         for key in part_keys(write, PART_CHARS):
             if self._backend.is_running(key, write.steps):
                 wait_for_running_work(job)
-            for name in users.all_names(job.origin, self._settings, self._backend):
+            for name in dict.fromkeys([user, self._former_name(job.origin) or user]):
                 marked += self._ids_marked(key, [Said("user", key)], name)
         unmarked = (each for each in ids if each not in marked)
         return marked + [each for each in unmarked if not self._is_borrowed(each, write, user)]
 
     def _is_borrowed(self, memory_id: str, write: Sent, user: str) -> bool:
-        """Whether it is an assistant's fact from another write, which may be another user's."""
+        """Say whether this is an assistant's fact from another write, perhaps another user's."""
         memory = self._backend.get(memory_id, user)
         if memory is None or memory.user is not None:
             return False
         return not str(memory.metadata.get(MARKER)).startswith(write.key)
 
     def _add(self, job: Job[Any], text: str, **labels: str) -> list[str]:
-        """Word for word."""
+        """Store a text word for word, and return the ids of its memories."""
         send = partial(self._add_part, job, infer=False, **labels)
         return send_in_parts(job, [Said("user", text)], PART_CHARS, send)
 
@@ -161,23 +185,21 @@ class Mem0Adapter(Adapter):
         return [memory.id for memory in found if memory.metadata.get(MARKER) == key]
 
     def _distinct(self, text: str, target: str, user: str) -> str:
-        """An entry needs a memory of its own, or its removal would take another's along."""
+        """Make an entry's text unique, so that removing it takes no other memory along."""
         taken = {m.text.strip() for m in self._backend.search_all(text, user, _RECALLED)}
         while text.strip() in taken:
             text += f" ({target.upper()}.md)"
         return text
 
     def _ids_of_foreign_entry(self, job: Job[Mirror], user: str) -> list[str]:
-        """For an entry that Memspool did not write. Nothing less than its exact text will do."""
+        """Find an entry that Memspool did not write, by its exact text alone."""
         text = job.payload.previous
 
         def find() -> list[str]:
             found = self._backend.search_all(text, user, _RECALLED)
-            return [m.id for m in found if m.text.strip() == text and "target" not in m.metadata][
-                :1
-            ]
+            return [m.id for m in found if m.text.strip() == text and "target" not in m.metadata]
 
-        return list(once(job.steps, "old ids", find)) if text else []
+        return list(once(job.steps, "old ids", lambda: find()[:1])) if text else []
 
     def _replace_in_place(self, job: Job[Mirror], ids: list[str], user: str) -> bool:
         if len(ids) != 1 or len(job.payload.text) > PART_CHARS:
@@ -197,6 +219,10 @@ class Mem0Adapter(Adapter):
         found, more = self._backend.page(user, call.page, size)
         results = [_listed(memory) for memory in found]
         return {"results": results, "count": len(results), "page": call.page, "has_more": more}
+
+
+def _digest(user_id: str) -> str:
+    return f"memspool-{hashlib.sha256(user_id.encode()).hexdigest()}"
 
 
 def _listed(memory: Stored) -> dict[str, str]:

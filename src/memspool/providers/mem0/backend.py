@@ -1,4 +1,4 @@
-"""What the platform, the server and the library have in common."""
+"""Defines what Mem0's platform, server and library each supply, and parses their replies."""
 
 import re
 import uuid
@@ -19,6 +19,8 @@ QUERY_CHARS = 2000
 
 @dataclass(frozen=True)
 class Stored:
+    """One memory as Mem0 returns it."""
+
     id: str
     text: str
     score: float | None
@@ -30,6 +32,8 @@ class Stored:
 
 
 class Backend(ABC):
+    """The operations that the adapter needs from one way of running Mem0."""
+
     longest_list = 1_000_000
     merges_same_text = False
     """Text that a user already has is not stored again."""
@@ -39,7 +43,7 @@ class Backend(ABC):
         return user_id
 
     def is_ambiguous(self, user_id: str) -> bool:
-        """Whether this id is also the spelling of another."""
+        """Say whether this id is also the spelling of another."""
         return False
 
     @abstractmethod
@@ -47,23 +51,23 @@ class Backend(ABC):
         """Store the messages in `body`, and return the ids of the new memories."""
 
     def resume(self, key: str, steps: Steps) -> list[str] | None:
-        """As `add`, for a write that was accepted earlier. None if there was no such write."""
+        """Finish a write that was accepted earlier, as `add` would. None if there was none."""
         return None
 
     def is_running(self, key: str, steps: Mapping[str, Any]) -> bool:
-        """Whether a write that recorded these steps is still being worked on."""
+        """Say whether a write that recorded these steps is still being worked on."""
         return False
 
     @abstractmethod
     def marked(self, key: str, user: str, text: str) -> list[Stored]:
-        """At least the memories that came of the write with this key, which began with `text`."""
+        """Find at least the memories from the write with this key, which began with `text`."""
 
     @abstractmethod
     def search(self, query: str, user: str, top_k: int, rerank: bool = False) -> list[Stored]:
         """Find the user's current memories that are closest to the query."""
 
     def search_all(self, query: str, user: str, top_k: int) -> list[Stored]:
-        """As `search`, but also among the memories that later ones have replaced."""
+        """Search as `search` does, but also among memories that later ones have replaced."""
         return self.search(query, user, top_k)
 
     @abstractmethod
@@ -72,17 +76,18 @@ class Backend(ABC):
 
     @abstractmethod
     def page(self, user: str, number: int, size: int) -> tuple[list[Stored], bool]:
-        """The page, and whether another follows."""
+        """Return one page of the user's memories, and whether another follows."""
 
     @abstractmethod
     def update(self, memory_id: str, text: str, user: str) -> bool:
-        """False if there is no such memory."""
+        """Replace a memory's text. Returns False if there is no such memory."""
 
     @abstractmethod
     def delete(self, memory_id: str, user: str) -> bool:
-        """False if there is no such memory."""
+        """Delete a memory. Returns False if there is no such memory."""
 
     def check(self, user: str) -> None:
+        """Raise unless Mem0 can be used with these settings."""
         self.search("connection check", user, 1)
 
     @abstractmethod
@@ -90,8 +95,11 @@ class Backend(ABC):
 
 
 def results_in(reply: object) -> list[Stored] | None:
+    """Parse the memories in a reply. Returns None if the reply has another shape."""
     results = reply.get("results") if isinstance(reply, dict) else None
-    if not isinstance(results, list) or not all(map(_has_id, results)):
+    if not isinstance(results, list) or not all(
+        isinstance(item, dict) and isinstance(item.get("id"), str | int) for item in results
+    ):
         return None
     return [
         Stored(
@@ -106,33 +114,32 @@ def results_in(reply: object) -> list[Stored] | None:
     ]
 
 
-def _has_id(item: object) -> bool:
-    return isinstance(item, dict) and isinstance(item.get("id"), str | int)
-
-
 def memories_read(reply: object) -> list[Stored]:
+    """Parse the reply to a search or a listing, or raise `Unavailable`."""
     if (found := results_in(reply)) is None:
         raise Unavailable("Mem0 answered a read with something other than results")
     return found
 
 
 def memory_read(reply: object) -> Stored:
+    """Parse a reply that is a single memory, or raise `Unavailable`."""
     return memories_read({"results": [reply]})[0]
 
 
 def ids_written(reply: object) -> list[str]:
+    """Return the ids in the reply to a write, or raise `Unknown`."""
     if (found := results_in(reply)) is None:
         raise Unknown("Mem0 answered a write with something other than results", running=False)
     return [memory.id for memory in found]
 
 
 def last_page(listed: list[Stored], number: int, size: int) -> tuple[list[Stored], bool]:
-    """Where there are no pages, one is cut from a list that runs one memory past its end."""
+    """Cut a page from a list that runs one memory past it, and say whether another follows."""
     return listed[(number - 1) * size : number * size], len(listed) > number * size
 
 
 def is_uuid(value: str) -> bool:
-    """Whether it is a UUID as Mem0 writes them. Python also reads forms that Mem0 refuses."""
+    """Say whether this is a UUID as Mem0 writes them. Python reads forms that Mem0 refuses."""
     try:
         return str(uuid.UUID(value)) == value
     except ValueError:

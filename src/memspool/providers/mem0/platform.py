@@ -1,6 +1,7 @@
-"""The wire contract of Mem0's hosted platform, which queues a turn and names an event to poll."""
+"""Talks to Mem0's hosted platform, which queues a turn and names an event to poll."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from memspool.providers.contract import Steps
@@ -27,6 +28,8 @@ _LARGEST_PAGE = 200
 
 
 class Platform(Backend):
+    """The backend for the hosted platform."""
+
     merges_same_text = True
 
     def __init__(self, settings: Mem0Settings, network: Network) -> None:
@@ -96,20 +99,15 @@ class Platform(Backend):
         return self._search(query, user, top_k=top_k, rerank=False, include_merged=True)
 
     def get(self, memory_id: str, user: str) -> Stored | None:
-        if not is_uuid(memory_id):
-            return None
-        try:
-            return memory_read(self._api.read("GET", f"/v1/memories/{segment(memory_id)}/"))
-        except NotFound:
-            self._confirm_url(user)
-            return None
+        if is_uuid(memory_id):
+            with self._ignoring_absence(user):
+                return memory_read(self._api.read("GET", f"/v1/memories/{segment(memory_id)}/"))
+        return None
 
     def page(self, user: str, number: int, size: int) -> tuple[list[Stored], bool]:
-        try:
+        reply: Any = {"results": []}
+        with self._ignoring_absence(user):
             reply = self._list({"user_id": user}, number, size)
-        except NotFound:
-            self._confirm_url(user)
-            return [], False
         return memories_read(reply), bool(reply.get("next"))
 
     def update(self, memory_id: str, text: str, user: str) -> bool:
@@ -131,7 +129,7 @@ class Platform(Backend):
         return reply
 
     def _failure(self, event: dict[str, Any]) -> Unknown:
-        """The fault may be Mem0's or this text's, and some of the facts may have been kept."""
+        """Describe a failed event. Mem0 or this text may be at fault, and some facts may remain."""
         detail = as_detail(event.get("error") or event.get("message") or "", [self._key])
         return Unknown("Mem0 failed to process a write", detail=detail, running=False)
 
@@ -146,18 +144,18 @@ class Platform(Backend):
         return self._api.read("POST", "/v3/memories/", params=query, json=body)
 
     def _change(self, method: str, memory_id: str, user: str, **request: Any) -> bool:
-        if not is_uuid(memory_id):
-            return False
-        try:
-            self._api.write(method, f"/v1/memories/{segment(memory_id)}/", **request)
-        except NotFound:
-            self._confirm_url(user)
-            return False
-        return True
+        if is_uuid(memory_id):
+            with self._ignoring_absence(user):
+                self._api.write(method, f"/v1/memories/{segment(memory_id)}/", **request)
+                return True
+        return False
 
-    def _confirm_url(self, user: str) -> None:
-        """A wrong URL is 404 too, and fails again here."""
-        self._list({"user_id": user}, 1, 1)
+    @contextmanager
+    def _ignoring_absence(self, user: str) -> Iterator[None]:
+        try:
+            yield
+        except NotFound:
+            self._list({"user_id": user}, 1, 1)  # a wrong URL is 404 too, and fails again here
 
 
 def _step(key: str) -> str:

@@ -1,4 +1,4 @@
-"""The wire contract of Mem0's self-hosted server."""
+"""Talks to Mem0's self-hosted server."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -53,6 +53,8 @@ class _Null(Unknown):
 
 
 class Server(Backend):
+    """The backend for a server of the user's own."""
+
     longest_list = 1000  # it has no pages, and refuses to list more
 
     def __init__(self, host: str, api_key: str | None, network: Network) -> None:
@@ -148,7 +150,7 @@ def _embedding(text: str) -> Iterator[None]:
 
 
 def _classify(failure: Failure) -> ProviderError | None:
-    """The server reports every fault of its model or its store as 502, with a code."""
+    """Sort the faults of the server's model and store, which all come as 502 with a code."""
     if (failure.status, failure.detail.strip()) == (200, "null"):
         return _Null("Mem0 answered 200 with null")
     code = failure.body.get("code") if isinstance(failure.body, dict) else None
@@ -156,7 +158,7 @@ def _classify(failure: Failure) -> ProviderError | None:
         return None
     if code == "provider_auth_failed":
         return Misconfigured(
-            "Mem0's language model refuses its key; mend that key on the Mem0 server",
+            "Mem0's language model refuses its key; fix that key on the Mem0 server",
             detail=failure.detail,
         )
     if code in _DOWN:

@@ -1,4 +1,4 @@
-"""`memspool setup mem0`. It writes what Hermes's own adapter reads."""
+"""Asks the questions of `memspool setup mem0`, and writes what Hermes's own adapter reads."""
 
 import os
 from collections.abc import Callable
@@ -11,13 +11,14 @@ from memspool.config.editing import update_env, update_json
 from memspool.config.sources import HomeFiles
 from memspool.errors import SettingsError
 from memspool.providers.contract import Answers, Question, yes_or_no
-from memspool.providers.mem0.library.settings import (
+from memspool.providers.mem0.settings import (
+    FILE,
     URL_KEYS,
     Block,
     load_library_settings,
+    load_settings,
     setting_value,
 )
-from memspool.providers.mem0.settings import FILE, load_settings
 
 _MODELS = {
     "llm": {"openai": "gpt-5-mini", "ollama": "llama3.1:8b"},
@@ -29,6 +30,7 @@ _NONE = Block("", {})
 
 
 def questions(files: HomeFiles) -> list[Question]:
+    """List the questions, with the present settings as their defaults."""
     now, blocks = load_settings(files), load_library_settings(files).blocks
     return [
         Question(
@@ -80,6 +82,7 @@ def questions(files: HomeFiles) -> list[Question]:
 
 
 def save(files: HomeFiles, answers: Answers) -> list[Path]:
+    """Write the answers to `mem0.json` and the keys to `.env`, and return the changed files."""
     mode = answers.get("mode") or load_settings(files).backend
     changes: dict[str, object] = {k: answers[k] for k in ("user_id", "agent_id") if k in answers}
     changes["mode"] = "oss" if mode == "oss" else "platform"  # to Hermes, a host means a server
@@ -114,7 +117,7 @@ def _if(**expected: str) -> Callable[[Answers], bool]:
 
 
 def _choice(section: str, prompt: str, offered: tuple[str, ...], now: Block) -> Question:
-    """A provider that was set by hand stays a choice, and keeps its settings."""
+    """Ask who serves a section. A provider that was set by hand stays a choice."""
     present = now.provider or offered[0]
     choices = tuple(dict.fromkeys((*offered, present)))
     return Question(

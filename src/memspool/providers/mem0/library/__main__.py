@@ -17,7 +17,9 @@ from memspool.providers.mem0.library.store import Store
 from memspool.providers.outcomes import as_detail
 
 
-class Host:
+class _Host:
+    """Opens the store on first use, and answers one request on each socket."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._store: Store | None = None
@@ -50,9 +52,10 @@ class Host:
 
 
 def main() -> None:
+    """Serve the sockets that arrive over the descriptor named on the command line."""
     logging.disable()  # the library's messages quote the conversation
     warnings.showwarning = lambda *_, **__: None  # it resets the filters
-    host = Host()
+    host = _Host()
     control = socket.socket(fileno=int(sys.argv[1]))
     try:
         while descriptors := socket.recv_fds(control, 1, 1)[1]:

@@ -1,7 +1,7 @@
-"""Qdrant's embedded store, which admits one process at a time, shared by taking turns.
+"""Shares Qdrant's embedded store, which admits one process at a time, among profiles.
 
-It is opened on demand, and closed when it has been idle or another profile waits for it. So nobody
-holds it while a model thinks. Whoever waits holds a lock file, which the holder looks at.
+The store is opened on demand, and closed when it is idle or another profile waits for it, so nobody
+holds it during a model's call. A process that waits holds a lock file, which the holder checks.
 """
 
 import json
@@ -21,12 +21,12 @@ IN_USE = threading.RLock()
 """Held during each operation. The store is not safe across threads."""
 
 _IDLE_SECONDS = 5.0
-_PATIENCE_SECONDS = 3.0
+_LOCK_TIMEOUT = 3.0
 _TICK_SECONDS = 0.05
 
 
 class SharedQdrant:
-    """Stands in for a `QdrantClient`."""
+    """A stand-in for `QdrantClient` that opens the store only while it is needed."""
 
     def __init__(self, path: str) -> None:
         self._path = Path(path)
@@ -56,10 +56,10 @@ class SharedQdrant:
         return operation
 
     def create_payload_index(self, **_: Any) -> None:
-        """The library asks for these of any client that it is given. Only a server has them."""
+        """Do nothing: the library asks every client for an index, but only a server has them."""
 
     def _keep_readable(self) -> None:
-        """Qdrant lists its new options as null, and Hermes's older one then refuses the store."""
+        """Drop Qdrant's null options, as Hermes's older Qdrant refuses a store that has them."""
         file = self._path / "meta.json"
         content = json.loads(
             file.read_bytes(), object_hook=lambda d: {k: v for k, v in d.items() if v is not None}
@@ -71,7 +71,7 @@ class SharedQdrant:
 
         try:
             self._path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with self._waiting.acquire(timeout=5 * _PATIENCE_SECONDS):
+            with self._waiting.acquire(timeout=5 * _LOCK_TIMEOUT):
                 self._wait_until_free()
                 return QdrantClient(path=str(self._path), force_disable_check_same_thread=True)
         except Timeout:
@@ -87,8 +87,8 @@ class SharedQdrant:
             ) from None
 
     def _wait_until_free(self) -> None:
-        """Asking Qdrant itself would load the whole store before each refusal."""
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        """Poll the lock file, as asking Qdrant would load the whole store before each refusal."""
+        deadline = time.monotonic() + _LOCK_TIMEOUT
         with (self._path / ".lock").open("a") as lock:
             while not try_lock(lock.fileno()):
                 if time.monotonic() > deadline:

@@ -1,7 +1,7 @@
 """Turns the failures that the library would swallow into outcomes.
 
-It carries on past a failed model call (2.0.10), an answer that is not JSON, a fact that could not
-be embedded and a failed insert, and then reports success.
+The library carries on past a failed model call (2.0.10), an answer that is not JSON, a fact that
+could not be embedded and a failed insert, and then reports success.
 """
 
 import json
@@ -28,7 +28,7 @@ _REFUSED = re.compile(r"content.?(management )?(policy|filter)", re.I)
 
 
 class Abort(BaseException):
-    """Not an `Exception`, so that it passes through the library's handlers."""
+    """Carries an outcome past the library's handlers, which catch only `Exception`."""
 
     def __init__(self, outcome: ProviderError) -> None:
         self.outcome = outcome
@@ -43,16 +43,20 @@ _call = _Call()
 
 
 def begin(deadline: float) -> None:
+    """Start this thread's next call, which must end by `deadline`."""
     _call.deadline, _call.inserted = deadline, False
 
 
 def guard(memory: Any) -> None:
+    """Wrap the model, embedder and store of a `Memory`, so that their failures end the call."""
     memory.llm.generate_response = _extracting(memory.llm.generate_response)
     memory.embedding_model.embed = guarded("embedder", memory.embedding_model.embed)
     memory.vector_store.insert = _inserting(memory.vector_store.insert)
 
 
 def guarded(section: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a model's function so that a failure, or a missed deadline, raises `Abort`."""
+
     def call(*arguments: Any, **options: Any) -> Any:
         try:
             answer = function(*arguments, **options)
@@ -68,6 +72,7 @@ def guarded(section: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def outcome_of(error: BaseException) -> ProviderError:
+    """Return the outcome for an error that ended a call."""
     if isinstance(error, Abort):
         return error.outcome
     if isinstance(error, ProviderError) and not _call.inserted:
@@ -81,6 +86,7 @@ def outcome_of(error: BaseException) -> ProviderError:
 
 
 def other_dimensions(sizes: str = "") -> Misconfigured:
+    """Return the error for an embedder whose vectors do not fit the collection."""
     return Misconfigured(
         f"Mem0's embedder and its collection differ in dimensions{sizes}; nothing was deleted. "
         "In mem0.json, restore oss.embedder or set a new oss.vector_store.config.collection_name"
@@ -127,13 +133,13 @@ def _inserting(insert: Callable[..., Any]) -> Callable[..., Any]:
 
 def _model_outcome(section: str, error: Exception) -> ProviderError:
     status, detail = getattr(error, "status_code", None), str(error)
-    cure = f"check oss.{section} in mem0.json"
+    remedy = f"check oss.{section} in mem0.json"
     if not isinstance(status, int):
-        problem = f"Mem0's {section} gave no answer ({type(error).__name__}); start it, or {cure}"
+        problem = f"Mem0's {section} gave no answer ({type(error).__name__}); start it, or {remedy}"
         return Unavailable(problem, detail=detail)
     said = f"Mem0's {section} answered {status}"
     if status in (401, 402, 403, 404):
-        return Misconfigured(f"{said}; {cure}, and its key there or in .env", detail=detail)
+        return Misconfigured(f"{said}; {remedy}, and its key there or in .env", detail=detail)
     if status == 413 or (status in (400, 500) and _TOO_LONG.search(detail)):
         return TooLarge(f"{said}: the text is too long for it", detail=detail)
     if status == 400 and _REFUSED.search(detail):
@@ -143,4 +149,4 @@ def _model_outcome(section: str, error: Exception) -> ProviderError:
         seconds = seconds_to_wait(str(headers.get("retry-after", "")))
         return Unavailable(said, detail=detail, retry_after=seconds)
     # This text or the settings may be at fault: only other writes can tell.
-    return Unknown(f"{said}; {cure}", detail=detail)
+    return Unknown(f"{said}; {remedy}", detail=detail)

@@ -1,4 +1,4 @@
-"""The library's `Memory`, opened without harm to what it holds."""
+"""Opens the library's `Memory` without harm to what it holds."""
 
 import importlib
 import importlib.util
@@ -23,7 +23,7 @@ _USUAL_DIMENSIONS = {
 
 
 class Store:
-    """Each public method is an operation that the worker can ask for."""
+    """The open library. Each public name is an operation that the worker can ask for."""
 
     def __init__(self, settings: dict[str, Any], qdrant_path: str | None) -> None:
         _import_library()
@@ -52,30 +52,23 @@ class Store:
         if config.vector_store.provider == "qdrant":
             self._compare_dimensions(size)
         guards.guard(self._memory)
-
-    def add(self, **body: Any) -> Any:
-        return self._memory.add(**body)
-
-    def search(self, **request: Any) -> Any:
-        return self._memory.search(**request)
-
-    def list(self, **request: Any) -> Any:
-        return self._memory.get_all(**request)
-
-    def get(self, memory_id: str) -> Any:
-        return self._memory.get(memory_id)
+        self.add, self.get = self._memory.add, self._memory.get
+        self.search, self.list = self._memory.search, self._memory.get_all
 
     def update(self, memory_id: str, text: str) -> bool:
+        """Replace a memory's text, and return whether it exists."""
         if found := self._memory.get(memory_id) is not None:
             self._memory.update(memory_id, text)  # the parameter's name differs between versions
         return found
 
     def delete(self, memory_id: str) -> bool:
+        """Delete a memory, and return whether it existed."""
         if found := self._memory.get(memory_id) is not None:
             self._memory.delete(memory_id)
         return found
 
     def ask_model(self) -> None:
+        """Check that the language model answers."""
         self._memory.llm.generate_response(messages=[{"role": "user", "content": "Say OK."}])
 
     def _compare_dimensions(self, size: int) -> None:
@@ -87,7 +80,7 @@ class Store:
 
 
 def _compare_with_settings(size: int, embedder: dict[str, Any]) -> None:
-    """Hermes goes by the settings, and deletes a collection of any other size."""
+    """Refuse a size that the settings do not imply, as Hermes would delete such a collection."""
     assumed = embedder.get("embedding_dims") or _USUAL_DIMENSIONS.get(embedder.get("model", ""))
     if assumed and assumed != size:
         raise Misconfigured(
@@ -132,7 +125,7 @@ def _setting_up(key: str) -> Iterator[None]:
 
 
 def _cause(error: BaseException) -> str:
-    """Without the error's own words, which may quote a key."""
+    """Explain an error without its own words, which may quote a key."""
     link: BaseException | None = error
     while link:
         if isinstance(link, ModuleNotFoundError):
