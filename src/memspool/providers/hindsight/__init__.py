@@ -61,8 +61,8 @@ class Hindsight(BuiltIn):
 
     def connect(self) -> Adapter:
         from memspool.providers.hindsight.adapter import HindsightAdapter
+        from memspool.providers.hindsight.api import Remote, Server
         from memspool.providers.hindsight.embedded import Embedded
-        from memspool.providers.hindsight.server import Remote, Server
 
         settings, files = self.settings, self._profile.files
         link = Embedded(settings, files) if settings.embedded else Remote(settings, files)

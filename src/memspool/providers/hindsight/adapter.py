@@ -12,9 +12,9 @@ from typing import Any
 from memspool.events import Forget, Mirror, Origin, ToolUse, Turn
 from memspool.providers.contract import Adapter, Job, Memory
 from memspool.providers.hindsight import documents, forgetting, tools
+from memspool.providers.hindsight.api import Fact, Server
 from memspool.providers.hindsight.banks import bank_from, private_bank
 from memspool.providers.hindsight.operations import Retain
-from memspool.providers.hindsight.server import Fact, Server
 from memspool.providers.hindsight.settings import PART_CHARS, HindsightSettings
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt
 from memspool.providers.parts import Said, send_in_parts

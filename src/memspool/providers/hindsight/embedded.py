@@ -23,7 +23,7 @@ from memspool.config.profile import state_dir
 from memspool.config.sources import HomeFiles
 from memspool.errors import SettingsError
 from memspool.providers.daemon import is_stopped
-from memspool.providers.hindsight.server import open_api
+from memspool.providers.hindsight.api import open_api
 from memspool.providers.hindsight.settings import HindsightSettings
 from memspool.providers.http import HttpApi
 from memspool.providers.network import Network

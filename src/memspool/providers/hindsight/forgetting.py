@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from memspool.events import Forget, Sent
 from memspool.providers.contract import Job
-from memspool.providers.hindsight.server import RUNNING, Server
+from memspool.providers.hindsight.api import RUNNING, Server
 from memspool.providers.hindsight.settings import PART_CHARS
 from memspool.providers.parts import part_keys, wait_for_running_work
 

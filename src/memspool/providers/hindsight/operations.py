@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from memspool.providers.contract import Steps
-from memspool.providers.hindsight.server import RUNNING, Operation, Server
+from memspool.providers.hindsight.api import RUNNING, Operation, Server
 from memspool.providers.outcomes import Unavailable, Unfinished, Unknown
 
 _NAMESPACE = uuid.UUID("6d1c0f0e-5b7a-4f43-9a55-0c8b1f6f2d37")
