@@ -13,7 +13,7 @@ import httpx
 import pytest
 
 from memspool.providers import Misconfigured, Origin
-from memspool.providers.hindsight.banks import private_bank
+from memspool.providers.hindsight.settings import private_bank
 from support.chat import assistant, tool_use, user
 from support.erasing import forget, say
 from support.hindsight_fake import configure
@@ -217,7 +217,7 @@ class TestServer:
         bench.sweep()
         assert stuck.wait(60)
         with monkeypatch.context() as patch:
-            patch.setattr("memspool.providers.hindsight.operations._PATIENCE_SECONDS", 0)
+            patch.setattr("memspool.providers.hindsight.retain._STALL_SECONDS", 0)
             bench.drain(rounds=2)
         assert [operation["status"] for operation in bank.retains()] == ["cancelled"]
         freed.set()

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from memspool.providers import Job, Message, Misconfigured, Origin, Turn
-from memspool.providers.hindsight import operations
+from memspool.providers.hindsight import retain
 from memspool.testing import Contract, HttpContract, HttpRig
 from support.chat import assistant, tool_use, user
 from support.hindsight_fake import FakeHindsight, configure
@@ -35,7 +35,7 @@ def later(monkeypatch):
 
     def later(seconds):
         clock = SimpleNamespace(time=lambda: time.time() + seconds)
-        monkeypatch.setattr(operations, "time", clock)
+        monkeypatch.setattr(retain, "time", clock)
 
     return later
 

@@ -9,7 +9,7 @@ from memspool.cli.setup import answers_to
 from memspool.errors import SettingsError
 from memspool.providers import Misconfigured, Origin, Profile
 from memspool.providers.hindsight import Hindsight
-from memspool.providers.hindsight.banks import bank_from
+from memspool.providers.hindsight.settings import bank_from
 from memspool.providers.outcomes import Starting
 from support.hindsight_fake import FakeHindsight, configure
 from support.waiting import until

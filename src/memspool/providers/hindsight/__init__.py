@@ -18,6 +18,8 @@ _TOOLS = (
 
 
 class Hindsight(BuiltIn):
+    """The Hindsight provider, whose `memory_mode` decides on recall and tools."""
+
     name = "hindsight"
     setup = setup
     about = About(
@@ -61,12 +63,12 @@ class Hindsight(BuiltIn):
 
     def connect(self) -> Adapter:
         from memspool.providers.hindsight.adapter import HindsightAdapter
-        from memspool.providers.hindsight.api import Remote, Server
+        from memspool.providers.hindsight.api import Remote
         from memspool.providers.hindsight.embedded import Embedded
 
-        settings, files = self.settings, self._profile.files
-        link = Embedded(settings, files) if settings.embedded else Remote(settings, files)
-        return HindsightAdapter(Server(link, settings), settings, self._profile.name)
+        kind = Embedded if self.settings.embedded else Remote
+        server = kind(self.settings, self._profile.files)
+        return HindsightAdapter(server, self.settings, self._profile.name)
 
 
 load = Hindsight

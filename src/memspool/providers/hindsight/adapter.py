@@ -4,6 +4,7 @@ Hermes appends a session's turns to one document, named by the session's id. Tha
 touched: a resent append would be stored twice, and a replacement would erase the history.
 """
 
+import json
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,11 +12,14 @@ from typing import Any
 
 from memspool.events import Forget, Mirror, Origin, ToolUse, Turn
 from memspool.providers.contract import Adapter, Job, Memory
-from memspool.providers.hindsight import documents, forgetting, tools
-from memspool.providers.hindsight.api import Fact, Server
-from memspool.providers.hindsight.banks import bank_from, private_bank
-from memspool.providers.hindsight.operations import Retain
-from memspool.providers.hindsight.settings import PART_CHARS, HindsightSettings
+from memspool.providers.hindsight import forgetting, retain, tools
+from memspool.providers.hindsight.api import Server
+from memspool.providers.hindsight.settings import (
+    PART_CHARS,
+    HindsightSettings,
+    bank_from,
+    private_bank,
+)
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt
 from memspool.providers.parts import Said, send_in_parts
 from memspool.text.sequences import interleave
@@ -30,16 +34,18 @@ _LONGEST_PREFETCH = 60.0
 
 
 class HindsightAdapter(Adapter):
+    """Delivers writes to each origin's bank, and reads from it and from the shared one."""
+
     def __init__(self, server: Server, settings: HindsightSettings, profile: str) -> None:
         self._server = server
         self._settings = settings
         self._profile = profile
-        self._briefed: set[str] = set()
+        self._with_missions: set[str] = set()
         self._configured: set[str] = set()
         self._configuring = threading.Lock()
 
     def sync_turns(self, jobs: Sequence[Job[Turn]]) -> Receipt:
-        turns = [(job, said) for job in jobs if (said := list(documents.said_in(job.payload)))]
+        turns = [(job, said) for job in jobs if (said := list(retain.said_in(job.payload)))]
         if not turns:
             return NOTHING_TO_SEND
         first = replace(jobs[0], key=jobs[0].batch_key)
@@ -47,19 +53,19 @@ class HindsightAdapter(Adapter):
             ids = self._retain_in_parts(
                 first,
                 turns[0][1],
-                lambda part: documents.conversation(self._settings, [(first, part)]),
+                lambda part: retain.conversation(self._settings, [(first, part)]),
             )
         else:  # whole or not at all: the members of a rejected batch are sent again
-            ids = self._retain(first, first.key, documents.conversation(self._settings, turns))
+            ids = self._retain(first, first.key, retain.conversation(self._settings, turns))
         return Receipt(ref=self._ref(first, ids))
 
     def mirror(self, job: Job[Mirror]) -> Receipt:
-        """The old text goes first, or Hindsight would merge it with the new in one observation."""
+        """Delete the old text before storing the new, or Hindsight would merge the two."""
         change = job.payload
         if not job.ref and not change.text:  # Hermes mirrors nothing, so there is no other copy
             return NOTHING_TO_SEND
         if job.ref and not job.steps.get("erased"):
-            forgetting.Stored.of(job.ref).delete(self._server)
+            forgetting.delete(self._server, *json.loads(job.ref))
             job.steps.record("erased", True)
         if not change.text:
             return Receipt()
@@ -89,8 +95,7 @@ class HindsightAdapter(Adapter):
             text = self._reflect(query, origin, seconds)
             found = [Memory(text)] if text else []
         else:
-            facts = self._facts(query, origin, seconds)
-            found = [Memory(fact.text, fact.id or None) for fact in facts]
+            found = self._facts(query, origin, seconds)
         if found and settings.recall_prompt_preamble:
             return [Memory(settings.recall_prompt_preamble, standing=True), *found]
         return found
@@ -106,17 +111,17 @@ class HindsightAdapter(Adapter):
         self._server.close()
 
     def _shared(self, origin: Origin) -> str:
-        """The bank that Hermes's own adapter uses."""
+        """Name the bank that Hermes's own adapter uses."""
         settings = self._settings
         return bank_from(settings.bank_id_template, origin, self._profile) or settings.bank
 
     def _bank(self, origin: Origin) -> str:
-        """The bank that takes this origin's writes."""
+        """Name the bank that takes this origin's writes."""
         shared = self._shared(origin)
         return private_bank(shared, origin.user_id) if origin.isolated else shared
 
-    def _briefed_bank(self, bank: str, shared: str) -> str:
-        """The bank, once it has the shared one's configuration and the settings' missions."""
+    def _prepared_bank(self, bank: str, shared: str) -> str:
+        """Give a bank the shared one's configuration and the missions, once, and return it."""
         if bank != shared and bank not in self._configured:
             with self._configuring:  # two copies at once would each add the directives
                 if bank not in self._configured:
@@ -127,11 +132,12 @@ class HindsightAdapter(Adapter):
             ("retain_mission", self._settings.bank_retain_mission),
         )
         missions = {key: text for key, text in wanted if text}
-        if bank not in self._briefed and missions and self._server.set_missions(bank, missions):
-            self._briefed.add(bank)
+        needed = missions and bank not in self._with_missions
+        if needed and self._server.set_missions(bank, missions):
+            self._with_missions.add(bank)
         return bank
 
-    def _facts(self, query: str, origin: Origin, seconds: float) -> list[Fact]:
+    def _facts(self, query: str, origin: Origin, seconds: float) -> list[Memory]:
         """Recall from the origin's banks. Their scores do not compare, so their ranks alternate."""
         own = self._server.recall(self._bank(origin), query, seconds)
         if not origin.isolated:
@@ -145,13 +151,13 @@ class HindsightAdapter(Adapter):
         """Reflect on each of the origin's banks, as one reflection cannot span two."""
         server, shared = self._server, self._shared(origin)
         if not origin.isolated:
-            return server.reflect(self._briefed_bank(shared, shared), query, seconds)
+            return server.reflect(self._prepared_bank(shared, shared), query, seconds)
         banks = {"this user's own memories": self._bank(origin), "shared memories": shared}
         answers = {
             source: text
             for source, bank in banks.items()
             if server.has_memories(bank, seconds)  # an empty bank would cost a model's call too
-            and (text := server.reflect(self._briefed_bank(bank, shared), query, seconds))
+            and (text := server.reflect(self._prepared_bank(bank, shared), query, seconds))
         }
         if len(answers) < len(banks):
             return next(iter(answers.values()), "")
@@ -162,7 +168,7 @@ class HindsightAdapter(Adapter):
     ) -> list[str]:
         def item(part: list[Said]) -> dict[str, Any]:
             content = "".join(said.text for said in part)
-            return documents.note(self._settings, job, content, context, tags, **more)
+            return retain.note(self._settings, job, content, context, tags, **more)
 
         return self._retain_in_parts(job, [Said("user", text)], item)
 
@@ -176,14 +182,14 @@ class HindsightAdapter(Adapter):
         return send_in_parts(job, said, PART_CHARS, send)
 
     def _retain(self, job: Job[Any], key: str, item: dict[str, Any]) -> list[str]:
-        bank = self._briefed_bank(self._bank(job.origin), self._shared(job.origin))
+        bank = self._prepared_bank(self._bank(job.origin), self._shared(job.origin))
         document = forgetting.OURS + key
         item = {**item, "document_id": document}
         if self._settings.retain_async:
-            operation = Retain(self._server, job.steps, bank, item).advance()
-            return [document, forgetting.operation_id(operation)]
+            operation = retain.Retain(self._server, job.steps, bank, item).advance()
+            return [document, forgetting.OPERATION + operation]
         self._server.retain_now(bank, item)
         return [document]
 
     def _ref(self, job: Job[Any], ids: list[str]) -> str:
-        return forgetting.Stored(self._bank(job.origin), ids).ref
+        return json.dumps([self._bank(job.origin), *ids])

@@ -1,13 +1,15 @@
-"""Hindsight's wire contract."""
+"""Makes the requests of Hindsight's HTTP API, and checks their replies."""
 
 import logging
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from memspool.config.sources import HomeFiles
+from memspool.providers.contract import Memory
 from memspool.providers.hindsight.settings import CLOUD_URL, HindsightSettings
 from memspool.providers.http import Failure, HttpApi, NotFound, segment
 from memspool.providers.network import Network
@@ -30,13 +32,9 @@ _KEY_SETTING = "api_key in hindsight/config.json or HINDSIGHT_API_KEY"
 
 
 @dataclass(frozen=True)
-class Fact:
-    id: str
-    text: str
-
-
-@dataclass(frozen=True)
 class Operation:
+    """The state of a retain that the server works on in the background."""
+
     status: str
     error: str | None = None
     running: tuple[str, ...] = ()
@@ -52,57 +50,39 @@ class _Conflict(Unavailable):
     """The operation is not in a state that allows this."""
 
 
-class Link(Protocol):
-    """The way to a server."""
-
-    def api(self, wait: float = 0) -> HttpApi:
-        """`wait` is how long the caller would wait for the server to start."""
-
-    def close(self) -> None: ...
-
-
-def open_api(url: str, key: str | None, url_setting: str, network: Network) -> HttpApi:
-    return HttpApi(
-        "Hindsight",
-        url,
-        {"Authorization": f"Bearer {key}"} if key else {},
-        url_setting=url_setting,
-        key_setting=_KEY_SETTING,
-        network=network,
-        classify=_classify,
-    )
-
-
-class Remote:
-    """A server that someone else runs."""
+class Server(ABC):
+    """The requests that the adapter makes. A subclass says how the server is reached."""
 
     def __init__(self, settings: HindsightSettings, files: HomeFiles) -> None:
-        if settings.url.rstrip("/") == CLOUD_URL and not settings.key:
-            raise Misconfigured(f"Hindsight Cloud needs a key; set {_KEY_SETTING}")
-        url_setting = "api_url in hindsight/config.json or HINDSIGHT_API_URL"
-        self._api = open_api(settings.url, settings.key, url_setting, Network.of(files))
+        self._settings, self._files = settings, files
+        self._apis: dict[str, HttpApi] = {}
 
-    def api(self, wait: float = 0) -> HttpApi:
-        return self._api
+    @abstractmethod
+    def _address(self, wait: float) -> str:
+        """Return a URL that `_open` was given. `wait` is how long the server may take to start."""
 
-    def close(self) -> None:
-        self._api.close()
-
-
-class Server:
-    def __init__(self, link: Link, settings: HindsightSettings) -> None:
-        self._link = link
-        self._settings = settings
+    def _open(self, url: str, key: str | None, url_setting: str) -> None:
+        self._apis[url] = HttpApi(
+            "Hindsight",
+            url,
+            {"Authorization": f"Bearer {key}"} if key else {},
+            url_setting=url_setting,
+            key_setting=_KEY_SETTING,
+            network=Network.of(self._files),
+            classify=_classify,
+        )
 
     def submit(self, bank: str, item: dict[str, Any], operation: str) -> str:
-        """Returns the id to poll. A server before 0.8.6 ignores ours, and makes one up."""
+        """Queue an item and return the id to poll, which a server before 0.8.6 makes up itself."""
         reply = self._retain(bank, {"items": [item], "async": True, "operation_id": operation})
         return str(reply.get("operation_id") or operation)
 
     def retain_now(self, bank: str, item: dict[str, Any]) -> None:
+        """Store an item, and wait until the server has done so."""
         self._retain(bank, {"items": [item], "async": False})
 
     def operation(self, bank: str, operation: str) -> Operation:
+        """Poll an operation."""
         try:
             reply = self._read("GET", bank, f"/operations/{segment(operation)}")
         except _Absent:
@@ -118,52 +98,38 @@ class Server:
         return Operation(reply["status"], error or None, running or (operation,), children)
 
     def redo(self, bank: str, operation: str) -> bool:
-        """False if the server has nothing left of it to run again."""
-        try:
-            self._write("POST", bank, f"/operations/{segment(operation)}/retry")
-        except (_Absent, _Conflict):
-            return False
-        return True
+        """Run an operation again. Returns False if the server has nothing left of it to run."""
+        return self._change("POST", bank, operation, "/retry")
 
     def cancel(self, bank: str, operation: str) -> bool:
-        """False if it has ended meanwhile, or the server cannot cancel what it has begun."""
-        try:
-            self._write("DELETE", bank, f"/operations/{segment(operation)}")
-        except (_Absent, _Conflict):
-            return False
-        return True
+        """Cancel an operation. Returns False if it has ended, or the server cannot stop it."""
+        return self._change("DELETE", bank, operation)
 
     def delete(self, bank: str, document: str) -> None:
+        """Delete a document and its facts, if it is there."""
         with suppress(_Absent):
             self._write("DELETE", bank, f"/documents/{segment(document)}")
 
     def drop_record(self, bank: str, operation: str) -> None:
-        """The record of an operation that has ended. It, or its children, hold what it was sent."""
+        """Delete the records of an ended operation and its children, which hold the text sent."""
         for each in (*self.operation(bank, operation).children, operation):
             try:
-                with suppress(_Absent, _Conflict):
-                    self._write("DELETE", bank, f"/operations/{segment(each)}/delete")
+                self._change("DELETE", bank, each, "/delete")
             except Misconfigured as error:  # an older server, or a key that is limited to tags
                 log.warning("An operation's record could not be deleted: %s", error)
 
     def tagged(self, bank: str, tag: str) -> list[str]:
-        """The ids of the documents that have this tag."""
+        """List the ids of the documents that have this tag."""
         listed: list[dict[str, Any]] = []
         while True:
             query = {"tags": tag, "tags_match": "all_strict", "limit": _PAGE, "offset": len(listed)}
-            try:
-                reply = self._read("GET", bank, "/documents", params=query)
-            except _Absent:
-                return []
-            items = reply.get("items") if isinstance(reply, dict) else None
-            if not isinstance(items, list) or not all(isinstance(i, dict) for i in items):
-                raise Unavailable("Hindsight answered with something other than documents")
+            items = self._items(bank, "/documents", "documents", query)
             listed += items
             if len(items) < _PAGE:  # a server that ignored the filter must not lose everything
                 return [str(item.get("id")) for item in listed if tag in (item.get("tags") or ())]
 
     def set_missions(self, bank: str, missions: dict[str, str]) -> bool:
-        """False if this server or key does not allow it, which must not hold up the writes."""
+        """Set a bank's missions. A server or key that forbids it gives False, so writes go on."""
         try:
             self._write("PUT", bank, "", json=missions)
         except Rejected as error:
@@ -194,15 +160,11 @@ class Server:
             log.warning("A private bank could not get the shared bank's configuration: %s", error)
 
     def has_memories(self, bank: str, seconds: float) -> bool:
-        try:
-            reply = self._read("GET", bank, "/memories/list", seconds, params={"limit": 1})
-        except _Absent:
-            return False
-        if not isinstance(reply, dict) or not isinstance(reply.get("items"), list):
-            raise Unavailable("Hindsight answered with something other than memories")
-        return bool(reply["items"])
+        """Say whether the bank holds any memory."""
+        return bool(self._items(bank, "/memories/list", "memories", {"limit": 1}, seconds))
 
-    def recall(self, bank: str, query: str, seconds: float) -> list[Fact]:
+    def recall(self, bank: str, query: str, seconds: float) -> list[Memory]:
+        """Return the bank's facts that bear on the query, best first."""
         if not re.search(r"\w", query):  # the server refuses it
             return []
         settings = self._settings
@@ -222,9 +184,11 @@ class Server:
         results = reply.get("results") if isinstance(reply, dict) else None
         if not isinstance(results, list) or not all(map(_is_fact, results)):
             raise Unavailable("Hindsight answered a recall with something other than results")
-        return [Fact(str(r.get("id") or ""), storable(r["text"])) for r in results if r["text"]]
+        facts = (fact for fact in results if fact["text"])
+        return [Memory(storable(fact["text"]), str(fact.get("id") or "") or None) for fact in facts]
 
     def reflect(self, bank: str, query: str, seconds: float) -> str:
+        """Return the answer that the server's model writes from the bank's memories."""
         body = {"query": query, "budget": self._settings.effort}
         try:
             reply = self._read("POST", bank, "/reflect", seconds, json=body)
@@ -235,7 +199,28 @@ class Server:
         return storable(str(reply["text"] or "")).strip()
 
     def close(self) -> None:
-        self._link.close()
+        """Close the connections. An embedded daemon stays, as other programs may be using it."""
+        for api in self._apis.values():
+            api.close()
+
+    def _items(
+        self, bank: str, path: str, what: str, query: dict[str, Any], seconds: float = 0
+    ) -> list[dict[str, Any]]:
+        try:
+            reply = self._read("GET", bank, path, seconds, params=query)
+        except _Absent:
+            return []
+        items = reply.get("items") if isinstance(reply, dict) else None
+        if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+            raise Unavailable(f"Hindsight answered with something other than {what}")
+        return items
+
+    def _change(self, method: str, bank: str, operation: str, action: str = "") -> bool:
+        try:
+            self._write(method, bank, f"/operations/{segment(operation)}{action}")
+        except (_Absent, _Conflict):
+            return False
+        return True
 
     def _retain(self, bank: str, body: dict[str, Any]) -> dict[str, Any]:
         reply = self._write("POST", bank, "/memories", json=body)
@@ -244,22 +229,37 @@ class Server:
         return reply
 
     def _read(self, method: str, bank: str, path: str, seconds: float = 0, **request: Any) -> Any:
-        with _telling_404s_apart(self._link.api(seconds)) as api:
+        with self._api(seconds) as api:
             return api.read(method, _route(bank, path), seconds=seconds, **request)
 
     def _write(self, method: str, bank: str, path: str, **request: Any) -> Any:
-        with _telling_404s_apart(self._link.api()) as api:
+        with self._api() as api:
             return api.write(method, _route(bank, path), seconds=self._settings.seconds, **request)
 
+    @contextmanager
+    def _api(self, wait: float = 0) -> Iterator[HttpApi]:
+        """Lend the API, and tell a 404 for a missing bank from one for a wrong address."""
+        api = self._apis[self._address(wait)]
+        try:
+            yield api
+        except NotFound as error:
+            api.read("GET", "/version")  # a wrong address fails again here
+            remedy = "check api_url and bank_id in hindsight/config.json"
+            raise _Absent(f"Hindsight answered 404; {remedy}", detail=error.detail) from None
 
-@contextmanager
-def _telling_404s_apart(api: HttpApi) -> Iterator[HttpApi]:
-    try:
-        yield api
-    except NotFound as error:
-        api.read("GET", "/version")  # a wrong address fails again here
-        cure = "check api_url and bank_id in hindsight/config.json"
-        raise _Absent(f"Hindsight answered 404; {cure}", detail=error.detail) from None
+
+class Remote(Server):
+    """Hindsight Cloud, or a server that the user runs."""
+
+    def __init__(self, settings: HindsightSettings, files: HomeFiles) -> None:
+        if settings.url.rstrip("/") == CLOUD_URL and not settings.key:
+            raise Misconfigured(f"Hindsight Cloud needs a key; set {_KEY_SETTING}")
+        super().__init__(settings, files)
+        url_setting = "api_url in hindsight/config.json or HINDSIGHT_API_URL"
+        self._open(settings.url, settings.key, url_setting)
+
+    def _address(self, wait: float) -> str:
+        return self._settings.url
 
 
 def _is_fact(item: object) -> bool:
@@ -271,11 +271,11 @@ def _route(bank: str, path: str) -> str:
 
 
 def _classify(failure: Failure) -> ProviderError | None:
-    """A wrong address is a 404 too, but that one does not say what is missing."""
+    """Recognise a conflict, and a 404 that names what is missing, unlike a wrong address's."""
     said = failure.body.get("detail") if isinstance(failure.body, dict) else None
     if failure.status == 404 and re.match(r"(?i)(bank|document|operation)\b", str(said)):
-        cure = "check bank_id in hindsight/config.json"
-        return _Absent(f"Hindsight answered 404; {cure}", detail=failure.detail)
+        remedy = "check bank_id in hindsight/config.json"
+        return _Absent(f"Hindsight answered 404; {remedy}", detail=failure.detail)
     if failure.status == 409:
         return _Conflict("Hindsight answered 409", detail=failure.detail)
     return None

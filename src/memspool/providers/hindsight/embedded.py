@@ -23,9 +23,8 @@ from memspool.config.profile import state_dir
 from memspool.config.sources import HomeFiles
 from memspool.errors import SettingsError
 from memspool.providers.daemon import is_stopped
-from memspool.providers.hindsight.api import open_api
+from memspool.providers.hindsight.api import Server
 from memspool.providers.hindsight.settings import HindsightSettings
-from memspool.providers.http import HttpApi
 from memspool.providers.network import Network
 from memspool.providers.outcomes import Misconfigured, Starting
 
@@ -34,30 +33,22 @@ _WAIT_SECONDS = 10.0  # enough to find a daemon that runs already
 _PAUSE_SECONDS = 60.0  # a start loads models for a long while, even one that fails
 
 
-class Embedded:
+class Embedded(Server):
+    """The daemon on this machine, started on demand by `launch.py`."""
+
     def __init__(self, settings: HindsightSettings, files: HomeFiles) -> None:
         if os.geteuid() == 0:
             raise Misconfigured(
                 "Hindsight's embedded database does not run as root; run Memspool as an ordinary "
                 "user, or set mode in hindsight/config.json to cloud or local_external"
             )
-        self._settings = settings
-        self._files = files
+        super().__init__(settings, files)
         self._log = state_dir(files.home) / "hindsight.log"
         self._lock = threading.Lock()
         self._launcher: subprocess.Popen[bytes] | None = None
-        self._apis: dict[str, HttpApi] = {}
         self._url: str | None = None
         self._failed_at: float | None = None
         self._settings_handed_over = False
-
-    def api(self, wait: float = 0) -> HttpApi:
-        return self._apis[self._address(wait or _WAIT_SECONDS)]
-
-    def close(self) -> None:
-        """The daemon stays, as other programs may be using it."""
-        for api in self._apis.values():
-            api.close()
 
     def _address(self, wait: float) -> str:
         if (url := self._url) and _listens(url):
@@ -66,7 +57,7 @@ class Embedded:
             self._url = None
             launcher = self._launcher = self._launcher or self._launch()
         with suppress(subprocess.TimeoutExpired):
-            launcher.wait(wait)
+            launcher.wait(wait or _WAIT_SECONDS)
         with self._lock:
             if launcher.poll() is not None and self._launcher is launcher:
                 self._launcher = None  # of the threads that waited, this is the first
@@ -83,8 +74,7 @@ class Embedded:
             self._failed_at = time.monotonic()
             return
         if url not in self._apis:
-            log = f"its log, {self._profile_file('log')}"
-            self._apis[url] = open_api(url, None, log, Network.of(self._files))
+            self._open(url, None, f"its log, {self._profile_file('log')}")
         self._url = url
 
     def _launch(self) -> subprocess.Popen[bytes]:
@@ -151,7 +141,7 @@ class Embedded:
 
 
 def _daemon_settings(settings: HindsightSettings) -> dict[str, str | None]:
-    """None clears a setting. With no `llm_provider`, the daemon's own choice of model stands."""
+    """Return the daemon's variables. None clears one; with no `llm_provider`, its model stays."""
     provider = settings.llm_provider
     like_openai = provider in ("openai_compatible", "openrouter")
     model = {
@@ -167,7 +157,7 @@ def _daemon_settings(settings: HindsightSettings) -> dict[str, str | None]:
 
 
 def _python() -> str:
-    """Ours if it has `hindsight-embed`, else that of the program of that name on PATH."""
+    """Find a Python that has `hindsight-embed`: this one, or that of the program on PATH."""
     if find_spec("hindsight_embed"):
         return sys.executable
     program = shutil.which("hindsight-embed")
@@ -180,6 +170,6 @@ def _python() -> str:
 
 
 def _listens(url: str) -> bool:
-    """The daemon may have been stopped, or have left for being idle."""
+    """Say whether the daemon is still there, as it may have been stopped or have exited idle."""
     address = httpx.URL(url)
     return not is_stopped(address.host, address.port or 80)

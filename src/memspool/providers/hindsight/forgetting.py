@@ -1,7 +1,6 @@
 """Deletes the documents of earlier writes, and with them the facts that were drawn from them."""
 
 import json
-from dataclasses import dataclass
 
 from memspool.events import Forget, Sent
 from memspool.providers.contract import Job
@@ -11,47 +10,28 @@ from memspool.providers.parts import part_keys, wait_for_running_work
 
 OURS = "memspool-"
 """Starts the id of each document that Memspool writes."""
-
-_OPERATION = "operation:"
-
-
-@dataclass(frozen=True)
-class Stored:
-    """Where a write went. An operation's record holds the text too."""
-
-    bank: str
-    ids: list[str]
-
-    @classmethod
-    def of(cls, ref: str) -> "Stored":
-        bank, *ids = json.loads(ref)
-        return cls(bank, ids)
-
-    @property
-    def ref(self) -> str:
-        return json.dumps([self.bank, *self.ids])
-
-    def delete(self, server: Server) -> None:
-        for each in self.ids:
-            if each.startswith(_OPERATION):
-                server.drop_record(self.bank, each.removeprefix(_OPERATION))
-            else:
-                server.delete(self.bank, each)
+OPERATION = "operation:"
+"""Marks an operation's id among a write's document ids, as its record holds the text too."""
 
 
-def operation_id(operation: str) -> str:
-    return _OPERATION + operation
+def delete(server: Server, bank: str, *ids: str) -> None:
+    """Delete documents and operations' records. A receipt's `ref` is `[bank, *ids]` in JSON."""
+    for each in ids:
+        if each.startswith(OPERATION):
+            server.drop_record(bank, each.removeprefix(OPERATION))
+        else:
+            server.delete(bank, each)
 
 
 def forget(server: Server, job: Job[Forget], bank: str, shared: str) -> None:
     """Delete the job's writes, which went to `bank`. Hermes's own documents are in `shared`."""
     for write in job.payload.writes:
         if write.ref:
-            Stored.of(write.ref).delete(server)
+            delete(server, *json.loads(write.ref))
         else:
             operations = _ended_operations(server, job, bank, write)
             documents = (OURS + key for key in part_keys(write, PART_CHARS))
-            Stored(bank, [*documents, *map(operation_id, operations)]).delete(server)
+            delete(server, bank, *documents, *(OPERATION + each for each in operations))
     # Only in a direct chat is Hermes's document sure to hold an isolated user's words alone.
     direct = (job.origin.labels or {}).get("chat_type") == "dm"
     if job.payload.whole_session and (direct or not job.origin.isolated):

@@ -1,7 +1,7 @@
-"""A program: has `hindsight-embed` start a profile's daemon, and prints the daemon's address.
+"""Has `hindsight-embed` start a profile's daemon, and prints the daemon's address.
 
-It runs on the Python that has that package, which need not have Memspool. The request comes on
-standard input, as it holds a key.
+This script runs on the Python that has that package, which need not have Memspool. The request
+comes on standard input, as it holds a key.
 """
 
 import io
@@ -13,6 +13,7 @@ from importlib import import_module
 
 
 def main() -> None:
+    """Start the daemon, first stopping it if its settings have changed."""
     request = json.load(sys.stdin)
     profile = request["profile"]
     logging.basicConfig()

@@ -1,4 +1,4 @@
-"""Hindsight's settings, where Hermes has them.
+"""Reads Hindsight's settings where Hermes has them, and names the banks that they select.
 
 The first of `config_files` that is there counts whole. A few variables fill its gaps, and three
 more count only when there is no such file.
@@ -14,7 +14,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from memspool.config.files import as_mapping, read_json, read_text
 from memspool.config.sources import HomeFiles, Model, Source, parse
-from memspool.providers.hindsight.banks import checked_template
+from memspool.events import Origin
+from memspool.providers.digests import digest
 from memspool.providers.tools import AnyCase
 
 CLOUD_URL = "https://api.hindsight.vectorize.io"
@@ -34,10 +35,12 @@ _FILL_GAPS = frozenset(
 )
 _WITHOUT_A_FILE = _FILL_GAPS | {"mode", "bank_id", "budget"}
 _SCOPE_WORDS = ("combined", "per_tag", "all_combinations", "shared")
+_TEMPLATE_FIELDS = ("profile", "workspace", "platform", "user", "session")
 _FACT_TYPES = ["world", "experience", "observation"]
 
 
 def distinct(names: Iterable[object]) -> list[str]:
+    """Return the names trimmed, in order, without blanks or repeats."""
     return list(dict.fromkeys(filter(None, (str(name).strip() for name in names))))
 
 
@@ -67,6 +70,15 @@ def _scopes(value: object) -> str | list[list[str]] | None:
     return [tags for s in scopes if (tags := distinct(s if isinstance(s, list) else [s]))] or None
 
 
+def _checked_template(template: str) -> str:
+    try:
+        template.format(**dict.fromkeys(_TEMPLATE_FIELDS, "name"))
+    except (LookupError, ValueError, AttributeError, TypeError):
+        fields = ", ".join(f"{{{field}}}" for field in _TEMPLATE_FIELDS)
+        raise ValueError(f"may have only these in braces: {fields}") from None
+    return template
+
+
 def _profile_name(name: str) -> str:
     if not re.fullmatch(r"[\w-]+", name):
         raise ValueError("may have only letters, digits, - and _")
@@ -81,7 +93,7 @@ _Match = Annotated[Literal["any", "all", "any_strict", "all_strict", "exact"], A
 
 
 class HindsightSettings(Model):
-    """A setting with several names has a field for each, and a property that picks among them."""
+    """Hindsight's settings. One with several names has a field for each, and a property."""
 
     mode: Annotated[Literal["cloud", "local_external", "local_embedded", "local"], AnyCase] = (
         "cloud"
@@ -93,7 +105,7 @@ class HindsightSettings(Model):
 
     bank_id: str | None = None
     bankid: str = "hermes"
-    bank_id_template: Annotated[str, AfterValidator(checked_template)] = ""
+    bank_id_template: Annotated[str, AfterValidator(_checked_template)] = ""
     bank_mission: str | None = None
     bank_retain_mission: str | None = None
 
@@ -174,15 +186,17 @@ class HindsightSettings(Model):
 
 
 def config_files(home: Path) -> tuple[Path, Path]:
+    """Return the home's own settings file and the account's, in order of precedence."""
     return home / "hindsight" / "config.json", Path.home() / ".hindsight" / "config.json"
 
 
 def config_in_force(home: Path) -> Path | None:
+    """Return the first settings file that is not blank, if there is one."""
     return next((path for path in config_files(home) if read_text(path).strip()), None)
 
 
 def sources(files: HomeFiles) -> list[Source]:
-    """A later one wins."""
+    """List where the settings come from. A later source wins."""
     path = config_in_force(files.home)
     known = _FILL_GAPS if path else _WITHOUT_A_FILE
     found = [source.only(*known) for source in files.variables(_PREFIX)]
@@ -198,4 +212,28 @@ def sources(files: HomeFiles) -> list[Source]:
 
 
 def load_settings(files: HomeFiles) -> HindsightSettings:
+    """Read the settings, or raise `SettingsError` for a wrong one."""
     return parse(HindsightSettings, *sources(files))
+
+
+def bank_from(template: str, origin: Origin, profile: str) -> str:
+    """Fill in a bank's template as Hermes does, so old memories are found. It may end up empty."""
+    labels = origin.labels or {}
+    values = {
+        "profile": labels.get("agent_identity") or profile,
+        "workspace": labels.get("agent_workspace") or "hermes",
+        "platform": origin.platform,
+        "user": origin.user_id or "",
+        "session": origin.session_id,
+    }
+    safe = {field: re.sub(r"[^\w-]+", "-", value).strip("-_") for field, value in values.items()}
+    return re.sub(r"([-_])\1+", r"\1", template.format(**safe)).strip("-_")
+
+
+def private_bank(shared: str, user_id: str | None) -> str:
+    """Name the bank that holds one user's private memories beside a shared bank.
+
+    A template's `{user}` would not do, as its cleaning gives several ids one name. A template never
+    yields two dashes in a row, so no id can make one name a private bank.
+    """
+    return f"private--{digest(shared, user_id)}"

@@ -1,4 +1,4 @@
-"""What `memspool setup hindsight` asks, and where the answers go."""
+"""Asks the questions of `memspool setup hindsight`, and saves the answers."""
 
 import json
 from collections.abc import Callable
@@ -31,8 +31,10 @@ _SECRETS = {
 
 
 def questions(files: HomeFiles) -> list[Question]:
+    """List the questions, with the present settings as their defaults."""
     now = _present(files)
-    mode = _mode(now)
+    mode = now.get("mode", "cloud").lower()
+    mode = "local_embedded" if mode == "local" else mode
     cloud, external = _in_mode("cloud"), _in_mode("local_external")
     embedded = _in_mode("local_embedded")
     provider = _model_provider(now)
@@ -117,6 +119,7 @@ def questions(files: HomeFiles) -> list[Question]:
 
 
 def save(files: HomeFiles, answers: Answers) -> list[Path]:
+    """Write the answers to the home's file and the keys to `.env`, and return the changed files."""
     own, _ = config_files(files.home)
     now = _present(files)
     changes: dict[str, object] = {k: v for k, v in answers.items() if k not in _SECRETS}
@@ -151,7 +154,7 @@ def _daemons_key(files: HomeFiles) -> bool:
 
 
 def _hidden_by(own: Path, files: HomeFiles, now: dict[str, str]) -> dict[str, object]:
-    """The settings that would stop counting once the home has a file of its own."""
+    """Return the settings that would stop counting once the home has a file of its own."""
     in_force = config_in_force(files.home)
     if in_force is None:
         return {key: now[key] for key in ("mode", "bank_id", "budget") if key in now}
@@ -159,18 +162,13 @@ def _hidden_by(own: Path, files: HomeFiles, now: dict[str, str]) -> dict[str, ob
 
 
 def _present(files: HomeFiles) -> dict[str, str]:
-    """Unchecked, as set-up is how a wrong value gets mended."""
+    """Read the settings without checking them, as setup is how a wrong value gets fixed."""
     return {
         key: text
         for source in sources(files)
         for key, value in source.values.items()
         if value is not None and (text := str(value).strip())
     }
-
-
-def _mode(now: dict[str, str]) -> str:
-    mode = now.get("mode", "cloud").lower()
-    return "local_embedded" if mode == "local" else mode
 
 
 def _model_provider(now: dict[str, str]) -> str:

@@ -37,5 +37,5 @@ REFLECT = Tool(
 
 
 def tools_within(seconds: float) -> tuple[Tool[Any], ...]:
-    """The reads are waited for that long. A slow write can be answered with "queued" instead."""
+    """Return the tools, with this timeout on the reads. A slow write is answered as queued."""
     return RETAIN, replace(RECALL, seconds=seconds), replace(REFLECT, seconds=seconds)
