@@ -11,8 +11,7 @@ import os
 import socket
 import subprocess
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
@@ -137,10 +136,8 @@ class Daemon:
             file.truncate(0)
             file.write(json.dumps(vars(run)).encode())
 
-    @contextmanager
-    def _open(self, suffix: str) -> Iterator[BinaryIO]:
-        with open(self._file(suffix), "a+b", opener=privately) as file:
-            yield file
+    def _open(self, suffix: str) -> BinaryIO:
+        return open(self._file(suffix), "a+b", opener=privately)
 
     def _file(self, suffix: str) -> Path:
         return Path(f"{self._base}.{suffix}")
