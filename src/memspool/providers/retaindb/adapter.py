@@ -10,10 +10,10 @@ from memspool.providers.network import Network
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt
 from memspool.providers.retaindb import tools
 from memspool.providers.retaindb.api import Api
-from memspool.providers.retaindb.context import Context
-from memspool.providers.retaindb.erasing import erase
 from memspool.providers.retaindb.files import Files
+from memspool.providers.retaindb.forgetting import erase
 from memspool.providers.retaindb.memories import PENDING, Memories
+from memspool.providers.retaindb.recall import Context
 from memspool.providers.retaindb.settings import RetainDBSettings
 from memspool.providers.retaindb.soul import Soul
 from memspool.providers.retaindb.turns import send_turn
