@@ -1,6 +1,7 @@
 """Each HTTP case, and the two-user case, fails for an adapter with a flaw that it should find."""
 
 import inspect
+from dataclasses import replace
 from functools import partialmethod
 
 import httpx
@@ -9,7 +10,7 @@ import pytest
 from memspool.config.settings import BUILT_IN_PROVIDERS
 from memspool.providers import Rejected, Unavailable, Unknown, http
 from memspool.providers.holographic import adapter as holographic
-from memspool.providers.holographic.facts import Facts, PrivateFacts
+from memspool.providers.holographic.facts import Facts
 from memspool.providers.mem0 import adapter, backend, server
 from memspool.providers.registry import provider_class
 from memspool.testing import Contract, HttpContract
@@ -84,11 +85,15 @@ def drops_punctuation(origin):
     return "".join(filter(str.isalnum, origin.user))
 
 
+def gets_anyones_id(facts, value, column="fact_id", get=Facts._get):
+    return get(replace(facts, owner="") if column == "fact_id" else facts, value, column)
+
+
 LEAKS = {
     "it shares everything": (holographic, "user_digest", lambda origin: ""),
     "named users share one place": (holographic, "user_digest", one_place_for_named_users),
     "two ids become one": (holographic, "user_digest", drops_punctuation),
-    "a tool takes anyone's id": (PrivateFacts, "_get", Facts._get),
+    "a tool takes anyone's id": (Facts, "_get", gets_anyones_id),
 }
 
 

@@ -10,6 +10,8 @@ from memspool.providers.holographic.tools import TOOLS
 
 
 class Holographic(BuiltIn):
+    """Describes Holographic and reads its settings."""
+
     name = "holographic"
     setup = setup
     about = About(storage="A SQLite file in the home", cost="Free", needs="Nothing")

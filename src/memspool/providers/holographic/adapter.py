@@ -9,12 +9,10 @@ from typing import Any
 from memspool.events import Forget, Mirror, Origin, Sent, SessionEnd, ToolUse, Turn
 from memspool.providers.contract import Adapter, Job, Memory
 from memspool.providers.digests import user_digest
-from memspool.providers.holographic import forgetting
-from memspool.providers.holographic.database import FactFile, PrivateFactFile
-from memspool.providers.holographic.facts import HAS_NUMPY, Facts, PrivateFacts
+from memspool.providers.holographic.database import PRIVATE_IDS_ABOVE, FactFile
+from memspool.providers.holographic.facts import HAS_NUMPY, Facts
 from memspool.providers.holographic.language import statements
-from memspool.providers.holographic.lookup import Fact, Lookup, Source
-from memspool.providers.holographic.schema import PRIVATE_IDS_ABOVE
+from memspool.providers.holographic.lookup import Fact, Lookup
 from memspool.providers.holographic.settings import HolographicSettings
 from memspool.providers.holographic.tools import FACT_FEEDBACK, FACT_STORE, FactFeedback, FactStore
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt
@@ -27,9 +25,11 @@ _CATEGORY_OF_TARGET = {"user": "user_pref", "memory": "general"}
 
 
 class HolographicAdapter(Adapter):
+    """Reads and changes the shared facts, and those of each isolated user."""
+
     def __init__(self, path: Path, settings: HolographicSettings) -> None:
         self._shared = FactFile(path)
-        self._private = PrivateFactFile(path)
+        self._private = FactFile(path, private=True)
         self._settings = settings
 
     def sync_turns(self, jobs: Sequence[Job[Turn]]) -> Receipt:
@@ -55,7 +55,7 @@ class HolographicAdapter(Adapter):
             return Receipt()
 
         def apply(facts: Facts) -> Receipt:
-            was_private = _is_private(int(job.ref or 0)) or facts.id_of(entry.previous) is not None
+            was_private = int(job.ref or 0) > PRIVATE_IDS_ABOVE or facts.id_of(entry.previous)
             if owner and entry.previous and not was_private:
                 self._once(job, "", remove_shared)  # as when stock Hermes stored the entry
             fact_id = facts.mirror(subject, entry.previous, entry.text, category)
@@ -64,8 +64,9 @@ class HolographicAdapter(Adapter):
         return self._once(job, owner, apply)
 
     def write_tool(self, job: Job[ToolUse]) -> Receipt:
-        call = _parse(job.payload)
-        changes_shared = call.action != "add" and not _is_private(call.fact_id or 0)
+        tool = FACT_FEEDBACK if job.payload.name == FACT_FEEDBACK.name else FACT_STORE
+        call = tool.parse(job.payload.arguments)
+        changes_shared = call.action != "add" and (call.fact_id or 0) <= PRIVATE_IDS_ABOVE
         owner = "" if changes_shared else user_digest(job.origin)
 
         def apply(facts: Facts) -> Receipt:
@@ -111,7 +112,7 @@ class HolographicAdapter(Adapter):
         file, step = (self._private, "private changed") if owner else (self._shared, "changed")
         with self._writing(owner) as facts:
             before = facts.db.total_changes
-            kept = forgetting.forget(facts, writes)
+            kept = facts.forget(writes)
             if facts.db.total_changes > before:
                 job.steps.record(step, True)
         if job.steps.get(step):
@@ -119,6 +120,7 @@ class HolographicAdapter(Adapter):
         return kept
 
     def _once(self, job: Job[Any], owner: str, change: Callable[[Facts], Receipt]) -> Receipt:
+        """Apply a change and record its receipt, or return the receipt of an earlier attempt."""
         with self._writing(owner) as facts:
             db = facts.db
             done = db.execute("SELECT * FROM memspool_jobs WHERE key = ?", [job.key]).fetchone()
@@ -133,26 +135,17 @@ class HolographicAdapter(Adapter):
     def _writing(self, owner: str) -> Iterator[Facts]:
         """Begin a transaction on an owner's facts or, with no owner, on the shared ones."""
         with (self._private if owner else self._shared).writing() as db:
-            yield PrivateFacts(db, self._settings, owner) if owner else Facts(db, self._settings)
+            yield Facts(db, self._settings, owner)
 
     @contextmanager
-    def _reading(self, origin: Origin) -> Iterator[list[Source]]:
+    def _reading(self, origin: Origin) -> Iterator[list[Facts]]:
         """Open what the origin may read. A call that holds both files locks the private first."""
         with ExitStack() as stack:
-            own = []
+            sources = []
             if owner := user_digest(origin):
-                own.append(Source(stack.enter_context(self._private.reading()), owner))
-            yield [*own, Source(stack.enter_context(self._shared.reading()))]
-
-
-def _is_private(fact_id: int) -> bool:
-    return fact_id > PRIVATE_IDS_ABOVE
-
-
-def _parse(use: ToolUse) -> FactStore | FactFeedback:
-    if use.name == FACT_FEEDBACK.name:
-        return FACT_FEEDBACK.parse(use.arguments)
-    return FACT_STORE.parse(use.arguments)
+                private = stack.enter_context(self._private.reading())
+                sources.append(Facts(private, self._settings, owner))
+            yield [*sources, Facts(stack.enter_context(self._shared.reading()), self._settings)]
 
 
 def _change(facts: Facts, key: str, call: FactStore | FactFeedback) -> dict[str, Any]:
@@ -176,16 +169,12 @@ def _unknown(fact_id: int | None) -> dict[str, Any]:
 
 
 def _look_up(lookup: Lookup, call: FactStore) -> list[Fact]:
-    match call.action:
-        case "search":
-            return lookup.search(call.query or "")
-        case "probe":
-            return lookup.probe(call.entity or "")
-        case "related":
-            return lookup.related(call.entity or "")
-        case "reason":
-            return lookup.reason(call.entities or [])
-        case "contradict":
-            return lookup.contradictions()
-        case _:
-            return lookup.listing()
+    if call.action == "search":
+        return lookup.search(call.query or "")
+    if call.action == "probe":
+        return lookup.probe(call.entity or "")
+    if call.action == "related":
+        return lookup.related(call.entity or "")
+    if call.action == "reason":
+        return lookup.reason(call.entities or [])
+    return lookup.contradictions() if call.action == "contradict" else lookup.listing()

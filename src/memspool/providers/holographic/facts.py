@@ -1,50 +1,60 @@
-"""Changes to facts, inside the caller's transaction. None costs more as the store grows."""
+"""Changes facts, inside the caller's transaction. No change costs more as the store grows."""
 
+import json
 import sqlite3
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
+from memspool.events import Sent
 from memspool.providers.holographic.language import entities
 from memspool.providers.holographic.settings import HolographicSettings
 
 HAS_NUMPY = find_spec("numpy") is not None
 _FEEDBACK = {True: 0.05, False: -0.10}
+_STILL_WANTED = (
+    "SELECT 1 FROM memspool_sources WHERE fact_id = :id "
+    "UNION ALL SELECT 1 FROM memspool_mirrors WHERE fact_id = :id"
+)
+_UNTRACED = (
+    "an earlier version of Memspool drew facts from it, and kept no record of which; "
+    "find them with `memspool tool fact_store`"
+)
 
 
 @dataclass(frozen=True)
 class Facts:
-    """The facts in the shared file."""
+    """The facts in the shared file or, with an `owner`, that owner's in the private file."""
 
     db: sqlite3.Connection
     settings: HolographicSettings
+    owner: str = ""
 
     def id_of(self, content: str) -> int | None:
-        row = self.db.execute("SELECT fact_id FROM facts WHERE content = ?", [content]).fetchone()
-        return row[0] if row else None
+        """Return the id of the fact with exactly this text, or None."""
+        return row["fact_id"] if (row := self._get(content, "content")) else None
 
     def add(self, content: str, category: str, tags: str = "") -> int:
-        """The same text twice is one fact."""
+        """Store a fact and return its id. The same text twice is one fact."""
         if (existing := self.id_of(content)) is not None:
             return existing
         names = entities(content)
-        vector = self._vector(content, names)
-        fact_id = self._insert(content, category, tags, self.settings.default_trust, vector)
+        values: dict[str, object] = {"content": content, "category": category, "tags": tags}
+        values["trust_score"] = self.settings.default_trust
+        values["hrr_vector"] = self._vector(content, names)
+        if self.owner:
+            values["owner"] = self.owner
+        sql = f"INSERT INTO facts ({', '.join(values)}) VALUES (:{', :'.join(values)})"
+        fact_id: int = self.db.execute(f"{sql} RETURNING fact_id", values).fetchone()[0]
         self._link(fact_id, names)
         self._drop_bank(category)
         return fact_id
 
     def add_for(self, job: str, content: str, category: str, tags: str = "") -> int:
+        """Store a fact, and record which job stored it so that it can be forgotten."""
         fact_id = self.add(content, category, tags)
         self.db.execute("INSERT OR IGNORE INTO memspool_sources VALUES (?, ?)", [job, fact_id])
         return fact_id
-
-    def is_wanted(self, fact_id: int) -> bool:
-        """Whether a job that stored it, or an entry that it mirrors, is still on record."""
-        return any(
-            self.db.execute(f"SELECT 1 FROM {table} WHERE fact_id = ?", [fact_id]).fetchone()
-            for table in ("memspool_sources", "memspool_mirrors")
-        )
 
     def update(
         self,
@@ -55,6 +65,7 @@ class Facts:
         tags: str | None = None,
         trust_delta: float | None = None,
     ) -> bool:
+        """Change the given fields of a fact. Return False if there is no such fact."""
         if (old := self._get(fact_id)) is None:
             return False
         self.db.execute(
@@ -74,6 +85,7 @@ class Facts:
         return True
 
     def remove(self, fact_id: int) -> bool:
+        """Delete a fact. Return False if there is no such fact."""
         if (old := self._get(fact_id)) is None:
             return False
         self._link(fact_id, [])
@@ -83,6 +95,7 @@ class Facts:
         return True
 
     def feedback(self, fact_id: int, *, helpful: bool) -> dict[str, Any] | None:
+        """Raise or lower a fact's trust, and return the tool's answer, or None if it is unknown."""
         if (old := self._get(fact_id)) is None:
             return None
         trust = _trust(old["trust_score"] + _FEEDBACK[helpful])
@@ -100,7 +113,7 @@ class Facts:
         }
 
     def mirror(self, subject: str, previous: str, text: str, category: str) -> int | None:
-        """Make one entry of a memory file read `text`, or with no text, go. Returns its fact."""
+        """Store the new text of a memory file's entry, and return its id. No text deletes it."""
         row = self.db.execute(
             "DELETE FROM memspool_mirrors WHERE subject = ? RETURNING fact_id", [subject]
         ).fetchone()
@@ -113,23 +126,43 @@ class Facts:
             self.remove(old_id)
         return new_id
 
-    def drop_unused_names(self) -> None:
-        self.db.execute(
-            "DELETE FROM entities WHERE COALESCE(aliases, '') = '' "
-            "AND NOT EXISTS (SELECT 1 FROM fact_entities WHERE entity_id = entities.entity_id)"
-        )
+    def forget(self, writes: list[Sent]) -> dict[str, str]:
+        """Delete the facts that only these writes stored. Return, by key, why any remain."""
+        db, kept = self.db, {}
+        for write in writes:
+            job = db.execute("SELECT * FROM memspool_jobs WHERE key = ?", [write.key]).fetchone()
+            if write.call == "session_end" and job and job["ref"] is None:
+                kept[write.key] = _UNTRACED
+                continue
+            db.execute("DELETE FROM memspool_jobs WHERE key = ?", [write.key])  # it may be repeated
+            sql = "DELETE FROM memspool_sources WHERE key = ? RETURNING fact_id"
+            ids = [row[0] for row in db.execute(sql, [write.key]).fetchall()]
+            result = (job and json.loads(job["result"])) or {}
+            if write.call == "mirror":
+                sql = "DELETE FROM memspool_mirrors WHERE subject = ? RETURNING fact_id"
+                ids += [row[0] for row in db.execute(sql, [write.subject]).fetchall()]
+            elif write.call == "write_tool" and write.ref:
+                # An update that was refused put no text there, and the fact may be someone else's.
+                if result.get("updated") or (write.in_doubt and not job):
+                    self.remove(int(write.ref))
+            elif result.get("status") == "added":
+                ids.append(result["fact_id"])
+            for fact_id in ids:
+                if not db.execute(_STILL_WANTED, {"id": fact_id}).fetchone():
+                    self.remove(fact_id)
+        if not self.owner:
+            db.execute(
+                "DELETE FROM entities WHERE COALESCE(aliases, '') = '' "
+                "AND NOT EXISTS (SELECT 1 FROM fact_entities WHERE entity_id = entities.entity_id)"
+            )
+        return kept
 
-    def _insert(self, *values: object) -> int:
-        fact_id: int = self.db.execute(
-            "INSERT INTO facts (content, category, tags, trust_score, hrr_vector) "
-            "VALUES (?, ?, ?, ?, ?) RETURNING fact_id",
-            values,
-        ).fetchone()[0]
-        return fact_id
-
-    def _get(self, fact_id: int) -> sqlite3.Row | None:
-        sql = "SELECT category, trust_score, helpful_count FROM facts WHERE fact_id = ?"
-        row: sqlite3.Row | None = self.db.execute(sql, [fact_id]).fetchone()
+    def _get(self, value: int | str, column: str = "fact_id") -> sqlite3.Row | None:
+        """Fetch a fact by a unique column. Another owner's fact counts as not there."""
+        sql = f"SELECT fact_id, category, trust_score, helpful_count FROM facts WHERE {column} = :v"
+        if self.owner:
+            sql += " AND owner = :owner"
+        row: sqlite3.Row | None = self.db.execute(sql, {"v": value, "owner": self.owner}).fetchone()
         return row
 
     def _vector(self, content: str, names: list[str]) -> bytes | None:
@@ -140,53 +173,21 @@ class Facts:
         return encode_fact(content, names, self.settings.hrr_dim)
 
     def _link(self, fact_id: int, names: list[str]) -> None:
+        if self.owner:  # only Hermes reads these links, and it never opens the private file
+            return
         self.db.execute("DELETE FROM fact_entities WHERE fact_id = ?", [fact_id])
         for name in names:
             known = "SELECT entity_id FROM entities WHERE name = ? COLLATE NOCASE LIMIT 1"
             new = "INSERT INTO entities (name) VALUES (?) RETURNING entity_id"
-            row = (
-                self.db.execute(known, [name]).fetchone() or self.db.execute(new, [name]).fetchone()
-            )
+            row = self.db.execute(known, [name]).fetchone()
+            row = row or self.db.execute(new, [name]).fetchone()
             self.db.execute("INSERT OR IGNORE INTO fact_entities VALUES (?, ?)", [fact_id, row[0]])
 
     def _drop_bank(self, category: str | None) -> None:
         # A bank bundles a whole category, and rebuilding it is what makes Hermes's add slow with
         # size. Hermes does without a missing bank, and rebuilds it at its own next add.
-        self.db.execute("DELETE FROM memory_banks WHERE bank_name = ?", [f"cat:{category}"])
-
-
-@dataclass(frozen=True)
-class PrivateFacts(Facts):
-    """One owner's facts in the private file. Another owner's fact counts as not there."""
-
-    owner: str
-
-    def id_of(self, content: str) -> int | None:
-        sql = "SELECT fact_id FROM facts WHERE owner = ? AND content = ?"
-        row = self.db.execute(sql, [self.owner, content]).fetchone()
-        return row[0] if row else None
-
-    def drop_unused_names(self) -> None:
-        """Do nothing, as only the shared file has Hermes's table of names."""
-
-    def _insert(self, *values: object) -> int:
-        fact_id: int = self.db.execute(
-            "INSERT INTO facts (owner, content, category, tags, trust_score, hrr_vector) "
-            "VALUES (?, ?, ?, ?, ?, ?) RETURNING fact_id",
-            [self.owner, *values],
-        ).fetchone()[0]
-        return fact_id
-
-    def _get(self, fact_id: int) -> sqlite3.Row | None:
-        sql = "SELECT 1 FROM facts WHERE fact_id = ? AND owner = ?"
-        owned = self.db.execute(sql, [fact_id, self.owner]).fetchone()
-        return super()._get(fact_id) if owned else None
-
-    def _link(self, fact_id: int, names: list[str]) -> None:
-        """Do nothing, as only Hermes reads the links between facts and names."""
-
-    def _drop_bank(self, category: str | None) -> None:
-        """Do nothing, as only Hermes builds banks."""
+        if not self.owner:
+            self.db.execute("DELETE FROM memory_banks WHERE bank_name = ?", [f"cat:{category}"])
 
 
 def _trust(value: float) -> float:

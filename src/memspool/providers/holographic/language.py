@@ -29,7 +29,7 @@ _STATEMENTS = {
 
 
 def entities(text: str) -> list[str]:
-    """Runs of capitalised words in any script, quoted text, and both sides of an "aka"."""
+    """Find names: runs of capitalised words in any script, quoted text, both sides of an "aka"."""
     names = list(_capitalised_runs(text))
     names += [next(filter(None, quoted)).strip() for quoted in _QUOTED.findall(text)]
     names += [word for pair in _ALIAS.findall(text) for word in pair if word.islower()]
@@ -38,7 +38,7 @@ def entities(text: str) -> list[str]:
 
 
 def statements(text: str) -> Iterator[tuple[str, str]]:
-    """The parts of a user's message that state a preference or a decision, with their category."""
+    """Yield each part of a message that states a preference or a decision, with its category."""
     for part in split(text.strip(), _LONGEST_STATEMENT):
         category = next((name for name, cue in _STATEMENTS.items() if cue.search(part)), None)
         if category and len(part) >= _SHORTEST_STATEMENT:

@@ -2,13 +2,12 @@
 
 import itertools
 import re
-import sqlite3
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from memspool.providers.holographic.database import index_terms
-from memspool.providers.holographic.facts import HAS_NUMPY
+from memspool.providers.holographic.facts import HAS_NUMPY, Facts
 from memspool.providers.holographic.language import entities
 from memspool.providers.holographic.settings import HolographicSettings
 from memspool.text.terms import any_of, fold, query_terms, terms
@@ -27,33 +26,28 @@ _COMPARED_FOR_CONFLICT = 500
 _CONFLICT_THRESHOLD = 0.3
 _MOST_ASSOCIATES = 20
 
-# How firmly a fact is about a name.
+# How strongly a fact is about a name.
 _NAMED, _MENTIONED, _INFLECTED, _ASSOCIATED = 1.0, 0.8, 0.6, 0.3
 
 
 @dataclass(frozen=True)
-class Source:
-    """The shared file or, with an `owner`, that owner's part of the private file."""
-
-    db: sqlite3.Connection
-    owner: str = ""
-
-
-@dataclass(frozen=True)
 class Lookup:
-    sources: Sequence[Source]
-    """Their facts are ranked together. Of two that rank alike, the earlier source's is first."""
+    """Searches the facts of one or two sources, within limits of trust, number and category."""
+
+    sources: Sequence[Facts]
+    """The facts to rank together. Of two that rank alike, the earlier source's is first."""
     settings: HolographicSettings
     min_trust: float
     limit: int
     category: str | None = None
 
     def listing(self) -> list[Fact]:
+        """Return the most trusted facts."""
         found = self._first("f.trust_score DESC", self.limit)
         return sorted(found, key=lambda fact: -fact["trust_score"])[: self.limit]
 
     def search(self, query: str) -> list[Fact]:
-        """Ranks full-text matches by their rank, shared words and vector, times trust and age."""
+        """Rank full-text matches by their rank, shared words and vector, times trust and age."""
         words = query_terms(query)
         if not words:
             return []
@@ -61,25 +55,26 @@ class Lookup:
         best = max((fact["weight"] for fact in found), default=1)
         half_life = self.settings.temporal_decay_half_life
         rank_share, words_share = (0.4, 0.3) if HAS_NUMPY else (0.6, 0.4)
-        for fact, likeness in zip(found, self._likeness(query, found), strict=True):
+        for fact, vector_score in zip(found, self._vector_scores(query, found), strict=True):
             shared = _jaccard(set(words), _terms_of(fact))
-            relevance = rank_share * fact.pop("weight") / best + words_share * shared + likeness
+            relevance = rank_share * fact.pop("weight") / best + words_share * shared + vector_score
             age = max(fact.pop("age") or 0, 0)
             decay = 0.5 ** (age / half_life) if half_life else 1
             fact["score"] = relevance * fact["trust_score"] * decay
         return sorted(found, key=lambda fact: -fact["score"])[: self.limit]
 
     def probe(self, name: str) -> list[Fact]:
+        """Return the facts about a name."""
         return self._ranked(self._about(name).values())
 
     def reason(self, names: list[str]) -> list[Fact]:
-        """The facts that are about all of these names."""
+        """Return the facts that are about all of these names."""
         each = [self._about(name) for name in names]
         common = set(each[0]).intersection(*each[1:])
         return self._ranked(min((about[i] for about in each), key=_strength) for i in common)
 
     def related(self, name: str) -> list[Fact]:
-        """The facts about a name, then those about the names that appear beside it."""
+        """Return the facts about a name, then those about the names that appear beside it."""
         about = self._about(name)
         nearest = sorted(about.values(), key=_strength, reverse=True)[: self.limit]
         associates = {other for _, fact in nearest for other in entities(fact["content"])}
@@ -90,30 +85,28 @@ class Lookup:
         return self._ranked(about.values())
 
     def contradictions(self) -> list[Fact]:
-        """Pairs of recent facts that share their names and little else."""
+        """Return pairs of recent facts that share their names and little else."""
         recent = self._first("f.updated_at DESC, f.fact_id DESC", _COMPARED_FOR_CONFLICT)
         recent.sort(key=lambda fact: str(fact["updated_at"] or ""), reverse=True)
         described = []
         for fact in recent[:_COMPARED_FOR_CONFLICT]:
             names = {fold(name) for name in entities(fact["content"])}
-            described.append(
-                (fact, names, set(terms(fact["content"])) - set(terms(" ".join(names))))
-            )
+            other_words = set(terms(fact["content"])) - set(terms(" ".join(names)))
+            described.append((fact, names, other_words))
         pairs: list[Fact] = []
         for (a, a_names, a_words), (b, b_names, b_words) in itertools.combinations(described, 2):
             overlap = _jaccard(a_names, b_names)
             similarity = _jaccard(a_words, b_words) if overlap else 0
             if (score := overlap * (1 - similarity)) >= _CONFLICT_THRESHOLD:
-                pairs.append(
-                    {
-                        "fact_a": a,
-                        "fact_b": b,
-                        "entity_overlap": round(overlap, 3),
-                        "content_similarity": round(similarity, 3),
-                        "contradiction_score": round(score, 3),
-                        "shared_entities": sorted(a_names & b_names),
-                    }
-                )
+                pair = {
+                    "fact_a": a,
+                    "fact_b": b,
+                    "entity_overlap": round(overlap, 3),
+                    "content_similarity": round(similarity, 3),
+                    "contradiction_score": round(score, 3),
+                    "shared_entities": sorted(a_names & b_names),
+                }
+                pairs.append(pair)
         return sorted(pairs, key=lambda pair: -pair["contradiction_score"])[: self.limit]
 
     def _first(self, order: str, most: int) -> list[Fact]:
@@ -121,7 +114,7 @@ class Lookup:
         sql, end = f"SELECT {_COLUMNS} FROM facts f WHERE TRUE", f"ORDER BY {order} LIMIT :most"
         return [fact for each in self.sources for fact in self._select(each, sql, end, most=most)]
 
-    def _matches(self, source: Source, words: list[str]) -> list[Fact]:
+    def _matches(self, source: Facts, words: list[str]) -> list[Fact]:
         """Return a source's best full-text matches, with weights that compare across sources.
 
         BM25 depends on what else is in the file. So the best match weighs as much as the number of
@@ -141,19 +134,19 @@ class Lookup:
         return [{**fact, "weight": fact["weight"] * scale} for fact in found]
 
     def _about(self, name: str) -> dict[int, tuple[float, Fact]]:
-        """Goes by the text, as Hermes links no one-word or non-ASCII name to its facts."""
+        """Find a name's facts by their text, as Hermes links no one-word or non-ASCII name."""
         about: dict[int, tuple[float, Fact]] = {}
         for source, spelling in itertools.product(self.sources, self._spellings(name)):
             phrase = " ".join(index_terms(source.owner, terms(spelling, keep_stop_words=True)))
             matches = self._select(source, f"SELECT {_COLUMNS} {_MATCHING}", match=f'"{phrase}"')
             for fact in matches or self._containing(source, spelling):
-                strength = _firmness(spelling, fact["content"])
+                strength = _mention_strength(spelling, fact["content"])
                 if strength > about.get(fact["fact_id"], (0,))[0]:
                     about[fact["fact_id"]] = (strength, fact)
         return about
 
-    def _containing(self, source: Source, name: str) -> list[Fact]:
-        """For a name that the index cannot see whole, such as one with a Korean particle on it."""
+    def _containing(self, source: Facts, name: str) -> list[Fact]:
+        """Scan for a name that the index cannot see whole, such as one with a Korean particle."""
         if name.isascii():
             return []
         sql = f"SELECT {_COLUMNS} FROM facts f WHERE instr(f.content, :name)"
@@ -172,7 +165,7 @@ class Lookup:
         best = sorted(found, key=_strength, reverse=True)[: self.limit]
         return [{**fact, "score": strength * fact["trust_score"]} for strength, fact in best]
 
-    def _likeness(self, query: str, found: list[Fact]) -> list[float]:
+    def _vector_scores(self, query: str, found: list[Fact]) -> list[float]:
         stored = [fact.pop("hrr_vector") for fact in found]
         if not HAS_NUMPY:
             return [0.0] * len(found)
@@ -180,7 +173,7 @@ class Lookup:
 
         return [self.settings.hrr_weight * (s + 1) / 2 for s in similarities(query, stored)]
 
-    def _select(self, source: Source, sql: str, end: str = "", **parameters: object) -> list[Fact]:
+    def _select(self, source: Facts, sql: str, end: str = "", **parameters: object) -> list[Fact]:
         """Run `sql`, which ends in a condition, narrowed by trust, category and owner."""
         sql += " AND f.trust_score >= :min_trust AND (:category IS NULL OR f.category = :category)"
         if source.owner:
@@ -193,7 +186,7 @@ def _terms_of(fact: Fact) -> set[str]:
     return set(terms(f"{fact['content']} {fact['tags'] or ''}"))
 
 
-def _firmness(name: str, content: str) -> float:
+def _mention_strength(name: str, content: str) -> float:
     if fold(name) in map(fold, entities(content)):
         return _NAMED
     whole_word = rf"(?<!\w){re.escape(fold(name))}(?!\w)"

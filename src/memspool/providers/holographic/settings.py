@@ -9,6 +9,8 @@ from memspool.config.sources import HomeFiles, Model, parse
 
 
 class HolographicSettings(Model):
+    """The store's file, and how its facts are extracted, trusted and ranked."""
+
     db_path: str = "memory_store.db"
     auto_extract: bool = False
     default_trust: float = Field(0.5, ge=0, le=1)
@@ -18,9 +20,11 @@ class HolographicSettings(Model):
     temporal_decay_half_life: float = Field(0, ge=0)
 
     def path(self, home: Path) -> Path:
+        """Return the path of the shared fact file."""
         setting = f"{home / 'config.yaml'}: plugins.hermes-memory-store.db_path"
         return home / expand_user(self.db_path.replace("$HERMES_HOME", str(home)), setting)
 
 
 def load_settings(files: HomeFiles) -> HolographicSettings:
+    """Read the settings from config.yaml."""
     return parse(HolographicSettings, files.section("plugins", "hermes-memory-store"))

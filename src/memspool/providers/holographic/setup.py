@@ -9,6 +9,7 @@ from memspool.providers.holographic.settings import load_settings
 
 
 def questions(files: HomeFiles) -> list[Question]:
+    """List the questions, with the present settings as their defaults."""
     now = load_settings(files)
     return [
         Question(key="db_path", prompt="The store's file", default=now.db_path),
@@ -17,6 +18,7 @@ def questions(files: HomeFiles) -> list[Question]:
 
 
 def save(files: HomeFiles, answers: Answers) -> list[Path]:
+    """Write the answers that differ from the present settings, and return the changed files."""
     now = load_settings(files)
     wanted = {"db_path": answers["db_path"], "auto_extract": answers["auto_extract"] == "true"}
     changes = {

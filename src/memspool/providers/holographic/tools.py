@@ -27,6 +27,8 @@ Tags = Annotated[
 
 
 class FactStore(Arguments):
+    """The arguments of `fact_store`."""
+
     action: Annotated[Action, AnyCase]
     content: str | None = Field(None, description="add, update: the fact, as one sentence.")
     query: str | None = Field(None, description="search: words to look for.")
@@ -51,6 +53,7 @@ class FactStore(Arguments):
         return self
 
     def write(self) -> Write | None:
+        """Describe what the call changes, or return None if it only reads."""
         if self.action == "add":
             return Write(remembers=self.content or "")
         if self.action == "remove":
@@ -61,6 +64,8 @@ class FactStore(Arguments):
 
 
 class FactFeedback(Arguments):
+    """The arguments of `fact_feedback`."""
+
     action: Annotated[Literal["helpful", "unhelpful"], AnyCase]
     fact_id: FactId = Field(description="An id from fact_store.")
 

@@ -19,13 +19,14 @@ _ANGLES_PER_DIGEST = 16
 
 
 def encode_fact(text: str, entities: Iterable[str], dim: int) -> bytes:
+    """Return the vector of a fact's text and names, as Hermes stores it."""
     role = _atom("__hrr_role_entity__", dim)
     names = [_atom(name.lower(), dim) + role for name in entities]
     return _bundle([_as_content(text, dim), *names]).tobytes()
 
 
 def similarities(query: str, stored: Iterable[bytes | None]) -> list[float]:
-    """How like `query` each fact's text is, from -1 to 1. A fact without a vector gets 0."""
+    """Score each stored vector's likeness to `query`, from -1 to 1. A missing one scores 0."""
     probes: dict[int, Vector] = {}
     scores = []
     for blob in stored:
