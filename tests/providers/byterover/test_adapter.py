@@ -12,7 +12,8 @@ from memspool.errors import SettingsError
 from memspool.events import Origin
 from memspool.journal.queue import jobs
 from memspool.providers import Misconfigured, Unavailable
-from memspool.providers.byterover import ByteRover, curator, process, texts
+from memspool.providers.byterover import ByteRover, texts
+from memspool.providers.byterover import adapter as delivery
 from memspool.providers.byterover import brv as commands
 from memspool.testing import Contract, Rig
 from support.brv_fake import RUNNING, FakeBrv, error, refusal
@@ -261,7 +262,7 @@ def test_an_error_keeps_text_out_of_the_logs_and_keys_out_of_all(bench, home, br
 
 
 def test_a_task_that_outlives_its_time_out_is_awaited(bench, session, brv, monkeypatch):
-    monkeypatch.setattr(curator, "_SLOW_SECONDS", 0)
+    monkeypatch.setattr(delivery, "_SLOW_SECONDS", 0)
     brv.fail(TIMED_OUT)
     session.mirror("add", "memory", "first")
     session.mirror("add", "memory", "second")
@@ -274,7 +275,7 @@ def test_a_task_that_outlives_its_time_out_is_awaited(bench, session, brv, monke
 
 
 def test_a_task_that_never_ends_is_given_up_and_sent_again(bench, session, brv, monkeypatch):
-    monkeypatch.setattr(curator, "_LOST_SECONDS", 0)
+    monkeypatch.setattr(delivery, "_LOST_SECONDS", 0)
     brv.fail(TIMED_OUT)
     session.mirror("add", "memory", "first")
     assert bench.drain()
@@ -405,7 +406,7 @@ def test_work_is_held_if_brv_joins_the_other_project_anyway(bench, session, brv,
 
 
 def test_work_waits_for_brv_to_be_installed(bench, session, brv, tmp_path, monkeypatch):
-    monkeypatch.setattr(process, "_USUAL_PLACES", [p for p in process._USUAL_PLACES if "~" in p])
+    monkeypatch.setattr(commands, "_USUAL_PLACES", [p for p in commands._USUAL_PLACES if "~" in p])
     (tmp_path / "bin" / "brv").unlink()
     session.mirror("add", "user", "Likes figs")
     bench.sweep()

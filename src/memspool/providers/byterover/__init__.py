@@ -10,6 +10,8 @@ from memspool.providers.contract import About, Adapter, BuiltIn, Guarantee
 
 
 class ByteRover(BuiltIn):
+    """Describes ByteRover and reads its settings."""
+
     name = "byterover"
     setup = setup
     about = About(

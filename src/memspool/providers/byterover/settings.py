@@ -4,11 +4,13 @@ from memspool.config.sources import HomeFiles, Model, parse
 
 
 class ByteRoverSettings(Model):
+    """Whether events are curated without being asked."""
+
     auto_extract: bool = True
 
 
 def load_settings(files: HomeFiles) -> ByteRoverSettings:
-    """The older section counts only while the provider's own is empty. They are never merged."""
+    """Read the provider's own section or, only while that is empty, the older one."""
     own = files.section("memory", "byterover")
     section = own if own.values else files.section("memory", "provider_config")
     return parse(ByteRoverSettings, section)

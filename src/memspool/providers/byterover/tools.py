@@ -6,10 +6,14 @@ from memspool.providers.tools import Arguments, Tool, Write
 
 
 class Query(Arguments):
+    """The arguments of `brv_query`."""
+
     query: str = Field(description="A question in plain words.")
 
 
 class Curate(Arguments):
+    """The arguments of `brv_curate`."""
+
     content: str = Field(description="What to keep, worded so that it makes sense alone.")
 
 
