@@ -8,6 +8,8 @@ from memspool.providers.retaindb.tools import TOOLS
 
 
 class RetainDB(BuiltIn):
+    """Describes RetainDB and reads its settings."""
+
     name = "retaindb"
     setup = setup
     about = About(

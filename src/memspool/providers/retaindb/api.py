@@ -21,7 +21,7 @@ _REASONS = re.compile(r"[a-z]+(_[a-z]+)+|chatter")
 
 
 class Forbidden(Misconfigured):
-    """403. A wrong key, unless it is about one file."""
+    """The server answered 403, which means a wrong key unless the request is about one file."""
 
 
 class SyncRestricted(Misconfigured):
@@ -29,6 +29,8 @@ class SyncRestricted(Misconfigured):
 
 
 class Api(HttpApi):
+    """Makes authenticated requests to one RetainDB project."""
+
     def __init__(self, settings: RetainDBSettings, network: Network) -> None:
         if not settings.api_key:
             raise Misconfigured(
@@ -53,6 +55,7 @@ class Api(HttpApi):
         )
 
     def scope(self, origin: Origin) -> dict[str, str]:
+        """Return the project, user and session that a request is about."""
         return {
             "project": self.settings.project,
             "user_id": user_of(origin),
@@ -60,12 +63,12 @@ class Api(HttpApi):
         }
 
     def write_once(self, path: str, key: str, body: dict[str, Any]) -> Any:
-        """A key that comes back with another body is refused, so the body is a part of the key."""
+        """Post under an idempotency key. The key covers the body, as a changed one is refused."""
         sent = hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()[:12]
         return self.write("POST", path, json=body, headers={"Idempotency-Key": f"{key}.{sent}"})
 
     def delete(self, path: str, origin: Origin) -> bool:
-        """False if there is no such thing."""
+        """Delete what is at `path`. Return False if there is no such thing."""
         try:
             reply = self.write("DELETE", path)
         except NotFound:
@@ -74,6 +77,7 @@ class Api(HttpApi):
         return confirmed(reply).get("deleted", True) is not None  # how RetainDB Local says 404
 
     def profile(self, origin: Origin, **more: int) -> dict[str, Any]:
+        """Fetch the user's profile. As every server has this route, it also tests URL and key."""
         query = {"project": self.settings.project, "include_pending": "true", **more}
         reply = self.read("GET", f"/v1/memory/profile/{segment(user_of(origin))}", params=query)
         return holding(reply, "memories")
@@ -100,17 +104,17 @@ def session_of(origin: Origin) -> str:
 
 
 def chars_within(limit: int, text: str) -> int:
-    """The server counts UTF-16 units, of which an emoji takes two."""
+    """Return how many characters of `text` surely fit `limit` UTF-16 units. An emoji takes two."""
     return limit if max(text, default="") <= "\uffff" else limit // 2
 
 
 def timestamp(seconds: float) -> str:
-    """The server takes `Z`, and refuses `+00:00`."""
+    """Format a time for the server, which takes `Z` and refuses `+00:00`."""
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
 
 
 def holding(reply: object, name: str) -> dict[str, Any]:
-    """The reply to a read, which must have a list of things with ids under `name`."""
+    """Return the reply to a read, or raise unless it has a list of things with ids under `name`."""
     if isinstance(reply, dict):
         items = reply.get(name)
         if isinstance(items, list) and all(map(_has_id, items)):
@@ -119,13 +123,14 @@ def holding(reply: object, name: str) -> dict[str, Any]:
 
 
 def confirmed(reply: object) -> dict[str, Any]:
-    """The reply to a write on a route that promises no field."""
+    """Return the reply to a write on a route that promises no field. Raise if it is a failure."""
     if not isinstance(reply, dict | None) or (reply or {}).get("success") is False:
         raise unclear()
     return reply or {"success": True}
 
 
 def unclear() -> Unknown:
+    """Return the error for a write whose reply is not a result."""
     return Unknown("RetainDB answered a write with something other than a result", running=False)
 
 

@@ -23,9 +23,10 @@ _NO_ID = "RetainDB never answered with an id to delete"
 _UNLISTED = "this RetainDB server does not list all of a session's memories"
 
 
-def erase(api: Api, files: Files, job: Job[Forget]) -> dict[str, str]:
-    memories, origin, whole = Memories(api), job.origin, job.payload.whole_session
-    deleted, swept = _sweep(api, origin) if whole else ([], False)
+def forget(memories: Memories, files: Files, job: Job[Forget]) -> dict[str, str]:
+    """Delete the job's memories and files. Return, by key, why anything remains."""
+    origin, whole = job.origin, job.payload.whole_session
+    deleted, cleared = _delete_session(memories.api, origin) if whole else ([], False)
     left = {}
     for write in job.payload.writes:
         for ref in _refs_of(memories, write, origin):
@@ -33,12 +34,12 @@ def erase(api: Api, files: Files, job: Job[Forget]) -> dict[str, str]:
                 files.purge(ref.removeprefix(FILE_REF), origin)
             elif ref not in (PASSAGES, tools.INGEST_FILE.name) and memories.delete(ref, origin):
                 deleted.append(ref)
-        if reason := _what_stays(write, swept=swept):
+        if reason := _what_stays(write, cleared=cleared):
             left[write.key] = reason
     deleted = sorted(set(deleted))
     for start in range(0, len(deleted), _AT_ONCE):
         memories.hide(job, deleted[start : start + _AT_ONCE])
-    general = [_UNLISTED] * (whole and not swept) + [_MARKED] * bool(deleted)
+    general = [_UNLISTED] * (whole and not cleared) + [_MARKED] * bool(deleted)
     return left | ({"": "; ".join(general)} if general else {})
 
 
@@ -49,9 +50,9 @@ def _refs_of(memories: Memories, write: Sent, origin: Origin) -> list[str]:
     return [write.ref] if write.ref and memories.may_change(write.ref, origin) else []
 
 
-def _what_stays(write: Sent, *, swept: bool) -> str | None:
+def _what_stays(write: Sent, *, cleared: bool) -> str | None:
     if write.call == "sync_turns":
-        return _MESSAGES if swept else _TURN
+        return _MESSAGES if cleared else _TURN
     if PASSAGES in (write.ref or "").split():
         return _PASSAGES
     if tools.INGEST_FILE.name in (write.tool, *(write.ref or "").split()):
@@ -59,10 +60,10 @@ def _what_stays(write: Sent, *, swept: bool) -> str | None:
     if write.in_doubt and write.tool == tools.UPLOAD_FILE.name:
         return _NO_ID
     stores = write.call == "mirror" or write.tool == tools.REMEMBER.name
-    return _NO_ID if write.in_doubt and stores and not swept else None
+    return _NO_ID if write.in_doubt and stores and not cleared else None
 
 
-def _sweep(api: Api, origin: Origin) -> tuple[list[str], bool]:
+def _delete_session(api: Api, origin: Origin) -> tuple[list[str], bool]:
     """Delete the user's memories of this session. Return their ids, and whether that was all."""
     if origin.user_id == ANONYMOUS and origin.isolated is None:
         origin = replace(origin, user_id=None)  # earlier releases took this user for the owner
@@ -75,18 +76,14 @@ def _sweep(api: Api, origin: Origin) -> tuple[list[str], bool]:
             query = api.scope(origin) | {"session_id": session, "limit": str(_LONGEST_LIST)}
             nodes = holding(api.read("GET", "/v1/memory/graph", params=query), "nodes")["nodes"]
             ids = [node["id"] for node in nodes if node.get("session_id") == session]
-            _delete_all(api, ids)
+            for start in range(0, len(ids), _AT_ONCE):
+                body = {"memory_ids": ids[start : start + _AT_ONCE]}
+                reply = api.write("POST", "/v1/memory/bulk-delete", json=body)
+                if not (isinstance(reply, dict) and reply.get("success")):
+                    raise unclear()
             deleted += ids
             complete &= len(nodes) == len(ids) < _LONGEST_LIST
     except NotFound:
         api.profile(origin)  # a wrong URL is 404 too, and fails again here
         complete = False
     return deleted, complete
-
-
-def _delete_all(api: Api, ids: list[str]) -> None:
-    for start in range(0, len(ids), _AT_ONCE):
-        body = {"memory_ids": ids[start : start + _AT_ONCE]}
-        reply = api.write("POST", "/v1/memory/bulk-delete", json=body)
-        if not (isinstance(reply, dict) and reply.get("success")):
-            raise unclear()

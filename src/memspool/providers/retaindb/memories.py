@@ -1,4 +1,4 @@
-"""Single memories: storing one word for word, finding it, and deleting it."""
+"""Stores single memories word for word, finds them, and deletes them."""
 
 import logging
 import re
@@ -33,17 +33,20 @@ _TYPES = {"user": "preference", "memory": "factual"}
 
 
 def as_query(text: str) -> str:
+    """Cut a text to the longest query that the server takes."""
     return text[: chars_within(_QUERY_CHARS, text)]
 
 
 def visible(memory: dict[str, Any], origin: Origin) -> bool:
-    """Whether a memory may be shown: it is no placeholder, and it is the user's or nobody's."""
+    """Tell whether a memory may be shown: it is no placeholder, and is the user's or nobody's."""
     placeholder = str(memory.get("content")).startswith(PLACEHOLDER)
     return not placeholder and memory.get("user_id") in (None, user_of(origin))
 
 
 @dataclass(frozen=True)
 class Memories:
+    """The memories of a RetainDB project."""
+
     api: Api
 
     def search(self, query: str, origin: Origin, top_k: int) -> dict[str, Any]:
@@ -59,11 +62,12 @@ class Memories:
         return _with(reply, "results", results)
 
     def profile(self, origin: Origin) -> dict[str, Any]:
+        """Return the user's profile, less the memories that they may not see."""
         reply = self.api.profile(origin)
         return _with(reply, "memories", [m for m in reply["memories"] if visible(m, origin)])
 
     def may_change(self, memory_id: str, origin: Origin) -> bool:
-        """Whether the memory exists, and belongs to this user or to nobody."""
+        """Tell whether the memory exists, and belongs to this user or to nobody."""
         with suppress(NotFound):
             match self.api.read("GET", _path(memory_id)):
                 case {"memory": {"id": str(), "user_id": owner}}:
@@ -79,7 +83,7 @@ class Memories:
     def store(
         self, job: Job[Any], text: str, kind: str, importance: float, replaces: Sequence[str] = ()
     ) -> list[str]:
-        """The ids of the memories that hold `text`: one, unless it is over the server's limit."""
+        """Store `text`, and return its memories' ids: one, unless it is over the server's limit."""
         body = self.api.scope(job.origin) | {
             "memory_type": kind,
             "importance": importance,
@@ -93,6 +97,7 @@ class Memories:
         return send_in_parts(job, [Said("user", text)], chars_within(_CONTENT_CHARS, text), send)
 
     def mirror(self, job: Job[Mirror]) -> list[str]:
+        """Replace the memories of a memory file's entry, and return the new ids."""
         change = job.payload
         kind = _TYPES[change.target]
         old = job.ref.split() if job.ref else self._ids_of_foreign_entry(job, kind)
@@ -106,6 +111,7 @@ class Memories:
         return self.store(job, change.text, kind, USUAL_IMPORTANCE, replaced)
 
     def delete(self, memory_id: str, origin: Origin) -> bool:
+        """Delete a memory. Return False if there is no such memory."""
         return self.api.delete(_path(memory_id), origin)
 
     def hide(self, job: Job[Any], deleted: Sequence[str]) -> None:
@@ -135,16 +141,15 @@ class Memories:
     def _store_part(
         self, job: Job[Any], key: str, body: dict[str, Any], text: str, replaces: Sequence[str]
     ) -> str:
-        """The server merges a text into a like memory, even a deleted one, and keeps the old words.
+        """Store a text so that it is not merged into a similar memory, even a deleted one.
 
-        To it, "Port is 81" is like "Port is 82". It never merges a write that supersedes another
-        memory: the like one if it has the same words, or else one made for the purpose.
+        A merge keeps the old words, and "Port is 81" counts as similar to "Port is 82". The server
+        never merges a write that supersedes the similar memory, or one made for the purpose.
         """
 
         def post(content: str, *superseded: str) -> tuple[str, str | None]:
-            marks = {"memspool_key": job.key} | (
-                {"supersedes_ids": superseded} if superseded else {}
-            )
+            supersedes = {"supersedes_ids": superseded} if superseded else {}
+            marks = {"memspool_key": job.key, **supersedes}
             return self._post(key, body | {"content": content, "metadata": marks})
 
         memory_id, kept = post(text, *replaces)
@@ -162,7 +167,7 @@ class Memories:
         return memory_id
 
     def _post(self, key: str, body: dict[str, Any]) -> tuple[str, str | None]:
-        """A memory's id and, if that memory was there before, its text: empty if not told."""
+        """Post a memory. Return its id and, if it was there before, its text: empty if not told."""
         match self.api.write_once("/v1/memory", key, body):
             case {
                 "write_outcome": "exact_duplicate" | "merged",
@@ -178,7 +183,7 @@ class Memories:
         raise unclear()
 
     def _ids_of_foreign_entry(self, job: Job[Mirror], kind: str) -> list[str]:
-        """For an entry that Memspool did not write. Nothing less than its exact text will do."""
+        """Find, by its exact text, the memories of an entry that Memspool did not write."""
         text = job.payload.previous
 
         def find() -> list[str]:

@@ -1,4 +1,4 @@
-"""What RetainDB adds to a message: the profile, like memories, its answer, and the agent's self."""
+"""Recalls from RetainDB: the profile, similar memories, an answer, and the agent's self-model."""
 
 import logging
 from collections import deque
@@ -24,7 +24,9 @@ _EXTRA_SECONDS = 8
 _SESSIONS_KNOWN = 1000
 
 
-class Context:
+class Recall:
+    """Gathers what bears on a message, for recall and for `retaindb_context`."""
+
     def __init__(self, api: Api, files: Files) -> None:
         self._api = api
         self._files = files
@@ -32,6 +34,7 @@ class Context:
         self._sessions: deque[tuple[str, str]] = deque(maxlen=_SESSIONS_KNOWN)
 
     def for_tool(self, query: str, origin: Origin) -> dict[str, Any]:
+        """Return the answer of `retaindb_context`."""
         raw, memories = self._gather(query, origin)
         lines = []
         for heading, standing in (("About the user:", True), ("On this topic:", False)):
@@ -42,6 +45,7 @@ class Context:
     def recall(
         self, query: str, origin: Origin, so_far: Callable[[list[Memory]], None]
     ) -> list[Memory]:
+        """Return the memories for a message, and pass `so_far` those found before the slow part."""
         _, memories = self._gather(query, origin)
         own = self._extra("agent model", self._agent_model)
         # An answer takes a model's seconds, which the wait of a session's first turn cannot spare.
@@ -87,7 +91,7 @@ class Context:
         return holding(self._api.read("POST", "/v1/context/query", json=body), "results")
 
     def _extra(self, name: str, fetch: Callable[[], list[str]]) -> list[Memory]:
-        """Not every deployment has these, and the rest of a recall is of use without them."""
+        """Fetch an optional part of recall. Not every deployment has it, so a failure is logged."""
         try:
             return [] if name in self._missing else [Memory(text) for text in fetch()]
         except NotFound:
@@ -123,7 +127,7 @@ class Context:
 
 
 def _memories(items: list[dict[str, Any]], origin: Origin, *, standing: bool) -> list[Memory]:
-    """A pending copy may be of a memory that has just been removed."""
+    """Convert visible items to memories, less pending copies, which may be of removed ones."""
     found = (
         Memory(str(item.get("content") or "").removesuffix(AGAIN).strip(), ref or None, standing)
         for item in items

@@ -28,6 +28,8 @@ class _Variables(_Place):
 
 
 class RetainDBSettings(_Variables):
+    """The server's address, the key and the project."""
+
     names_project: bool
     """False if the project is named after the home."""
     unused_project: str
@@ -35,10 +37,10 @@ class RetainDBSettings(_Variables):
 
 
 def load_settings(files: HomeFiles) -> RetainDBSettings:
-    """Hermes's set-up puts a URL and a project in `config.yaml`, and Hermes never reads them.
+    """Read the settings from `.env` and the environment, and in one case from `config.yaml`.
 
-    They count here only if they name a server that Hermes so never reached. Anywhere else, the
-    memories are in the project that Hermes did use.
+    Hermes's set-up puts a URL and a project there, and Hermes never reads them. They count only if
+    they name a server that it so never reached; otherwise the memories are in the project it used.
     """
     section = files.section("memory", "retaindb")
     answered = parse(_Place, section)
@@ -55,7 +57,7 @@ def load_settings(files: HomeFiles) -> RetainDBSettings:
 
 
 def _project_of(home: Path) -> str:
-    """Hermes goes by the path as it is spelled, and `home` has had its links resolved."""
+    """Name the project as Hermes does: after the home's path as spelled, links unresolved."""
     usual = Path("~/.hermes").expanduser()
     spellings = (usual, *sorted(usual.glob("profiles/*")))
     name = next((path for path in spellings if path.resolve() == home), home).name

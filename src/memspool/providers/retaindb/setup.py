@@ -9,6 +9,7 @@ from memspool.providers.retaindb.settings import PREFIX, load_settings
 
 
 def questions(files: HomeFiles) -> list[Question]:
+    """List the questions, with the present settings as their defaults."""
     now = load_settings(files)
     return [
         Question(key="api_key", prompt="API key", default=now.api_key, secret=True, required=True),
@@ -18,7 +19,7 @@ def questions(files: HomeFiles) -> list[Question]:
 
 
 def save(files: HomeFiles, answers: Answers) -> list[Path]:
-    """A project that is not new is left unsaid, so that a clone of the profile gets its own."""
+    """Write the answers to `.env`, less a default project, so that a clone gets its own."""
     changes, now = dict(answers), load_settings(files)
     if not now.names_project and changes.get("project") == now.project:
         del changes["project"]

@@ -16,14 +16,20 @@ _Upper = BeforeValidator(lambda value: value.strip().upper() if isinstance(value
 
 
 class Query(Arguments):
+    """The arguments of `retaindb_context`."""
+
     query: str = Field(description="The question or topic, in plain words.")
 
 
 class Search(Query):
+    """The arguments of `retaindb_search`."""
+
     top_k: int = Field(8, ge=1, description=f"How many to return: 8, or up to {MOST_RESULTS}.")
 
 
 class Remember(Arguments):
+    """The arguments of `retaindb_remember`."""
+
     content: str = Field(description="One self-contained fact that names its subject.")
     memory_type: Annotated[_MemoryType, AnyCase] = Field(
         "factual", description="What kind of thing it is; factual unless given."
@@ -34,10 +40,14 @@ class Remember(Arguments):
 
 
 class Forget(Arguments):
+    """The arguments of `retaindb_forget`."""
+
     memory_id: str = Field(max_length=500, description="An id from a search or the profile.")
 
 
 class Upload(Arguments):
+    """The arguments of `retaindb_upload_file`."""
+
     local_path: str = Field(description="The file on this machine. A directory goes as a zip.")
     remote_path: str | None = Field(
         None, max_length=1000, description="Its path in the store; / and its name unless given."
@@ -49,11 +59,15 @@ class Upload(Arguments):
 
 
 class ListFiles(Arguments):
+    """The arguments of `retaindb_list_files`."""
+
     prefix: str | None = Field(None, max_length=1000, description="Only paths that start so.")
     limit: int = Field(50, ge=1, description="How many to return; 50 unless given.")
 
 
 class OneFile(Arguments):
+    """The arguments of the tools that read, ingest or delete a file."""
+
     file_id: str = Field(max_length=500, description="An id from an upload or a listing.")
 
 
@@ -103,6 +117,6 @@ DELETE_FILE = Tool(
     "retaindb_delete_file", "Take a file out of the shared store.", OneFile, lambda _: Write()
 )
 
-MEMORY_TOOLS = (PROFILE, SEARCH, CONTEXT, REMEMBER, FORGET)
-FILE_TOOLS = (UPLOAD_FILE, LIST_FILES, READ_FILE, INGEST_FILE, DELETE_FILE)
-TOOLS = (*MEMORY_TOOLS, *FILE_TOOLS)
+_FILE_TOOLS = (UPLOAD_FILE, LIST_FILES, READ_FILE, INGEST_FILE, DELETE_FILE)
+FILE_TOOL_NAMES = {tool.name for tool in _FILE_TOOLS}
+TOOLS = (PROFILE, SEARCH, CONTEXT, REMEMBER, FORGET, *_FILE_TOOLS)
