@@ -56,7 +56,7 @@ class UnreadableEvent(JournalTooNew, ValueError):
 
 
 class JournalBusy(JournalError):
-    """Another Memspool process keeps the write lock, as one does that is rewriting the file."""
+    """Another Memspool process is holding the write lock, for instance to rewrite the file."""
 
     writes_only = True
 

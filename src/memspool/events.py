@@ -1,4 +1,4 @@
-"""What an agent hands over, and the versioned JSON in which the journal keeps it."""
+"""The events that an agent hands over, and the versioned JSON in which the journal keeps them."""
 
 import base64
 import dataclasses
@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any, ClassVar, Literal, NoReturn, TypeVar, get_args, get_origin
+from functools import cache
+from typing import Any, ClassVar, Literal, NoReturn, TypeVar, cast, get_args, get_origin
 
 from memspool.errors import UnreadableEvent
 
@@ -21,6 +22,8 @@ Target = Literal["memory", "user"]
 
 
 class Kind(StrEnum):
+    """The kind of an event, as the journal stores it."""
+
     TURN = "sync_turn"
     END = "session_end"
     PRE_COMPRESS = "pre_compress"
@@ -30,6 +33,7 @@ class Kind(StrEnum):
 
     @property
     def task(self) -> str:
+        """The name of the Celery task that handles this kind."""
         return f"memspool.{self.value}"
 
     @classmethod
@@ -38,7 +42,7 @@ class Kind(StrEnum):
 
     @classmethod
     def of_task_for(cls, stored: str | None) -> "Kind":
-        """The task that takes a stored kind. An unknown one gets a task too, which reports it."""
+        """Return the kind whose task takes a stored kind. An unknown one goes to be reported."""
         try:
             return cls(str(stored))
         except UnreadableEvent:
@@ -79,6 +83,8 @@ class Origin:
 
 @dataclass(frozen=True)
 class ToolCall:
+    """The assistant's call of a tool within a turn."""
+
     id: str
     name: str
     arguments: str
@@ -86,6 +92,8 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class Message:
+    """One message of a turn."""
+
     role: Literal["user", "assistant", "tool"]
     text: str
     name: str | None = None
@@ -94,6 +102,7 @@ class Message:
 
     @property
     def is_reply(self) -> bool:
+        """Whether this is the assistant's answer, as opposed to a call of tools."""
         return self.role == "assistant" and not self.tool_calls
 
 
@@ -110,7 +119,7 @@ class Turn:
         return [m for m in self.messages if m.role != "tool" and m.text.strip()]
 
     def by(self, author: str | None) -> "Turn":
-        """The turn with its author, if known, as the name on the user's messages."""
+        """Return the turn with its author, if known, as the name on the user's messages."""
         if not author:
             return self
         return Turn(
@@ -120,7 +129,7 @@ class Turn:
 
 @dataclass(frozen=True)
 class SessionEnd:
-    """Time to commit the session. Its turns are all earlier in the same stream."""
+    """A request to commit the session. Its turns are all earlier in the same stream."""
 
     kind: ClassVar = Kind.END
     reason: Literal["ended", "idle", "interval"] = "ended"
@@ -128,7 +137,7 @@ class SessionEnd:
 
 @dataclass(frozen=True)
 class PreCompress:
-    """The agent is about to drop context. Its turns are all earlier in the same stream."""
+    """Notice that the agent will drop context. Its turns are all earlier in the same stream."""
 
     kind: ClassVar = Kind.PRE_COMPRESS
 
@@ -147,6 +156,8 @@ class Mirror:
 
 @dataclass(frozen=True)
 class ToolUse:
+    """The agent's use of one of the provider's tools."""
+
     kind: ClassVar = Kind.TOOL
     name: str
     arguments: dict[str, Any]
@@ -158,6 +169,7 @@ class ToolUse:
 
     @property
     def file_bytes(self) -> bytes:
+        """The content of the upload."""
         return base64.b64decode(self.file_base64 or "")
 
 
@@ -201,6 +213,8 @@ class Forget:
 
 @dataclass(frozen=True)
 class Recall:
+    """A request for the provider's memories that match a query."""
+
     kind: ClassVar = Kind.RECALL
     query: str
 
@@ -210,10 +224,10 @@ Payload = Turn | SessionEnd | PreCompress | Mirror | ToolUse | Recall
 _FLAT_PAYLOADS: dict[Kind, type[Payload]] = {
     cls.kind: cls for cls in (SessionEnd, PreCompress, Mirror, ToolUse, Recall)
 }
-_CHOICES: dict[type[Any], dict[str, tuple[str, ...]]] = {}
 
 
 def encode(value: Payload | Origin) -> str:
+    """Return the JSON in which the journal stores a payload or an origin."""
     return json.dumps(
         {"v": PAYLOAD_VERSION, **_fields(value)},
         default=_fields,
@@ -223,19 +237,21 @@ def encode(value: Payload | Origin) -> str:
 
 
 def decode_origin(data: str) -> Origin:
+    """Read a stored origin."""
     with _reading("origin"):
         fields = _load(data)
         return _build(Origin, {**fields, "unscoped_at": tuple(fields.get("unscoped_at", ()))})
 
 
 def decode_turn(data: str) -> Turn:
+    """Read a stored turn."""
     with _reading("payload"):
         fields = _load(data)
         return _build(Turn, {**fields, "messages": tuple(map(_message, fields["messages"]))})
 
 
 def decode(kind: Kind, data: str) -> Payload:
-    """Every decoder raises `UnreadableEvent` rather than drop what it does not know."""
+    """Read a stored payload. Every decoder raises `UnreadableEvent` on what it does not know."""
     if kind is Kind.TURN:
         return decode_turn(data)
     with _reading("payload"):
@@ -259,7 +275,7 @@ def _message(fields: dict[str, Any]) -> Message:
 
 
 def _build(cls: type[T], fields: dict[str, Any]) -> T:
-    known = _choices_by_field(cls)
+    known = _choices_by_field(cast(type, cls))
     for name, value in fields.items():
         if name not in known:
             raise _unknown("the field", name)
@@ -268,14 +284,11 @@ def _build(cls: type[T], fields: dict[str, Any]) -> T:
     return cls(**fields)
 
 
+@cache
 def _choices_by_field(cls: type[Any]) -> dict[str, tuple[str, ...]]:
-    """Each field of a dataclass, with its possible values if it is a `Literal`."""
-    if cls not in _CHOICES:
-        _CHOICES[cls] = {
-            each.name: get_args(each.type) if get_origin(each.type) is Literal else ()
-            for each in dataclasses.fields(cls)
-        }
-    return _CHOICES[cls]
+    """Return each field of a dataclass, with its possible values if it is a `Literal`."""
+    types = {each.name: each.type for each in dataclasses.fields(cls)}
+    return {name: get_args(t) if get_origin(t) is Literal else () for name, t in types.items()}
 
 
 @contextmanager
@@ -292,7 +305,7 @@ def _reading(part: str) -> Iterator[None]:
 
 
 def _unknown(what: str, name: object) -> UnreadableEvent:
-    """Only a name that looks like one of ours is shown, as anything else might be a user's text."""
+    """Make the error for an unknown name. One that might be a user's text is not shown."""
     shown = f"{what} {name!r}" if re.fullmatch(r"[a-z0-9_.]{1,40}", str(name)) else "something"
     return UnreadableEvent(
         f"a stored event has {shown}, which this version of Memspool does not know; "

@@ -26,13 +26,13 @@ _PRIVATE = 0o600
 
 
 def update_yaml(path: Path, changes: Mapping[str, object]) -> list[Path]:
-    """Keys are dotted paths, such as `memory.provider`, and values are scalars."""
+    """Set scalars in a YAML file. Keys are dotted paths, such as `memory.provider`."""
     text = edited_yaml(path, changes)
     return _written(path, text) if text != read_text(path) else []
 
 
 def edited_yaml(path: Path, changes: Mapping[str, object]) -> str:
-    """What `update_yaml` would write."""
+    """Return the text that `update_yaml` would write."""
     from memspool.config.yaml_editing import with_value  # only an edit needs ruamel.yaml
 
     read_yaml(path)
@@ -43,7 +43,7 @@ def edited_yaml(path: Path, changes: Mapping[str, object]) -> str:
 
 
 def update_json(path: Path, changes: Mapping[str, object]) -> list[Path]:
-    """A mapping among the values is merged into the one in the file."""
+    """Set values in a JSON file. A mapping among them is merged into the one in the file."""
     read_json(path)
     text = read_text(path).strip() or "{}"
     before, content = json.loads(text) or {}, json.loads(text) or {}
@@ -54,7 +54,7 @@ def update_json(path: Path, changes: Mapping[str, object]) -> list[Path]:
 
 
 def update_env(path: Path, changes: Mapping[str, str | None]) -> list[Path]:
-    """The file ends up readable by its owner alone, as it holds keys."""
+    """Set variables in a `.env` file, and make it private, as it holds keys."""
     before = read_text(path)
     left = dict(changes)
     text = ""
@@ -75,6 +75,7 @@ def update_env(path: Path, changes: Mapping[str, str | None]) -> list[Path]:
 
 @contextmanager
 def restored_on_error(paths: Iterable[Path]) -> Iterator[None]:
+    """Put these files back as they were if the block raises."""
     before = {path: path.read_bytes() if path.exists() else None for path in paths}
     try:
         yield
@@ -88,7 +89,7 @@ def restored_on_error(paths: Iterable[Path]) -> Iterator[None]:
 
 
 def write_atomically(path: Path, text: str | bytes, *, mode: int | None = None) -> None:
-    """An old file keeps its owner and line ends. `mode` defaults to its own, or else private."""
+    """Replace a file, keeping its owner, BOM and line ends. A new one is private by default."""
     path = path.resolve()
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

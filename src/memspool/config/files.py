@@ -1,4 +1,4 @@
-"""Reads settings files as people really save them. Errors never quote a file's content."""
+"""Reads and locks a home's files, as people really save them. Errors never quote their content."""
 
 import codecs
 import fcntl
@@ -30,6 +30,7 @@ _already_read: ContextVar[dict[Path, bytes] | None] = ContextVar("already_read",
 
 
 def expand_user(path: str | os.PathLike[str], setting: str) -> Path:
+    """Expand `~` in a path, or raise an error that names the setting."""
     try:
         return Path(path).expanduser()
     except RuntimeError:
@@ -64,10 +65,12 @@ def read_text(path: Path) -> str:
 
 
 def is_blank(data: bytes) -> bool:
+    """Return whether a file's content is only white space and a byte order mark."""
     return not data.removeprefix(codecs.BOM_UTF8).strip()
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
+    """Return a YAML file's mapping, with its top-level keys in lower case."""
     data = read_bytes(path)
     try:
         content = yaml.safe_load(data)
@@ -80,6 +83,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Return a JSON file's object, with its top-level keys in lower case."""
     data = read_bytes(path)
     try:
         content = None if is_blank(data) else json.loads(data)
@@ -93,7 +97,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def read_env(path: Path) -> dict[str, str]:
-    """A line that is no assignment is passed over, as Hermes does."""
+    """Return a `.env` file's variables. Like Hermes, skip a line that is no assignment."""
     readable = ""
     for binding in parse_stream(io.StringIO(read_text(path))):
         text, line = binding.original
@@ -125,7 +129,7 @@ def _report_once(path: Path, line: int) -> None:
 
 
 def as_mapping(content: object, where: str) -> dict[str, Any]:
-    """`content` with its keys in lower case."""
+    """Return `content` with its keys in lower case, or raise if it is not a mapping."""
     if content is None or content == "":
         return {}
     if not isinstance(content, dict):
@@ -134,6 +138,7 @@ def as_mapping(content: object, where: str) -> dict[str, Any]:
 
 
 def try_lock(descriptor: int) -> bool:
+    """Take an exclusive lock on an open file without waiting. Return whether that worked."""
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -142,5 +147,5 @@ def try_lock(descriptor: int) -> bool:
 
 
 def privately(path: str, flags: int) -> int:
-    """An `opener` for `open`."""
+    """Open a file so that a new one is for its owner alone. This is an `opener` for `open`."""
     return os.open(path, flags, 0o600)

@@ -19,6 +19,7 @@ _SHORTEST_SECRET = 12
 
 
 def resolve_home(home: Home = None) -> Path:
+    """Return the absolute path of `home`, or else of `$HERMES_HOME` or `~/.hermes`."""
     chosen = home or os.environ.get("HERMES_HOME", "").strip() or "~/.hermes"
     path = expand_user(chosen, "the home").resolve()
     if os.path.isfile(path):  # noqa: PTH113 - unlike Path.is_file, it never raises
@@ -27,21 +28,24 @@ def resolve_home(home: Home = None) -> Path:
 
 
 def hermes_name(home: Path) -> str | None:
-    """What `hermes -p` calls this home. None for the default profile."""
+    """Return what `hermes -p` calls this home, or None for the default profile."""
     return home.name if home.parent.name == "profiles" else None
 
 
 def hermes_root(home: Path) -> Path:
-    """The default profile's home, which holds the others."""
+    """Return the default profile's home, which holds the others."""
     return home.parent.parent if hermes_name(home) else home
 
 
 def state_dir(home: Path) -> Path:
+    """Return the folder in which Memspool keeps its own files."""
     return home / "memspool"
 
 
 @dataclass(frozen=True)
 class Profile:
+    """A home's files, and the settings parsed from them."""
+
     files: HomeFiles = field(repr=False)
     settings: Settings
     incomplete: SettingsIncomplete | None = None
@@ -49,6 +53,7 @@ class Profile:
 
     @classmethod
     def load(cls, home: Home = None) -> "Profile":
+        """Read the profile of a home, by default the one that `resolve_home` finds."""
         return load_profile(resolve_home(home))
 
     @property
@@ -57,22 +62,24 @@ class Profile:
 
     @cached_property
     def name(self) -> str:
+        """The name under which the journal keeps this profile's data."""
         return self.settings.profile or hermes_name(self.home) or "default"
 
     @property
     def postgres_url(self) -> str | None:
+        """The journal's URL, or None if it is on SQLite."""
         url = self.settings.database_url
         return url if url and url.startswith(POSTGRES) else None
 
     @property
     def in_fleet(self) -> bool:
-        """Its workers are an operator's, so no command starts one unasked."""
+        """Whether an operator runs the workers, so that no command starts one unasked."""
         asked = "autostart" in self.settings.model_fields_set and self.settings.autostart
         return self.postgres_url is not None and not asked
 
     @cached_property
     def journal_path(self) -> Path:
-        """Where the journal is, or would be if it were not on PostgreSQL."""
+        """The journal's path, or the one that it would have if it were not on PostgreSQL."""
         if (url := self.settings.database_url) and not self.postgres_url:
             path = expand_user(url.removeprefix("sqlite:///"), "the path in database_url")
             return (self.home / path).resolve()
@@ -80,7 +87,7 @@ class Profile:
 
     @property
     def has_journal(self) -> bool:
-        """False of a home that Memspool has never been used in."""
+        """Whether Memspool has ever been used in this home."""
         return self.postgres_url is not None or self.journal_path.exists()
 
     @property
@@ -100,7 +107,7 @@ def load_profile(home: Path, *, provider: str | None = None, remember: bool = Fa
 
 
 def secrets_in(*environments: Mapping[str, str], keys: Iterable[str] = ()) -> tuple[str, ...]:
-    """The user's own keys, to be kept out of what is stored. A short one could be a common word."""
+    """Return the user's own keys, for redaction. Short ones could be words, and are left out."""
     variables = (variable for environment in environments for variable in environment.items())
     found = {*keys, *(value for name, value in variables if is_credential(name, value))}
     return tuple(sorted((key for key in found if len(key) >= _SHORTEST_SECRET), key=len)[::-1])
@@ -118,7 +125,7 @@ class Watch:
         self._seen: dict[str, object] = dict.fromkeys((f"{home}/config.yaml", f"{home}/.env"))
 
     def add(self, paths: Iterable[Path]) -> None:
-        """Watch these too. Call this before reading them."""
+        """Watch these files too. Call this before reading them."""
         self._seen = {path: _stamp(path) for path in map(str, paths)} | self._seen
 
     def await_confirmation(self) -> None:
@@ -135,6 +142,7 @@ class Watch:
         return profile
 
     def load(self) -> Profile:
+        """Read the profile, and remember the state of its files for `reload`."""
         self._record_stamp = _stamp(self._record)
         self._seen = {path: stamp for path, stamp in self._stamps().items() if path != self._record}
         try:

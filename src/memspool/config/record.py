@@ -36,12 +36,13 @@ class SettingsIncomplete(SettingsError):
 
 
 class Record:
-    """One part holds Memspool's own settings, and there is another for each provider."""
+    """The last valid settings, with one part for Memspool's own and one for each provider's."""
 
     def __init__(self, state_dir: Path) -> None:
         self.path = state_dir / "last-settings.json"
 
     def get(self, part: str) -> dict[str, Any]:
+        """Return a copy of one part, which is empty if it was never recorded."""
         return dict(self._read().get(part, {}))
 
     def put(self, part: str, content: Mapping[str, Any], files: HomeFiles | None = None) -> None:
@@ -63,6 +64,7 @@ class Record:
         self.put(_OWN, {key: old for key, old in self.get(_OWN).items() if key != "provider"})
 
     def incomplete(self, lost: str) -> SettingsIncomplete:
+        """Return the error that reports a lost setting, and how to confirm its removal."""
         return SettingsIncomplete(
             f"{lost} is gone or cut short, which could send memory elsewhere, so the former "
             f"settings are kept; restore it or, if the change is meant, delete {self.path}"
@@ -111,11 +113,12 @@ def given(source: Source, key: str) -> str | None:
 
 
 def digest(text: str) -> str:
+    """Return a hash by which a setting can be recognized without being stored."""
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
 
 
 def _sources(files: HomeFiles) -> list[Source]:
-    """A later one wins."""
+    """Return the sources that are files, in rising order of precedence."""
     hermes = files.section("memory").only("provider")
     return [hermes, files.section("memory", "memspool"), files.dotenv(PREFIX)]
 

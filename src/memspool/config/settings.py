@@ -36,13 +36,14 @@ _YEAR = 365 * 86400
 
 
 def added_providers() -> dict[str, EntryPoint]:
-    """Those of other packages, by name. None can take the name of one of ours."""
+    """Return other packages' providers by name. None can take a built-in name."""
     found = {point.name.lower(): point for point in entry_points(group="memspool.providers")}
     reserved = (*BUILT_IN_PROVIDERS, NO_PROVIDER, "memspool")
     return {name: found[name] for name in sorted(found) if name not in reserved}
 
 
 def provider_names() -> list[str]:
+    """Return the names of all providers, the built-in ones first."""
     return [*BUILT_IN_PROVIDERS, *added_providers()]
 
 
@@ -83,6 +84,8 @@ def _redis_url(value: str) -> str:
 
 
 class Settings(Model):
+    """The values under `memory.memspool`, which `MEMSPOOL_` variables override."""
+
     provider: Annotated[str, AfterValidator(_provider_name)] = DEFAULT_PROVIDER
     profile: str | None = Field(None, max_length=200)
     database_url: Annotated[str, AfterValidator(_database_url)] | None = Field(None, repr=False)
@@ -118,5 +121,5 @@ def load_settings(files: HomeFiles, *kept: Source, provider: str | None = None) 
 
 
 def own_sources(files: HomeFiles) -> list[Source]:
-    """A later one wins."""
+    """Return the sources of Memspool's own settings, in rising order of precedence."""
     return [files.section("memory", "memspool"), files.dotenv(PREFIX), environment(PREFIX)]

@@ -11,14 +11,7 @@ from typing import Any, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
-from memspool.config.files import (
-    as_mapping,
-    read_bytes,
-    read_env,
-    read_json,
-    read_yaml,
-    reading_once,
-)
+from memspool.config import files
 from memspool.errors import SettingsError
 
 
@@ -42,9 +35,11 @@ class Source:
     prefix: str = ""
 
     def label(self, key: str) -> str:
+        """Say where a key is set, for an error message."""
         return f"{self.place}: {self.prefix}{key.upper() if self.prefix.isupper() else key}"
 
     def only(self, *keys: str) -> Self:
+        """Return this source with only the given keys."""
         return replace(self, values={key: self.values[key] for key in self.values if key in keys})
 
 
@@ -60,39 +55,42 @@ class HomeFiles:
 
     @classmethod
     def read(cls, home: Path) -> "HomeFiles":
+        """Read both files. A missing one counts as empty."""
         config, env = home / "config.yaml", home / ".env"
-        with reading_once():
-            ends = tuple(read_bytes(path).rpartition(b"\n")[2] for path in (config, env))
-            return cls(home, read_yaml(config), read_env(env), ends)
+        with files.reading_once():
+            ends = tuple(files.read_bytes(path).rpartition(b"\n")[2] for path in (config, env))
+            return cls(home, files.read_yaml(config), files.read_env(env), ends)
 
     def ends_in(self, value: str) -> bool:
-        """Whether a file stops right after this value, which may then be half-written."""
+        """Return whether a file stops right after this value, which may then be half-written."""
         end = (value or "=").encode(errors="backslashreplace")
         return any(line.rstrip().endswith(end) for line in self.unfinished_lines)
 
     def section(self, *keys: str) -> Source:
-        """A section of `config.yaml`, with `${NAME}` filled in as Hermes does."""
+        """Return a section of `config.yaml`, with `${NAME}` filled in as Hermes does."""
         path = self.home / "config.yaml"
         values = self.config
         for depth, key in enumerate(keys, 1):
-            values = as_mapping(values.get(key), f"{path}: {'.'.join(keys[:depth])}")
+            values = files.as_mapping(values.get(key), f"{path}: {'.'.join(keys[:depth])}")
         filled = {key: self._fill(value) for key, value in values.items()}
         return Source(filled, str(path), ".".join(keys) + ".")
 
     def dotenv(self, prefix: str) -> Source:
+        """Return the variables of `.env` that have this prefix."""
         return Source(_with_prefix(self.env, prefix), str(self.home / ".env"), prefix)
 
     def variables(self, prefix: str) -> tuple[Source, Source]:
-        """As a provider sees them inside Hermes, which loads `.env` over the environment."""
+        """Return the environment's variables and then those of `.env`, which win inside Hermes."""
         return environment(prefix), self.dotenv(prefix)
 
     @property
     def hermes_provider(self) -> str:
-        """The one that Hermes itself is set to use, in lower case."""
+        """The provider that Hermes itself is set to use, in lower case."""
         return str(self.section("memory").values.get("provider") or "").strip().lower()
 
     def json(self, name: str) -> Source:
-        return Source(read_json(self.home / name), str(self.home / name))
+        """Read a JSON file in the home."""
+        return Source(files.read_json(self.home / name), str(self.home / name))
 
     def _fill(self, value: object) -> object:
         if not isinstance(value, str) or "${" not in value:
@@ -102,11 +100,12 @@ class HomeFiles:
 
 
 def environment(prefix: str) -> Source:
+    """Return this process's variables that have this prefix."""
     return Source(_with_prefix(os.environ, prefix), "the environment", prefix)
 
 
 def clamped(least: float, most: float = math.inf, kind: type | None = None) -> AfterValidator:
-    """As in Hermes, a number outside its range counts as the nearest one inside."""
+    """Make a validator that moves a number to the nearest one in its range, as Hermes does."""
     return AfterValidator(lambda value: (kind or type(value))(min(max(value, least), most)))
 
 
@@ -132,6 +131,7 @@ def parse(model: type[M], *sources: Source) -> M:
 
 
 def refuse_unknown_keys(model: type[Model], source: Source) -> None:
+    """Raise if `source` has a key that `model` lacks, and suggest the closest one."""
     for key in source.values:
         if key not in model.model_fields:
             close = difflib.get_close_matches(key, model.model_fields, n=1)

@@ -18,6 +18,8 @@ from memspool.config.profile import Profile, state_dir
 
 @dataclass(frozen=True)
 class StackInfo:
+    """What a running stack publishes about itself."""
+
     home: str
     pid: int
     redis_socket: str | None
@@ -31,6 +33,8 @@ class StackInfo:
 
 
 class StackFiles:
+    """The lock, description, stop request and log of one home's stack."""
+
     def __init__(self, home: Path) -> None:
         self.home = home
         self.directory = state_dir(home)
@@ -40,6 +44,7 @@ class StackFiles:
         self._info = self.directory / "stack.json"
 
     def running(self) -> bool:
+        """Return whether a supervisor holds the lock."""
         try:
             descriptor = os.open(self.lock, os.O_RDONLY)
         except (FileNotFoundError, NotADirectoryError):
@@ -67,7 +72,7 @@ class StackFiles:
         return None
 
     def last_info(self) -> StackInfo | None:
-        """What this home's last stack wrote. A clone's copy describes another home's stack."""
+        """Return what this home's last stack published. A copy from another home is ignored."""
         try:
             fields = json.loads(self._info.read_bytes())
             info = StackInfo(**{name: fields[name] for name in StackInfo.__annotations__})
@@ -76,19 +81,22 @@ class StackFiles:
         return info if info.home == str(self.home) else None
 
     def info(self) -> StackInfo | None:
+        """Return the running stack's description, if there is one."""
         return self.last_info() if self.running() else None
 
     def publish(self, info: StackInfo) -> None:
+        """Write the stack's description for other processes to read."""
         draft = self._info.with_suffix(".new")
         draft.write_text(json.dumps(asdict(info)))
         draft.replace(self._info)
 
     def withdraw(self) -> None:
+        """Delete the stack's description."""
         self._info.unlink(missing_ok=True)
 
 
 def redis_url(profile: Profile) -> str | None:
-    """The Redis that this profile uses right now, if any."""
+    """Return the URL of the Redis that this profile uses right now, if any."""
     if profile.settings.redis_url:
         return profile.settings.redis_url
     info = StackFiles(profile.home).info()

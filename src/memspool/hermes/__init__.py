@@ -11,6 +11,7 @@ from typing import Any
 
 
 def register(context: Any) -> None:
+    """Give Hermes a new plugin as its memory provider."""
     from memspool.hermes.plugin import MemspoolProvider
 
     context.register_memory_provider(MemspoolProvider())

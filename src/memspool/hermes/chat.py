@@ -26,7 +26,7 @@ _USER_LABELS = ("user_name", "user_id_alt")
 
 
 class Chat:
-    """Hermes calls from several threads, and a turn may be reported after a switch of session."""
+    """A plugin's sessions. Hermes calls from several threads, and may report a turn late."""
 
     def __init__(self, home: Path, session_id: str, facts: Mapping[str, Any]) -> None:
         self.home = home
@@ -44,16 +44,17 @@ class Chat:
 
     @property
     def listener(self) -> tuple[str, ...]:
-        """The same for all the requests that a gateway serves for one chat."""
+        """A key for the chat's audience, the same in all of a gateway's requests for the chat."""
         return tuple(
             str(self._facts.get(k)) for k in ("platform", "user_id", "gateway_session_key")
         )
 
     def set_speaker(self, user_id: Any, name: Any) -> None:
-        """In a shared chat, each turn is stored and recalled as its author's."""
+        """Set the author of the next turn, which in a shared chat is stored as that user's."""
         self.user_id, self.author = user_id or self._facts.get("user_id"), name or user_id
 
     def session(self, runtime: Runtime, session_id: str = "", user_id: Any = None) -> HermesSession:
+        """Return the session for an id and a user, by default the current ones."""
         key = session_id or self.session_id, user_id or self.user_id
         with self._lock:
             if runtime is not self._runtime:
@@ -63,14 +64,14 @@ class Chat:
             return self._sessions[key]
 
     def everyone(self, runtime: Runtime) -> list[HermesSession]:
-        """The current session as each of its speakers has it, the present one first."""
+        """Return the current session once for each of its speakers, the present one first."""
         present = self.session(runtime)
         with self._lock:
             all_ = [each for (name, _), each in self._sessions.items() if name == self.session_id]
         return list(dict.fromkeys([present, *all_]))
 
     def switch(self, session_id: str, parent: str | None) -> None:
-        """`parent` is given if the new session starts with the old one's transcript."""
+        """Move to another session. Give `parent` if it starts with that one's transcript."""
         with self._lock:
             if parent:
                 self._parents[session_id] = [parent, *self._parents.get(parent, ())]

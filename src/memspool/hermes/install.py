@@ -1,6 +1,6 @@
 """Puts Memspool between Hermes and its provider, and takes it out again.
 
-Each function returns what it did, as lines for the user.
+The functions that change something return what they did, as lines for the user.
 """
 
 import json
@@ -49,21 +49,21 @@ _RECORD = "before.json"
 
 
 def home_in_use() -> Path:
-    """That which a plain `hermes` uses, after `hermes profile use` too."""
+    """Return the home that a plain `hermes` uses, which `hermes profile use` can change."""
     home = resolve_home()
     chosen = read_text(home / "active_profile").strip()
     return next((each for each in profiles_beside(home)[1:] if each.name == chosen), home).resolve()
 
 
 def profiles_beside(home: Path) -> list[Path]:
-    """The homes of all of a user's profiles, this one included."""
+    """Return the homes of all of a user's profiles, this one included."""
     root = hermes_root(home)
     named = (path for path in (root / "profiles").glob("[!.]*") if path.is_dir())
     return [root, *sorted(named)]
 
 
 def install(home: Path, progress: Progress = unwatched) -> list[str]:
-    """Nothing is changed unless Memspool can go on with the settings as they are."""
+    """Make Memspool Hermes's provider. Change nothing if it cannot use the present settings."""
     if not home.is_dir():
         raise SettingsError(f"{home} is no Hermes home; run Hermes once, or pass --home")
     config, before = home / "config.yaml", _settings(home)
@@ -113,6 +113,7 @@ def install(home: Path, progress: Progress = unwatched) -> list[str]:
 
 
 def uninstall(home: Path, timeout: float, *, force: bool) -> list[str]:
+    """Deliver what is pending, then give Hermes its provider back and remove the plugin."""
     config, now = home / "config.yaml", _settings(home)
     if _name(now[_ACTIVE]) != _NAME and not _shim(home).exists():
         return [f"Memspool is not installed in {home}."]
@@ -143,11 +144,12 @@ def uninstall(home: Path, timeout: float, *, force: bool) -> list[str]:
 
 
 def is_chosen(home: Path) -> bool:
+    """Return whether Hermes is set to use Memspool in this home."""
     return HomeFiles.read(home).hermes_provider == _NAME
 
 
 def plugin_fault(home: Path) -> str | None:
-    """What `install` would mend in a home that has chosen Memspool."""
+    """Say what `install` would fix in a home that has chosen Memspool, if anything."""
     if not (_shim(home) / "__init__.py").exists():
         return "it lacks the plugin, as a clone does, so Hermes runs without a memory provider"
     if not _exactly_active(home):
@@ -158,7 +160,7 @@ def plugin_fault(home: Path) -> str | None:
 
 
 def _exactly_active(home: Path) -> bool:
-    """To Hermes, letter case matters."""
+    """Return whether Memspool is chosen in lower case, the only spelling that Hermes finds."""
     match yaml.safe_load(read_bytes(home / "config.yaml")):
         case {"memory": {"provider": "memspool"}}:
             return True
@@ -166,7 +168,7 @@ def _exactly_active(home: Path) -> bool:
 
 
 def _skip_changes_meanwhile(home: Path) -> None:
-    """What was written with memory off, or under stock Hermes, is not Memspool's to send."""
+    """Keep memory entries written with memory off, or under stock Hermes, from being sent."""
     with closing(Runtime(home)) as runtime, runtime.database.write() as tx:
         for target in TARGETS:
             memory_files.skip_to(tx, runtime.profile.name, target, entries_in(runtime, target))
@@ -191,7 +193,7 @@ def _drain(home: Path, timeout: float) -> list[str]:
 
 
 def _restored(home: Path, now: dict[str, Any]) -> dict[str, Any]:
-    """As before the install or, if the user has changed provider since, with the new one."""
+    """Return the changes that undo the install, keeping any provider chosen since."""
     record = read_json(_shim(home) / _RECORD)
     behind = _name(now[_BEHIND])
     unchanged = record.get("provider") == (behind or DEFAULT_PROVIDER)
@@ -248,7 +250,10 @@ def _remove_shim(home: Path) -> bool:
 
 
 def index_past(home: Path, progress: Progress) -> list[str]:
-    """Returns lines for the user. A failure is one of them, as Hermes works all the same."""
+    """Index the history from before Memspool for recall. The provider has it, so none is sent.
+
+    A failure is reported among the lines returned, as Hermes works all the same.
+    """
     provider = active_provider(Profile.load(home))
     if provider is None or not history_of(home):
         return []
@@ -277,7 +282,7 @@ def index_past(home: Path, progress: Progress) -> list[str]:
 
 
 def _index(runtime: Runtime, path: Path, progress: Progress) -> dict[str, Any]:
-    """A memory file is indexed once. From then on the plugin follows its changes."""
+    """Index one file. A memory file is indexed once, and then the plugin follows its changes."""
     target = next((each for each in TARGETS if path_of(runtime, each).name == path.name), None)
     if target is None:
         return import_history(runtime, path, index_only=True, progress=progress, unasked=True)

@@ -20,6 +20,8 @@ _PYTHON = re.compile(r"(python|pypy)[\d.]*")
 
 
 class CannotImport(MemspoolError):
+    """Hermes's Python cannot import Memspool. `command` would install it there."""
+
     def __init__(self, cause: str, command: str) -> None:
         super().__init__(
             f"{cause}. Nothing was changed. Run this, and install again:\n\n  {command}"
@@ -28,6 +30,7 @@ class CannotImport(MemspoolError):
 
 
 def find(hermes: Path | None) -> Path | str | None:
+    """Return the given `hermes` program, or else the one on PATH or beside this Python."""
     if hermes and not hermes.is_file():
         raise SettingsError(f"there is no program {hermes}")
     return (
@@ -36,7 +39,7 @@ def find(hermes: Path | None) -> Path | str | None:
 
 
 def check(hermes: Path | None) -> str | None:
-    """Raises, with the cure, if it cannot. Returns a note if there is no telling."""
+    """Raise `CannotImport` unless Hermes can import Memspool. Return a note if that is unknown."""
     if not (found := find(hermes)):
         return "No `hermes` is on PATH. Pass --hermes to check that it can import Memspool."
     environment = dict(os.environ)
@@ -49,7 +52,7 @@ def check(hermes: Path | None) -> str | None:
 
 
 def _python_of(program: Path, environment: dict[str, str]) -> str | None:
-    """From a console script's first line, or through the shell scripts that wrap one."""
+    """Find the Python in a console script's first line, following scripts that wrap one."""
     for _ in range(_MOST_WRAPPERS):
         with program.open("rb") as file:
             script = os.fsdecode(file.read(8192))
@@ -98,7 +101,7 @@ def _remedy(python: str, environment: dict[str, str]) -> str:
 
 
 def _source() -> str:
-    """What to give pip for this very Memspool."""
+    """Return the requirement with which pip would install this same Memspool."""
     ours = metadata.distribution("memspool")
     direct = json.loads(ours.read_text("direct_url.json") or "{}")
     if vcs := direct.get("vcs_info"):

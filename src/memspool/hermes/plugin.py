@@ -1,4 +1,4 @@
-"""Hermes's hooks. No exception leaves one, but for a checkpoint that Hermes requires."""
+"""Implements Hermes's hooks. None raises, except for a checkpoint that Hermes requires."""
 
 import json
 import logging
@@ -28,9 +28,8 @@ from memspool.text.safe import printable
 log = logging.getLogger(__name__)
 
 _TOLD = trouble.Told()  # outlives plugins, of which a gateway makes one for each request
-_REST_SECONDS = 1.0
+_PAUSE_SECONDS = 1.0
 _FOR_THE_MODEL = "Pass this on to the user in one sentence, then answer as usual. "
-
 _MOST_HOMES = 32
 
 _runtimes_lock = threading.Lock()
@@ -38,7 +37,7 @@ _runtimes: dict[Path, tuple[Runtime, int]] = {}
 
 
 class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
-    """Every hook takes keywords that it does not know, as each release of Hermes adds some."""
+    """The plugin. Every hook accepts unknown keywords, as each release of Hermes adds some."""
 
     pre_compress_checkpoint_api_version = 2
 
@@ -51,14 +50,14 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
         self._told = trouble.Told()
         self._turn_began = time.time()
         self._compressing = False
-        self._resting_until = 0.0
+        self._paused_until = 0.0
 
     @property
     def name(self) -> str:
         return "memspool"
 
     def is_available(self) -> bool:
-        """Always. Hermes would drop an unavailable provider in silence."""
+        """Return True, because Hermes would silently drop an unavailable provider."""
         return True
 
     def initialize(self, session_id: str, **facts: Any) -> None:
@@ -75,7 +74,7 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
         self._compare_memory_files()
 
     def get_tool_schemas(self) -> list[dict[str, Any]]:
-        """Hermes asks before `initialize`, and must get the same tools if the journal is broken."""
+        """List the provider's tools, the same before `initialize` and with a broken journal."""
         with self._guarded("memory could not be opened"):
             provider = self._active_provider()
             return [tool.schema() for tool in provider.tools] if provider else []
@@ -107,7 +106,7 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
         return "\n\n".join(filter(None, (*notices, context)))
 
     def queue_prefetch(self, query: str = "", **_: Any) -> None:
-        """`prefetch` has asked the provider already, and one recall a turn is enough."""
+        """Do nothing: `prefetch` has asked the provider, and one recall a turn is enough."""
 
     def sync_turn(
         self,
@@ -167,7 +166,7 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
         return ""
 
     def on_session_end(self, messages: Sequence[Any] | None = None, **_: Any) -> None:
-        """Hermes also calls this in the middle of a compression."""
+        """End the session, or only commit it if Hermes is in the middle of a compression."""
         compressing, self._compressing = self._compressing, False
         with self._guarded("the session's end could not be stored"):
             transcript = conversation(messages)
@@ -201,7 +200,7 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
         self._tell()
 
     def shutdown(self, **_: Any) -> None:
-        """Waits for nothing: delivery goes on after Hermes has gone."""
+        """Journal the last changes to memory files. Delivery goes on after Hermes has gone."""
         self._compare_memory_files()
 
     def backup_paths(self) -> list[str]:
@@ -213,7 +212,7 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
         return []
 
     def post_setup(self, hermes_home: str, config: object = None, **_: Any) -> None:
-        """`hermes memory setup`."""
+        """Install Memspool when it is chosen in `hermes memory setup`."""
         from memspool.hermes.install import install
 
         try:
@@ -224,7 +223,7 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
         print(printable("\n".join(lines)))
 
     def get_status_config(self, config: object = None, **_: Any) -> dict[str, Any]:
-        """`hermes memory status`."""
+        """Return what `hermes memory status` shows."""
         from memspool.client.status import report
 
         try:
@@ -257,15 +256,15 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
             self._session().resume()
 
     def _follow_undo(self, session_id: str) -> bool:
-        """False if Hermes has no record of the session to go by."""
+        """Take back the turns that Hermes has undone. Return False if it has no record of them."""
         record = state.record_of(self._chat.home, session_id)
         if record.undone:
             self._session(session_id).undo(record.undone)
         return record.has_messages
 
     def _compare_memory_files(self) -> None:
-        # Unless the journal has just failed: that is on record, and a second wait would not help.
-        if self._runtime and time.monotonic() > self._resting_until:
+        # Skipped just after the journal has failed, when a second wait would not help.
+        if self._runtime and time.monotonic() > self._paused_until:
             short_timeouts = self._runtime.database.short_timeouts()
             with self._guarded("a memory entry could not be mirrored"), short_timeouts:
                 self._session().compare_memory_files(self._turn_began)
@@ -278,7 +277,7 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
             log.warning("%s: %s", what.capitalize(), describe(error))
             self._failures[what] = Trouble(what, describe(error))
             if isinstance(error, JournalError):
-                self._resting_until = time.monotonic() + _REST_SECONDS
+                self._paused_until = time.monotonic() + _PAUSE_SECONDS
             if isinstance(error, JournalDamaged):  # it may have been moved aside, as advised
                 self._runtime = None
                 discard_runtime(self._chat.home)
@@ -318,6 +317,10 @@ def _runtime_if_open(home: Path) -> Runtime | None:
 
 
 def _shared_runtime(home: Path) -> Runtime:
+    """Return this process's one runtime for a home.
+
+    A gateway makes a plugin for every request and never shuts it down, so a plugin owns nothing.
+    """
     with _runtimes_lock:
         if runtime := _runtime_if_open(home):
             runtime.refresh()
@@ -332,7 +335,7 @@ def _shared_runtime(home: Path) -> Runtime:
 
 
 def discard_runtime(home: Path) -> None:
-    """The next hook opens the home afresh."""
+    """Close a home's runtime, so that the next hook opens it afresh."""
     with _runtimes_lock:
         _close_runtime(home)
 
@@ -343,5 +346,5 @@ def _close_runtime(home: Path) -> None:
 
 
 def _environment_hash() -> int:
-    """Settings and keys come from it too. Hermes's own variables change with each session."""
+    """Hash the variables that may hold settings or keys. Hermes's own change with each session."""
     return hash(frozenset(item for item in os.environ.items() if not item[0].startswith("HERMES_")))

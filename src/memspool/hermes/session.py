@@ -1,4 +1,4 @@
-"""A session, with what Hermes needs beyond the client API."""
+"""Extends the client's session with undo, delegation and the mirroring of memory files."""
 
 import logging
 import time
@@ -24,14 +24,15 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _SAVE_SECONDS = 10
-
 _inodes: dict[Path, int] = {}
 """The inode that each file had when this process last found it whole."""
 
 
 class HermesSession(Session):
+    """A session with the operations that only Hermes's hooks need."""
+
     def with_interrupted(self, user: Any, messages: Messages) -> Any:
-        """Hermes joins a message that was interrupted to the next, and reports only the latter."""
+        """Return the user's message, with any interrupted one that Hermes joined but left out."""
         last = next((m.get("content") for m in reversed(messages) if m.get("role") == "user"), None)
         if not (isinstance(user, str) and isinstance(last, str) and last.endswith(f"\n\n{user}")):
             return user
@@ -41,15 +42,16 @@ class HermesSession(Session):
         return user if digest(earlier) in seen[-1:] else last
 
     def commit(self, messages: Messages) -> None:
-        """Like `end`, for a session that goes on."""
+        """Store the transcript and commit, as `end` does, for a session that goes on."""
         if self._may_write():
             self._capture.transcript(messages, "interval")
 
     def resume(self) -> None:
+        """Record that an earlier session is being continued."""
         self._runtime.write(Resumption(self._origin))
 
     def delegation(self, task: str, result: str, child_session_id: str) -> None:
-        """Both sides are the assistant's words, so no provider takes the task for the user's."""
+        """Store a subagent's task and result as the assistant's words, so neither is the user's."""
         if not self._may_write():
             return
         cleaner = self._runtime.cleaner
@@ -60,10 +62,11 @@ class HermesSession(Session):
         self._runtime.write(Aside(self._origin, self._capture.parents, turn, key))
 
     def undo_last(self) -> None:
+        """Take back the latest turn."""
         self._runtime.write(Undo(self._origin, self._capture.parents, None))
 
     def undo(self, undone: Sequence[Undone]) -> None:
-        """Each takes back one turn, however often it is given."""
+        """Take back one turn for each message, however often that message is given."""
         runtime, parents = self._runtime, self._capture.parents
         chats = [self._origin.session_id, *parents]
         done = self._if_in_reach(lambda tx: undo.names(tx, runtime.profile.name, chats)) or set()
@@ -78,6 +81,7 @@ class HermesSession(Session):
             runtime.write(Undo(self._origin, parents, asked))
 
     def memory_written(self, action: str, target: str, text: str, old_text: str | None) -> None:
+        """Journal a change that Hermes's memory tool has made."""
         change = self._change(action, target, text, old_text)
 
         def file_entries() -> list[str] | None:
@@ -88,7 +92,7 @@ class HermesSession(Session):
             self._runtime.write(FileChange(self._origin, change, file_entries))
 
     def compare_memory_files(self, turn_began: float) -> None:
-        """A change from before this turn is put down to whoever had spoken last."""
+        """Journal edits to the memory files. One from before this turn is the last speaker's."""
         runtime = self._runtime
         if not self._captures or runtime.spool.has_more_than(0):  # a later comparison sees it all
             return
@@ -109,7 +113,7 @@ class HermesSession(Session):
         except SettingsError as error:  # `trouble.current` tells the user
             log.warning("A memory file is not mirrored: %s", error)
             return None
-        return None if may_be_partial(path_of(self._runtime, target), seen or [], now) else now
+        return None if _may_be_partial(path_of(self._runtime, target), seen or [], now) else now
 
     def _has_changed(self, target: Target, seen: list[str] | None) -> bool:
         if (now := self._read_entries(target, seen)) is None:
@@ -127,10 +131,11 @@ class HermesSession(Session):
             if path.exists() and (changed := path.stat().st_mtime) < turn_began:
                 origin = memory_files.speaker_at(appender.tx, appender.profile, changed)
             memory_files.compare(appender, origin or self._origin, target, now)
-        note_whole(path)
+        with suppress(FileNotFoundError, NotADirectoryError):
+            _inodes[path] = path.stat().st_ino
 
     def _if_in_reach(self, look: Callable[[Transaction], T]) -> T | None:
-        """For what only refines a write, which must not be lost for want of it."""
+        """Run an optional read, or return None, so that a busy journal cannot cost the write."""
         if self._runtime.outbox.out_of_reach:
             return None
         try:
@@ -140,13 +145,8 @@ class HermesSession(Session):
             return None
 
 
-def note_whole(path: Path) -> None:
-    with suppress(FileNotFoundError, NotADirectoryError):
-        _inodes[path] = path.stat().st_ino
-
-
-def may_be_partial(path: Path, before: Sequence[str], now: Sequence[str]) -> bool:
-    """Whether a file that was just read has lost its end, and was written only a moment ago.
+def _may_be_partial(path: Path, before: Sequence[str], now: Sequence[str]) -> bool:
+    """Return whether a file has lost its end only a moment ago, and may still be being saved.
 
     Neither of Hermes's own ways counts: a reset deletes the file, and the memory tool moves a whole
     new file into place.

@@ -1,4 +1,4 @@
-"""Reads from Hermes's `state.db` what its hooks leave unsaid. It is never written to."""
+"""Reads from Hermes's `state.db` what its hooks do not report. It never writes there."""
 
 import logging
 import math
@@ -45,6 +45,8 @@ class Undone:
 
 @dataclass(frozen=True)
 class Record:
+    """What `state.db` holds about one session."""
+
     has_messages: bool = False
     parents: list[str] = field(default_factory=list)
     """The sessions that it was branched or compressed from, nearest first."""
@@ -53,6 +55,7 @@ class Record:
 
 
 def record_of(home: Path, session_id: str) -> Record:
+    """Read a session's record, which is empty if `state.db` is missing or unreadable."""
     path = home / "state.db"
     if not path.exists():
         return Record()

@@ -33,6 +33,9 @@ from memspool.journal.search.passages import Passage
 from memspool.providers.retaindb import RetainDB
 from memspool.providers.retaindb.settings import ANONYMOUS, load_settings
 
+log = logging.getLogger(__name__)
+
+_KEY = "retaindb-queue:"
 _QUEUE = "retaindb_queue.db"
 _COLUMNS = ("id", "user_id", "session_id", "messages_json", "created_at")
 _ROWS = f"SELECT {', '.join(_COLUMNS)} FROM pending WHERE id > ? ORDER BY id LIMIT ?"
@@ -41,13 +44,11 @@ _TIMEOUT_SECONDS = 5
 # A row is dated at its turn's end, and a transcript's copy perhaps at its start.
 _SAME_TURN_BEFORE, _SAME_TURN_AFTER = 3600, 60
 
-log = logging.getLogger(__name__)
-
-KEY = "retaindb-queue:"
-
 
 @dataclass(frozen=True)
 class QueuedTurn:
+    """A row of the queue, converted to what the plugin would have journaled."""
+
     row_id: int
     at: float
     origin: Origin
@@ -56,33 +57,30 @@ class QueuedTurn:
 
     @property
     def key(self) -> str:
-        """It has the time, because a new file counts its rows from 1 again."""
-        return f"{KEY}{self.row_id}:{self.at}"
+        """The turn's key, which includes its time because a new file numbers rows from 1 again."""
+        return f"{_KEY}{self.row_id}:{self.at}"
 
 
-class RowReader:
-    def __init__(self, home: Path, cleaner: Cleaner) -> None:
-        self._cleaner = cleaner
-        self._origins = _origins_in(home / "state.db", cleaner)
-
-    def read(self, row_id: int, user: Any, session: Any, messages: Any, time: Any) -> QueuedTurn:
-        try:
-            given, when = json.loads(messages), datetime.fromisoformat(time)
-        except (TypeError, ValueError, RecursionError):
-            raise InvalidInput("its messages or its time cannot be read") from None
-        if not (isinstance(given, list) and all(isinstance(each, dict) for each in given)):
-            raise InvalidInput("its messages are no list of messages")
-        turn = Turn(tuple(filter(None, map(self._cleaner.message, conversation(given)))))
-        self._cleaner.check(turn)
-        name = arguments.name(session or "unnamed", "its session")
-        user_id = None if user == ANONYMOUS else arguments.optional_name(user, "its user")
-        origin = replace(self._origins.get(name) or Origin(session_id=name), user_id=user_id)
-        at = when.replace(tzinfo=when.tzinfo or UTC).timestamp()
-        return QueuedTurn(row_id, at, origin, turn, passages.of_turn(turn, None))
+def _read_row(values: Sequence[Any], cleaner: Cleaner, origins: dict[str, Origin]) -> QueuedTurn:
+    row = as_text(dict(zip(_COLUMNS, values, strict=True)))
+    row_id, user, session, messages, time = row.values()
+    try:
+        given, when = json.loads(messages), datetime.fromisoformat(time)
+    except (TypeError, ValueError, RecursionError):
+        raise InvalidInput("its messages or its time cannot be read") from None
+    if not (isinstance(given, list) and all(isinstance(each, dict) for each in given)):
+        raise InvalidInput("its messages are no list of messages")
+    turn = Turn(tuple(filter(None, map(cleaner.message, conversation(given)))))
+    cleaner.check(turn)
+    name = arguments.name(session or "unnamed", "its session")
+    user_id = None if user == ANONYMOUS else arguments.optional_name(user, "its user")
+    origin = replace(origins.get(name) or Origin(session_id=name), user_id=user_id)
+    at = when.replace(tzinfo=when.tzinfo or UTC).timestamp()
+    return QueuedTurn(row_id, at, origin, turn, passages.of_turn(turn, None))
 
 
 def _origins_in(state: Path, cleaner: Cleaner) -> dict[str, Origin]:
-    """A row names no platform, and not the session key that keeps an API server's callers apart."""
+    """Read each session's platform and session key, which the queue's rows lack."""
     origins = {}
     try:
         for item in state_db.items_in(state) if state.exists() else ():
@@ -96,7 +94,7 @@ def _origins_in(state: Path, cleaner: Cleaner) -> dict[str, Origin]:
 
 
 def take_over(home: Path) -> list[str]:
-    """Returns what it did, as lines for the user. A row that it cannot take stays where it is."""
+    """Move the queue's rows to the journal, and return a report. Rows that fail stay behind."""
     path = home / _QUEUE
     if not path.exists():
         return []
@@ -113,13 +111,13 @@ def take_over(home: Path) -> list[str]:
                 _move(queue, runtime, taken, refused)
         trouble = []
     except sqlite3.Error as error:
-        trouble = [f"{path} could not be taken over ({error}); mend that and install again."]
+        trouble = [f"{path} could not be taken over ({error}); fix that and install again."]
     done = [f"Unsent turns taken over from {path}: {len(taken)}."] if taken else []
     return [*done, *(f"Rows left in {path}: {n} ({why})." for why, n in refused.items()), *trouble]
 
 
 def unused_answer(profile: Profile) -> list[str]:
-    """A line for the user, if Hermes's set-up was given a project that Hermes never used."""
+    """Return a note for the user if Hermes's set-up was given a project that it never used."""
     if profile.settings.provider != RetainDB.name:
         return []
     settings = load_settings(profile.files)
@@ -140,7 +138,7 @@ def _move(
     queue: sqlite3.Connection, runtime: Runtime, taken: list[int], refused: Counter[str]
 ) -> None:
     queue.execute("PRAGMA secure_delete = ON")  # the rows hold what the cleaner takes out
-    reader = RowReader(runtime.profile.home, runtime.cleaner)
+    origins = _origins_in(runtime.profile.home / "state.db", runtime.cleaner)
     last = 0
     matched: set[int] = set()
     while True:
@@ -151,8 +149,7 @@ def _move(
             last, rows = page[-1][0], []
             for values in page:
                 try:
-                    decoded = as_text(dict(zip(_COLUMNS, values, strict=True)))
-                    rows.append(reader.read(*decoded.values()))
+                    rows.append(_read_row(values, runtime.cleaner, origins))
                 except InvalidInput as error:
                     refused[str(error)] += 1
             _journal(runtime, [row for row in rows if row.turn.messages], matched)
@@ -179,7 +176,7 @@ def _journal(runtime: Runtime, rows: Sequence[QueuedTurn], matched: set[int]) ->
 
 
 def _send_copy(appender: Appender, row: QueuedTurn, matched: set[int]) -> bool:
-    """If an earlier run or an import has brought this turn, that copy is the one to send."""
+    """Send the copy of this turn from an earlier run or an import. Return whether there is one."""
     span = row.at - _SAME_TURN_BEFORE, row.at + _SAME_TURN_AFTER
     near = kept_turns.between(
         appender.tx, appender.profile, appender.provider, row.origin.session_id, *span
@@ -190,7 +187,7 @@ def _send_copy(appender: Appender, row: QueuedTurn, matched: set[int]) -> bool:
         kept
         for kept in near
         if kept.event_id not in matched
-        and not (kept.key or "").startswith(KEY)
+        and not (kept.key or "").startswith(_KEY)
         and _sides(kept.turn.dialogue) == _sides(row.turn.dialogue)
     ]
     if not copies:
@@ -203,5 +200,5 @@ def _send_copy(appender: Appender, row: QueuedTurn, matched: set[int]) -> bool:
 
 
 def _sides(dialogue: Sequence[Message]) -> list[str]:
-    """Hermes queues the user's words and the last reply, and nothing between them."""
+    """Digest the user's words and the last reply, which is all that Hermes queues."""
     return [digest(message) for message in (*dialogue[:1], *dialogue[-1:])]

@@ -1,4 +1,4 @@
-"""What the chat should hear about, once for as long as it lasts."""
+"""Finds the problems that a chat should be told about, and tells each once while it lasts."""
 
 import sys
 import threading
@@ -18,17 +18,21 @@ _MOST_LISTENERS = 10_000
 
 @dataclass(frozen=True)
 class Trouble:
+    """A problem to report in the chat."""
+
     what: str
     cause: str = ""
     """May name files and addresses, so it is for the machine's owner alone."""
 
     def notice(self, home: Path, *, with_cause: bool) -> str:
+        """Word the problem for the user, with the command that shows more."""
         cause = f" ({self.cause})" if with_cause and self.cause else ""
         profile = f" -p {name}" if (name := hermes_name(home)) else ""
         return f"Memspool: {self.what}{cause}. Run `hermes{profile} memspool status`."
 
 
 def current(runtime: Runtime) -> list[Trouble]:
+    """Return the problems that the journal and the settings have now."""
     if problem := runtime.outbox.problem:
         return [Trouble("the journal takes no writes, so they are kept in a spool", problem)]
     with runtime.database.short_timeouts(), runtime.database.read() as tx:
@@ -49,7 +53,7 @@ def current(runtime: Runtime) -> list[Trouble]:
 
 
 def show(callback: Callable[[str], object], notice: str) -> None:
-    """Under `hermes -z` and `-Q` the agent prints nothing, and scripts read standard output."""
+    """Show a notice, on standard error under `hermes -z` and `-Q`, where the agent is silent."""
     if getattr(getattr(callback, "__self__", None), "suppress_status_output", False):
         print(notice, file=sys.__stderr__, flush=True)
     else:
@@ -57,14 +61,14 @@ def show(callback: Callable[[str], object], notice: str) -> None:
 
 
 class Told:
-    """Who has heard what."""
+    """Remembers which problems each chat has been told about."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._heard: OrderedDict[Hashable, set[str]] = OrderedDict()
 
     def news(self, listener: Hashable, troubles: list[Trouble]) -> list[Trouble]:
-        """Those that it has not heard. A trouble that has passed is news if it comes back."""
+        """Return the problems that are new to a listener. One that comes back is new again."""
         with self._lock:
             heard = self._heard.pop(listener, set())
             if troubles:

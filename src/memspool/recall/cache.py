@@ -1,4 +1,4 @@
-"""One user's recent answers from the provider: in Redis or, without one, in a journal table."""
+"""Caches each user's recent answers from the provider, in Redis or else in a journal table."""
 
 import hashlib
 import json
@@ -20,26 +20,30 @@ log = logging.getLogger(__name__)
 _ANSWERS_KEPT = 10
 _LIFETIME_SECONDS = 24 * 3600
 _TIMEOUT_SECONDS = 0.1
-_REST_SECONDS = 5  # after a time-out, so that a frozen Redis does not slow every turn
+_PAUSE_SECONDS = 5  # after a time-out, so that a frozen Redis does not slow every turn
 
 
 @dataclass(frozen=True)
 class Answer:
+    """The memories that the provider returned for one request."""
+
     request: int
     epoch: int
-    """The provider's `recall_epoch` from before it was asked. A later one voids the answer."""
+    """The provider's `recall_epoch` from before it was asked. A later one invalidates this."""
     memories: list[Memory]
 
 
 class RecallCache:
+    """One profile's cached answers."""
+
     def __init__(self, database: Database, profile: Profile) -> None:
         self._database = database
         self._profile = profile
         self._client: tuple[str, Any] | None = None
-        self._resting_until = 0.0
+        self._paused_until = 0.0
 
     def recent(self, provider: str, user: str, epoch: int) -> list[Answer]:
-        """Newest first."""
+        """Return a user's answers from this epoch, newest first."""
         key = self._key(provider, user)
         values = self._in_redis(lambda redis: redis.lrange(key, 0, -1)) or []
         with self._database.read() as tx:
@@ -48,6 +52,7 @@ class RecallCache:
         return sorted(answers, key=lambda answer: -answer.request)
 
     def add(self, provider: str, user: str, answer: Answer) -> None:
+        """Store an answer, in the journal if Redis does not take it."""
         key, value = self._key(provider, user), json.dumps(asdict(answer), ensure_ascii=False)
 
         def push(redis: Any) -> Any:
@@ -59,18 +64,18 @@ class RecallCache:
                 table.push(tx, self._profile.name, key, value, _ANSWERS_KEPT, _LIFETIME_SECONDS)
 
     def purge(self) -> bool:
-        """Erase from Redis the answers that a new epoch has made invisible. False if it failed."""
+        """Erase this profile's answers from Redis after a new epoch. Return False on failure."""
         done = self._in_redis(
-            lambda redis: [
-                redis.delete(k) for k in redis.scan_iter(f"{self._prefix}:*", count=1000)
-            ]
+            lambda redis: list(map(redis.delete, redis.scan_iter(f"{self._prefix}:*", count=1000)))
         )
         return done is not None or redis_url(self._profile) is None
 
     def redis_answers(self) -> bool:
+        """Return whether there is a Redis that answers a ping."""
         return bool(self._in_redis(lambda redis: redis.ping()))
 
     def close(self) -> None:
+        """Close the connection to Redis."""
         if self._client:
             self._client[1].close()
             self._client = None
@@ -83,25 +88,22 @@ class RecallCache:
         return f"{self._prefix}:{provider}:{_digest(user)}"
 
     def _in_redis(self, action: Callable[[Any], Any]) -> Any:
-        """None if there is no Redis, or it fails: the cache is never worth an error."""
+        """Run `action`, or return None if Redis is absent or fails: a cache is worth no error."""
         url = redis_url(self._profile)
-        if url is None or time.monotonic() < self._resting_until:
+        if url is None or time.monotonic() < self._paused_until:
             return None
         import redis
 
         client = self._client
         if client is None or client[0] != url:
-            timeouts = {
-                "socket_timeout": _TIMEOUT_SECONDS,
-                "socket_connect_timeout": _TIMEOUT_SECONDS,
-            }
+            timeouts = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), _TIMEOUT_SECONDS)
             client = self._client = url, redis.Redis.from_url(url, **timeouts)
         try:
             return action(client[1])
         except redis.RedisError as error:
             log.warning("Doing without the recall cache: Redis failed (%s)", type(error).__name__)
             if isinstance(error, redis.TimeoutError):
-                self._resting_until = time.monotonic() + _REST_SECONDS
+                self._paused_until = time.monotonic() + _PAUSE_SECONDS
             return None
 
 

@@ -17,7 +17,7 @@ _FENCE = re.compile(r"<(?=[\s/]*+memory-context)", re.IGNORECASE)
 
 
 def compose(memories: Sequence[str], hits: Sequence[Hit], words: list[str], budget: int) -> str:
-    """The provider's memories get half of the budget, and whatever the history leaves."""
+    """Write the context. Memories get half of the budget, and whatever the history leaves."""
     history_need = sum(len(hit.text) + _DATE_CHARS + 1 for hit in hits) + len(_HISTORY_HEADING) + 2
     share = max(budget // 2, budget - history_need) if hits else budget
     first, shown = _memories_section(memories, words, share)
@@ -66,7 +66,7 @@ def _history_section(hits: Sequence[Hit], memories: list[str], words: list[str],
 
 
 def _fitted(text: str, words: list[str], room: int) -> str:
-    """The best item must not be left out for its length, so its most telling part stands in."""
+    """Cut text that is too long to its best-matching part, so the best item is never left out."""
     if len(text) <= room:
         return text
     if room < _SHORTEST_QUOTE:

@@ -1,8 +1,4 @@
-"""Ranks the journal's excerpts for a message.
-
-An answer often stands next to the message that has the question's words. So each passage is scored
-by BM25 as if it also held its neighbours' words, at half the weight with each step away.
-"""
+"""Ranks the journal's excerpts and the provider's memories for a message."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -25,7 +21,11 @@ _SHORTEST_PART = 50  # a long entry is stored in parts
 
 
 def search_history(searcher: Searcher, words: list[str], budget: int) -> list[Hit]:
-    """Best first. Of equals, the newer wins. `budget` is how many characters can be shown."""
+    """Return excerpts, best and then newest first. `budget` is how many characters can be shown.
+
+    An answer often stands next to the message that has the question's words. So each passage is
+    scored by BM25 as if it also held its neighbours' words, at half the weight with each step away.
+    """
     if not words:
         return []
     best, counts, total = searcher.match(words, _MATCHES)
@@ -58,7 +58,7 @@ def search_history(searcher: Searcher, words: list[str], budget: int) -> list[Hi
 
 
 def _place(hit: Hit) -> int:
-    """Neighbours have consecutive places. A note has no neighbours."""
+    """Number a passage so that neighbours are consecutive. A note has no neighbours."""
     return ((hit.session_id or -hit.id) << 32) + hit.position
 
 
@@ -68,7 +68,7 @@ def choose_memories(
     words: list[str],
     retractions: Sequence[Retraction],
 ) -> list[str]:
-    """Standing context, the answer to `request`, then earlier results that share its words.
+    """List standing context, the answer to `request`, then earlier results that share its words.
 
     If that answer has not come, the latest one follows in its place, shared words or not: a slow
     provider's recall is always one turn behind.

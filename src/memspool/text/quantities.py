@@ -1,4 +1,4 @@
-"""Reads an age as people write one."""
+"""Reads ages and writes counts as people do."""
 
 import math
 import re
@@ -23,7 +23,7 @@ _PART = r"(\d++(?:\.\d++)?)\s*+([a-z]++)\s*+"
 
 
 def seconds_in(age: object, what: str) -> float:
-    """`age` is text such as "90d", a `timedelta`, or a number of seconds."""
+    """Convert an age to seconds. It may be text such as "90d", a `timedelta` or a number."""
     if isinstance(age, timedelta):
         age = age.total_seconds()
     elif isinstance(age, str):
@@ -37,7 +37,7 @@ def seconds_in(age: object, what: str) -> float:
 
 
 def _parse(text: str) -> float | None:
-    """A bare number is refused, as days taken for seconds would choose everything."""
+    """Parse an age. A bare number is refused, as days taken for seconds would match everything."""
     if text == "0":
         return 0
     parts = re.findall(_PART, text) if re.fullmatch(f"(?:{_PART})++", text) else []
@@ -47,6 +47,6 @@ def _parse(text: str) -> float | None:
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:
-    """Such as `1 entry` and `1,200 entries`."""
+    """Write a number with its noun, such as `1 entry` or `1,200 entries`."""
     plural = plural or re.sub(r"(?<![aeiou])y$", "ie", noun) + "s"
     return f"{number:,} {noun if number == 1 else plural}"

@@ -45,7 +45,7 @@ def normalized(form: Literal["NFC", "NFD", "NFKC", "NFKD"], text: str) -> str:
 
 
 def as_object(text: str, *, unreadable: str = "value") -> dict[str, Any]:
-    """JSON text as an object that a request can carry. Other text goes under `unreadable`."""
+    """Parse JSON into an object that a request can carry. Other text goes under `unreadable`."""
     try:
         value = json.loads(text or "{}")
         # JSON can spell what cannot be sent: NaN, or half of a surrogate pair.

@@ -69,7 +69,7 @@ def common_items(
 
 
 def _is_cheap(first: Sequence[str], second: Sequence[str]) -> bool:
-    """`difflib` may go through `first` and every pair of equal items once for each item matched."""
+    """Estimate whether `difflib`, which may rescan all equal pairs for each match, is linear."""
     counts = Counter(second)
     equal_pairs = sum(counts.get(item, 0) for item in first)
     steps = min(len(first), len(second), equal_pairs) * (len(first) + equal_pairs)

@@ -4,7 +4,7 @@ _BREAKS = (("\n\n",), ("\n",), (". ", "! ", "? ", "。", "！", "？"), (" ",))
 
 
 def split(text: str, limit: int) -> list[str]:
-    """Parts of at most `limit` characters that join to `text`, broken where a reader would."""
+    """Split `text` at natural breaks into parts of at most `limit` characters that join to it."""
     parts = []
     start = 0
     while len(text) - start > limit:

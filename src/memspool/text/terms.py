@@ -43,6 +43,8 @@ _WORDS_KEPT = 30_000
 _SHORTEST_STEM = 3
 _MOST_QUERY_TERMS = 64
 
+# English forms that no stemmer relates: a question says "did buy" where its answer says "bought".
+# Forms that are also other common words, such as "left", "saw" and "rose", are not here.
 _FORMS = """
 become became, begin began begun, bend bent, blow blew blown, break broke broken, bring brought,
 build built, burn burnt, buy bought, catch caught, choose chose chosen, come came, deal dealt,
@@ -59,8 +61,9 @@ understand understood, wake woke woken, wear wore worn, win won, write wrote wri
 child children, foot feet, man men, mouse mice, person people, tooth teeth, woman women
 """
 
-BASE_FORMS = {form: words[0] for words in map(str.split, _FORMS.split(",")) for form in words[1:]}
+_BASE_FORMS = {form: words[0] for words in map(str.split, _FORMS.split(",")) for form in words[1:]}
 
+# Function words, which say nothing about a text's subject.
 _ENGLISH = """
 a an the this that these those some any each every all both either neither such no nor not
 i me my mine myself we our ours ourselves you your yours yourself yourselves
@@ -88,12 +91,12 @@ STOP_WORDS = frozenset(f"{_ENGLISH} {_RUSSIAN} {_CHINESE}".split())
 
 
 def fold(text: str) -> str:
-    """The form in which two texts are compared: one letter case, single spaces."""
+    """Return the form in which texts are compared: one letter case, single spaces."""
     return " ".join(normalized("NFKC", text).casefold().split())
 
 
 def terms(text: str, *, keep_stop_words: bool = False) -> list[str]:
-    """The terms of `text` in order. Each holds only letters, digits and marks."""
+    """Return the terms of `text` in order. Each holds only letters, digits and marks."""
     if text.isascii():
         words = text.encode().translate(_ASCII_FOLDED).decode().split()
     else:
@@ -103,7 +106,7 @@ def terms(text: str, *, keep_stop_words: bool = False) -> list[str]:
 
 
 def query_terms(text: str) -> list[str]:
-    """The distinct terms to search for. A long message keeps those of its start and its end."""
+    """Return the distinct terms to search for. A long message keeps those at its two ends."""
     distinct = list(dict.fromkeys(terms(text)))
     if len(distinct) <= _MOST_QUERY_TERMS:
         return distinct
@@ -112,7 +115,7 @@ def query_terms(text: str) -> list[str]:
 
 
 def any_of(words: list[str]) -> str:
-    """An FTS5 query for any of these terms. Quoted, none can be read as an operator."""
+    """Build an FTS5 query for any of these terms, quoted so that none is read as an operator."""
     return " OR ".join(f'"{word}"' for word in words)
 
 
@@ -126,7 +129,7 @@ def _terms_of(word: str) -> tuple[str, ...]:
 
 
 class _Known(dict[str, tuple[str, ...]]):
-    """The terms of the words met so far. Each word of each turn is looked up here."""
+    """A cache of each word's terms. Every word of every turn is looked up here."""
 
     def __init__(self, ignored: Collection[str]) -> None:
         self._ignored = ignored
@@ -165,7 +168,7 @@ def _stem(word: str) -> str:
         word = _ACCENTS.sub("", normalized("NFD", word)).translate(_STROKES) or word
     # A stemmer must not be shared between threads, and one without a cache is cheap to make.
     stem_of: Callable[[str], str] = Stemmer.Stemmer(language, 0).stemWord
-    stem = stem_of(BASE_FORMS.get(word, word).replace("ё", "е")) or word
+    stem = stem_of(_BASE_FORMS.get(word, word).replace("ё", "е")) or word
     # One pass leaves "Петров" as "петр" but "Петрову" as "петров". More passes bring them together.
     while language == "russian" and _SHORTEST_STEM <= len(shorter := stem_of(stem)) < len(stem):
         stem = shorter

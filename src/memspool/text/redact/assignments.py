@@ -64,7 +64,7 @@ class _Assignment:
 
     @property
     def is_argument(self) -> bool:
-        """Whether it stands in a call, or on a line of its own in one."""
+        """Whether the assignment stands in a call, or on a line of its own in one."""
         return (
             self.before.rstrip().endswith("(")
             or self.before.endswith(", ")
@@ -74,7 +74,7 @@ class _Assignment:
 
     @property
     def is_code(self) -> bool:
-        """Settings have no spaces around `=`. Code has them, except in a call."""
+        """Whether this is code, which unlike settings has spaces around `=` outside a call."""
         if self.joint == "=":
             return self.is_argument or self.name.startswith(("self.", "this."))
         return "=" in self.joint

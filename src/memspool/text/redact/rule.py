@@ -1,4 +1,4 @@
-"""What the redaction rules have in common."""
+"""Builds redaction rules, and holds the patterns and the words for a password that they share."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -52,6 +52,8 @@ is_ambiguous = re.compile(r"pass|pwd?|clave|mdp|geslo", re.IGNORECASE).fullmatch
 
 
 class Rule(NamedTuple):
+    """One way of finding credentials."""
+
     hints: tuple[str, ...]
     """Lower-case words. The rule is skipped for a text that has none of them."""
     find: Callable[[str, str], Iterator[Span]]
@@ -89,7 +91,7 @@ def where(is_secret: Callable[[str], bool]) -> Judge:
 
 
 def value_of(match: re.Match[str]) -> str:
-    """The `value` group, less the punctuation of the sentence around an unquoted one."""
+    """Return the `value` group, less the punctuation of the sentence around an unquoted one."""
     value = match["value"]
     if match.groupdict().get("quote"):
         return value
@@ -99,15 +101,16 @@ def value_of(match: re.Match[str]) -> str:
 
 
 def span_of(match: re.Match[str]) -> Span | None:
+    """Return where `value_of(match)` stands, or None if it is empty."""
     start, length = match.start("value"), len(value_of(match))
     return (start, start + length) if length else None
 
 
 def line_before(text: str, position: int) -> str:
-    """The line up to `position`, or the last of it if it is long."""
+    """Return the line up to `position`, or only its last part if it is long."""
     return _LINE_BREAK.split(text[max(position - _CONTEXT, 0) : position])[-1]
 
 
 def line_after(text: str, position: int) -> str:
-    """The line from `position` on, or the first of it if it is long."""
+    """Return the line from `position` on, or only its first part if it is long."""
     return _LINE_BREAK.split(text[position : position + _CONTEXT], maxsplit=1)[0]

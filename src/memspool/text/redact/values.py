@@ -69,21 +69,22 @@ _ORDINARY = frozenset(_ORDINARY_WORDS.split())
 
 
 def is_reference(value: str) -> bool:
-    """Whether it stands for a value without being one: a placeholder, a variable, a URL, a path."""
+    """Whether a value only stands for a secret: a placeholder, a variable, a URL or a path."""
     return bool(_IS_REFERENCE(value))
 
 
 def is_ordinary_word(value: str) -> bool:
+    """Whether a value is a word that often follows a credential's name, such as `required`."""
     return value.lower() in _ORDINARY
 
 
 def is_variable(value: str) -> bool:
-    """Whether it is a name of several words, such as `db_pw` or `oauth2Token`."""
+    """Whether a value is a name of several words, such as `db_pw` or `oauth2Token`."""
     return bool(_IS_VARIABLE(_TECHNICAL_TERM.sub(_as_word, value)))
 
 
 def callee(code: str) -> str | None:
-    """The name before the bracket, if this line of code starts with a call, an index or a type."""
+    """Return the name before the bracket, if this code starts with a call, an index or a type."""
     if not (call := _CALL(code)):
         return None
     rest = code[call.end() :].rstrip()
@@ -92,31 +93,31 @@ def callee(code: str) -> str | None:
 
 
 def is_mixed(value: str) -> bool:
-    """Whether it has letters and digits together, as most passwords do and few words."""
+    """Whether a value has letters and digits together, as most passwords do and few words."""
     if not _DIGIT.search(value) or not any(map(str.isalpha, value)) or is_reference(value):
         return False
     return bool(_DIGIT.search(_TECHNICAL_TERM.sub("", value)))
 
 
 def has_symbol(value: str) -> bool:
-    """Whether it has a sign such as `!` or `@` where a word would not."""
+    """Whether a value has a sign such as `!` or `@` where a word would not."""
     return bool(_SYMBOL.search(value))
 
 
 def is_likely_password(value: str, shortest: int = 6) -> bool:
-    """Whether it is one word of letters and digits, and nothing else that has both."""
+    """Whether a value is one word of letters and digits, and nothing else that has both."""
     if len(value) < shortest or " " in value:
         return False
     return is_mixed(value) and not _IS_SOMETHING_ELSE(value)
 
 
 def is_scrambled(value: str) -> bool:
-    """Whether it changes between capitals, small letters and digits more often than names do."""
+    """Whether a value changes between capitals, small letters and digits more than names do."""
     return len(_CHANGES_OF_CLASS.findall(value)) >= _RANDOM_CHANGES
 
 
 def is_random(value: str) -> bool:
-    """Whether it is long, and looks as if a machine had drawn it."""
+    """Whether a value is long, and looks as if a machine had drawn it."""
     if len(value) < 16 or is_reference(value):
         return False
     words = _TECHNICAL_TERM.sub(_as_word, value)
