@@ -9,7 +9,7 @@ bound, or nothing after it can fail and send the search back over the same text.
 
 from collections.abc import Iterable
 
-from memspool.text.redact import commands, keys, passwords, prose, shapes
+from memspool.text.redact import commands, keys, passwords, shapes
 from memspool.text.redact.rule import is_password_name
 from memspool.text.redact.values import is_mixed, is_reference
 
@@ -17,7 +17,7 @@ __all__ = ["REDACTED", "is_credential", "is_mixed", "redact"]
 
 REDACTED = "[redacted]"
 
-_RULES = (*shapes.RULES, *commands.RULES, *passwords.RULES, *prose.RULES, *keys.RULES)
+_RULES = (*shapes.RULES, *commands.RULES, *passwords.RULES, *keys.RULES)
 _HINTS = {hint for rule in _RULES for hint in rule.hints}
 
 

@@ -1,10 +1,12 @@
-"""Finds passwords in settings and code, where they stand as `name = value` or `name: value`.
+"""Finds passwords by the word that introduces them, in assignments, sentences and tables.
 
 People choose passwords, so one may look like any word. Where the value stands decides how unusual
-it has to be: a bare word is a password in a `.env` file, and a variable in a call.
+it has to be: a bare word is a password in a `.env` file, and a variable in a call. In a
+sentence or a table, only its looks tell a password from other words.
 """
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from memspool.text.redact import values
@@ -13,13 +15,17 @@ from memspool.text.redact.rule import (
     NAME,
     STARTS,
     VALUE,
+    Rule,
     Span,
     is_ambiguous,
+    is_password_name,
     line_after,
     line_before,
+    rule,
     rule_at,
     span_of,
     value_of,
+    where,
 )
 
 _MARKUP = r"(?:[*_`]{1,3}|</?(?:b|i|em|strong|code)>)"
@@ -50,6 +56,33 @@ _IS_END_OF_LINE = re.compile(r"[ \t]*(?:$|(?<=\s)#)").match
 _IS_LEFT_MARGIN = re.compile(r"[\s>*_`-]*+(?:\w++[ -])?").fullmatch
 _IS_SHORT_VARIABLE = re.compile(r"(?:pw|pwd|pass|passwd|password|arg)\d?").fullmatch
 _IS_TYPE = re.compile(r"[A-Z][A-Za-z]*(?:Str|String|Bytes|Type)").fullmatch
+
+_MENTION = re.compile(rf"""(?:{NAME})(?![a-z=.\[]|_[a-z]|\((?!["']))""", re.IGNORECASE)
+# The rest of the sentence. After a heading or a label, that is a word alone on the next line.
+_SENTENCE = re.compile(
+    r"(?:[*_`:：]{0,4}[ ]?\r?\n\s{0,9}(?:```\w{0,9}\n)?(?=\S{1,200}+[ \t]{0,9}(?:\r?\n|$)))?"
+    r"(?P<words>(?:(?![.!?;]\s|\\n)[^\n。]){0,80}+)"
+)
+_LONGEST_WORD = 200
+_DIGIT_OR_QUOTE = re.compile(r"""[\d"'`]""")
+_WORD = re.compile(
+    rf"""(?<![!#-&+\-./0-9;?@A-Z^_a-z~])(?:\*\*|value=(?=["']))?(?=[!-~])(?<![<])(?![:|<>*(]|``){VALUE}"""
+)
+# What links a name to its value: "is", in the languages that have a word for a password.
+_LINKS = (
+    r"\b(?:is|was|be|to|now|ist|lautet|war|est|es|è|é|er|är|jest|je|este|adalah|là|это|теперь"
+    r"|είναι|היא|هي)|[是为為はが는은]"
+)
+_ENDS_IN_A_LINK = re.compile(rf"(?:{_LINKS}|\s[-–—]|[:：→]|->)[\s:*_`«“„‘「]*+$", re.I).search
+_IS_A_LINK = re.compile(rf"[ ]?(?:{_LINKS}|on|'s):?[ ]?", re.IGNORECASE).fullmatch
+_IS_ONLY_MARKUP = re.compile(r"""(?:[\s*_`"'|(]|</?\w{1,9}>)*+""").fullmatch
+_BEFORE_ITS_NAME = re.compile(
+    r"(?<!\S)(?P<value>\S{6,64}+)[ ](?:is|as)[ ](?:my|the|your)[ ](?:\w{1,20}[ ])?password\b"
+)
+_TABLE = re.compile(
+    r"^(?P<head>\|[^\n]{1,400}+)\n\|[-:| ]{3,400}+\r?\n(?P<rows>(?:\|[^\n]*+\n?)+)", re.MULTILINE
+)
+_CELL = re.compile(r"\|[ *`]*+(?P<value>[^|\s`]*+)[^|\n]*+|\n")
 
 
 @dataclass(frozen=True)
@@ -84,7 +117,7 @@ class _Assignment:
         return bool(_IS_END_OF_LINE(self.after.lstrip("*")))
 
 
-def _judge(match: re.Match[str]) -> Span | None:
+def _in_assignment(match: re.Match[str]) -> Span | None:
     line, value = line_before(match.string, match.start()), value_of(match)
     before = _START_OF_NAME.sub("", line)
     after = line_after(match.string, match.start("value") + len(value))
@@ -167,4 +200,51 @@ def _is_lone_word(found: _Assignment) -> bool:
     return is_alone and is_word and len(value) >= 5 and not values.is_ordinary_word(value)
 
 
-RULES = (rule_at((*STARTS, *_KEY_STARTS), _ASSIGNMENT, _judge),)
+def _in_sentence(mention: re.Match[str]) -> Span | None:
+    """Find the first word after the mention that looks like a password."""
+    text = mention.string
+    sentence = _SENTENCE.match(text, mention.end())
+    assert sentence, "every part of the pattern is optional"
+    position, end = sentence.span("words")
+    if not _DIGIT_OR_QUOTE.search(text, position, end + _LONGEST_WORD):
+        return None
+    while (word := _WORD.search(text, position, end + _LONGEST_WORD)) and word.start() < end:
+        between = text[mention.end() : word.start()]
+        if _is_password(mention[0], between, value_of(word), quoted=bool(word["quote"])):
+            return span_of(word)
+        position = word.end()
+    return None
+
+
+def _is_password(name: str, between: str, value: str, *, quoted: bool) -> bool:
+    """The closer the word is tied to the name, the less unusual it has to be."""
+    if _IS_A_LINK(between):
+        if not is_ambiguous(name) and (quoted or (value.isdigit() and len(value) >= 4)):
+            is_code = value.startswith((" ", "'", '"', ",", ")"))  # the quote closed a string
+            return not (is_code or values.is_reference(value) or values.is_ordinary_word(value))
+        return values.is_likely_password(value, shortest=4)
+    if not values.is_likely_password(value) or values.is_variable(value):
+        return False
+    if is_ambiguous(name):
+        return between == " " and values.has_symbol(value)
+    return bool(_ENDS_IN_A_LINK(between) or _IS_ONLY_MARKUP(between)) or values.has_symbol(value)
+
+
+def _in_tables(text: str, _lowered: str) -> Iterator[Span]:
+    """Find the passwords in a column of a Markdown table that is headed by the word for one."""
+    for table in _TABLE.finditer(text):
+        headings = table["head"].split("|")
+        columns = {i for i, each in enumerate(headings) if is_password_name(each.strip(" *`"))}
+        column = 0
+        for cell in _CELL.finditer(text, *table.span("rows")) if columns else ():
+            column = 0 if cell[0] == "\n" else column + 1
+            if column and column in columns and values.is_likely_password(value_of(cell)):
+                yield from filter(None, [span_of(cell)])
+
+
+RULES = (
+    rule_at((*STARTS, *_KEY_STARTS), _ASSIGNMENT, _in_assignment),
+    rule_at(STARTS, _MENTION, _in_sentence),
+    rule(("password",), _BEFORE_ITS_NAME, where(values.is_likely_password)),
+    Rule(("\n|",), _in_tables),
+)
