@@ -45,9 +45,8 @@ class Chat:
     @property
     def listener(self) -> tuple[str, ...]:
         """A key for the chat's audience, the same in all of a gateway's requests for the chat."""
-        return tuple(
-            str(self._facts.get(k)) for k in ("platform", "user_id", "gateway_session_key")
-        )
+        names = ("platform", "user_id", "gateway_session_key")
+        return tuple(str(self._facts.get(name)) for name in names)
 
     def set_speaker(self, user_id: Any, name: Any) -> None:
         """Set the author of the next turn, which in a shared chat is stored as that user's."""
@@ -79,10 +78,8 @@ class Chat:
 
     def _new_session(self, runtime: Runtime, session_id: str, user_id: Any) -> HermesSession:
         facts, cleaner = self._facts, runtime.cleaner
-        known = [
-            *self._parents.get(session_id, ()),
-            *state.record_of(self.home, session_id).parents,
-        ]
+        recorded = state.record_of(self.home, session_id).parents
+        known = [*self._parents.get(session_id, ()), *recorded]
         parents = [arguments.name(parent, "a parent's id") for parent in dict.fromkeys(known)]
         names = _LABELS + _USER_LABELS * (user_id == facts.get("user_id"))
         labels = {name: arguments.name(facts[name], name) for name in names if facts.get(name)}

@@ -210,10 +210,8 @@ def _restored(home: Path, now: dict[str, Any]) -> dict[str, Any]:
 
 def _settings(home: Path) -> dict[str, Any]:
     files = HomeFiles.read(home)
-    return {
-        key: files.section(*key.split(".")[:-1]).values.get("provider")
-        for key in (_ACTIVE, _BEHIND)
-    }
+    memory, own = files.section("memory"), files.section("memory", _NAME)
+    return {_ACTIVE: memory.values.get("provider"), _BEHIND: own.values.get("provider")}
 
 
 def _name(value: object) -> str:
@@ -293,7 +291,6 @@ def _index(runtime: Runtime, path: Path, progress: Progress) -> dict[str, Any]:
     result = import_history(runtime, path, index_only=True)
     with runtime.database.write() as tx:
         appender = Appender(tx, profile.name, profile.settings.provider)
-        memory_files.compare(
-            appender, Origin(session_id="import"), target, entries_in(runtime, target)
-        )
+        entries = entries_in(runtime, target)
+        memory_files.compare(appender, Origin(session_id="import"), target, entries)
     return result

@@ -33,9 +33,8 @@ def find(hermes: Path | None) -> Path | str | None:
     """Return the given `hermes` program, or else the one on PATH or beside this Python."""
     if hermes and not hermes.is_file():
         raise SettingsError(f"there is no program {hermes}")
-    return (
-        hermes or shutil.which("hermes") or shutil.which("hermes", path=Path(sys.executable).parent)
-    )
+    beside_us = Path(sys.executable).parent
+    return hermes or shutil.which("hermes") or shutil.which("hermes", path=beside_us)
 
 
 def check(hermes: Path | None) -> str | None:
@@ -107,8 +106,6 @@ def _source() -> str:
     if vcs := direct.get("vcs_info"):
         return f"{vcs['vcs']}+{direct['url']}@{vcs['commit_id']}"
     url: str = direct.get("url", "")
-    return (
-        unquote(url.removeprefix("file://"))
-        if url.startswith("file://")
-        else url or f"memspool=={ours.version}"
-    )
+    if url.startswith("file://"):
+        return unquote(url.removeprefix("file://"))
+    return url or f"memspool=={ours.version}"

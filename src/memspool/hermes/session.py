@@ -70,10 +70,9 @@ class HermesSession(Session):
         runtime, parents = self._runtime, self._capture.parents
         chats = [self._origin.session_id, *parents]
         done = self._if_in_reach(lambda tx: undo.names(tx, runtime.profile.name, chats)) or set()
+        clean = runtime.cleaner.content
         asked = [
-            Asked(
-                e.name, runtime.cleaner.content(users_words(e.content)).strip(), e.before, e.after
-            )
+            Asked(e.name, clean(users_words(e.content)).strip(), e.before, e.after)
             for e in undone
             if e.name not in done
         ]

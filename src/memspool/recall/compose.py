@@ -20,14 +20,13 @@ def compose(memories: Sequence[str], hits: Sequence[Hit], words: list[str], budg
     """Write the context. Memories get half of the budget, and whatever the history leaves."""
     history_need = sum(len(hit.text) + _DATE_CHARS + 1 for hit in hits) + len(_HISTORY_HEADING) + 2
     share = max(budget // 2, budget - history_need) if hits else budget
-    first, shown = _memories_section(memories, words, share)
+    shown = _memories_that_fit(memories, words, share)
+    first = "\n- ".join([_MEMORIES_HEADING, *shown]) if shown else ""
     second = _history_section(hits, shown, words, budget - len(first) - 2 * bool(first))
     return _FENCE.sub("‹", "\n\n".join(filter(None, (first, second))))
 
 
-def _memories_section(
-    memories: Sequence[str], words: list[str], room: int
-) -> tuple[str, list[str]]:
+def _memories_that_fit(memories: Sequence[str], words: list[str], room: int) -> list[str]:
     room -= len(_MEMORIES_HEADING)
     shown: list[str] = []
     for memory in memories:
@@ -35,7 +34,7 @@ def _memories_section(
         if text and len(text) + len("\n- ") <= room:
             shown.append(text)
             room -= len(text) + len("\n- ")
-    return ("\n- ".join([_MEMORIES_HEADING, *shown]) if shown else ""), shown
+    return shown
 
 
 def _history_section(hits: Sequence[Hit], memories: list[str], words: list[str], room: int) -> str:

@@ -63,10 +63,7 @@ def _place(hit: Hit) -> int:
 
 
 def choose_memories(
-    answers: Sequence[Answer],
-    request: int | None,
-    words: list[str],
-    retractions: Sequence[Retraction],
+    answers: list[Answer], request: int | None, words: list[str], retractions: Sequence[Retraction]
 ) -> list[str]:
     """List standing context, the answer to `request`, then earlier results that share its words.
 
@@ -74,9 +71,7 @@ def choose_memories(
     provider's recall is always one turn behind.
     """
     fresh = next((answer for answer in answers if answer.request == request), None)
-    standing = next(
-        (found for a in answers if (found := [m for m in a.memories if m.standing])), []
-    )
+    standing = next(filter(None, ([m for m in a.memories if m.standing] for a in answers)), [])
     earlier = [m for answer in answers if answer is not fresh for m in answer.memories]
     shared = {m: len(_terms_in(m.text).intersection(words)) for m in earlier if not m.standing}
     relevant = sorted((m for m in shared if shared[m]), key=lambda m: -shared[m])

@@ -20,9 +20,7 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30fa\u30fc-\u30ff" 
 # Vowel signs and other marks are parts of words, though `\w` does not match them.
 _MARKS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
 
-_TOKEN = re.compile(
-    rf"[{_UNSPACED}]+|[{_HANGUL}]+|(?:[^\W_{_UNSPACED}{_HANGUL}]|[{_MARKS}])+",
-)
+_TOKEN = re.compile(rf"[{_UNSPACED}]+|[{_HANGUL}]+|(?:[^\W_{_UNSPACED}{_HANGUL}]|[{_MARKS}])+")
 _ASCII_FOLDED = bytes(c if bytes([c]).isalnum() else ord(" ") for c in range(256)).lower()
 _IS_UNSPACED = re.compile(rf"[{_UNSPACED}]").match
 _IS_HAN = re.compile(rf"[{_HAN}]").match

@@ -2,16 +2,8 @@
 
 import re
 
-from memspool.text.redact.rule import (
-    VALUE,
-    Rule,
-    Span,
-    line_after,
-    line_before,
-    rule,
-    span_of,
-    value_of,
-)
+from memspool.text.redact import rule
+from memspool.text.redact.rule import VALUE, Rule, Span, span_of, value_of
 from memspool.text.redact.values import is_likely_password, is_mixed, is_ordinary_word, is_reference
 
 # A short flag means a password only to certain programs: `-p` is usually a port.
@@ -66,11 +58,8 @@ def _after_program(match: re.Match[str]) -> Span | None:
 
 def _after_user(match: re.Match[str]) -> Span | None:
     """Without a known program, `-u a:b` is as likely to be a user and a group."""
-    value = value_of(match)
-    is_password = is_mixed(value) and not _TAKES_NO_PASSWORD(
-        line_before(match.string, match.start())
-    )
-    return span_of(match) if is_password else None
+    command = rule.line_before(match.string, match.start())
+    return span_of(match) if is_mixed(value_of(match)) and not _TAKES_NO_PASSWORD(command) else None
 
 
 def _after_long_flag(match: re.Match[str]) -> Span | None:
@@ -78,7 +67,7 @@ def _after_long_flag(match: re.Match[str]) -> Span | None:
     value = value_of(match)
     if not _could_be_password(value):
         return None
-    rest = line_after(match.string, match.end())
+    rest = rule.line_after(match.string, match.end())
     in_command = (not rest.strip() or rest.startswith((" -", " \\"))) and value == match["value"]
     plain = len(value) >= 4 and (value.isdigit() or (in_command and not is_ordinary_word(value)))
     return span_of(match) if match["quote"] or is_mixed(value) or plain else None
@@ -99,13 +88,13 @@ def _in_statement(match: re.Match[str]) -> Span | None:
 
 def _rule_for(programs: list[str], flag: str) -> Rule:
     pattern = rf"(?<![\w-])(?:{'|'.join(programs)})(?=(?:\.exe)?\s{_ARGUMENTS}{flag}{VALUE})"
-    return rule(tuple(programs), pattern, _after_program)
+    return rule.matching(tuple(programs), pattern, _after_program)
 
 
 RULES = (
     *(_rule_for(programs.split(), flag) for programs, flag in _PASSWORD_FLAGS.items()),
-    rule((" -u", " -a", "--user", "--auth"), _ANY_USER_FLAG, _after_user),
-    rule(("pass", "-pw", "masterauth"), _LONG_FLAG, _after_long_flag),
-    rule(("chpasswd", "sudo -s", "password-stdin"), _PIPED, _after_program),
-    rule(("identified", "password"), _SQL, _in_statement),
+    rule.matching((" -u", " -a", "--user", "--auth"), _ANY_USER_FLAG, _after_user),
+    rule.matching(("pass", "-pw", "masterauth"), _LONG_FLAG, _after_long_flag),
+    rule.matching(("chpasswd", "sudo -s", "password-stdin"), _PIPED, _after_program),
+    rule.matching(("identified", "password"), _SQL, _in_statement),
 )

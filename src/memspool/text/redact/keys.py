@@ -2,23 +2,14 @@
 
 import re
 
-from memspool.text.redact.rule import (
-    ASSIGNED,
-    QUOTE,
-    Span,
-    line_after,
-    line_before,
-    rule,
-    rule_at,
-    span_of,
-    value_of,
-    where,
-)
+from memspool.text.redact import rule
+from memspool.text.redact.rule import ASSIGNED, QUOTE, Span, span_of, value_of
 from memspool.text.redact.values import callee, is_mixed, is_random, is_variable
 
 _KEY_NAMES = r"(?:api|access|secret|private|auth|signing|encryption)[ _-]?key|secret|token"
 _KEY_STARTS = ("api", "access", "secret", "private", "auth", "signing", "encryption", "token")
 _VAGUE_NAMES = r"key|secret|token|credential|auth(?:orization)?|cookie|pass(?:word|wd|phrase)"
+_VAGUE_STARTS = ("key", "secret", "token", "cred", "auth", "cookie", "pass")
 _IS_KEY_NAME = re.compile(rf"(?:{_KEY_NAMES})$", re.IGNORECASE).search
 _IS_VAGUE_NAME = re.compile(rf"(?:{_VAGUE_NAMES})s?(?![a-z])", re.IGNORECASE).search
 # What a key is called when it opens nothing.
@@ -79,6 +70,10 @@ def _is_code(value: str) -> bool:
     return parts is not None and not any(is_random(part) and is_mixed(part) for part in parts)
 
 
+def _is_token(value: str) -> bool:
+    return is_mixed(value) or is_random(value) or "=" in value
+
+
 def _near_a_name(match: re.Match[str]) -> Span | None:
     value = value_of(match)
     name = match.string[max(match.start() - 14, 0) : match.end("name")]
@@ -92,9 +87,9 @@ def _assigned(match: re.Match[str]) -> Span | None:
     if not is_mixed(value):
         return None
     if not match["quote"]:
-        called = callee(line_after(match.string, match.start("value"))) is not None
+        called = callee(rule.line_after(match.string, match.start("value"))) is not None
         in_environment = match[0][0].isupper() and " " not in match[0]
-        in_query = _STARTS_A_PARAMETER(line_before(match.string, match.start()))
+        in_query = _STARTS_A_PARAMETER(rule.line_before(match.string, match.start()))
         named = (is_variable(value) or _IS_TYPE(value)) and not (in_environment or in_query)
         if called or named or _is_code(value):
             return None
@@ -102,13 +97,7 @@ def _assigned(match: re.Match[str]) -> Span | None:
 
 
 RULES = (
-    rule(
-        ("authorization", "bearer"),
-        _SCHEME,
-        where(lambda value: is_mixed(value) or is_random(value) or "=" in value),
-    ),
-    rule_at(
-        ("key", "secret", "token", "cred", "auth", "cookie", "pass"), _NEAR_A_NAME, _near_a_name
-    ),
-    rule_at(_KEY_STARTS, _ASSIGNED_KEY, _assigned),
+    rule.matching(("authorization", "bearer"), _SCHEME, rule.where(_is_token)),
+    rule.starting_at(_VAGUE_STARTS, _NEAR_A_NAME, _near_a_name),
+    rule.starting_at(_KEY_STARTS, _ASSIGNED_KEY, _assigned),
 )

@@ -9,24 +9,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from memspool.text.redact import values
-from memspool.text.redact.rule import (
-    ASSIGNED,
-    NAME,
-    STARTS,
-    VALUE,
-    Rule,
-    Span,
-    is_ambiguous,
-    is_password_name,
-    line_after,
-    line_before,
-    rule,
-    rule_at,
-    span_of,
-    value_of,
-    where,
-)
+from memspool.text.redact import rule, values
+from memspool.text.redact.rule import ASSIGNED, NAME, STARTS, VALUE, Rule, Span, span_of, value_of
 
 _MARKUP = r"(?:[*_`]{1,3}|</?(?:b|i|em|strong|code)>)"
 # An environment variable of such a name holds a secret, even one that looks like a word.
@@ -118,15 +102,15 @@ class _Assignment:
 
 
 def _in_assignment(match: re.Match[str]) -> Span | None:
-    line, value = line_before(match.string, match.start()), value_of(match)
+    line, value = rule.line_before(match.string, match.start()), value_of(match)
     before = _START_OF_NAME.sub("", line)
-    after = line_after(match.string, match.start("value") + len(value))
+    after = rule.line_after(match.string, match.start("value") + len(value))
     found = _Assignment(before, line[len(before) :] + match["name"], match["joint"], value, after)
     if match["key"] and (match["suffix"] or found.is_code):  # such a constant often holds a label
         is_secret = False
     elif match["suffix"]:
         is_secret = values.is_likely_password(value)
-    elif is_ambiguous(match["name"]) and not _means_password(found, match):
+    elif rule.is_ambiguous(match["name"]) and not _means_password(found, match):
         is_secret = _is_password_by_looks(found)
     elif match["quote"]:
         is_secret = _is_quoted_password(found, match["quote"], match["name"])
@@ -219,13 +203,13 @@ def _in_sentence(mention: re.Match[str]) -> Span | None:
 def _is_password(name: str, between: str, value: str, *, quoted: bool) -> bool:
     """The closer the word is tied to the name, the less unusual it has to be."""
     if _IS_A_LINK(between):
-        if not is_ambiguous(name) and (quoted or (value.isdigit() and len(value) >= 4)):
+        if not rule.is_ambiguous(name) and (quoted or (value.isdigit() and len(value) >= 4)):
             is_code = value.startswith((" ", "'", '"', ",", ")"))  # the quote closed a string
             return not (is_code or values.is_reference(value) or values.is_ordinary_word(value))
         return values.is_likely_password(value, shortest=4)
     if not values.is_likely_password(value) or values.is_variable(value):
         return False
-    if is_ambiguous(name):
+    if rule.is_ambiguous(name):
         return between == " " and values.has_symbol(value)
     return bool(_ENDS_IN_A_LINK(between) or _IS_ONLY_MARKUP(between)) or values.has_symbol(value)
 
@@ -234,7 +218,7 @@ def _in_tables(text: str, _lowered: str) -> Iterator[Span]:
     """Find the passwords in a column of a Markdown table that is headed by the word for one."""
     for table in _TABLE.finditer(text):
         headings = table["head"].split("|")
-        columns = {i for i, each in enumerate(headings) if is_password_name(each.strip(" *`"))}
+        columns = {i for i, each in enumerate(headings) if rule.is_password_name(each.strip(" *`"))}
         column = 0
         for cell in _CELL.finditer(text, *table.span("rows")) if columns else ():
             column = 0 if cell[0] == "\n" else column + 1
@@ -243,8 +227,8 @@ def _in_tables(text: str, _lowered: str) -> Iterator[Span]:
 
 
 RULES = (
-    rule_at((*STARTS, *_KEY_STARTS), _ASSIGNMENT, _in_assignment),
-    rule_at(STARTS, _MENTION, _in_sentence),
-    rule(("password",), _BEFORE_ITS_NAME, where(values.is_likely_password)),
+    rule.starting_at((*STARTS, *_KEY_STARTS), _ASSIGNMENT, _in_assignment),
+    rule.starting_at(STARTS, _MENTION, _in_sentence),
+    rule.matching(("password",), _BEFORE_ITS_NAME, rule.where(values.is_likely_password)),
     Rule(("\n|",), _in_tables),
 )

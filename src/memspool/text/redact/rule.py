@@ -60,12 +60,12 @@ class Rule(NamedTuple):
     """Takes the text, and the same in lower case."""
 
 
-def rule(hints: tuple[str, ...], pattern: re.Pattern[str] | str, judge: Judge) -> Rule:
+def matching(hints: tuple[str, ...], pattern: re.Pattern[str] | str, judge: Judge) -> Rule:
     """Make a rule that judges each match of a pattern. A string is compiled when first needed."""
     return Rule(hints, lambda text, _: filter(None, map(judge, re.finditer(pattern, text))))
 
 
-def rule_at(starts: tuple[str, ...], pattern: re.Pattern[str], judge: Judge) -> Rule:
+def starting_at(starts: tuple[str, ...], pattern: re.Pattern[str], judge: Judge) -> Rule:
     """Make a faster rule for a pattern whose every match begins with one of these words."""
 
     def find(text: str, lowered: str) -> Iterator[Span]:

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from memspool.text.redact.rule import Rule, Span, rule, where
+from memspool.text.redact import rule
+from memspool.text.redact.rule import Rule, Span
 from memspool.text.redact.values import is_mixed, is_random, is_reference
 
 # A word starts after a non-word character, or after a line break that JSON has escaped.
@@ -81,10 +82,10 @@ def _in_long_words(text: str, _lowered: str) -> Iterator[Span]:
 
 
 RULES = (
-    rule(("private key",), _PRIVATE_KEY, re.Match.span),
+    rule.matching(("private key",), _PRIVATE_KEY, re.Match.span),
     Rule(("",), _in_long_words),
-    rule(("hook",), _WEBHOOK, where(_is_key)),
-    rule(("sig=", "-signature="), _SIGNED_URL, where(_is_key)),
-    rule(("://",), _PASSWORD_IN_URL, where(lambda value: not is_reference(value))),
-    rule(("://",), _TOKEN_AS_USER, where(is_random)),
+    rule.matching(("hook",), _WEBHOOK, rule.where(_is_key)),
+    rule.matching(("sig=", "-signature="), _SIGNED_URL, rule.where(_is_key)),
+    rule.matching(("://",), _PASSWORD_IN_URL, rule.where(lambda value: not is_reference(value))),
+    rule.matching(("://",), _TOKEN_AS_USER, rule.where(is_random)),
 )
