@@ -76,7 +76,7 @@ class Worker:
         return not self._outdated()
 
     def liveness(self) -> list[str]:
-        """List the problems that only a restart would fix, which no server's outage is."""
+        """List the problems that only a restart would fix. A server's outage is not one."""
         return [f"{task.name} has stalled" for task in self._periodic_tasks if task.stalled]
 
     def readiness(self) -> list[str]:
@@ -117,16 +117,14 @@ class Worker:
             os._exit(self._outdated())  # threads that are stuck in a call cannot be ended otherwise
 
     def _outdated(self) -> bool:
-        return any(
-            context.outdated or context.database.superseded for context in self.contexts.values()
-        )
+        return any(each.outdated or each.database.superseded for each in self.contexts.values())
 
     def _leave(self) -> None:
         try:
             for maintenance in self._maintenance:
                 maintenance.leave()
         except JournalError as error:
-            log.warning("Could not sign off: %s", error)
+            log.warning("Could not release the leases and remove the heartbeat: %s", error)
 
 
 def _journal_problems(context: ProfileContext) -> list[str]:

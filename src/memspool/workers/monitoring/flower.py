@@ -45,8 +45,7 @@ log = logging.getLogger(__name__)
 
 _COLUMNS = "name,state,retries,kwargs,exception,received,uuid"
 _FORGET_WORKER_SECONDS = 300  # each start of a worker has a new name
-NO_STACK = "No stack with a Redis is running. Flower will follow the next: `memspool up --detach`"
-
+_NO_STACK = "No stack with a Redis is running. Flower will follow the next: `memspool up --detach`"
 _NO_REDIS = "The Redis at redis_url fails ({}); start it, or fix the address and password"
 _JOURNAL_SECONDS = 2.0
 _MOST_TASKS = 10_000
@@ -99,7 +98,7 @@ class _Application(Flower):  # type: ignore[misc]
     def find_handler(self, request: HTTPServerRequest, **kwargs: Any) -> Any:
         refusal = None if request.path == "/healthcheck" else self._access.refusal(request.headers)
         if not refusal and request.path == "/broker" and not redis_url(self._profile):
-            refusal = 503, NO_STACK
+            refusal = 503, _NO_STACK
         if refusal:
             return self.get_handler_delegate(request, _Refuse, {"refusal": refusal})
         request.headers["Authorization"] = self._authorization
@@ -147,7 +146,7 @@ class _EventFeed(Events):  # type: ignore[misc]
                 if url := redis_url(self._profile):
                     self._follow(url)
                 else:
-                    self._report(NO_STACK)
+                    self._report(_NO_STACK)
             except Exception as error:  # noqa: BLE001 - this thread's outer edge
                 if self._profile.settings.redis_url:  # a private one goes with its stack
                     self._report(_NO_REDIS.format(type(error.__cause__ or error).__name__))
@@ -237,9 +236,8 @@ def waiting_jobs(tx: Transaction) -> list[WaitingJob]:
 
 
 def _job(profile: str, row: Row, health: Health, has_worker: bool) -> WaitingJob:
-    notification = Notification(
-        Kind.of_task_for(row.kind), "", profile, row.provider, stream=row.stream_id
-    )
+    kind = Kind.of_task_for(row.kind)
+    notification = Notification(kind, "", profile, row.provider, stream=row.stream_id)
     cause: str | None
     if health.paused:
         cause = "delivery is paused"
@@ -250,7 +248,7 @@ def _job(profile: str, row: Row, health: Health, has_worker: bool) -> WaitingJob
     own_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{row.uid}/{row.id}"))
     return WaitingJob(
         task_id=(row.is_head and row.task_id) or own_id,
-        name=notification.kind.task,
+        name=kind.task,
         arguments=repr({"profile": profile, "provider": row.provider, "job": row.id}),
         since=row.queued_at,
         retries=row.failures,
@@ -262,9 +260,7 @@ def _job(profile: str, row: Row, health: Health, has_worker: bool) -> WaitingJob
 def show_waiting(state: Any, jobs: list[WaitingJob]) -> None:
     """Replace the placeholder rows in Flower's `state`, leaving out jobs that have a real task."""
     tasks = state.tasks.data
-    placeholders = {
-        id_ for id_, task in tasks.items() if task.client == _SENDER and not task.worker
-    }
+    placeholders = {id_ for id_, row in tasks.items() if row.client == _SENDER and not row.worker}
     under_way = {
         task.kwargs
         for task in tasks.values()

@@ -54,8 +54,6 @@ class JournalMetrics(Collector):
 
 
 class _Scrape:
-    """The metric families of one scrape."""
-
     def __init__(self) -> None:
         self.workers = GaugeMetricFamily("memspool_workers", "Live workers.", labels=["profile"])
         self.backlog = _gauge("backlog_jobs", "Jobs that wait for delivery.")
