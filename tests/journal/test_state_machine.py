@@ -20,8 +20,8 @@ from hypothesis.stateful import (
 from memspool.config.profile import Profile
 from memspool.events import Message, Origin, Turn
 from memspool.journal import open_journal
-from memspool.journal.queue import deliveries, jobs, streams
-from memspool.journal.queue.deliveries import Attempt
+from memspool.journal.queue import batches, jobs, streams
+from memspool.journal.queue.batches import Attempt
 from memspool.journal.queue.streams import LeaseLost
 from memspool.journal.records.events import Appender
 
@@ -90,8 +90,8 @@ class Journal(RuleBasedStateMachine):
             assert bool(lease) == self.is_due(stream)
             if not lease:
                 return
-            batch = deliveries.head(tx, lease, most, 10**6)
-            deliveries.begin(tx, batch)
+            batch = batches.head(tx, lease, most, 10**6)
+            batches.begin(tx, batch)
         fresh = list(takewhile(lambda job: job not in self.retried, stream.pending[:most]))
         assert [job.id for job in batch] == (stream.tried or fresh or stream.pending[:1])
         assert batch[0].in_flight == stream.in_flight
@@ -134,16 +134,16 @@ class Journal(RuleBasedStateMachine):
         with self.write() as tx:
             streams.fence(tx, lease, LEASE)
             if outcome == "delivered":
-                deliveries.complete(tx, lease, batch, None, None)
+                batches.complete(tx, lease, batch, None, None)
             else:
-                deliveries.fail(tx, batch, Attempt(outcome, "no"), in_doubt=False, strikes=0)
+                batches.fail(tx, batch, Attempt(outcome, "no"), in_doubt=False, strikes=0)
             if outcome == "failed":
                 streams.postpone(tx, lease, BACK_OFF, at_least=0, retries=1, task_id=None)
                 stream.not_before = self.now + BACK_OFF
                 return
             for job in batch if outcome == "dead" else ():
-                deliveries.break_up(tx, [job])
-                deliveries.dead_letter(tx, job, "no")
+                batches.break_up(tx, [job])
+                batches.dead_letter(tx, job, "no")
             more = streams.release(tx, lease.stream_id, lease.provider)
         self.finished |= dict.fromkeys(stream.tried, outcome)
         stream.pending, stream.tried = stream.pending[len(batch) :], []
@@ -188,7 +188,7 @@ class Journal(RuleBasedStateMachine):
         with self.database.read() as tx:
             for stream_id, stream in self.streams.items():
                 lease = streams.Lease(stream_id, 0, self.profile, "mem0", background=False)
-                assert [job.id for job in deliveries.head(tx, lease, 1, 0)][:1] == stream.pending[
+                assert [job.id for job in batches.head(tx, lease, 1, 0)][:1] == stream.pending[
                     :1
                 ]
 

@@ -9,7 +9,7 @@ import pytest
 from memspool import JournalTooNew
 from memspool.events import Kind, decode
 from memspool.journal.db.sqlite import integrity
-from memspool.journal.queue import deliveries, limits
+from memspool.journal.queue import batches, limits
 from memspool.tasks import reads
 from memspool.tasks.app import Failed, Tasks
 from memspool.tasks.broker import Notification

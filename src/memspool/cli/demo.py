@@ -25,7 +25,7 @@ from memspool.ingest import launcher
 from memspool.ingest.cleaning import Cleaner
 from memspool.ingest.runtime import Runtime
 from memspool.journal.queue import job_search, jobs
-from memspool.journal.queue.deliveries import State
+from memspool.journal.queue.batches import State
 from memspool.text.terms import terms
 
 _SAMPLE = Path(__file__).with_name("demo.jsonl")

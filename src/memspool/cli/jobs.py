@@ -21,7 +21,7 @@ from memspool.ingest import arguments
 from memspool.ingest.runtime import Runtime
 from memspool.journal import Transaction
 from memspool.journal.queue import job_search, jobs
-from memspool.journal.queue.deliveries import State
+from memspool.journal.queue.batches import State
 from memspool.journal.queue.job_search import Filter, Found
 from memspool.text.quantities import seconds_in
 

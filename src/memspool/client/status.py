@@ -11,7 +11,7 @@ from memspool.ingest.runtime import Runtime
 from memspool.ingest.spool import Spool
 from memspool.journal import Transaction
 from memspool.journal.queue import jobs, owners, providers, stalls, workers
-from memspool.journal.queue.deliveries import State
+from memspool.journal.queue.batches import State
 from memspool.journal.queue.providers import Breaker
 from memspool.journal.queue.streams import GATHER_SECONDS
 from memspool.journal.records import identity

@@ -12,7 +12,7 @@ from memspool.ingest.runtime import Runtime
 from memspool.ingest.writes import ToolWrite
 from memspool.journal import Transaction
 from memspool.journal.queue import jobs, requests
-from memspool.journal.queue.deliveries import State
+from memspool.journal.queue.batches import State
 
 Answer = Callable[[], dict[str, Any]]
 """Waits for a tool's result."""

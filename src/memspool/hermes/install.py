@@ -35,7 +35,7 @@ from memspool.history.sources.memory_files import TARGETS, entries_in, path_of
 from memspool.ingest import launcher
 from memspool.ingest.runtime import Runtime
 from memspool.journal.queue import jobs
-from memspool.journal.queue.deliveries import State
+from memspool.journal.queue.batches import State
 from memspool.journal.records import memory_files, sessions
 from memspool.journal.records.events import Appender
 from memspool.providers.registry import active_provider, record_settings

@@ -10,8 +10,8 @@ from typing import Any
 from memspool.errors import InvalidInput, JournalError, describe
 from memspool.events import Kind, Origin, Turn
 from memspool.journal import Transaction
-from memspool.journal.queue import deliveries, streams
-from memspool.journal.queue.deliveries import Delivery
+from memspool.journal.queue import batches, streams
+from memspool.journal.queue.batches import Delivery
 from memspool.journal.queue.streams import Lease, LeaseLost
 from memspool.journal.records import audiences, entries, erasures, events, versions
 from memspool.providers.contract import Adapter, Job
@@ -38,7 +38,7 @@ class _JournalSteps:
 
     def _save(self, tx: Transaction) -> bool:
         streams.fence(tx, self.lease, self.context.profile.settings.lease_seconds)
-        deliveries.record_steps(tx, self.delivery, self.delivery.steps)
+        batches.record_steps(tx, self.delivery, self.delivery.steps)
         if not erasures.overtook(tx, [self.delivery.id]):
             return True
         erasures.amend(tx, self.lease.stream_id, self.delivery.batch_key, steps=self.delivery.steps)
@@ -128,7 +128,7 @@ def _job(context: ProfileContext, lease: Lease, delivery: Delivery) -> Job[Any]:
     ref = None
     if delivery.subject:
         with _reading(context, lease) as tx:
-            ref = deliveries.last_ref(tx, lease, delivery.subject)
+            ref = batches.last_ref(tx, lease, delivery.subject)
     return Job(
         key=delivery.uid,
         batch_key=delivery.batch_key,

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from memspool.errors import JournalBusy, JournalUnreachable, UnreadableEvent, describe
 from memspool.events import Kind
 from memspool.journal import Transaction
-from memspool.journal.queue import deliveries, limits, providers, stalls, streams, totals
-from memspool.journal.queue.deliveries import Attempt, Delivery, UnreadableJob
+from memspool.journal.queue import batches, limits, providers, stalls, streams, totals
+from memspool.journal.queue.batches import Attempt, Delivery, UnreadableJob
 from memspool.journal.queue.providers import Breaker, Health
 from memspool.journal.queue.streams import Lease, LeaseLost, ReadyStream
 from memspool.providers.contract import Guarantee
@@ -171,7 +171,7 @@ class _Run:
     def next_batch(self, tx: Transaction, health: Health | None = None) -> list[Delivery]:
         """`health` is the provider's, if this transaction has read it and it still holds."""
         try:
-            batch = deliveries.head(tx, self.lease, *self._batch_limits)
+            batch = batches.head(tx, self.lease, *self._batch_limits)
         except UnreadableJob as error:
             attempt = Attempt(stalls.UNREADABLE, str(error))
             self.report.error = f"job {error.job_id} is held, as {error}"
@@ -186,7 +186,7 @@ class _Run:
         elif not self._admitted(tx, health or providers.health(tx, *self._key)):
             streams.release(tx, self.lease.stream_id, self.lease.provider)
         else:
-            deliveries.begin(tx, batch)
+            batches.begin(tx, batch)
             return batch
         return []
 
@@ -227,14 +227,14 @@ class _Run:
     ) -> list[Delivery]:
         streams.fence(tx, self.lease, self._settings.lease_seconds)
         if isinstance(outcome, Receipt):
-            deliveries.complete(tx, self.lease, batch, outcome.ref, outcome.result)
+            batches.complete(tx, self.lease, batch, outcome.ref, outcome.result)
             totals.delivered(tx, *self._key, [each.queued_at for each in batch])
             if outcome.contacted:
                 return self.next_batch(tx, self._provider_works(tx, batch[0]))
             providers.return_probe(tx, *self._key)
             return self.next_batch(tx)
         if isinstance(outcome, Unfinished):
-            deliveries.pause(tx, batch, outcome.trouble)
+            batches.pause(tx, batch, outcome.trouble)
             providers.return_probe(tx, *self._key)
             wait = outcome.poll_after
             streams.postpone(tx, self.lease, wait, at_least=0, retries=0, task_id=None)
@@ -247,7 +247,7 @@ class _Run:
         health = providers.health(tx, *self._key)
         verdict = policy.judge(error, first, health, self._settle_seconds, _RNG)
         attempt = Attempt(_outcome_name(error), str(error), error.detail)
-        deliveries.fail(tx, batch, attempt, in_doubt=verdict.in_doubt, strikes=verdict.strikes)
+        batches.fail(tx, batch, attempt, in_doubt=verdict.in_doubt, strikes=verdict.strikes)
         totals.add(tx, *self._key, {totals.FAILURES: 1})
         if verdict.give_up:
             self._give_up(tx, batch, error)
@@ -275,11 +275,11 @@ class _Run:
 
     def _give_up(self, tx: Transaction, batch: list[Delivery], error: ProviderError) -> None:
         if len(batch) > 1:
-            deliveries.break_up(tx, batch)
+            batches.break_up(tx, batch)
         else:
             poison = "" if isinstance(error, Rejected) else ", again and again, while taking others"
             self.report.error = f"{error}{poison}"
-            deliveries.dead_letter(tx, batch[0], self.report.error)
+            batches.dead_letter(tx, batch[0], self.report.error)
         providers.return_probe(tx, *self._key)
         self._release(tx)
 

@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass
 
-from memspool.journal.queue.deliveries import Delivery
+from memspool.journal.queue.batches import Delivery
 from memspool.journal.queue.providers import Breaker, Health
 from memspool.providers.outcomes import Misconfigured, ProviderError, Rejected, Unavailable, Unknown
 

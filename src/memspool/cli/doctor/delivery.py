@@ -14,7 +14,7 @@ from memspool.ingest.spool import Spool
 from memspool.journal.condition import Condition
 from memspool.journal.queue import jobs
 from memspool.journal.queue import workers as heartbeats
-from memspool.journal.queue.deliveries import State
+from memspool.journal.queue.batches import State
 from memspool.tasks.broker import fault_of
 
 _REDIS_SECONDS = 3

@@ -11,7 +11,7 @@ from memspool.history.export import records, restores
 from memspool.history.run import Run
 from memspool.ingest.transcript import digest
 from memspool.journal import Transaction, imports
-from memspool.journal.queue.deliveries import State
+from memspool.journal.queue.batches import State
 from memspool.journal.records import entries, sessions, tombstones
 from memspool.journal.records.events import Appender
 from memspool.journal.search import passages

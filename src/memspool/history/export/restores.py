@@ -7,7 +7,7 @@ from memspool.events import Kind, Origin, Payload, encode
 from memspool.journal.db.database import Row, Transaction
 from memspool.journal.db.paging import paged
 from memspool.journal.queue import jobs, streams
-from memspool.journal.queue.deliveries import State
+from memspool.journal.queue.batches import State
 from memspool.journal.search import passages
 
 _JOB_COLUMNS = (

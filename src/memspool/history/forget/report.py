@@ -16,7 +16,7 @@ from memspool.history.sources.memory_files import TARGETS, entries_in, path_of
 from memspool.ingest.runtime import Runtime
 from memspool.journal import Transaction, receipts
 from memspool.journal.queue import jobs
-from memspool.journal.queue.deliveries import State
+from memspool.journal.queue.batches import State
 from memspool.journal.records import erasures
 from memspool.text.quantities import counted
 

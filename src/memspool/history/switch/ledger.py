@@ -11,7 +11,7 @@ from memspool.events import Kind, Mirror, ToolUse, decode, decode_origin
 from memspool.history.switch.tools import Change, Tools
 from memspool.journal import Database, replays
 from memspool.journal.db.database import Row
-from memspool.journal.queue.deliveries import State
+from memspool.journal.queue.batches import State
 from memspool.journal.records.versions import FACT, ids_in_ref
 
 ENTRY = "entry:"

@@ -11,7 +11,7 @@ from memspool.journal import replays
 from memspool.journal.db.database import Row, Transaction
 from memspool.journal.queue import streams
 from memspool.journal.queue.backlog import QUEUED_AT
-from memspool.journal.queue.deliveries import State
+from memspool.journal.queue.batches import State
 from memspool.journal.records import sessions
 from memspool.journal.search import passages
 
