@@ -11,8 +11,7 @@ from memspool.history.importing import import_history
 from memspool.history.prune import prune
 from memspool.history.switch import switch_provider
 from memspool.history.switch import turns as switch_turns
-from memspool.journal.queue import jobs
-from memspool.journal.records import undo
+from memspool.journal.records import job_actions, undo
 from support.chat import assistant, user
 from support.hindsight_fake import FakeHindsight, configure
 from support.terminal import Terminal
@@ -272,7 +271,7 @@ def test_a_dead_letter_is_not_replayed_and_its_retry_ends_at_its_own_provider(be
     assert switch(bench, "mem0", replay=True)["turns"] == 0
     [(dead,)] = bench.home.sql("SELECT id FROM deliveries WHERE state = 'dead'")
     with bench.context.database.write() as tx:
-        jobs.retry(tx, "default", dead)
+        job_actions.retry(tx, "default", dead)
     bench.advance(61)
     assert bench.drain()
     assert mem0.texts() == ["Refused"]

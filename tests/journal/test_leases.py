@@ -2,7 +2,7 @@
 
 import pytest
 
-from memspool.journal.queue import batches, streams
+from memspool.journal.queue import batches, jobs, streams
 from memspool.journal.queue.streams import LeaseLost
 
 
@@ -10,7 +10,8 @@ def take(bench):
     [stream] = bench.due()
     with bench.context.database.write() as tx:
         lease = streams.acquire(tx, stream.id, "default", 15)
-        batches.begin(tx, deliveries.head(tx, lease, 1, 0))
+        [job] = batches.head(tx, lease, 1, 0)
+        jobs.begin(tx, lease, [job.id], job.batch_key)
     return stream, lease
 
 

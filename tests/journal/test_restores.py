@@ -12,7 +12,7 @@ from memspool import Client, JournalDamaged
 from memspool.client import tool_calls
 from memspool.events import CHECK, Origin
 from memspool.journal.db.sqlite.database import SqliteDatabase
-from memspool.journal.queue import batches, requests, streams
+from memspool.journal.queue import batches, jobs, requests, streams
 from memspool.journal.search import passages
 from memspool.providers.mem0.adapter import Mem0Adapter
 from support import postgres as database
@@ -226,7 +226,8 @@ def test_a_receipt_from_before_a_restore_settles_no_other_job(restorable, mem0):
         [stream] = bench.due()
         with bench.context.database.write() as tx:  # another worker is about to send it
             lease = streams.acquire(tx, stream.id, "default", 15)
-            batches.begin(tx, deliveries.head(tx, lease, 1, 0))
+            [job] = batches.head(tx, lease, 1, 0)
+            jobs.begin(tx, lease, [job.id], job.batch_key)
 
     mem0.fault = meanwhile
     bench.client.session("a", "u1").sync_turn("from u1", "x")

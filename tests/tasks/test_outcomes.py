@@ -6,7 +6,8 @@ import time
 import pytest
 
 from memspool.errors import InvalidInput
-from memspool.journal.queue import jobs
+from memspool.journal.queue import job_search
+from memspool.journal.records import job_actions
 from support.chat import exchanges
 from support.server import LOSE_REPLY, LOSE_REQUEST, Reply
 from support.waiting import until
@@ -116,7 +117,7 @@ def test_a_rejected_event_is_a_dead_letter_and_its_stream_goes_on(bench, mem0):
     assert "422" in status["last_error"]
     assert "question" not in str(status)
     with bench.context.database.read() as tx:
-        letter = jobs.inspect(tx, "default", 2)
+        letter = job_search.inspect(tx, "default", 2)
     assert letter["payload"]["messages"][0]["text"] == "question 2"
     assert "cannot take" in letter["history"][0]["detail"]
 
@@ -236,7 +237,7 @@ def test_a_retried_dead_letter_arrives_late(bench, mem0):
     bench.client.session("s").end()
     assert bench.drain()
     with bench.context.database.write() as tx:
-        jobs.retry(tx, "default", 1)
+        job_actions.retry(tx, "default", 1)
     bench.advance(11)
     assert bench.drain()
     assert mem0.texts() == questions([2, 1])
@@ -251,7 +252,7 @@ def test_a_dead_letter_never_undoes_a_later_write(bench, mem0):
     session.mirror("replace", "memory", "Port is 82", old_text="81")
     assert bench.drain()
     with pytest.raises(InvalidInput, match="later write"), bench.context.database.write() as tx:
-        jobs.retry(tx, "default", 1)
+        job_actions.retry(tx, "default", 1)
     assert mem0.texts() == ["Port is 82"]
 
 
@@ -290,7 +291,7 @@ def test_discarding_one_of_a_batch_in_doubt_repeats_no_other(make_bench, home, m
     sync(bench, [1, 2, 3])
     bench.sweep()
     with bench.context.database.write() as tx:
-        jobs.discard(tx, "default", 1)
+        job_actions.discard(tx, "default", 1)
     assert bench.drain()
     assert mem0.texts() == questions([1, 2, 3])
 
@@ -303,7 +304,7 @@ def test_a_dead_letter_never_undoes_a_tools_later_write(bench, mem0):
     assert bench.drain()
     session.call_tool("mem0_update", {"memory_id": next(iter(mem0.memories)), "text": "Port is 82"})
     with pytest.raises(InvalidInput, match="later write"), bench.context.database.write() as tx:
-        jobs.retry(tx, "default", 2)
+        job_actions.retry(tx, "default", 2)
 
 
 def test_a_tool_is_not_told_of_a_mended_error_while_the_probe_is_under_way(bench, mem0):

@@ -9,7 +9,7 @@ import pytest
 from memspool import JournalTooNew
 from memspool.events import Kind, decode
 from memspool.journal.db.sqlite import integrity
-from memspool.journal.queue import batches, limits
+from memspool.journal.queue import jobs, limits
 from memspool.tasks import reads
 from memspool.tasks.app import Failed, Tasks
 from memspool.tasks.broker import Notification
@@ -107,7 +107,7 @@ def test_the_error_quotes_no_text():
     assert "4471" not in str(raised.value)
 
 
-@pytest.mark.parametrize("place", [(limits, "room"), (deliveries, "complete")])
+@pytest.mark.parametrize("place", [(limits, "room"), (jobs, "complete")])
 def test_a_task_that_crashes_backs_off_and_is_named(bench, mem0, monkeypatch, place):
     bench.client.session("s").sync_turn("one", "x")
     with monkeypatch.context() as patch:

@@ -24,8 +24,8 @@ from memspool.history.sources.chat_log import read_messages
 from memspool.ingest import launcher
 from memspool.ingest.cleaning import Cleaner
 from memspool.ingest.runtime import Runtime
-from memspool.journal.queue import job_search, jobs
-from memspool.journal.queue.batches import State
+from memspool.journal.queue import job_search
+from memspool.journal.queue.jobs import State
 from memspool.text.terms import terms
 
 _SAMPLE = Path(__file__).with_name("demo.jsonl")
@@ -106,7 +106,9 @@ def _audit(runtime: Runtime, exchanges: list[_Exchange]) -> bool:
     name = runtime.profile.name
     with runtime.database.read() as tx:
         delivered = job_search.Filter(states=[State.DELIVERED], kinds=[Kind.TURN])
-        turns = [jobs.inspect(tx, name, job) for job in job_search.ids_of(tx, name, delivered)]
+        turns = [
+            job_search.inspect(tx, name, job) for job in job_search.ids_of(tx, name, delivered)
+        ]
     with closing(sqlite3.connect(_store(runtime))) as store:
         facts = [row[0] for row in store.execute("SELECT content FROM facts ORDER BY fact_id")]
     said = [exchange.user.strip() for exchange in exchanges]

@@ -20,9 +20,10 @@ from memspool.events import Kind
 from memspool.ingest import arguments
 from memspool.ingest.runtime import Runtime
 from memspool.journal import Transaction
-from memspool.journal.queue import job_search, jobs
-from memspool.journal.queue.batches import State
+from memspool.journal.queue import job_search
 from memspool.journal.queue.job_search import Filter, Found
+from memspool.journal.queue.jobs import State
+from memspool.journal.records import job_actions
 from memspool.text.quantities import seconds_in
 
 _KINDS = [kind.value for kind in Kind if kind is not Kind.RECALL]
@@ -125,7 +126,7 @@ def show(
 ) -> None:
     """Print a job with its text, its attempts and the provider's replies."""
     with closing(Runtime(home)) as runtime, runtime.database.read() as tx:
-        say_json(jobs.inspect(tx, runtime.profile.name, job_id))
+        say_json(job_search.inspect(tx, runtime.profile.name, job_id))
 
 
 @app.command()
@@ -138,7 +139,7 @@ def retry(
         raise InvalidInput("only dead jobs can be retried; `memspool flush` tries pending ones now")
     with closing(Runtime(home)) as runtime:
         chosen = _choose(runtime, ids, wanted, everything)
-        done = _change(runtime, jobs.retry, chosen)
+        done = _change(runtime, job_actions.retry, chosen)
         if done:
             runtime.find_worker()
     _conclude(done, chosen, "pending again")
@@ -164,7 +165,7 @@ def discard(
         if chosen and not (ids or yes):
             _confirm(chosen)
         # Newest first, as a worker goes on with a stream as soon as the job at its head is gone.
-        done = _change(runtime, jobs.discard, dict(reversed(chosen.items())))
+        done = _change(runtime, job_actions.discard, dict(reversed(chosen.items())))
     _conclude(done, chosen, "discarded")
 
 

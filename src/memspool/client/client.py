@@ -12,7 +12,7 @@ from memspool.errors import InvalidInput, JournalUnreachable
 from memspool.ingest import arguments
 from memspool.ingest.origin import is_background, origin_here
 from memspool.ingest.runtime import Runtime
-from memspool.journal.queue import jobs, providers
+from memspool.journal.queue import backlog, providers
 from memspool.journal.records import audiences, sessions
 from memspool.journal.records.events import Appender
 
@@ -156,13 +156,13 @@ def _flush_once(runtime: Runtime, deadline: float, start: bool | None) -> bool |
         appender = Appender(tx, name, runtime.profile.settings.provider)
         sessions.close_idle(appender, reopened_too=True)
         providers.retry_now(tx, name)
-        if not jobs.any_pending(tx, name):
+        if not backlog.any_pending(tx, name):
             return True
         if providers.is_paused(tx, name):
             return False
     runtime.find_worker(start=start)
     wait = min(deadline - time.monotonic(), RETRY_NOW_SECONDS)
-    return runtime.wait_for(lambda tx: not jobs.any_pending(tx, name), wait) or None
+    return runtime.wait_for(lambda tx: not backlog.any_pending(tx, name), wait) or None
 
 
 def _file(given: File, method: str) -> File:

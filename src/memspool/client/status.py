@@ -10,8 +10,8 @@ from memspool.errors import JournalBusy, JournalDamaged, JournalError, JournalUn
 from memspool.ingest.runtime import Runtime
 from memspool.ingest.spool import Spool
 from memspool.journal import Transaction
-from memspool.journal.queue import jobs, owners, providers, stalls, workers
-from memspool.journal.queue.batches import State
+from memspool.journal.queue import backlog, job_search, owners, providers, stalls, workers
+from memspool.journal.queue.jobs import State
 from memspool.journal.queue.providers import Breaker
 from memspool.journal.queue.streams import GATHER_SECONDS
 from memspool.journal.records import identity
@@ -101,7 +101,7 @@ def worker_problems(tx: Transaction, profile: Profile, journal_id: str) -> Itera
             )
         return
     stack = StackFiles(profile.home)
-    info, pending = stack.info(), jobs.any_pending(tx, profile.name)
+    info, pending = stack.info(), backlog.any_pending(tx, profile.name)
     if info and info.route != route_of(journal_id, profile.name):
         yield (
             "This home's stack was started with another profile or database_url.",
@@ -124,20 +124,20 @@ def queue_problems(
     yield from map(cause_and_remedy, stalls.problems(tx, name))
     if fault := stalls.fault(tx, name):
         yield f"A worker cannot do its work, as {fault}.", "See its log, and report that as a bug."
-    if failing := jobs.last_failed(tx, name, State.PENDING):
+    if failing := job_search.last_failed(tx, name, State.PENDING):
         if not stalls.is_held(tx, failing.id):
             yield _failing(tx, profile, failing)
     elif served and (age := _waited(tx, name)) > _old_after(provider):
         log = stack.log if stack.running() else "the workers' logs"
         yield f"The oldest job has waited {age / 60:.0f} minutes.", f"See {log}."
-    if dead := jobs.last_failed(tx, name, State.DEAD):
+    if dead := job_search.last_failed(tx, name, State.DEAD):
         yield (
             f"Dead letters: {dead_letters}. The latest is job {dead.id}: {dead.error}.",
             f"See `memspool jobs show {dead.id}`, then `jobs retry` or `jobs discard` it"
             + (", or take them all with --all." if dead_letters > 1 else "."),
         )
     if not profile.settings.database_url:
-        for other in set(jobs.profiles_with_work(tx)) - {name}:
+        for other in set(backlog.profiles_with_work(tx)) - {name}:
             yield (
                 f"This home's journal has work for the profile {other!r}.",
                 f"Run `memspool worker` with MEMSPOOL_PROFILE set to {other!r}.",
@@ -152,8 +152,10 @@ def _from_journal(runtime: Runtime) -> tuple[dict[str, Any], list[Problem]]:
     except JournalError as error:  # a full disk still answers every read
         refusal = str(error)
     with runtime.database.read() as tx:
-        counts = jobs.counts(tx, name)
-        failed = jobs.last_failed(tx, name, State.PENDING) or jobs.last_failed(tx, name, State.DEAD)
+        counts = backlog.counts(tx, name)
+        failed = job_search.last_failed(tx, name, State.PENDING) or job_search.last_failed(
+            tx, name, State.DEAD
+        )
         health = providers.health(tx, name, runtime.profile.settings.provider)
         figures = {
             "pending": counts[State.PENDING],
@@ -183,7 +185,7 @@ def _old_after(provider: Provider | None) -> float:
 
 
 def _age(tx: Transaction, profile: str, *, live_only: bool = False) -> float:
-    since = jobs.waiting_since(tx, profile, live_only=live_only)
+    since = backlog.waiting_since(tx, profile, live_only=live_only)
     return 0.0 if since is None else max(tx.now - since, 0)
 
 
@@ -192,7 +194,7 @@ def _waited(tx: Transaction, profile: str) -> float:
     age = _age(tx, profile)
     if age < _OLD_SECONDS:
         return age
-    standing = min(age, tx.now - jobs.last_background_delivery(tx, profile))
+    standing = min(age, tx.now - backlog.last_background_delivery(tx, profile))
     return max(_age(tx, profile, live_only=True), standing * (standing > _STANDING_SECONDS))
 
 
@@ -200,7 +202,7 @@ def _fix(profile: Profile) -> str:
     return f"Mend the setting{' in the home that the workers serve' * profile.in_fleet}."
 
 
-def _failing(tx: Transaction, profile: Profile, job: jobs.Job) -> Problem:
+def _failing(tx: Transaction, profile: Profile, job: job_search.Job) -> Problem:
     health = providers.health(tx, profile.name, job.provider)
     if job.provider != profile.settings.provider:
         return (

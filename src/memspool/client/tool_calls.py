@@ -11,8 +11,8 @@ from memspool.events import Origin, ToolUse
 from memspool.ingest.runtime import Runtime
 from memspool.ingest.writes import ToolWrite
 from memspool.journal import Transaction
-from memspool.journal.queue import jobs, requests
-from memspool.journal.queue.batches import State
+from memspool.journal.queue import job_search, requests
+from memspool.journal.queue.jobs import State
 
 Answer = Callable[[], dict[str, Any]]
 """Waits for a tool's result."""
@@ -93,7 +93,7 @@ def _wait(runtime: Runtime, job: int | None, seconds: float) -> dict[str, Any]:
         return _queued(None, "it waits on this machine for the journal")
     try:
         with runtime.database.short_timeouts(), runtime.database.read() as tx:
-            uid = jobs.event_uid(tx, job)
+            uid = job_search.event_uid(tx, job)
         if not runtime.find_worker():
             return _queued(job, _no_worker(runtime))
         answer = runtime.wait_for(lambda tx: _answer(tx, job, uid), seconds)
@@ -109,7 +109,7 @@ def _no_worker(runtime: Runtime) -> str:
 
 
 def _answer(tx: Transaction, job: int, uid: str | None) -> dict[str, Any] | None:
-    outcome = jobs.outcome(tx, job, uid)
+    outcome = job_search.outcome(tx, job, uid)
     if outcome.state == State.DELIVERED:
         return dict(json.loads(outcome.result or "{}")) or {"status": "done"}
     if outcome.state != State.PENDING:

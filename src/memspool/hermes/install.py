@@ -34,8 +34,8 @@ from memspool.history.run import Progress, amounts, unwatched
 from memspool.history.sources.memory_files import TARGETS, entries_in, path_of
 from memspool.ingest import launcher
 from memspool.ingest.runtime import Runtime
-from memspool.journal.queue import jobs
-from memspool.journal.queue.batches import State
+from memspool.journal.queue import backlog, job_search
+from memspool.journal.queue.jobs import State
 from memspool.journal.records import memory_files, sessions
 from memspool.journal.records.events import Appender
 from memspool.providers.registry import active_provider, record_settings
@@ -182,8 +182,8 @@ def _drain(home: Path, timeout: float) -> list[str]:
             sessions.expire_all(tx, runtime.profile.name)
         done = flush(runtime, timeout, start=True)
         with runtime.database.read() as tx:
-            counts = jobs.counts(tx, runtime.profile.name)
-            failed = jobs.last_failed(tx, runtime.profile.name, State.PENDING)
+            counts = backlog.counts(tx, runtime.profile.name)
+            failed = job_search.last_failed(tx, runtime.profile.name, State.PENDING)
     if not done:
         cause = f" ({failed.error})" if failed else ""
         raise MemspoolError(f"still pending after {timeout:g} s: {counts[State.PENDING]}{cause}")

@@ -11,7 +11,7 @@ from memspool.client.status import old_after
 from memspool.config.profile import hermes_name
 from memspool.history.sources.memory_files import read_errors
 from memspool.ingest.runtime import Runtime
-from memspool.journal.queue import jobs
+from memspool.journal.queue import backlog
 
 _MOST_LISTENERS = 10_000
 
@@ -36,7 +36,7 @@ def current(runtime: Runtime) -> list[Trouble]:
     if problem := runtime.outbox.problem:
         return [Trouble("the journal takes no writes, so they are kept in a spool", problem)]
     with runtime.database.short_timeouts(), runtime.database.read() as tx:
-        found = jobs.trouble(tx, runtime.profile.name, runtime.profile.settings.provider)
+        found = backlog.trouble(tx, runtime.profile.name, runtime.profile.settings.provider)
     troubles = []
     if runtime.settings_problem:
         troubles.append(Trouble("a change to the settings was ignored", runtime.settings_problem))

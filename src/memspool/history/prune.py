@@ -11,8 +11,8 @@ from memspool.history.recipients import held_already, recipient
 from memspool.history.scratch import scratch
 from memspool.history.switch.ledger import SCHEMA, Ledger
 from memspool.ingest.runtime import Runtime
-from memspool.journal import Transaction, pruning, receipts, removal, replays
-from memspool.journal.records import tombstones
+from memspool.journal import Transaction, pruning, receipts, removal
+from memspool.journal.records import job_actions, tombstones
 from memspool.journal.records.tombstones import Tombstone
 from memspool.text.quantities import seconds_in
 
@@ -83,7 +83,7 @@ def _drop(
 
 def _may_stand(event: removal.Event) -> bool:
     """An entry's past version has left the provider. A fact that a replay restated has not."""
-    return event.kind is not Kind.MIRROR or (event.key or "").startswith(replays.RESTATED)
+    return event.kind is not Kind.MIRROR or (event.key or "").startswith(job_actions.RESTATED)
 
 
 def _size(runtime: Runtime) -> int:

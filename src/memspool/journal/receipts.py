@@ -7,7 +7,7 @@ from typing import Any
 
 from memspool.events import FORGET, Kind, Origin, Sent, decode_origin, encode
 from memspool.journal.db.database import Row, Transaction
-from memspool.journal.queue.batches import State
+from memspool.journal.queue.jobs import State
 from memspool.journal.records import erasures
 from memspool.journal.records.erasures import Place
 

@@ -9,9 +9,6 @@ from collections.abc import Sequence
 
 from memspool.journal.db.database import Row, Transaction
 
-RESTATED = "replay:"
-"""With a provider's name, the key of a write that tells it of a memory, and changes nothing."""
-
 _DELIVERIES = "deliveries d JOIN streams s ON s.id = d.stream_id"
 _LACKING = f"""
     FROM events e WHERE e.session_id IN :ids AND e.undone_as IS NULL
@@ -135,9 +132,3 @@ def expire_sessions_of_others(tx: Transaction, profile: str, provider: str) -> N
         profile=profile,
         provider=provider,
     )
-
-
-def turn_to(tx: Transaction, session_id: int, provider: str) -> None:
-    """A closed session's next end is for this provider, whichever had its last turn."""
-    sql = "UPDATE sessions SET provider = :provider WHERE id = :id AND uncommitted = 0"
-    tx.run(sql, id=session_id, provider=provider)

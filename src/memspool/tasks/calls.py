@@ -10,9 +10,10 @@ from typing import Any
 from memspool.errors import InvalidInput, JournalError, describe
 from memspool.events import Kind, Origin, Turn
 from memspool.journal import Transaction
-from memspool.journal.queue import batches, streams
+from memspool.journal.queue import batches, jobs, streams
 from memspool.journal.queue.batches import Delivery
-from memspool.journal.queue.streams import Lease, LeaseLost
+from memspool.journal.queue.jobs import Lease
+from memspool.journal.queue.streams import LeaseLost
 from memspool.journal.records import audiences, entries, erasures, events, versions
 from memspool.providers.contract import Adapter, Job
 from memspool.providers.outcomes import ProviderError, Receipt, Rejected, Unknown
@@ -38,8 +39,7 @@ class _JournalSteps:
 
     def _save(self, tx: Transaction) -> bool:
         streams.fence(tx, self.lease, self.context.profile.settings.lease_seconds)
-        batches.record_steps(tx, self.delivery, self.delivery.steps)
-        if not erasures.overtook(tx, [self.delivery.id]):
+        if jobs.record_steps(tx, self.lease, self.delivery.id, self.delivery.steps):
             return True
         erasures.amend(tx, self.lease.stream_id, self.delivery.batch_key, steps=self.delivery.steps)
         return False
@@ -52,14 +52,14 @@ def send(
         with context.adapter(lease.provider) as adapter:
             if _needs_scope(batch[0]):
                 batch = context.record(partial(_scoped, context, lease, batch))
-            jobs = [_job(context, lease, item) for item in batch]
+            calls = [_job(context, lease, item) for item in batch]
             if forget := erasures.in_payload(batch[0].payload):
-                return erasure.carry_out(context, lease, adapter, replace(jobs[0], payload=forget))
-            return _dispatch(context, lease, adapter, batch[0], jobs)
+                return erasure.carry_out(context, lease, adapter, replace(calls[0], payload=forget))
+            return _dispatch(context, lease, adapter, batch[0], calls)
     except (LeaseLost, JournalError):
         raise
     except ProviderError as error:
-        if error.detail and context.record(lambda tx: erasures.overtook(tx, [d.id for d in batch])):
+        if error.detail and context.record(lambda tx: erasures.overtook(tx, batches.ids(batch))):
             error.detail = None  # it may quote what has been forgotten
         return error
     except InvalidInput as error:
@@ -86,20 +86,20 @@ def _scoped(
 
 
 def _dispatch(
-    context: ProfileContext, lease: Lease, adapter: Adapter, first: Delivery, jobs: list[Job[Any]]
+    context: ProfileContext, lease: Lease, adapter: Adapter, first: Delivery, calls: list[Job[Any]]
 ) -> Receipt:
     match first.kind:
         case Kind.TURN:
-            return adapter.sync_turns(jobs)
+            return adapter.sync_turns(calls)
         case Kind.END:
-            return adapter.session_end(jobs[0])
+            return adapter.session_end(calls[0])
         case Kind.PRE_COMPRESS:
-            return adapter.pre_compress(jobs[0])
+            return adapter.pre_compress(calls[0])
         case Kind.MIRROR:
             earlier = _at_provider(context, lease, _earlier_origin(context, lease, first))
-            return mirroring.mirror(context.provider(lease.provider), adapter, jobs[0], earlier)
+            return mirroring.mirror(context.provider(lease.provider), adapter, calls[0], earlier)
         case _:
-            receipt = adapter.write_tool(jobs[0])
+            receipt = adapter.write_tool(calls[0])
             if first.retracts and not versions.is_refusal(receipt.result or {}):
                 context.record(partial(_link_tool_write, context, lease, first))
             return receipt

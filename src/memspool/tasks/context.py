@@ -14,8 +14,8 @@ from memspool.config.settings import DEFAULT_PROVIDER
 from memspool.errors import JournalUnreachable, SettingsError
 from memspool.journal import Transaction, open_journal
 from memspool.journal.queue import providers, workers
+from memspool.journal.queue.jobs import Lease
 from memspool.journal.queue.limits import Limits
-from memspool.journal.queue.streams import Lease
 from memspool.providers.contract import Adapter, Provider
 from memspool.providers.outcomes import Misconfigured
 from memspool.providers.registry import load_provider

@@ -8,11 +8,14 @@ from dataclasses import dataclass, replace
 
 from memspool.errors import JournalBusy, JournalUnreachable, UnreadableEvent, describe
 from memspool.events import Kind
-from memspool.journal import Transaction
-from memspool.journal.queue import batches, limits, providers, stalls, streams, totals
-from memspool.journal.queue.batches import Attempt, Delivery, UnreadableJob
+from memspool.journal import Transaction, forgotten_users
+from memspool.journal.queue import batches, jobs, limits, providers, stalls, streams, totals
+from memspool.journal.queue.batches import Delivery, UnreadableJob
+from memspool.journal.queue.jobs import Attempt, Lease
 from memspool.journal.queue.providers import Breaker, Health
-from memspool.journal.queue.streams import Lease, LeaseLost, ReadyStream
+from memspool.journal.queue.streams import LeaseLost, ReadyStream
+from memspool.journal.records import erasures
+from memspool.journal.search import passages
 from memspool.providers.contract import Guarantee
 from memspool.providers.outcomes import (
     Misconfigured,
@@ -114,7 +117,7 @@ def _hold(
     attempt: Attempt,
 ) -> float | None:
     """Record a fault that is not the provider's. Returns the seconds until the next attempt."""
-    job = stalls.hold(tx, lease.stream_id, job_id, attempt.outcome, str(attempt.error))
+    job = stalls.hold(tx, lease, job_id, attempt)
     if job is None:
         streams.release(tx, lease.stream_id, lease.provider)
         return None
@@ -186,7 +189,7 @@ class _Run:
         elif not self._admitted(tx, health or providers.health(tx, *self._key)):
             streams.release(tx, self.lease.stream_id, self.lease.provider)
         else:
-            batches.begin(tx, batch)
+            jobs.begin(tx, self.lease, batches.ids(batch), batch[0].batch_key)
             return batch
         return []
 
@@ -227,14 +230,13 @@ class _Run:
     ) -> list[Delivery]:
         streams.fence(tx, self.lease, self._settings.lease_seconds)
         if isinstance(outcome, Receipt):
-            batches.complete(tx, self.lease, batch, outcome.ref, outcome.result)
-            totals.delivered(tx, *self._key, [each.queued_at for each in batch])
+            self._complete(tx, batch, outcome)
             if outcome.contacted:
                 return self.next_batch(tx, self._provider_works(tx, batch[0]))
             providers.return_probe(tx, *self._key)
             return self.next_batch(tx)
         if isinstance(outcome, Unfinished):
-            batches.pause(tx, batch, outcome.trouble)
+            jobs.snooze(tx, self.lease, batches.ids(batch), outcome.trouble)
             providers.return_probe(tx, *self._key)
             wait = outcome.poll_after
             streams.postpone(tx, self.lease, wait, at_least=0, retries=0, task_id=None)
@@ -242,12 +244,32 @@ class _Run:
             self._fail(tx, batch, outcome)
         return []
 
+    def _complete(self, tx: Transaction, batch: list[Delivery], receipt: Receipt) -> None:
+        first = batch[0]
+        settled = jobs.complete(tx, self.lease, batches.ids(batch), receipt.ref, receipt.result)
+        if settled < len(batch):  # some were forgotten on the way, and their erasure must know
+            erasures.settle(tx, self.lease.stream_id, first.batch_key, receipt.ref)
+        if first.kind is Kind.TOOL:  # only the provider knows what later calls do to this memory
+            passages.remove_event(tx, first.event_id)
+        if erasures.in_payload(first.payload):
+            forgotten_users.anonymize_erasure(tx, first.event_id)
+        if first.retracts:
+            providers.expire_recall(tx, *self._key)
+        totals.delivered(tx, *self._key, [each.queued_at for each in batch])
+
     def _fail(self, tx: Transaction, batch: list[Delivery], error: ProviderError) -> None:
         self._failed = first = batch[0]
         health = providers.health(tx, *self._key)
         verdict = policy.judge(error, first, health, self._settle_seconds, _RNG)
         attempt = Attempt(_outcome_name(error), str(error), error.detail)
-        batches.fail(tx, batch, attempt, in_doubt=verdict.in_doubt, strikes=verdict.strikes)
+        jobs.fail(
+            tx,
+            self.lease,
+            batches.ids(batch),
+            attempt,
+            in_doubt=verdict.in_doubt,
+            strikes=verdict.strikes,
+        )
         totals.add(tx, *self._key, {totals.FAILURES: 1})
         if verdict.give_up:
             self._give_up(tx, batch, error)
@@ -275,11 +297,11 @@ class _Run:
 
     def _give_up(self, tx: Transaction, batch: list[Delivery], error: ProviderError) -> None:
         if len(batch) > 1:
-            batches.break_up(tx, batch)
+            jobs.break_up(tx, self.lease, batches.ids(batch))
         else:
             poison = "" if isinstance(error, Rejected) else ", again and again, while taking others"
             self.report.error = f"{error}{poison}"
-            batches.dead_letter(tx, batch[0], self.report.error)
+            jobs.dead_letter(tx, self.lease, batch[0].id, self.report.error)
         providers.return_probe(tx, *self._key)
         self._release(tx)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from memspool.events import Forget
 from memspool.journal.queue import streams
-from memspool.journal.queue.streams import Lease
+from memspool.journal.queue.jobs import Lease
 from memspool.journal.records import erasures
 from memspool.providers.contract import Adapter, Job, once
 from memspool.providers.outcomes import Receipt, Unfinished

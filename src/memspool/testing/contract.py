@@ -14,7 +14,7 @@ from memspool.config.editing import update_yaml
 from memspool.events import Origin
 from memspool.history.forget import forget
 from memspool.journal.queue.batches import Delivery
-from memspool.journal.queue.streams import Lease
+from memspool.journal.queue.jobs import Lease
 from memspool.providers.contract import Guarantee
 from memspool.providers.outcomes import ProviderError, Receipt, Unknown
 from memspool.tasks import calls

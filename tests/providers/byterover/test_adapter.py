@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from memspool.config.profile import Profile
 from memspool.errors import SettingsError
 from memspool.events import Origin
-from memspool.journal.queue import jobs
+from memspool.journal.records import job_actions
 from memspool.providers import Misconfigured, Unavailable
 from memspool.providers.byterover import ByteRover, texts
 from memspool.providers.byterover import adapter as delivery
@@ -217,7 +217,7 @@ def test_a_rejected_part_lets_the_others_through_and_can_be_retried(bench, sessi
     assert "content policy" in bench.client.status()["last_error"]
     assert "number 1999" in brv.notes()[-1]
     with bench.context.database.write() as tx:
-        jobs.retry(tx, bench.context.name, 1)
+        job_actions.retry(tx, bench.context.name, 1)
     assert bench.drain()
     assert re.findall(r"number (0|1999) ", " ".join(brv.notes())) == ["1999", "0"]
 

@@ -5,8 +5,7 @@ import uuid
 import pytest
 
 from memspool.events import Origin
-from memspool.journal.queue import jobs
-from memspool.journal.records import undo
+from memspool.journal.records import job_actions, undo
 from memspool.providers.outcomes import Misconfigured
 from memspool.testing import ContractWithDeleteTool, HttpContract
 from support.chat import assistant, user
@@ -327,7 +326,7 @@ def test_taking_a_turn_from_an_accepted_batch_repeats_no_other(connect, home, cl
     bench.sweep()
     with bench.context.database.write() as tx:
         if how == "discard":
-            jobs.discard(tx, "default", 1)
+            job_actions.discard(tx, "default", 1)
         else:
             undo.take_back(tx, "default", undo.latest(tx, "default", ["s"])[0], "last")
     assert bench.drain()

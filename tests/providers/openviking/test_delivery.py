@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from memspool.journal.queue import jobs
+from memspool.journal.records import job_actions
 from memspool.providers.openviking import commits
 from support.chat import assistant, user
 from support.openviking_fake import MEMORIES, MISFILED, error, ok
@@ -26,7 +26,7 @@ def is_commit(request):
 def retry_the_dead_letter(bench):
     [(job,)] = bench.home.sql("SELECT id FROM deliveries WHERE state = 'dead'")
     with bench.context.database.write() as tx:
-        jobs.retry(tx, bench.context.name, job)
+        job_actions.retry(tx, bench.context.name, job)
     assert bench.drain()
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from memspool.events import Forget, Sent
-from memspool.journal.queue import jobs
+from memspool.journal.records import job_actions
 from memspool.providers import Job, Origin
 from support.erasing import forget
 from support.openapi import check_traffic
@@ -122,7 +122,7 @@ def test_a_redone_extraction_stays_private(connect, viking):
     viking.extraction = "completed"
     [(job,)] = bench.home.sql("SELECT id FROM deliveries WHERE state = 'dead'")
     with bench.context.database.write() as tx:
-        jobs.retry(tx, bench.context.name, job)
+        job_actions.retry(tx, bench.context.name, job)
     assert bench.drain()
     [uri] = (uri for uri in viking.files if "/memories/" in uri)
     assert uri.startswith(f"{HOME}/peers/memspool-private-")

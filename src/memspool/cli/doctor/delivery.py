@@ -12,9 +12,9 @@ from memspool.config.stack import StackFiles, redis_url
 from memspool.history.sources.memory_files import read_errors
 from memspool.ingest.spool import Spool
 from memspool.journal.condition import Condition
-from memspool.journal.queue import jobs
+from memspool.journal.queue import backlog
 from memspool.journal.queue import workers as heartbeats
-from memspool.journal.queue.batches import State
+from memspool.journal.queue.jobs import State
 from memspool.tasks.broker import fault_of
 
 _REDIS_SECONDS = 3
@@ -115,7 +115,7 @@ def queue(context: DoctorContext) -> Iterator[Finding]:
         return
     profile = context.profile
     with context.database.read() as tx:
-        counts = jobs.counts(tx, profile.name)
+        counts = backlog.counts(tx, profile.name)
         problems = list(status.queue_problems(tx, profile, context.provider, counts[State.DEAD]))
     yield from (problem(*each) for each in problems)
     if not problems:

@@ -21,7 +21,7 @@ from memspool.events import (
     ToolUse,
     Turn,
 )
-from memspool.journal.queue.batches import State
+from memspool.journal.queue.jobs import State
 from memspool.text.safe import storable
 
 FORMAT = "memspool-export"

@@ -11,8 +11,8 @@ from memspool.history.export import records, restores
 from memspool.history.run import Run
 from memspool.ingest.transcript import digest
 from memspool.journal import Transaction, imports
-from memspool.journal.queue.batches import State
-from memspool.journal.records import entries, sessions, tombstones
+from memspool.journal.queue.jobs import State
+from memspool.journal.records import entries, job_actions, sessions, tombstones
 from memspool.journal.records.events import Appender
 from memspool.journal.search import passages
 from memspool.journal.search.passages import Passage
@@ -136,7 +136,7 @@ class Events:
                 held.remove(same)
                 waits = same.state in (State.PENDING, State.DEAD) and not same.in_flight
                 if waits and job.state is State.DELIVERED and not run.dry_run:
-                    restores.settle(tx, run.profile, same.id, job.columns())
+                    job_actions.adopt_delivery(tx, run.profile, same.id, job.columns())
             elif job.state is not State.PENDING:
                 if not run.dry_run:
                     _add_job(tx, run.profile, event_id, job)

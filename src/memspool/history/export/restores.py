@@ -7,14 +7,9 @@ from memspool.events import Kind, Origin, Payload, encode
 from memspool.journal.db.database import Row, Transaction
 from memspool.journal.db.paging import paged
 from memspool.journal.queue import jobs, streams
-from memspool.journal.queue.batches import State
+from memspool.journal.queue.jobs import State
+from memspool.journal.schema import JOBS
 from memspool.journal.search import passages
-
-_JOB_COLUMNS = (
-    "state, in_doubt, batch, retracts, attempts, failures, strikes, failed_at, error, steps, ref, "
-    "result, finished_at"
-)
-_JOB_VALUES = ":" + _JOB_COLUMNS.replace(", ", ", :")
 
 
 def event_id(tx: Transaction, profile: str, uid: str) -> int | None:
@@ -98,26 +93,12 @@ def add_job(
         stream_id, position, _ = streams.extend(tx, *where, Kind(kind))
     else:
         stream_id, position, *_ = streams.next_position(tx, *where)
-    job_id = tx.value(
-        f"INSERT INTO deliveries (event_id, stream_id, position, queued_at, {_JOB_COLUMNS}) "
-        f"VALUES (:event_id, :stream_id, :position, :now, {_JOB_VALUES}) RETURNING id",
-        **job | {"event_id": event_id, "stream_id": stream_id, "position": position},
-    )
+    columns = {name: job[name] for name in job if name in JOBS.c and name != "position"}
+    job_id = jobs.enqueue(tx, event_id, stream_id, position, **columns)
     tx.run_each(
         "INSERT INTO attempts (delivery_id, number, finished_at, outcome, error, detail) "
         "VALUES (:id, :number, :finished_at, :outcome, :error, :detail)",
         [{"id": job_id, **attempt} for attempt in tries],
-    )
-
-
-def settle(tx: Transaction, profile: str, job_id: int, job: dict[str, Any]) -> None:
-    """The journal that it came from has delivered it since."""
-    jobs.discard(tx, profile, job_id)
-    tx.run(
-        "UPDATE deliveries SET state = 'delivered', finished_at = :finished_at, batch = :batch, "
-        "ref = :ref, result = :result, error = NULL, steps = NULL WHERE id = :id",
-        id=job_id,
-        **job,
     )
 
 

@@ -15,8 +15,8 @@ from memspool.history.recipients import recipient
 from memspool.history.sources.memory_files import TARGETS, entries_in, path_of
 from memspool.ingest.runtime import Runtime
 from memspool.journal import Transaction, receipts
-from memspool.journal.queue import jobs
-from memspool.journal.queue.batches import State
+from memspool.journal.queue import job_search
+from memspool.journal.queue.jobs import State
 from memspool.journal.records import erasures
 from memspool.text.quantities import counted
 
@@ -29,7 +29,7 @@ def wait_for_jobs(runtime: Runtime, queued: Sequence[int], seconds: float) -> No
 
     def settled(tx: Transaction) -> bool:
         while waiting:
-            job = jobs.outcome(tx, waiting[-1])
+            job = job_search.outcome(tx, waiting[-1])
             if job.state == State.PENDING and not job.obstacle:
                 return False
             waiting.pop()
@@ -47,7 +47,7 @@ def providers(runtime: Runtime, tally: Tally, *, dry_run: bool) -> list[dict[str
         if reason := recipient(runtime.profile, name).cannot_forget:
             kept[reason] = len(writes)
         with runtime.database.read() as tx:
-            outcomes = {job: jobs.outcome(tx, job) for job in tally.jobs[name]}
+            outcomes = {job: job_search.outcome(tx, job) for job in tally.jobs[name]}
         for job, outcome in outcomes.items():
             if outcome.state == State.PENDING:
                 pending.append(job)

@@ -20,7 +20,7 @@ from memspool.history.switch.turns import replay_turns
 from memspool.ingest import arguments
 from memspool.ingest.runtime import Runtime
 from memspool.journal import Database, open_journal, replays
-from memspool.journal.queue import backlog, jobs, providers
+from memspool.journal.queue import backlog, providers
 from memspool.journal.queue.streams import StreamPolicy
 from memspool.journal.records import sessions
 from memspool.journal.records.events import Appender
@@ -120,7 +120,7 @@ def _replay(
 
 def _find_worker(runtime: Runtime) -> None:
     with runtime.database.read() as tx:
-        waiting = jobs.any_pending(tx, runtime.profile.name)
+        waiting = backlog.any_pending(tx, runtime.profile.name)
     if waiting:
         runtime.find_worker()
 

@@ -11,7 +11,8 @@ from memspool.events import Kind, Mirror, ToolUse, decode, decode_origin
 from memspool.history.switch.tools import Change, Tools
 from memspool.journal import Database, replays
 from memspool.journal.db.database import Row
-from memspool.journal.queue.batches import State
+from memspool.journal.queue.jobs import State
+from memspool.journal.records import job_actions
 from memspool.journal.records.versions import FACT, ids_in_ref
 
 ENTRY = "entry:"
@@ -123,4 +124,4 @@ class Ledger:
 
 
 def _is_restated(event: Row) -> bool:
-    return bool((event.caller_key or "").startswith(replays.RESTATED))
+    return bool((event.caller_key or "").startswith(job_actions.RESTATED))

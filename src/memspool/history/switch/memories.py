@@ -13,7 +13,7 @@ from memspool.history.switch.ledger import ENTRY, SCHEMA, Ledger
 from memspool.history.switch.turns import STREAM
 from memspool.journal import Database, replays
 from memspool.journal.queue.streams import StreamPolicy
-from memspool.journal.records import audiences
+from memspool.journal.records import audiences, job_actions
 from memspool.journal.records.events import Appender, Retraction
 
 
@@ -60,7 +60,7 @@ def _send(
     else:
         origin = replace(origin, unscoped_at=())
         appender.at = last.created_at
-        key = replays.RESTATED + appender.provider
+        key = job_actions.RESTATED + appender.provider
         appender.append(origin, change, key=key, subject=subject, retracts=retracts, stream=stream)
 
 

@@ -6,10 +6,15 @@ CROSS JOIN holds SQLite to the order in which the tables are written.
 from collections.abc import Sequence
 
 from memspool.journal.db.database import Row, Transaction
+from memspool.journal.queue.jobs import State
 
 QUEUED_AT = "COALESCE(d.queued_at, e.created_at)"
 """An imported event is older than its job. A job of an earlier release has no time of its own."""
 
+JOBS = """
+    FROM deliveries d JOIN streams s ON s.id = d.stream_id JOIN events e ON e.id = d.event_id
+    WHERE s.profile = :profile
+"""
 _PENDING = "FROM deliveries WHERE state = 'pending' AND stream_id = streams.id"
 _BUSY = "FROM streams WHERE profile = :profile AND due_at IS NOT NULL"
 
@@ -68,4 +73,63 @@ def next_jobs(tx: Transaction, profile: str, streams: int, depth: int) -> Sequen
         profile=profile,
         streams=streams,
         depth=depth,
+    )
+
+
+def counts(tx: Transaction, profile: str) -> dict[State, int]:
+    rows = tx.rows(
+        "SELECT d.state, COUNT(*) AS total FROM deliveries d JOIN streams s ON s.id = d.stream_id "
+        "WHERE s.profile = :profile GROUP BY d.state",
+        profile=profile,
+    )
+    return dict.fromkeys(State, 0) | {State(row.state): row.total for row in rows}
+
+
+def any_pending(tx: Transaction, profile: str) -> bool:
+    sql = "SELECT 1 FROM streams WHERE profile = :profile AND due_at IS NOT NULL LIMIT 1"
+    return bool(tx.value(sql, profile=profile))
+
+
+def profiles_with_work(tx: Transaction) -> list[str]:
+    rows = tx.rows("SELECT DISTINCT profile FROM streams WHERE due_at IS NOT NULL")
+    return [row.profile for row in rows]
+
+
+def waiting_since(tx: Transaction, profile: str, *, live_only: bool) -> float | None:
+    """When the oldest pending job was queued. A long import or replay is not live."""
+    since: float | None = tx.value(
+        f"SELECT {QUEUED_AT} {JOBS} AND d.state = 'pending' "
+        f"{'AND NOT s.background' * live_only} ORDER BY d.id LIMIT 1",
+        profile=profile,
+    )
+    return since
+
+
+def last_background_delivery(tx: Transaction, profile: str) -> float:
+    """When a job of an import or a replay was last delivered. Zero if none has been."""
+    when = tx.value(
+        "SELECT MAX((SELECT finished_at FROM deliveries WHERE state = 'delivered' "
+        "AND stream_id = streams.id ORDER BY position DESC LIMIT 1)) "
+        "FROM streams WHERE profile = :profile AND background",
+        profile=profile,
+    )
+    return float(when or 0)
+
+
+def trouble(tx: Transaction, profile: str, provider: str) -> Row:
+    """Quick enough for every turn: why work is `held`, the newest `dead` job, the `oldest` time."""
+    return tx.one(
+        f"""
+        SELECT
+            (SELECT COALESCE(CASE WHEN breaker = 'held' THEN error END, reads_refused)
+                FROM providers WHERE profile = :profile AND provider = :provider) AS held,
+            (SELECT MAX(d.id) {JOBS} AND d.state = 'dead') AS dead,
+            (SELECT {QUEUED_AT} FROM deliveries d JOIN events e ON e.id = d.event_id WHERE d.id = (
+                SELECT MIN((SELECT id FROM deliveries WHERE state = 'pending'
+                    AND stream_id = streams.id ORDER BY position LIMIT 1))
+                FROM streams WHERE profile = :profile AND background = FALSE
+                    AND due_at IS NOT NULL)) AS oldest
+        """,
+        profile=profile,
+        provider=provider,
     )

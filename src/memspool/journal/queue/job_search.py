@@ -1,13 +1,30 @@
 """Finds the jobs that an operator asks for, and their attempts."""
 
+import base64
 import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from memspool.journal.db.database import Transaction
-from memspool.journal.queue.jobs import JOBS, SUMMARY, Job, loaded
+from memspool.errors import InvalidInput
+from memspool.journal.db.database import Row, Transaction
+from memspool.journal.queue.backlog import JOBS
+from memspool.journal.queue.jobs import State
+
+SUMMARY = "d.id, e.kind, s.provider, d.state, d.attempts, e.created_at, d.error"
+
+
+@dataclass(frozen=True)
+class Job:
+    id: int
+    kind: str
+    provider: str
+    state: str
+    attempts: int
+    created_at: float
+    error: str | None
+
 
 # REPLACE finds a part of a text on both databases, and has no wildcards.
 _CONDITIONS = {
@@ -104,3 +121,86 @@ def _matching(profile: str, wanted: Filter) -> tuple[str, dict[str, Any]]:
             conditions.append(f"{column} IN ({', '.join(f':{name}' for name in named)})")
             values |= named
     return " AND ".join([JOBS, *conditions]), values | {"profile": profile}
+
+
+def last_failed(tx: Transaction, profile: str, state: State) -> Job | None:
+    condition = f"d.state = '{state}' AND d.error IS NOT NULL ORDER BY d.failed_at DESC"
+    return _first(tx, profile, condition)
+
+
+def inspect(tx: Transaction, profile: str, job_id: int) -> dict[str, Any]:
+    """Everything about one job, its text included."""
+    row = _get(tx, profile, job_id, f"{SUMMARY}, e.origin, e.payload, d.result")
+    history = tx.rows(
+        "SELECT number, finished_at, outcome, error, detail FROM attempts "
+        "WHERE delivery_id = :id ORDER BY number",
+        id=job_id,
+    )
+    payload = loaded(row.payload)
+    if isinstance(payload, dict) and (upload := payload.pop("file_base64", None)):
+        payload["file_bytes"] = len(base64.b64decode(upload))  # megabytes that nobody can read
+    return {
+        **row._asdict(),
+        "origin": loaded(row.origin),
+        "payload": payload,
+        "result": json.loads(row.result or "null"),
+        "history": [attempt._asdict() for attempt in history],
+    }
+
+
+def loaded(stored: str) -> Any:
+    """A stored payload or origin for display. One that is not JSON is shown as it is."""
+    try:
+        return json.loads(stored)
+    except ValueError:
+        return stored
+
+
+def event_uid(tx: Transaction, job_id: int) -> str | None:
+    """The id of a job's event. Unlike the job's own id, a restored journal never repeats it."""
+    uid: str | None = tx.value(
+        "SELECT e.uid FROM deliveries d JOIN events e ON e.id = d.event_id WHERE d.id = :id",
+        id=job_id,
+    )
+    return uid
+
+
+def outcome(tx: Transaction, job_id: int, uid: str | None = None) -> Row:
+    """For a caller who waits on a job: its `state`, `result` and `error`.
+
+    `obstacle` is a wrong setting, or an error that holds it up for more than two seconds.
+    While a probe is under way there is none, as the error may be a thing of the past.
+    With `uid`, a job that has this id but another event counts as erased.
+    """
+    job = tx.row(
+        """
+        SELECT d.state, d.result, d.error, COALESCE(
+            (SELECT 'delivery is paused' FROM pauses WHERE profile = s.profile),
+            (SELECT error FROM providers WHERE profile = s.profile AND provider = s.provider
+                AND retry_at > :now + CASE breaker WHEN 'held' THEN 0 ELSE 2 END
+                AND NOT EXISTS (SELECT 1 FROM streams probe
+                    WHERE probe.profile = s.profile AND probe.provider = s.provider
+                        AND probe.due_at IS NOT NULL AND probe.lease_until > :now)),
+            (SELECT error FROM deliveries WHERE state = 'pending' AND stream_id = s.id
+                AND s.due_at > :now + 2 ORDER BY position LIMIT 1)) AS obstacle
+        FROM deliveries d JOIN streams s ON s.id = d.stream_id JOIN events e ON e.id = d.event_id
+        WHERE d.id = :id AND e.uid = COALESCE(:uid, e.uid)
+        """,
+        id=job_id,
+        uid=uid,
+    )
+    return job or tx.one(
+        "SELECT 'discarded' AS state, NULL AS result, 'it was erased' AS error, NULL AS obstacle"
+    )
+
+
+def _first(tx: Transaction, profile: str, condition: str) -> Job | None:
+    row = tx.row(f"SELECT {SUMMARY} {JOBS} AND {condition} LIMIT 1", profile=profile)
+    return Job(*row) if row else None
+
+
+def _get(tx: Transaction, profile: str, job_id: int, columns: str) -> Row:
+    row = tx.row(f"SELECT {columns} {JOBS} AND d.id = :id", profile=profile, id=job_id)
+    if row is None:
+        raise InvalidInput(f"there is no job {job_id}; `memspool jobs list` shows the ids")
+    return row

@@ -1,253 +1,255 @@
-"""Deliveries as an operator sees them: counts, lists, and retrying or discarding one."""
+"""The state machine of a job. No other module changes a job's state or its attempts.
 
-import base64
+    enqueue ─▶ pending ── complete, adopt_delivery ─▶ delivered ── resend ─▶ pending
+               pending ── dead_letter ─▶ dead ── retry ─▶ pending
+               pending or dead ── discard, discard_all ─▶ discarded, which is final
+               dead ── adopt_delivery ─▶ delivered
+
+`begin`, `record_steps`, `fail`, `snooze`, `break_up` and `hold` leave a job pending. Forgetting and
+pruning delete a job in any state, with its event. `docs/architecture.md` draws all this.
+
+Each transition is one UPDATE that checks the old state. A worker's also checks that its lease is
+still the stream's, and anyone else's that no worker is sending the job. A job that fails the check
+is left as it is, so a caller needs no lock to be safe.
+"""
+
 import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any
 
-from memspool.errors import InvalidInput
-from memspool.events import Kind
-from memspool.journal import replays
-from memspool.journal.db.database import Row, Transaction
-from memspool.journal.queue import streams
-from memspool.journal.queue.backlog import QUEUED_AT
-from memspool.journal.queue.batches import State
-from memspool.journal.records import sessions
-from memspool.journal.search import passages
+from sqlalchemy import (
+    Boolean,
+    ColumnElement,
+    Update,
+    bindparam,
+    delete,
+    exists,
+    false,
+    func,
+    insert,
+    literal_column,
+    null,
+    select,
+    true,
+    update,
+)
 
-JOBS = """
-    FROM deliveries d JOIN streams s ON s.id = d.stream_id JOIN events e ON e.id = d.event_id
-    WHERE s.profile = :profile
-"""
-SUMMARY = "d.id, e.kind, s.provider, d.state, d.attempts, e.created_at, d.error"
+from memspool.journal.db.database import NOW, Transaction
+from memspool.journal.schema import ATTEMPTS, EVENTS, JOBS, STREAMS
+
+_ATTEMPTS_KEPT = 100  # and the first; an outage of weeks must not fill the disk
+
+
+class State(StrEnum):
+    """Where a job is on its way to a provider."""
+
+    PENDING = "pending"
+    DELIVERED = "delivered"
+    DEAD = "dead"
+    DISCARDED = "discarded"
 
 
 @dataclass(frozen=True)
-class Job:
-    id: int
-    kind: str
+class Lease:
+    """A worker's sole right to one stream. Its `token` is random, and so never repeats."""
+
+    stream_id: int
+    token: int
+    profile: str
     provider: str
-    state: str
-    attempts: int
-    created_at: float
-    error: str | None
+    background: bool
 
 
-def counts(tx: Transaction, profile: str) -> dict[State, int]:
-    rows = tx.rows(
-        "SELECT d.state, COUNT(*) AS total FROM deliveries d JOIN streams s ON s.id = d.stream_id "
-        "WHERE s.profile = :profile GROUP BY d.state",
-        profile=profile,
+@dataclass(frozen=True)
+class Attempt:
+    """How an attempt ended. `detail` is the provider's reply, which may quote the text."""
+
+    outcome: str
+    error: str | None = None
+    detail: str | None = None
+
+
+def in_state(*states: State) -> ColumnElement[bool]:
+    """Build a condition on a job's state, with constants, so that the planner sees them."""
+    return JOBS.c.state.in_([literal_column(f"'{state}'") for state in states])
+
+
+PENDING = in_state(State.PENDING)
+UNFINISHED = in_state(State.PENDING, State.DEAD)
+
+_ITS_STREAM = exists().where(STREAMS.c.id == JOBS.c.stream_id)
+_LEASED = _ITS_STREAM.where(
+    STREAMS.c.id == bindparam("stream"),
+    STREAMS.c.lease_token == bindparam("token"),
+    STREAMS.c.lease_until.is_not(None),
+)
+_BEING_SENT = JOBS.c.in_flight & _ITS_STREAM.where(STREAMS.c.lease_until > NOW)
+_THESE = JOBS.c.id.in_(bindparam("jobs", expanding=True))
+
+# The three guards. A parameter that is named like a column sets that column as well.
+_BY_WORKER = update(JOBS).where(_THESE, PENDING, _LEASED)
+_BY_ERASURE = update(JOBS).where(_THESE, in_state(State.DELIVERED), _LEASED)
+_BY_OPERATOR = update(JOBS).where(JOBS.c.id == bindparam("job"), UNFINISHED, ~_BEING_SENT)
+
+_ENQUEUE = insert(JOBS).values(queued_at=NOW).returning(JOBS.c.id)
+_BEGIN = _BY_WORKER.values(in_flight=true())
+_ATTEMPTED = _BY_WORKER.values(in_flight=false(), attempts=JOBS.c.attempts + 1).returning(
+    JOBS.c.id, JOBS.c.attempts, JOBS.c.failures
+)
+_COMPLETE = _ATTEMPTED.values(state=State.DELIVERED, finished_at=NOW, error=null(), steps=null())
+_FAIL = _ATTEMPTED.values(
+    failures=JOBS.c.failures + 1,
+    failed_at=NOW,
+    in_doubt=JOBS.c.in_doubt | bindparam("doubt", type_=Boolean),
+)
+_RECORD_ATTEMPT = insert(ATTEMPTS).values(finished_at=NOW)
+_AFRESH = {"failures": 0, "strikes": 0, "failed_at": None}
+_QUEUED_AGAIN = {**_AFRESH, "state": State.PENDING, "finished_at": None}
+
+
+def enqueue(tx: Transaction, event_id: int, stream_id: int, position: int, **columns: Any) -> int:
+    """Add a pending job, and return its id. A restored one brings its state among `columns`."""
+    place = {"event_id": event_id, "stream_id": stream_id, "position": position}
+    return tx.execute(_ENQUEUE, **place, **columns).scalar_one()
+
+
+# What the holder of a stream's lease does.
+
+
+def begin(tx: Transaction, lease: Lease, ids: Sequence[int], key: str) -> None:
+    """Mark a batch as in flight. A later holder that finds the mark knows of an unknown outcome."""
+    tx.execute(_BEGIN, **_held(lease, ids), batch=key)
+
+
+def record_steps(tx: Transaction, lease: Lease, job_id: int, steps: Mapping[str, Any]) -> bool:
+    """Save an adapter's progress within a write. Return False if the job is no longer pending."""
+    return _change(tx, _BY_WORKER, **_held(lease, [job_id]), steps=json.dumps(steps))
+
+
+def complete(
+    tx: Transaction, lease: Lease, ids: Sequence[int], ref: str | None, result: object
+) -> int:
+    """Mark a batch as delivered, and return how many of its jobs were still pending."""
+    stored = None if result is None else json.dumps(result)
+    settled = tx.execute(_COMPLETE, **_held(lease, ids), ref=ref, result=stored).all()
+    _record_attempts(tx, [(job_id, number) for job_id, number, _ in settled], Attempt("delivered"))
+    return len(settled)
+
+
+def fail(
+    tx: Transaction,
+    lease: Lease,
+    ids: Sequence[int],
+    attempt: Attempt,
+    *,
+    in_doubt: bool,
+    strikes: int,
+) -> None:
+    """Record a failed attempt. `in_doubt` means that the provider may have stored the batch."""
+    values = {"error": attempt.error, "strikes": strikes, "doubt": in_doubt}
+    failed = tx.execute(_FAIL, **_held(lease, ids), **values).all()
+    _record_attempts(tx, [(job_id, number) for job_id, number, _ in failed], attempt)
+    for job_id, number, failures in failed:
+        if failures > _ATTEMPTS_KEPT:
+            old = ATTEMPTS.c.number.between(2, number - _ATTEMPTS_KEPT)
+            tx.execute(delete(ATTEMPTS).filter_by(delivery_id=job_id).where(old))
+
+
+def snooze(tx: Transaction, lease: Lease, ids: Sequence[int], trouble: str | None) -> None:
+    """Leave a batch that the provider is still working on. That spends no attempt."""
+    tx.execute(_BY_WORKER, **_held(lease, ids), in_flight=False, error=trouble)
+
+
+def break_up(tx: Transaction, lease: Lease, ids: Sequence[int]) -> None:
+    """Have each job of a batch sent alone from now on, to find the one at fault."""
+    own_key = select(EVENTS.c.uid).where(EVENTS.c.id == JOBS.c.event_id).scalar_subquery()
+    tx.execute(_BY_WORKER.values(batch=own_key, **_AFRESH), **_held(lease, ids))
+
+
+def hold(tx: Transaction, lease: Lease, job_id: int, attempt: Attempt) -> None:
+    """Record a fault of Memspool's own. Its repeats are one attempt, however long it lasts."""
+    outcome_of_last = select(ATTEMPTS.c.outcome).where(
+        ATTEMPTS.c.delivery_id == JOBS.c.id, ATTEMPTS.c.number == JOBS.c.attempts
     )
-    return dict.fromkeys(State, 0) | {State(row.state): row.total for row in rows}
-
-
-def any_pending(tx: Transaction, profile: str) -> bool:
-    sql = "SELECT 1 FROM streams WHERE profile = :profile AND due_at IS NOT NULL LIMIT 1"
-    return bool(tx.value(sql, profile=profile))
-
-
-def profiles_with_work(tx: Transaction) -> list[str]:
-    rows = tx.rows("SELECT DISTINCT profile FROM streams WHERE due_at IS NOT NULL")
-    return [row.profile for row in rows]
-
-
-def waiting_since(tx: Transaction, profile: str, *, live_only: bool) -> float | None:
-    """When the oldest pending job was queued. A long import or replay is not live."""
-    since: float | None = tx.value(
-        f"SELECT {QUEUED_AT} {JOBS} AND d.state = 'pending' "
-        f"{'AND NOT s.background' * live_only} ORDER BY d.id LIMIT 1",
-        profile=profile,
+    repeated = tx.execute(outcome_of_last.where(JOBS.c.id == job_id)).scalar() == attempt.outcome
+    held = _BY_WORKER.values(
+        attempts=JOBS.c.attempts + int(not repeated),
+        failures=JOBS.c.failures + 1,
+        failed_at=NOW,
+        error=attempt.error,
     )
-    return since
+    if number := tx.execute(held.returning(JOBS.c.attempts), **_held(lease, [job_id])).scalar():
+        tx.execute(delete(ATTEMPTS).filter_by(delivery_id=job_id, number=number))
+        _record_attempts(tx, [(job_id, number)], attempt)
 
 
-def last_background_delivery(tx: Transaction, profile: str) -> float:
-    """When a job of an import or a replay was last delivered. Zero if none has been."""
-    when = tx.value(
-        "SELECT MAX((SELECT finished_at FROM deliveries WHERE state = 'delivered' "
-        "AND stream_id = streams.id ORDER BY position DESC LIMIT 1)) "
-        "FROM streams WHERE profile = :profile AND background",
-        profile=profile,
+def interrupt(tx: Transaction, lease: Lease) -> None:
+    """Mark whatever is in flight on the stream as perhaps stored, since nobody will settle it."""
+    in_flight = update(JOBS).where(
+        PENDING, JOBS.c.stream_id == lease.stream_id, JOBS.c.in_flight, _LEASED
     )
-    return float(when or 0)
+    tx.execute(in_flight.values(in_flight=False, in_doubt=True), **_held(lease, []))
 
 
-def trouble(tx: Transaction, profile: str, provider: str) -> Row:
-    """Quick enough for every turn: why work is `held`, the newest `dead` job, the `oldest` time."""
-    return tx.one(
-        f"""
-        SELECT
-            (SELECT COALESCE(CASE WHEN breaker = 'held' THEN error END, reads_refused)
-                FROM providers WHERE profile = :profile AND provider = :provider) AS held,
-            (SELECT MAX(d.id) {JOBS} AND d.state = 'dead') AS dead,
-            (SELECT {QUEUED_AT} FROM deliveries d JOIN events e ON e.id = d.event_id WHERE d.id = (
-                SELECT MIN((SELECT id FROM deliveries WHERE state = 'pending'
-                    AND stream_id = streams.id ORDER BY position LIMIT 1))
-                FROM streams WHERE profile = :profile AND background = FALSE
-                    AND due_at IS NOT NULL)) AS oldest
-        """,
-        profile=profile,
-        provider=provider,
-    )
+def dead_letter(tx: Transaction, lease: Lease, job_id: int, reason: str) -> bool:
+    """Give up on a job until an operator retries it, so that its stream can go on."""
+    dead = _BY_WORKER.values(state=State.DEAD, finished_at=NOW, error=reason)
+    return _change(tx, dead, **_held(lease, [job_id]))
 
 
-def last_failed(tx: Transaction, profile: str, state: State) -> Job | None:
-    condition = f"d.state = '{state}' AND d.error IS NOT NULL ORDER BY d.failed_at DESC"
-    return _first(tx, profile, condition)
+def resend(tx: Transaction, lease: Lease, job_id: int, position: int, key: str | None) -> bool:
+    """Queue a delivered job again, because an erasure has deleted it along with forgotten ones."""
+    again = _BY_ERASURE.values(position=position, batch=key, in_doubt=False, ref=None)
+    return _change(tx, again.values(_QUEUED_AGAIN), **_held(lease, [job_id]))
 
 
-def inspect(tx: Transaction, profile: str, job_id: int) -> dict[str, Any]:
-    """Everything about one job, its text included."""
-    row = _get(tx, profile, job_id, f"{SUMMARY}, e.origin, e.payload, d.result")
-    history = tx.rows(
-        "SELECT number, finished_at, outcome, error, detail FROM attempts "
-        "WHERE delivery_id = :id ORDER BY number",
-        id=job_id,
-    )
-    payload = loaded(row.payload)
-    if isinstance(payload, dict) and (upload := payload.pop("file_base64", None)):
-        payload["file_bytes"] = len(base64.b64decode(upload))  # megabytes that nobody can read
-    return {
-        **row._asdict(),
-        "origin": loaded(row.origin),
-        "payload": payload,
-        "result": json.loads(row.result or "null"),
-        "history": [attempt._asdict() for attempt in history],
-    }
+# What operators and the history's features do. Each returns whether the job was changed.
 
 
-def loaded(stored: str) -> Any:
-    """A stored payload or origin for display. One that is not JSON is shown as it is."""
-    try:
-        return json.loads(stored)
-    except ValueError:
-        return stored
+def retry(tx: Transaction, job_id: int, position: int) -> bool:
+    """Queue a dead letter again, at a new position of its stream."""
+    again = _BY_OPERATOR.where(in_state(State.DEAD)).values(position=position, error=None)
+    return _change(tx, again.values(_QUEUED_AGAIN), job=job_id)
 
 
-def event_uid(tx: Transaction, job_id: int) -> str | None:
-    """The id of a job's event. Unlike the job's own id, a restored journal never repeats it."""
-    uid: str | None = tx.value(
-        "SELECT e.uid FROM deliveries d JOIN events e ON e.id = d.event_id WHERE d.id = :id",
-        id=job_id,
-    )
-    return uid
+def discard(tx: Transaction, job_id: int) -> bool:
+    """Give up on a job for good. Its event stays in the journal's history."""
+    return _change(tx, _BY_OPERATOR.values(state=State.DISCARDED, finished_at=NOW), job=job_id)
 
 
-def outcome(tx: Transaction, job_id: int, uid: str | None = None) -> Row:
-    """For a caller who waits on a job: its `state`, `result` and `error`.
-
-    `obstacle` is a wrong setting, or an error that holds it up for more than two seconds.
-    While a probe is under way there is none, as the error may be a thing of the past.
-    With `uid`, a job that has this id but another event counts as erased.
-    """
-    job = tx.row(
-        """
-        SELECT d.state, d.result, d.error, COALESCE(
-            (SELECT 'delivery is paused' FROM pauses WHERE profile = s.profile),
-            (SELECT error FROM providers WHERE profile = s.profile AND provider = s.provider
-                AND retry_at > :now + CASE breaker WHEN 'held' THEN 0 ELSE 2 END
-                AND NOT EXISTS (SELECT 1 FROM streams probe
-                    WHERE probe.profile = s.profile AND probe.provider = s.provider
-                        AND probe.due_at IS NOT NULL AND probe.lease_until > :now)),
-            (SELECT error FROM deliveries WHERE state = 'pending' AND stream_id = s.id
-                AND s.due_at > :now + 2 ORDER BY position LIMIT 1)) AS obstacle
-        FROM deliveries d JOIN streams s ON s.id = d.stream_id JOIN events e ON e.id = d.event_id
-        WHERE d.id = :id AND e.uid = COALESCE(:uid, e.uid)
-        """,
-        id=job_id,
-        uid=uid,
-    )
-    return job or tx.one(
-        "SELECT 'discarded' AS state, NULL AS result, 'it was erased' AS error, NULL AS obstacle"
-    )
+def discard_all(tx: Transaction, reason: str) -> int:
+    """Discard every unfinished job of a copied journal, whose leases are the original's."""
+    discarded = update(JOBS).where(UNFINISHED).values(state=State.DISCARDED, finished_at=NOW)
+    return tx.execute(discarded, in_flight=False, error=reason).rowcount
 
 
-def retry(tx: Transaction, profile: str, job_id: int) -> None:
-    """Put a dead letter at the end of its stream, unless that would undo a later write."""
-    columns = "d.state, d.event_id, e.subject, e.kind, e.session_id, s.provider, s.name"
-    row = _get(tx, profile, job_id, columns)
-    if row.state != State.DEAD:
-        raise InvalidInput(f"job {job_id} is {row.state}; only a dead job can be retried")
-    if row.subject and tx.value(
-        "SELECT 1 FROM events WHERE profile = :profile AND subject = :subject AND id > :id "
-        "AND (caller_key IS NULL OR caller_key = :restated) LIMIT 1",
-        profile=profile,
-        restated=replays.RESTATED + row.provider,
-        subject=row.subject,
-        id=row.event_id,
-    ):
-        raise InvalidInput(
-            f"job {job_id} would undo a later write to the same memory; "
-            f"drop it with `memspool jobs discard {job_id}`"
-        )
-    if row.kind == Kind.TURN:
-        replays.turn_to(tx, row.session_id, row.provider)
-        sessions.reopen(tx, row.session_id)
-    _, position, _ = streams.extend(tx, profile, row.provider, row.name, Kind(row.kind))
-    tx.run(
-        "UPDATE deliveries SET state = 'pending', position = :position, failures = 0, "
-        "strikes = 0, failed_at = NULL, finished_at = NULL, error = NULL WHERE id = :id",
-        id=job_id,
-        position=position,
-    )
-
-
-def discard(tx: Transaction, profile: str, job_id: int) -> None:
-    """Give up on a job. Its event stays in the journal's history."""
-    row = _get(
-        tx,
-        profile,
-        job_id,
-        "d.state, d.in_flight, d.event_id, d.stream_id, e.kind, s.provider, s.lease_until",
-    )
-    leased = (row.lease_until or 0) > tx.now
-    if row.state not in (State.PENDING, State.DEAD):
-        raise InvalidInput(f"job {job_id} is {row.state} already")
-    if row.in_flight and leased:
-        raise InvalidInput(f"job {job_id} is being sent right now; try again in a moment")
-    sql = "UPDATE deliveries SET state = 'discarded', finished_at = :now WHERE id = :id"
-    tx.run(sql, id=job_id)
-    hand_on_steps(tx, job_id)
-    if row.kind == Kind.TOOL:
-        passages.remove_event(tx, row.event_id)
-    # The stream's waits were this job's, unless an earlier job is still ahead of it.
-    if row.state == State.PENDING and not leased and not _has_earlier(tx, job_id):
-        streams.release(tx, row.stream_id, row.provider)
+def adopt_delivery(tx: Transaction, job_id: int, exported: Mapping[str, Any]) -> bool:
+    """Mark a job as delivered, because an export shows that another journal has delivered it."""
+    receipt = {name: exported[name] for name in ("finished_at", "batch", "ref", "result")}
+    delivered = _BY_OPERATOR.values(state=State.DELIVERED, error=None, steps=None, **receipt)
+    return _change(tx, delivered, job=job_id)
 
 
 def hand_on_steps(tx: Transaction, job_id: int) -> None:
-    """A batch's progress is kept with its first member, and must outlive that."""
-    tx.run(
-        """
-        UPDATE deliveries SET steps = (SELECT steps FROM deliveries WHERE id = :id)
-        WHERE steps IS NULL AND id = (
-            SELECT MIN(later.id) FROM deliveries d JOIN deliveries later ON later.state = 'pending'
-                AND later.stream_id = d.stream_id AND later.batch = d.batch AND later.id > d.id
-            WHERE d.id = :id)
-        """,
-        id=job_id,
-    )
+    """Copy a batch's progress, which its first job keeps, to the next before that one goes."""
+    job = select(JOBS.c.stream_id, JOBS.c.batch, JOBS.c.steps).filter_by(id=job_id)
+    stream_id, batch, steps = tx.execute(job).one()
+    if batch and steps:
+        rest = select(func.min(JOBS.c.id)).where(PENDING, JOBS.c.id > job_id)
+        heir = tx.execute(rest.filter_by(stream_id=stream_id, batch=batch)).scalar()
+        tx.execute(update(JOBS).filter_by(id=heir, steps=None).values(steps=steps))
 
 
-def _has_earlier(tx: Transaction, job_id: int) -> bool:
-    return bool(
-        tx.value(
-            "SELECT 1 FROM deliveries d JOIN deliveries earlier ON earlier.state = 'pending' "
-            "AND earlier.stream_id = d.stream_id AND earlier.position < d.position "
-            "WHERE d.id = :id LIMIT 1",
-            id=job_id,
-        )
-    )
+def _held(lease: Lease, ids: Sequence[int]) -> dict[str, object]:
+    return {"jobs": ids, "stream": lease.stream_id, "token": lease.token}
 
 
-def _first(tx: Transaction, profile: str, condition: str) -> Job | None:
-    row = tx.row(f"SELECT {SUMMARY} {JOBS} AND {condition} LIMIT 1", profile=profile)
-    return Job(*row) if row else None
+def _change(tx: Transaction, transition: Update, **parameters: object) -> bool:
+    return tx.execute(transition, **parameters).rowcount > 0
 
 
-def _get(tx: Transaction, profile: str, job_id: int, columns: str) -> Row:
-    row = tx.row(f"SELECT {columns} {JOBS} AND d.id = :id", profile=profile, id=job_id)
-    if row is None:
-        raise InvalidInput(f"there is no job {job_id}; `memspool jobs list` shows the ids")
-    return row
+def _record_attempts(tx: Transaction, numbers: list[tuple[int, int]], attempt: Attempt) -> None:
+    rows = [{"delivery_id": job_id, "number": n, **vars(attempt)} for job_id, n in numbers]
+    tx.execute_many(_RECORD_ATTEMPT, rows)

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from memspool.journal.db import meta
 from memspool.journal.db.database import Row, Transaction
-from memspool.journal.queue import streams
+from memspool.journal.queue import jobs, streams
+from memspool.journal.queue.jobs import Attempt, Lease
 
 CRASHED = "crashed"
 """The outcome of an attempt whose task raised an unexpected error."""
@@ -21,9 +22,7 @@ _NEVER_DUE = """
 """
 
 
-def hold(
-    tx: Transaction, stream_id: int, job_id: int | None, outcome: str, error: str
-) -> Row | None:
+def hold(tx: Transaction, lease: Lease, job_id: int | None, attempt: Attempt) -> Row | None:
     """Record a failed attempt on a job, or on the stream's first, without decoding it.
 
     Returns the job's `id`, its `failures`, and whether a call was `in_flight`.
@@ -31,38 +30,12 @@ def hold(
     job = tx.row(
         "SELECT id, failures, in_flight FROM deliveries WHERE state = 'pending' "
         f"AND stream_id = :stream_id {'AND id = :id' if job_id else ''} ORDER BY position LIMIT 1",
-        stream_id=stream_id,
+        stream_id=lease.stream_id,
         id=job_id,
     )
-    if job is None:
-        return None
-    # Repeats of one fault are one attempt on record, however long it lasts.
-    if not tx.run(
-        "UPDATE attempts SET finished_at = :now, error = :error WHERE delivery_id = :id "
-        "AND outcome = :outcome AND number = (SELECT attempts FROM deliveries WHERE id = :id)",
-        id=job.id,
-        outcome=outcome,
-        error=error,
-    ):
-        tx.run(
-            "INSERT INTO attempts (delivery_id, number, finished_at, outcome, error) "
-            "SELECT id, attempts + 1, :now, :outcome, :error FROM deliveries WHERE id = :id",
-            id=job.id,
-            outcome=outcome,
-            error=error,
-        )
-        tx.run("UPDATE deliveries SET attempts = attempts + 1 WHERE id = :id", id=job.id)
-    tx.run(
-        "UPDATE deliveries SET failures = failures + 1, failed_at = :now, error = :error "
-        "WHERE id = :id",
-        id=job.id,
-        error=error,
-    )
-    tx.run(
-        "UPDATE deliveries SET in_flight = FALSE, in_doubt = TRUE "
-        "WHERE state = 'pending' AND stream_id = :id AND in_flight",
-        id=stream_id,
-    )
+    if job:
+        jobs.hold(tx, lease, job.id, attempt)
+        jobs.interrupt(tx, lease)
     return job
 
 

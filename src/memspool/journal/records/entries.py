@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from memspool.errors import InvalidInput
 from memspool.events import Action, Kind, Mirror, Origin, Target, ToolUse, decode_origin
 from memspool.journal.db.database import Row, Transaction
-from memspool.journal.queue.streams import Lease
+from memspool.journal.queue.jobs import Lease
 from memspool.journal.records.events import Appended, Appender, Retraction
 from memspool.journal.search import passages
 from memspool.text.redact import REDACTED, is_mixed

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from memspool.events import FORGET, Forget, Kind, Origin, Payload, Sent, ToolUse, decode, encode
 from memspool.journal.db.database import Row, Transaction
-from memspool.journal.queue import streams
+from memspool.journal.queue import jobs, streams
 from memspool.journal.records import sessions
 from memspool.journal.records.events import Appender, Retraction
 
@@ -73,10 +73,10 @@ def unfinished(tx: Transaction, profile: str) -> Sequence[Row]:
     )
 
 
-def overtook(tx: Transaction, jobs: Sequence[int]) -> bool:
+def overtook(tx: Transaction, job_ids: Sequence[int]) -> bool:
     """Whether one of these jobs, which a worker has in hand, has been forgotten."""
     sql = "SELECT COUNT(*) FROM deliveries WHERE id IN :ids"
-    return bool(tx.value(sql, ids=list(jobs)) < len(jobs))
+    return bool(tx.value(sql, ids=list(job_ids)) < len(job_ids))
 
 
 def amend(tx: Transaction, stream_id: int, key: str, **news: Any) -> None:
@@ -112,7 +112,7 @@ def with_receipts(tx: Transaction, stream_id: int, forget: Forget) -> Forget:
     return replace(forget, writes=tuple(writes))
 
 
-def resend(tx: Transaction, lease: streams.Lease, deleted: Sequence[Sent]) -> None:
+def resend(tx: Transaction, lease: jobs.Lease, deleted: Sequence[Sent]) -> None:
     """Queue again what shared a deleted write with forgotten turns."""
     keys = [write.key for write in deleted]
     rows = tx.rows(
@@ -128,14 +128,8 @@ def resend(tx: Transaction, lease: streams.Lease, deleted: Sequence[Sent]) -> No
     for row in rows:
         kind = Kind(row.kind)
         _, position, _ = streams.extend(tx, lease.profile, lease.provider, row.name, kind)
-        tx.run(
-            "UPDATE deliveries SET state = 'pending', position = :position, batch = :batch, "
-            "in_doubt = FALSE, failures = 0, strikes = 0, failed_at = NULL, finished_at = NULL, "
-            "ref = NULL WHERE id = :id",
-            id=row.id,
-            position=position,
-            batch=renamed[row.batch] if kind is Kind.TURN else row.batch,
-        )
+        key = renamed[row.batch] if kind is Kind.TURN else row.batch
+        jobs.resend(tx, lease, row.id, position, key)
     for session_id in {row.session_id for row in rows if row.kind == Kind.TURN}:
         sessions.reopen(tx, session_id)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from memspool.errors import UnreadableEvent
 from memspool.events import Kind, Origin, Payload, Turn, decode_origin, decode_turn, encode
 from memspool.journal.db.database import Transaction
-from memspool.journal.queue import providers, streams
+from memspool.journal.queue import jobs, providers, streams
 from memspool.journal.queue.streams import ReadyStream, StreamPolicy
 from memspool.journal.records import tombstones
 from memspool.journal.search import passages
@@ -105,15 +105,8 @@ class Appender:
             providers.expire_recall(tx, self.profile, self.provider)
         if woken and not woken.background:  # sweepers ring those, when there is room
             self.woken.append(woken)
-        delivery_id: int = tx.value(
-            "INSERT INTO deliveries (event_id, stream_id, position, retracts, queued_at) "
-            "VALUES (:event_id, :stream_id, :position, :retracts, :now) RETURNING id",
-            event_id=event_id,
-            stream_id=stream_id,
-            position=position,
-            retracts=json.dumps(vars(retracts)) if retracts else None,
-        )
-        return delivery_id
+        stored = json.dumps(vars(retracts)) if retracts else None
+        return jobs.enqueue(tx, event_id, stream_id, position, retracts=stored)
 
 
 def pending_retractions(tx: Transaction, profile: str, user: str | None) -> list[Retraction]:

@@ -14,6 +14,7 @@ from memspool.errors import JournalError
 from memspool.journal.db import meta
 from memspool.journal.db.database import Database, Transaction
 from memspool.journal.db.sqlite.database import SqliteDatabase
+from memspool.journal.queue import jobs
 
 log = logging.getLogger(__name__)
 
@@ -109,11 +110,7 @@ def _adopt(tx: Transaction, old_name: str, new_name: str) -> None:
 
 
 def _leave_work_to_original(tx: Transaction, original: str) -> None:
-    count = tx.run(
-        "UPDATE deliveries SET state = 'discarded', in_flight = FALSE, finished_at = :now, "
-        "error = :reason WHERE state IN ('pending', 'dead')",
-        reason=f"left to the original of this copied journal, {original}",
-    )
+    count = jobs.discard_all(tx, f"left to the original of this copied journal, {original}")
     tx.run("UPDATE streams SET due_at = NULL, lease_until = NULL, retries = 0, task_id = NULL")
     tx.run("UPDATE sessions SET close_at = NULL, uncommitted = 0")
     tx.run("DELETE FROM providers")

@@ -243,3 +243,9 @@ def _close(appender: Appender, row: Row, end: SessionEnd) -> None:
 def _mark_closed(tx: Transaction, session_id: int, *, ended: bool) -> None:
     sql = "UPDATE sessions SET uncommitted = 0, close_at = NULL, ended = :ended WHERE id = :id"
     tx.run(sql, id=session_id, ended=ended)
+
+
+def turn_to(tx: Transaction, session_id: int, provider: str) -> None:
+    """A closed session's next end is for this provider, whichever had its last turn."""
+    sql = "UPDATE sessions SET provider = :provider WHERE id = :id AND uncommitted = 0"
+    tx.run(sql, id=session_id, provider=provider)

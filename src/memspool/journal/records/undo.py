@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from memspool.events import Turn, decode_turn
 from memspool.journal.db.database import Transaction
-from memspool.journal.queue import jobs
+from memspool.journal.records import job_actions
 from memspool.journal.search import passages
 
 DELEGATION = "delegation:"
@@ -76,7 +76,7 @@ def take_back(tx: Transaction, profile: str, exchange: Exchange, name: str) -> N
         ids=ids,
     )
     for job in unsent:
-        jobs.discard(tx, profile, job.id)
+        job_actions.discard(tx, profile, job.id)
 
 
 def _asked(turn: Turn) -> str | None:

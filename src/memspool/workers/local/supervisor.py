@@ -16,7 +16,7 @@ from memspool.config.stack import StackFiles, StackInfo
 from memspool.errors import JournalDamaged, JournalError, SettingsError
 from memspool.journal import Database, open_journal
 from memspool.journal.db.sqlite.files import inode_of
-from memspool.journal.queue import jobs, requests, workers
+from memspool.journal.queue import backlog, requests, workers
 from memspool.journal.records import sessions
 from memspool.tasks.broker import route_of
 from memspool.workers import logs
@@ -228,7 +228,7 @@ def _worker_activity(database: Database, profile: Profile, worker: _Child) -> tu
 def _has_work(database: Database, profile: Profile) -> bool:
     with database.read() as tx:
         return (
-            jobs.any_pending(tx, profile.name)
+            backlog.any_pending(tx, profile.name)
             or sessions.next_close(tx, profile.name) is not None
             or bool(requests.unanswered(tx, profile.name))
         )
