@@ -27,6 +27,8 @@ _BEING_DELETED = (
 
 
 class HonchoAdapter(Adapter):
+    """Stores turns as messages, and memory edits as conclusions about the user."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings, options = settings, settings.options
         self._server = server = Server(settings, self._may_renew_early)
@@ -88,5 +90,5 @@ class HonchoAdapter(Adapter):
         return Receipt(ref=" ".join(new_ids) or None)
 
     def _may_renew_early(self) -> bool:
-        """Once an hour, as a new token is no cure for a 401 that comes of a wrong workspace."""
+        """Allow one early renewal an hour, as no token fixes the 401 of a wrong workspace."""
         return self.notes.count(f"renewals in hour {time.time() // 3600:.0f}") == 1

@@ -30,6 +30,13 @@ SPOKEN_TO = "memspool_user"
 
 T = TypeVar("T")
 _Text = Annotated[str, AfterValidator(storable)]
+R = TypeVar("R", bound=BaseModel)
+_READ_SECONDS = 30
+_PAGE_SIZE = 100
+_MOST_PAGES = 1000
+_ODD_REPLY = "Honcho's reply is not of the shape that its API gives"
+_TOO_LONG = re.compile(r"too.long|at most \d+|token limit|exceeds maximum", re.IGNORECASE)
+_TOKENIZER_MARK = re.compile(r"<\|(endoftext|endofprompt|fim_(?:prefix|middle|suffix))\|>")
 
 
 class Anything(BaseModel):
@@ -78,7 +85,7 @@ class Message(Named):
 
 
 class Some(RootModel[list[T]], Generic[T]):
-    pass
+    """A reply that is a plain list."""
 
 
 class Created(RootModel[list[Named]]):
@@ -107,7 +114,7 @@ class SessionContext(BaseModel):
 
 
 class PeerContext(BaseModel):
-    """Also what the routes for a card or a representation alone return."""
+    """A peer's card and representation, or either alone, as their own routes return it."""
 
     peer_id: str = ""
     representation: _Text | None = None
@@ -120,27 +127,17 @@ class PeerContext(BaseModel):
         return self
 
 
-R = TypeVar("R", bound=BaseModel)
-
-_READ_SECONDS = 30
-_PAGE_SIZE = 100
-_MOST_PAGES = 1000
-_ODD_REPLY = "Honcho's reply is not of the shape that its API gives"
-_TOO_LONG = re.compile(r"too.long|at most \d+|token limit|exceeds maximum", re.IGNORECASE)
-_TOKENIZER_MARK = re.compile(r"<\|(endoftext|endofprompt|fim_(?:prefix|middle|suffix))\|>")
-
-
 class _KeyRefused(Misconfigured):
     pass
 
 
 def sendable(text: str) -> str:
-    """Honcho refuses text that spells one of its tokenizer's own marks."""
+    """Break up any of the tokenizer's own marks, as Honcho refuses text that spells one."""
     return _TOKENIZER_MARK.sub(r"<| \1 |>", text)
 
 
 class Server:
-    """A path that does not start with `/` is below the workspace."""
+    """Makes requests to Honcho. A path that does not start with `/` is below the workspace."""
 
     def __init__(self, settings: Settings, may_renew_early: Callable[[], bool]) -> None:
         options, file = settings.options, settings.file
@@ -174,7 +171,7 @@ class Server:
         self._api(self._key)
 
     def read(self, shape: type[R], method: str, path: str, seconds: float = 0, **more: Any) -> R:
-        """Also for a write that may be repeated."""
+        """Make a request that is safe to repeat, be it a write, and parse its reply as `shape`."""
         seconds = self.timeout or seconds or _READ_SECONDS
         reply = self._call(lambda api: api.read(method, self._path(path), seconds=seconds, **more))
         return _shaped(shape, reply, Unavailable(_ODD_REPLY))
@@ -184,7 +181,7 @@ class Server:
         return _shaped(shape, reply, Unknown(_ODD_REPLY, running=False))
 
     def delete(self, path: str) -> bool:
-        """False if there is no such thing."""
+        """Delete what is at `path`. Return False if there is no such thing."""
         try:
             self._write("DELETE", path)
         except NotFound:
@@ -204,7 +201,7 @@ class Server:
         self.read(Anything, "POST", "/v3/workspaces", json={"id": self.workspace})
 
     def check(self) -> None:
-        """It spends no refresh token, which a failed set-up would put back in the file."""
+        """Try the connection without spending a refresh token, which a failed set-up restores."""
         grant = self._sign_in.grant if self._sign_in else None
         api = self._api(grant.access if grant else self._key)
         path = self._path("sessions/memspool-check/messages/list")
@@ -256,7 +253,7 @@ class Server:
         if failure.status == 401:
             said = f"Honcho answered 401; check {self._key_setting}"
             return _KeyRefused(said, detail=failure.detail)
-        if failure.status == 422 and _TOO_LONG.search(_complaints(failure.body)):
+        if failure.status == 422 and _TOO_LONG.search(_error_text(failure.body)):
             return TooLarge("Honcho answered 422: too long", detail=failure.detail)
         return None
 
@@ -268,8 +265,8 @@ def _shaped(shape: type[R], reply: object, otherwise: ProviderError) -> R:
         raise otherwise from None
 
 
-def _complaints(body: object) -> str:
-    """Without the input that a list of them quotes."""
+def _error_text(body: object) -> str:
+    """Return an error's messages, without the input that a list of them quotes."""
     detail = body.get("detail") if isinstance(body, dict) else None
     if isinstance(detail, list):
         return " ".join(str(each.get("msg")) for each in detail if isinstance(each, dict))

@@ -24,20 +24,26 @@ from memspool.text.sequences import interleave
 
 _PART_CHARS = 8000  # the limit is 8,192 tokens
 _SHOWN = 20
+_QUERY_BYTES = 1500  # it travels in the URL
+_NO_FACT = re.compile(r"^(?:## |   ).*\n?", re.MULTILINE)  # headings, and a fact's grounds
+_FACT_START = re.compile(r"\n\s*\n|^\[\d{4}-[\d :T-]+\] |^ ?(?=\*\*)", re.MULTILINE)
 
 
 class Conclusions:
+    """Adds and finds the conclusions about one peer."""
+
     def __init__(self, server: Server, joined: Joined, peer: str) -> None:
         self._server = server
         self._scope = _scope(joined.main_view(peer))
         self._scopes = list(map(_scope, joined.views(peer)))
 
     def add(self, job: Job[Any], text: str) -> list[str]:
+        """Store a text as conclusions, in parts if it is long, and return their ids."""
         said = [Said("user", sendable(text))]
         return send_in_parts(job, said, _PART_CHARS, partial(self._add_part, job))
 
     def saying(self, text: str) -> list[str]:
-        """The ids of those with this very text, newest first."""
+        """Return the ids of the conclusions with exactly this text, newest first."""
         listed = partial(self._server.listed, Page[Conclusion], "conclusions/list")
         # A view of the peer by the user's own AI peer holds only what Honcho inferred.
         written = self._scopes[self._scopes.index(self._scope) :]
@@ -49,7 +55,7 @@ class Conclusions:
         return sorted(found, key=lambda each: each.created_at, reverse=True)[:_SHOWN]
 
     def nearest(self, query: str) -> list[Conclusion]:
-        """Honcho gives no distances, so the views take turns."""
+        """Return the closest conclusions, from each view in turn, as Honcho gives no distances."""
         read = partial(self._server.read, Some[Conclusion], "POST", "conclusions/query")
         bodies = ({"query": query, "top_k": _SHOWN, "filters": scope} for scope in self._scopes)
         return interleave(*(read(json=body).root for body in bodies))[:_SHOWN]
@@ -81,7 +87,7 @@ def is_accessible(conclusion: Conclusion, place: Place) -> bool:
 
 
 def delete(server: Server, conclusion_id: str) -> bool:
-    """False if there is no such conclusion."""
+    """Delete a conclusion. Return False if there is no such conclusion."""
     return server.delete(f"conclusions/{segment(conclusion_id)}")
 
 
@@ -94,27 +100,24 @@ def _first_page(server: Server, filters: dict[str, str]) -> list[Conclusion]:
     return server.read(Page[Conclusion], "POST", "conclusions/list", 0, **request).items
 
 
-_QUERY_BYTES = 1500  # it travels in the URL
-_NO_FACT = re.compile(r"^(?:## |   ).*\n?", re.MULTILINE)  # headings, and a fact's grounds
-_FACT_START = re.compile(r"\n\s*\n|^\[\d{4}-[\d :T-]+\] |^ ?(?=\*\*)", re.MULTILINE)
-
-
 @dataclass(frozen=True)
-class Picture:
+class Knowledge:
+    """What Honcho knows of a peer."""
+
     card: list[str]
     """The first card among the views."""
     representations: list[str]
 
     @property
     def facts(self) -> list[str]:
-        """Each view's newest first, without dates, so that one being removed is recognised."""
+        """Each view's facts, newest first, undated so that one being removed is recognised."""
         found = (_FACT_START.split(_NO_FACT.sub("", text)) for text in self.representations)
         facts = (fact.strip() for each in found for fact in reversed(each))
         return list(dict.fromkeys(filter(None, facts)))
 
 
-def read_picture(server: Server, views: Iterable[View], query: str | None = None) -> Picture:
-    """With a query, a representation holds what bears on it or, failing that, the latest facts."""
+def read_knowledge(server: Server, views: Iterable[View], query: str | None = None) -> Knowledge:
+    """Fetch the views' card and facts: those on the query or, failing that, the latest."""
     card: list[str] = []
     representations = []
     for observer, observed in views:
@@ -129,4 +132,4 @@ def read_picture(server: Server, views: Iterable[View], query: str | None = None
             found = server.read(PeerContext, "POST", path, json=target)
         if found.representation:
             representations.append(found.representation)
-    return Picture(card, representations)
+    return Knowledge(card, representations)

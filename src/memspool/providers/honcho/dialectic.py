@@ -37,9 +37,15 @@ _SETTLE = (
     "Below are two briefings on this user. Merge them into one short one for their latest "
     "message. Where they disagree, go by the newer evidence."
 )
+log = logging.getLogger(__name__)
+_AT_ONCE = 2  # or they would fill the worker's slots for recall
+_MOST_WAITING = 8
+Ask = Callable[[], str]
 
 
 class Dialectic:
+    """Puts questions about a peer to Honcho's own model."""
+
     def __init__(self, server: Server, options: Options) -> None:
         self._server = server
         self._options = options
@@ -56,7 +62,7 @@ class Dialectic:
         return (answer.content or "").strip()
 
     def briefing(self, joined: Joined, message: str, *, warm: bool) -> str:
-        """Each pass builds on the drafts before it. One that is full enough ends the run."""
+        """Draft a briefing in passes that build on each other, until one is full enough."""
         drafts: list[str] = []
         for level in self._levels(message):
             task = (_WARM if warm else _COLD, _PROBE, _SETTLE)[len(drafts)]
@@ -89,17 +95,9 @@ def shortened(text: str, longest: int) -> str:
     return split(text[:longest], longest - 1)[0].rstrip() + "…" if longest > 2 else ""
 
 
-log = logging.getLogger(__name__)
-
-_AT_ONCE = 2  # or they would fill the worker's slots for recall
-_MOST_WAITING = 8
-
-Ask = Callable[[], str]
-
-
 @dataclass(frozen=True)
 class Briefings:
-    """Those of one conversation. One that could not be fetched when due is a numbered debt."""
+    """One conversation's briefings. One not fetched when due is deferred under a number."""
 
     notes: Notes
     chat: str
@@ -109,36 +107,38 @@ class Briefings:
         return text
 
     def fetch(self, ask: Ask) -> str:
-        with self.owed_on_failure():
+        with self.deferred_on_failure():
             return str(self.notes.refresh(f"briefing {self.chat}", ask))
 
-    def debt(self) -> int:
-        """0 if there is none."""
+    def deferred(self) -> int:
+        """Return the number of the deferred briefing, or 0 if there is none."""
         return int(self.notes.cached(f"owed {self.chat}") or 0)
 
-    def owe(self) -> int:
-        debt = self.notes.count(f"debts {self.chat}")
-        self.notes.refresh(f"owed {self.chat}", lambda: debt)
-        return debt
+    def defer(self) -> int:
+        """Leave the briefing for later, and return the number by which to claim it."""
+        number = self.notes.count(f"debts {self.chat}")
+        self.notes.refresh(f"owed {self.chat}", lambda: number)
+        return number
 
-    def claim(self, debt: int) -> bool:
-        """True for one caller, among all workers."""
-        if not debt or debt != self.debt() or self.notes.count(f"claims {debt} {self.chat}") > 1:
+    def claim(self, number: int) -> bool:
+        """Claim a deferred briefing. Only one caller, among all workers, gets True."""
+        is_waiting = number and number == self.deferred()
+        if not is_waiting or self.notes.count(f"claims {number} {self.chat}") > 1:
             return False
         self.notes.refresh(f"owed {self.chat}", lambda: 0)
         return True
 
     @contextmanager
-    def owed_on_failure(self) -> Iterator[None]:
+    def deferred_on_failure(self) -> Iterator[None]:
         try:
             yield
         except ProviderError:
-            self.owe()
+            self.defer()
             raise
 
 
-class Reasoners:
-    """A dialectic that finds no room is left to the next one that ends, or to the next turn."""
+class DialecticSlots:
+    """Limits dialectics at once. An extra one waits for another's end, or the next turn."""
 
     def __init__(self) -> None:
         self._room = threading.Semaphore(_AT_ONCE)
@@ -147,29 +147,29 @@ class Reasoners:
     def run(
         self, briefings: Briefings, ask: Ask, due: bool, publish: Callable[[str], None]
     ) -> str | None:
-        """None if it was not run now. `publish` gets the text before any other work is done."""
+        """Fetch a briefing, or return None if not now. `publish` gets it before other work."""
         if not self._room.acquire(blocking=False):
             if due:
-                self._waiting.append((briefings, briefings.owe(), ask))
+                self._waiting.append((briefings, briefings.defer(), ask))
             return None
         try:
-            if not (briefings.claim(briefings.debt()) or due):
+            if not (briefings.claim(briefings.deferred()) or due):
                 return None
             text = briefings.fetch(ask)
             if self._waiting:
                 publish(text)
-                self._make_up_for_one()
+                self._run_one_deferred()
             return text
         finally:
             self._room.release()
 
-    def _make_up_for_one(self) -> None:
+    def _run_one_deferred(self) -> None:
         while True:
             try:
-                briefings, debt, ask = self._waiting.popleft()
+                briefings, number, ask = self._waiting.popleft()
             except IndexError:
                 return
-            if briefings.claim(debt):
+            if briefings.claim(number):
                 break
         try:
             briefings.fetch(ask)

@@ -1,4 +1,4 @@
-"""What `memspool forget` can delete: conclusions, and a session that is one conversation's own."""
+"""Deletes conclusions, and a session that is one conversation's own, for `memspool forget`."""
 
 from memspool.events import Forget, Origin, Sent
 from memspool.providers.contract import Job
@@ -14,6 +14,7 @@ _NOT_THEIRS = "a tool call named a conclusion about another peer, which is left 
 
 
 def erase(server: Server, settings: Settings, job: Job[Forget]) -> dict[str, str]:
+    """Delete the job's writes. Return, by key, why any remain."""
     place, whole = place_for(settings, job.origin), job.payload.whole_session
     turns = [write for write in job.payload.writes if write.call == "sync_turns"]
     left = {}
@@ -34,7 +35,7 @@ def erase(server: Server, settings: Settings, job: Job[Forget]) -> dict[str, str
 
 
 def _delete_conclusions(server: Server, place: Place, origin: Origin, write: Sent) -> bool:
-    """Returns False if one stays. A tool's `ref` may be any id that the model asked to delete."""
+    """Delete a write's conclusions, and tell if all went. A tool's `ref` may be another's id."""
     parts = (ids for key, ids in write.steps.items() if key.startswith(write.key))
     sent = [each for ids in parts if isinstance(ids, list) for each in ids]
     named = (write.ref or "").split()

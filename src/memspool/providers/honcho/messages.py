@@ -1,4 +1,4 @@
-"""Turns as messages. Each carries its write's key, by which a lost reply is looked up."""
+"""Sends and reads turns as messages. Each carries its write's key, to look up a lost reply."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -32,9 +32,14 @@ _MOST_MESSAGES = 100
 _LATE_SECONDS = 60
 
 _Write = tuple[Job[Turn], str, list[Said]]
+_MOST_MEMBERS = 100
+_CANDIDATES = 100
+_MOST_LOOKUPS = 10
 
 
 class Messages:
+    """Posts turns to a session, in messages of at most `longest` characters."""
+
     def __init__(self, server: Server, longest: int) -> None:
         self._server = server
         self._longest = longest
@@ -72,7 +77,7 @@ class Messages:
             self._server.write(Created, "POST", path, json={"messages": messages})
 
     def _arrived(self, keys: list[str], joined: Joined) -> set[Any]:
-        """An attempt by an earlier release went to the former session."""
+        """Return the keys that arrived, also in the former session, used by earlier releases."""
         filters = {"metadata": {MARKER: {"in": keys}}}
         return {
             (message.metadata or {}).get(MARKER)
@@ -96,11 +101,8 @@ def _message(job: Job[Turn], key: str, said: Said, joined: Joined) -> dict[str, 
     return message
 
 
-_MOST_MEMBERS = 100
-
-
 def session_context(server: Server, origin: Origin, joined: Joined, **view: str) -> SessionContext:
-    """Users who merely share a directory or a title see nothing of each other's turns.
+    """Fetch a session's context, less the turns of users who only share a directory or title.
 
     Until the session has a summary, the one under its former name supplies the earlier part.
     """
@@ -133,7 +135,7 @@ def _own_part(
 
 
 def _has_others(server: Server, joined: Joined, session: str, found: SessionContext) -> bool:
-    """The messages are only the latest, so the members are looked at too."""
+    """Tell whether other users are in a session, by its latest messages and its members."""
 
     def is_other(peer: str | None) -> bool:
         return peer not in (None, joined.ai) and not joined.may_access(str(peer))
@@ -156,14 +158,10 @@ def _has_others(server: Server, joined: Joined, session: str, found: SessionCont
     return any(server.listed(Page[Message], f"sessions/{session}/messages/list", filters))
 
 
-_CANDIDATES = 100
-_MOST_LOOKUPS = 10
-
-
 def search(
     server: Server, sessions: Sessions, joined: Joined, peer: str, query: str
 ) -> Iterator[Message]:
-    """What the peer said and what the AI answered it, best first.
+    """Yield what the peer said and what the AI answered it, best first.
 
     Of what an AI peer said, the answers to other users are left out.
     """

@@ -13,16 +13,22 @@ from memspool.providers.honcho.settings import Options, Settings
 _LONGEST_SESSION = 100
 _LONGEST_PEER = 512
 _FORBIDDEN = "[^a-zA-Z0-9_-]"
+_READABLE_CHARS = 60
+_HASHED = re.compile(r".*-sha-[0-9a-f]{32}")
+_UNNAMED_OWNER = "user-default-"
 
 
 @dataclass(frozen=True)
 class Names:
+    """The ids of a session, its user's peer and its AI's peer."""
+
     session: str
     user: str
     ai: str
 
 
 def names_for(options: Options, origin: Origin) -> Names:
+    """Return the names that Hermes's own adapter would use."""
     session = _session(options, origin) or origin.session_id
     return Names(
         _id(session, _LONGEST_SESSION),
@@ -88,7 +94,7 @@ def _user(options: Options, origin: Origin, session: str) -> str:
 
 
 def _loses_letters(name: str) -> bool:
-    """Hermes gives all such names of one length the same id, and so mixes people up."""
+    """Tell whether a name has non-ASCII letters. Hermes gives all such of one length one id."""
     return any(letter.isalnum() and not letter.isascii() for letter in name)
 
 
@@ -110,13 +116,10 @@ def _digest(name: str) -> str:
     return hashlib.sha256(name.encode()).hexdigest()
 
 
-_READABLE_CHARS = 60
-_HASHED = re.compile(r".*-sha-[0-9a-f]{32}")
-_UNNAMED_OWNER = "user-default-"
-
-
 @dataclass(frozen=True, kw_only=True)
 class Place(Names):
+    """The session and peers that Memspool uses, with users kept apart."""
+
     own_ai: str
     """What the tools' `ai` stands for. A named user has an AI peer that nobody else reads."""
     user_hash: str | None
@@ -156,6 +159,7 @@ class Place(Names):
 
 
 def place_for(settings: Settings, origin: Origin) -> Place:
+    """Return Hermes's names for an origin, with a hash wherever they could be another's."""
     options, labels = settings.options, origin.labels or {}
     stock, profile_peers = names_for(options, origin), _profile_peers(settings)
     user, former_user, user_hash = _choose_user(options, origin, stock.user, profile_peers)

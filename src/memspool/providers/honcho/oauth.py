@@ -44,7 +44,7 @@ class _Issued(Model):
 
 
 def grant_in(file: ConfigFile) -> Grant | None:
-    """None if the host block has a plain key, or none."""
+    """Return the host block's sign-in, or None if it has a plain key or none."""
     block, where = file.block, f"{file.path}: hosts.{file.block_name}.oauth"
     if not (block.get("oauth") and str(block.get("apikey")).startswith(_ACCESS_PREFIX)):
         return None
@@ -56,6 +56,8 @@ def grant_in(file: ConfigFile) -> Grant | None:
 
 
 class SignIn:
+    """Supplies the access token, and renews it in the settings file."""
+
     def __init__(self, path: Path, host: str, grant: Grant, network: Network) -> None:
         self.grant = grant
         self._network = network
@@ -73,7 +75,7 @@ class SignIn:
         return self.grant.access
 
     def renew(self, refused: str | None = None) -> None:
-        """`refused` is an access token that the server no longer takes, whatever its date."""
+        """Reread the token, and replace it if it is about to expire or is the `refused` one."""
         try:
             with locked(self._path):
                 file = ConfigFile(self._path, read_json(self._path), self._host)
@@ -98,12 +100,12 @@ class SignIn:
         self.grant = grant_in(ConfigFile(self._path, read_json(self._path), self._host)) or grant
 
     def _exchange(self, grant: Grant) -> _Issued:
-        """No error keeps the reply's text, which may hold a token."""
-        cure = (
+        """Spend the refresh token. No error keeps the reply's text, which may hold a token."""
+        remedy = (
             "give `memspool setup honcho` a key, or sign in again with "
             "`hermes memory setup honcho` and then run `memspool hermes install`"
         )
-        ended = Misconfigured(f"Honcho has ended the sign-in in {self._path}; {cure}")
+        ended = Misconfigured(f"Honcho has ended the sign-in in {self._path}; {remedy}")
         if grant.refresh == self._refused:
             raise ended
         try:

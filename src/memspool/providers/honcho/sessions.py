@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 _TRUSTED_SECONDS = 600
 _MOST_KEPT = 1000
+_USER_HASH = "memspool_id"
 
 
 class View(NamedTuple):
@@ -58,17 +59,16 @@ class Joined(Place):
 
 
 class Sessions:
+    """Joins peers to their sessions, and remembers for a while that they have joined."""
+
     def __init__(self, server: Server, settings: Settings) -> None:
         self._server = server
-        self._settings = settings
+        self.settings = settings
         self._joined: dict[Place, tuple[float, Joined]] = {}
-
-    def place(self, origin: Origin) -> Place:
-        return place_for(self._settings, origin)
 
     def within(self, origin: Origin, action: Callable[[Joined], T], *, posts: bool = False) -> T:
         """Run `action` once the peers have joined. `posts` says that it adds messages."""
-        place = self.place(origin)
+        place = place_for(self.settings, origin)
         until, joined = self._joined.get(place, (0, None))
         if joined is None or time.monotonic() > until or self._is_outdated(joined, posts):
             return action(self._join(place))
@@ -78,7 +78,7 @@ class Sessions:
             return action(self._join(place))
 
     def flags(self, session: str, peer: str) -> Flags | None:
-        """None unless the peer has joined the session. Unset flags are no proof of that."""
+        """Fetch a peer's flags, or None unless they are set, which alone proves it has joined."""
         try:
             flags = self._server.read(Flags, "GET", f"sessions/{session}/peers/{peer}/config")
         except NotFound:
@@ -95,14 +95,14 @@ class Sessions:
         return may_be_gone and self.flags(joined.session, joined.speaker) is None
 
     def _join(self, asked: Place) -> Joined:
-        """A member does not join again: that would hide its past from Hermes's own search."""
+        """Add the peers, unless members: a rejoin would hide their past from Hermes's search."""
         place = self._without_unused_names(register(self._server, asked))
         ai = self.flags(place.session, place.speaker)
         are_members = ai is not None and self.flags(place.session, place.user) is not None
         observes = ai.observe_others if ai and not place.isolated else None
         joined = Joined(
             **vars(place),
-            ai_observes=self._settings.ai.observe_others if observes is None else observes,
+            ai_observes=self.settings.ai.observe_others if observes is None else observes,
             being_deleted=not (are_members or self._add_peers(place)),
         )
         if len(self._joined) >= _MOST_KEPT:
@@ -119,7 +119,7 @@ class Sessions:
         return place
 
     def _add_peers(self, place: Place) -> bool:
-        """Returns False if Honcho is still deleting a session of that name."""
+        """Create the session with its peers. Return False if Honcho is still deleting it."""
         server, path = self._server, f"sessions/{place.session}/peers"
         if place.user_hash is None:  # a named user's peers are registered already
             server.create_workspace()
@@ -129,7 +129,7 @@ class Sessions:
             server.read(Anything, "POST", "sessions", json={"id": place.session})
         except NotFound:
             return False
-        flags = {place.user: dict(self._settings.user), place.speaker: dict(self._settings.ai)}
+        flags = {place.user: dict(self.settings.user), place.speaker: dict(self.settings.ai)}
         if place.isolated:  # the dialectic reasons from this peer's view
             flags[place.speaker]["observe_others"] = True
         try:
@@ -138,9 +138,6 @@ class Sessions:
             flags[place.user]["observe_others"] = False
             server.read(Anything, "POST", path, json=flags)
         return True
-
-
-_USER_HASH = "memspool_id"
 
 
 def register(server: Server, place: Place) -> Place:

@@ -27,10 +27,23 @@ from memspool.providers.tools import AnyCase
 FILE = "honcho.json"
 DEFAULT_HOST = "hermes"
 _LOCK_SECONDS = 45
+CLOUD_URL = "https://api.honcho.dev"
+_LOCAL_URL = "http://localhost:8000"
+_LONGEST_MESSAGE = 25_000
+_VPN = ipaddress.ip_network("100.64.0.0/10")
+_OTHER_KEYS = {"base_url": "base_url", "timeout": "requestTimeout", "pin_user_peer": "pinPeerName"}
+_OTHER_WORDS = {
+    "auto": "hybrid",
+    "shared": "unified",
+    "separate": "directional",
+    "cross": "directional",
+}
+Level = Annotated[Literal["minimal", "low", "medium", "high", "max"], AnyCase]
+_Cadence = Annotated[int, clamped(1)]
 
 
 def candidates(home: Path) -> list[Path]:
-    """The first that exists is the only one read."""
+    """List the possible settings files. The first that exists is the only one read."""
     usual = (Path.home() / ".hermes").resolve()
     root = usual if home.is_relative_to(usual) else hermes_root(home)
     return list(dict.fromkeys([home / FILE, root / FILE, Path.home() / ".honcho" / "config.json"]))
@@ -38,6 +51,8 @@ def candidates(home: Path) -> list[Path]:
 
 @dataclass(frozen=True)
 class ConfigFile:
+    """The settings file, as one profile reads it."""
+
     path: Path | None
     top: Mapping[str, Any] = field(repr=False)
     """Like a block, it has its keys in lower case."""
@@ -57,7 +72,7 @@ class ConfigFile:
 
     @property
     def block_name(self) -> str:
-        """As the file spells it. Earlier releases of Hermes wrote `hermes.work`."""
+        """The block's name as the file spells it. Earlier Hermes releases wrote `hermes.work`."""
         spellings = (self.host, re.sub("^hermes_", "hermes.", self.host))
         names = (n for s in spellings for n in (s, *self.hosts) if n.strip().lower() == s.lower())
         return next((name for name in names if self.hosts.get(name)), self.host)
@@ -106,20 +121,6 @@ def _default_host(top: Mapping[str, Any]) -> str:
     return str(top.get("defaulthost") or "").strip() or DEFAULT_HOST
 
 
-CLOUD_URL = "https://api.honcho.dev"
-_LOCAL_URL = "http://localhost:8000"
-_LONGEST_MESSAGE = 25_000
-_VPN = ipaddress.ip_network("100.64.0.0/10")
-
-_OTHER_KEYS = {"base_url": "base_url", "timeout": "requestTimeout", "pin_user_peer": "pinPeerName"}
-_OTHER_WORDS = {
-    "auto": "hybrid",
-    "shared": "unified",
-    "separate": "directional",
-    "cross": "directional",
-}
-
-
 def _word(value: object) -> object:
     return _OTHER_WORDS.get(value.lower(), value.lower()) if isinstance(value, str) else value
 
@@ -140,14 +141,12 @@ def _frequency(value: str) -> str:
     return value.removesuffix(".0")
 
 
-Level = Annotated[Literal["minimal", "low", "medium", "high", "max"], AnyCase]
 _Word = BeforeValidator(_word)
-_Cadence = Annotated[int, clamped(1)]
 _Names = Annotated[dict[str, str], BeforeValidator(_names)]
 
 
 class Options(Model):
-    """Each is the key of the same name in camel case."""
+    """Honcho's options. Each field is the key of the same name in camel case."""
 
     enabled: bool = True
     api_key: str | None = Field(None, repr=False)
@@ -190,7 +189,7 @@ class Options(Model):
         return bare(self.base_url or usual)
 
 
-class Watching(Model):
+class PeerFlags(Model):
     """A peer's flags in a session, under the names that the server gives them."""
 
     observe_me: bool
@@ -201,13 +200,13 @@ class Watching(Model):
 class Settings:
     file: ConfigFile
     options: Options
-    user: Watching
-    ai: Watching
+    user: PeerFlags
+    ai: PeerFlags
     network: Network
 
     @property
     def key(self) -> str | None:
-        """A key from outside the host block is taken to be the cloud's, and kept off a LAN."""
+        """The key to send. One from outside the host block is the cloud's, and kept off a LAN."""
         own = self.file.block.get("apikey")
         return self.options.api_key if own or not is_private(self.options.base_url) else "local"
 
@@ -242,25 +241,26 @@ def load_settings(files: HomeFiles) -> Settings:
     where = f"{prefix}observation" if block.get("observation") else "observation"
     flags = as_mapping(block.get("observation") or top.get("observation"), f"{place}: {where}")
 
-    def watching(peer: str, **usual: bool) -> Watching:
+    def flags_of(peer: str, **usual: bool) -> PeerFlags:
         given = as_mapping(flags.get(peer), f"{place}: {where}.{peer}")
-        return parse(Watching, Source(usual, ""), _keys(given, place, f"{where}.{peer}.", usual))
+        return parse(PeerFlags, Source(usual, ""), _keys(given, place, f"{where}.{peer}.", usual))
 
     return Settings(
         file,
         options,
-        user=watching("user", observe_me=True, observe_others=both_ways),
-        ai=watching("ai", observe_me=both_ways, observe_others=True),
+        user=flags_of("user", observe_me=True, observe_others=both_ways),
+        ai=flags_of("ai", observe_me=both_ways, observe_others=True),
         network=Network.of(files),
     )
 
 
 def bare(url: str) -> str:
-    """Without the API's version, which each path has."""
+    """Return the URL without the API's version, which each path has."""
     return re.sub(r"/v\d+$", "", url.rstrip("/"))
 
 
 def is_private(url: str | None) -> bool:
+    """Tell whether the URL's host is this machine, or on a private network or a VPN."""
     try:
         host = urlsplit(url or "").hostname or ""
         address = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host)

@@ -17,7 +17,6 @@ from memspool.providers.honcho.settings import (
     CLOUD_URL,
     FILE,
     ConfigFile,
-    Settings,
     bare,
     candidates,
     is_private,
@@ -27,12 +26,13 @@ from memspool.providers.honcho.settings import (
 
 _STRATEGIES = ("per-directory", "per-repo", "per-session", "global")
 _IN_BLOCK = ("workspace", "peer_name", "ai_peer", "session_strategy", "recall_mode")
+_NOT_INHERITED = ("aipeer", "apikey", "oauth", "workspace")
 
 
 def questions(files: HomeFiles) -> list[Question]:
     settings = load_settings(files)
-    now, first = settings.options, {} if settings.file.block else first_block(files)
-    fresh = not (settings.file.path or has_past(files))
+    now, first = settings.options, {} if settings.file.block else _first_block(files)
+    fresh = not (settings.file.path or _has_used_honcho(files))
 
     def present(name: str) -> str | None:
         inherited = (value for key, value in first.items() if key.lower() == name.replace("_", ""))
@@ -70,13 +70,13 @@ def questions(files: HomeFiles) -> list[Question]:
 
 
 def save(files: HomeFiles, answers: Answers) -> list[Path]:
-    settings, others = load_settings(files), other_profiles(files.home)
+    settings, others = load_settings(files), _other_profiles(files.home)
     file, now = settings.file, settings.options
     url = bare(answers.get("base_url") or now.url)
     moves = url != now.url
     # Before any file changes, which may change what these profiles read.
-    kept = {o.home: first_block(o) for o in others if has_past(o)}
-    block = {} if file.block else first_block(files)
+    kept = {o.home: _first_block(o) for o in others if _has_used_honcho(o)}
+    block = {} if file.block else _first_block(files)
     block |= {to_camel(key): answers[key] for key in _IN_BLOCK if key in answers}
     if not now.enabled:
         block["enabled"] = True
@@ -123,7 +123,7 @@ def save(files: HomeFiles, answers: Answers) -> list[Path]:
 
 
 def _file_to_write(home: Path, file: ConfigFile, *, moves: bool) -> Path:
-    """The address holds for a whole file, so a new one is never written to a shared file.
+    """Choose the file to write. A new address holds for a whole file, so never a shared one.
 
     Other programs read the global file too. It is left alone unless it has a sign-in of Hermes's,
     of which there must be no second copy.
@@ -162,17 +162,17 @@ def _signed_in(block: dict[str, Any]) -> bool:
 
 
 def _add_block(files: HomeFiles, kept: dict[str, Any] | None, ours: Path) -> list[Path]:
-    """In the file that the profile reads: this one, or the copy that came with a clone."""
+    """Add a profile's block to the file that it reads: ours, or the copy in a clone."""
     file = ConfigFile.of(files)
     cloned = file.path == files.home / FILE and file.default.block
     if file.path is None or file.block or not (file.path == ours or cloned):
         return []
     with locked(file.path):
-        return _write(file.path, {}, file.host, kept or first_block(files))
+        return _write(file.path, {}, file.host, kept or _first_block(files))
 
 
 def _pass_on_key(files: HomeFiles, path: Path, old: object, new: str | None) -> list[Path]:
-    """A block that had the default profile's key follows it, and so does one with no key at all."""
+    """Give the new key to a block that had the default profile's key, or no key at all."""
     file = ConfigFile.of(files)
     if file.path != path or file.block.get("apikey") != old or file.block.get("oauth"):
         return []
@@ -189,40 +189,29 @@ def _write(path: Path, top: dict[str, Any], host: str, block: dict[str, Any]) ->
     return changed
 
 
-_NOT_INHERITED = ("aipeer", "apikey", "oauth", "workspace")
-
-
 class _Choice(Model):
     provider: str = ""
 
 
-def other_profiles(home: Path) -> list[HomeFiles]:
-    """The named profiles beside this one."""
+def _other_profiles(home: Path) -> list[HomeFiles]:
+    """List the named profiles beside this one."""
     homes = sorted((hermes_root(home) / "profiles").glob("[!.]*/"))
     return [HomeFiles.read(other) for other in homes if other != home]
 
 
-def identity(settings: Settings) -> dict[str, Any]:
-    """The values that would change by the mere presence of a file or a block."""
-    options = settings.options
-    return {
-        "workspace": options.workspace,
-        "aiPeer": options.ai_peer,
-        "observationMode": options.observation_mode,
-    }
-
-
-def has_past(files: HomeFiles) -> bool:
-    """Hermes has talked to Honcho from this home. It leaves `state.db` out of a clone."""
+def _has_used_honcho(files: HomeFiles) -> bool:
+    """Tell whether Hermes has used Honcho from this home. A clone has no `state.db`."""
     chosen = parse(_Choice, files.section("memory"), files.section("memory", "memspool"))
     return chosen.provider.lower() == "honcho" and (files.home / "state.db").exists()
 
 
-def first_block(files: HomeFiles) -> dict[str, Any]:
-    """For a profile that has none. One with a past keeps the names that its memories are under."""
+def _first_block(files: HomeFiles) -> dict[str, Any]:
+    """Build a profile's first block. One that has used Honcho keeps its memories' names."""
     settings, name = load_settings(files), hermes_name(files.home)
-    if name is None or has_past(files):
-        return identity(settings)
+    if name is None or _has_used_honcho(files):
+        now = settings.options  # these would change by the mere presence of a file or a block
+        names = {"workspace": now.workspace, "aiPeer": now.ai_peer}
+        return names | {"observationMode": now.observation_mode}
     default = settings.file.default
     shared = default.block
     given = default.hosts[default.block_name] if shared else {}

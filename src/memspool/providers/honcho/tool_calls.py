@@ -9,7 +9,7 @@ from memspool.events import Origin, ToolUse
 from memspool.providers.contract import Job
 from memspool.providers.honcho import conclusions, tools
 from memspool.providers.honcho.api import Message, PeerContext, Server, sendable
-from memspool.providers.honcho.conclusions import Conclusions, read_picture
+from memspool.providers.honcho.conclusions import Conclusions, read_knowledge
 from memspool.providers.honcho.dialectic import Dialectic, shortened
 from memspool.providers.honcho.messages import search, session_context
 from memspool.providers.honcho.recall import CHARS_A_TOKEN
@@ -29,6 +29,8 @@ _QUOTED_FACTS = 20
 
 
 class ToolCalls:
+    """Answers the model's calls about a peer."""
+
     def __init__(self, server: Server, sessions: Sessions, options: Options) -> None:
         self._server = server
         self._sessions = sessions
@@ -59,7 +61,7 @@ class ToolCalls:
         return Receipt(result={"error": f"No conclusion has the id {call.delete_id}."})
 
     def _delete(self, conclusion_id: str, joined: Joined) -> bool:
-        """Returns False for another user's conclusion, as for one that does not exist."""
+        """Delete a conclusion. Return False for another user's, as for one that does not exist."""
         found = conclusions.find(self._server, conclusion_id)
         if not (found and conclusions.is_accessible(found, joined)):
             return False
@@ -110,8 +112,8 @@ class ToolCalls:
         level = chosen or self._options.dialectic_reasoning_level
         # What is stored in the other views is out of the dialectic's reach, so it is quoted.
         others = [view for view in joined.views(peer) if view != joined.dialectic_view(peer)]
-        picture, question = read_picture(self._server, others, call.query), call.query
-        if known := [*picture.card, *picture.facts[:_QUOTED_FACTS]]:
+        knowledge, question = read_knowledge(self._server, others, call.query), call.query
+        if known := [*knowledge.card, *knowledge.facts[:_QUOTED_FACTS]]:
             question += "\n\nThese facts are on record too:\n" + "\n".join(known)
         answer = Dialectic(self._server, self._options).ask(joined, peer, question, level)
         return {"result": answer or "Honcho has no answer to that."}
@@ -120,7 +122,7 @@ class ToolCalls:
         first, *others = joined.views(peer)
         view = {"peer_target": peer, "peer_perspective": first.observer}
         found = session_context(self._server, origin, joined, **view)
-        more = read_picture(self._server, others)
+        more = read_knowledge(self._server, others)
         representations = filter(None, (found.peer_representation, *more.representations))
         recent = (_quoted(message, joined) for message in found.messages[-_RECENT_MESSAGES:])
         sections = {

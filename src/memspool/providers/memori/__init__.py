@@ -37,7 +37,7 @@ class Memori(BuiltIn):
         self.recalls = self.settings.auto_recall
 
     def store(self) -> tuple[str, str]:
-        """Summaries and briefs are asked for by the project alone."""
+        """Name the project, by which alone summaries and briefs are asked for."""
         host = (self.settings.api_url_base or "Memori's cloud").rstrip("/")
         project = self.settings.project_id or USUAL_PROJECT
         return f"the project {project} at {host}", f"projectId in {FILE}"

@@ -14,7 +14,7 @@ from memspool.config.profile import Profile
 from memspool.events import Mirror, Origin, ToolUse, Turn
 from memspool.providers.contract import Adapter, Job, Memory
 from memspool.providers.memori import tools
-from memspool.providers.memori.api import Cloud, Conflict, NoWords, Place, places_of, post
+from memspool.providers.memori.api import Cloud, Conflict, EmptyReply, Place, places_of, post
 from memspool.providers.memori.recall import Reader, drop_list
 from memspool.providers.memori.settings import LONGEST_ID, MemoriSettings
 from memspool.providers.memori.tools import TOOLS
@@ -29,9 +29,14 @@ _MAYBE_SIGNED_UP = {
     "error": "Memori's reply was lost, so the email may have gone out. The request was not "
     "repeated: have the user look in their inbox first."
 }
+# What these take is sent by a job of its own, and what they return came from Memori.
+_MEMORY_TOOLS = ("memory", *(tool.name for tool in TOOLS))
+_ABOUT = {"memory": "the agent's notes", "user": "the agent's notes about the user"}
 
 
 class MemoriAdapter(Adapter):
+    """Records turns and memory edits in Memori, and has memories drawn from them."""
+
     def __init__(self, settings: MemoriSettings, profile: Profile) -> None:
         self._settings = settings
         self._profile = profile.name
@@ -40,13 +45,13 @@ class MemoriAdapter(Adapter):
 
     def sync_turns(self, jobs: Sequence[Job[Turn]]) -> Receipt:
         [job] = jobs
-        said = said_in(job.payload, job.origin.author)
+        said = _texts_of_turn(job.payload, job.origin.author)
         if not any(each.text for each in said):
             return NOTHING_TO_SEND
         return self._capture(job, job.origin.session_id, said)
 
     def mirror(self, job: Job[Mirror]) -> Receipt:
-        receipt = self._capture(job, _NOTES_SESSION, said_of(job.payload))
+        receipt = self._capture(job, _NOTES_SESSION, _texts_of_change(job.payload))
         drop_list(self.notes, self._place(job.origin))
         return receipt
 
@@ -93,7 +98,7 @@ class MemoriAdapter(Adapter):
                 "session": {"id": session, "summary": None},
                 "trace": messages[-1]["trace"],
             }
-            with suppress(NoWords):  # the vendor's SDK needs no reply here, so there may be none
+            with suppress(EmptyReply):  # the vendor's SDK needs no reply here, so there may be none
                 post(hosts.collector, "agent/augmentation", body)
 
         _step(job, "recorded", said, record)
@@ -124,7 +129,7 @@ class MemoriAdapter(Adapter):
 def _step(
     job: Job[Any], name: str, said: list[Said], deliver: Callable[[list[dict[str, Any]]], None]
 ) -> None:
-    """Each step has parts of its own, as one host may refuse a size that the other took."""
+    """Send a step once, in its own parts, as one host may refuse a size that the other took."""
 
     def send(key: str, part: list[Said]) -> list[str]:
         deliver(messages(part))
@@ -145,13 +150,8 @@ def _meta(version: str) -> dict[str, Any]:
     }
 
 
-# What these take is sent by a job of its own, and what they return came from Memori.
-_MEMORY_TOOLS = ("memory", *(tool.name for tool in TOOLS))
-_ABOUT = {"memory": "the agent's notes", "user": "the agent's notes about the user"}
-
-
-def said_in(turn: Turn, author: str | None) -> list[Said]:
-    """A tool call's two roles are `args N NAME` and `result N NAME`, so that they can be split."""
+def _texts_of_turn(turn: Turn, author: str | None) -> list[Said]:
+    """List a turn's texts. A tool call is `args N NAME` and `result N NAME`, so it can be split."""
     asked = "\n\n".join(m.text for m in turn.dialogue if m.role == "user")
     said = [Said("user", f"{author}: {asked}" if author and asked else asked)]
     calls = [(at, call) for at, m in enumerate(turn.messages) for call in m.tool_calls]
@@ -165,8 +165,8 @@ def said_in(turn: Turn, author: str | None) -> list[Said]:
     return [*said, Said("assistant", "\n\n".join(m.text for m in replies))]
 
 
-def said_of(change: Mirror) -> list[Said]:
-    """Memori can neither change nor delete a memory, so it is told of the change."""
+def _texts_of_change(change: Mirror) -> list[Said]:
+    """Describe a memory edit as a conversation, as Memori can neither change nor delete."""
     lines = [f"Added to {_ABOUT[change.target]}: {change.text}"]
     if change.action != "add":
         lines = [f"Struck from {_ABOUT[change.target]}, as no longer true: {change.previous}"]
@@ -175,7 +175,7 @@ def said_of(change: Mirror) -> list[Said]:
 
 
 def messages(part: list[Said]) -> list[dict[str, Any]]:
-    """Always the user's and then the assistant's, which carries the trace."""
+    """Build the user's message, and then the assistant's, which carries the trace of tools."""
     texts = {"user": "", "assistant": ""}
     calls: dict[str, dict[str, str]] = {}
     for said in part:

@@ -21,19 +21,20 @@ from memspool.providers.memori.settings import USUAL_PROJECT, MemoriSettings, wh
 from memspool.providers.network import Network
 from memspool.providers.outcomes import Misconfigured, ProviderError, Unavailable, Unknown
 
-_CURE = f"install 'memspool[memori]' for {sys.executable}"
+_REMEDY = f"install 'memspool[memori]' for {sys.executable}"
+_PRIVATE = "memspool-user-"
 
 
 class Conflict(Unavailable):
-    pass
+    """Memori answered 409."""
 
 
-class NoWords(Unknown):
-    """200 with an empty body, which a proxy may have sent in the server's place."""
+class EmptyReply(Unknown):
+    """A 200 came with an empty body, which a proxy may have sent in the server's place."""
 
 
-class _Taken(Unknown):
-    """201 or 202 with an empty body."""
+class _Accepted(Unknown):
+    """A 201 or 202 came with an empty body."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Hosts:
 
 
 class Cloud:
-    """The SDK takes seconds to import, so that waits for the first call."""
+    """Holds the two hosts. The SDK takes seconds to import, so that waits for the first call."""
 
     def __init__(self, settings: MemoriSettings, network: Network) -> None:
         for field, what in (("api_key", "a key"), ("entity_id", "an entity id")):
@@ -54,7 +55,7 @@ class Cloud:
                 )
         importlib.invalidate_caches()  # it may have been installed since the last look
         if importlib.util.find_spec("memori") is None:
-            raise Misconfigured(f"Memori needs the vendor's SDK; {_CURE}")
+            raise Misconfigured(f"Memori needs the vendor's SDK; {_REMEDY}")
         self._settings = settings
         self._network = network
         self._lock = threading.Lock()
@@ -73,8 +74,8 @@ class Cloud:
 
 
 def post(host: HttpApi, route: str, body: dict[str, Any]) -> Any:
-    """The vendor does not say what a write is answered with."""
-    with suppress(_Taken):
+    """Post a write and return any reply, whose form the vendor does not document."""
+    with suppress(_Accepted):
         return host.write("POST", route, json=body)
     return None
 
@@ -92,7 +93,7 @@ def _hosts(settings: MemoriSettings, network: Network) -> Hosts:
         version = config.version
     except Exception as error:  # noqa: BLE001 - another package's code
         reason = str(error) if isinstance(error, ImportError) else describe(error)
-        raise Misconfigured(f"Memori's SDK cannot be used ({reason}); {_CURE}") from None
+        raise Misconfigured(f"Memori's SDK cannot be used ({reason}); {_REMEDY}") from None
     api, collector = (
         HttpApi(
             name,
@@ -110,7 +111,7 @@ def _hosts(settings: MemoriSettings, network: Network) -> Hosts:
 
 def _classify(failure: Failure) -> ProviderError | None:
     if failure.status < 300 and not failure.detail:
-        kind = NoWords if failure.status == 200 else _Taken
+        kind = EmptyReply if failure.status == 200 else _Accepted
         return kind(f"Memori answered {failure.status} without JSON")
     if failure.status == 409:
         return Conflict("Memori answered 409", detail=failure.detail)
@@ -120,12 +121,9 @@ def _classify(failure: Failure) -> ProviderError | None:
     return None
 
 
-_PRIVATE = "memspool-user-"
-
-
 @dataclass(frozen=True)
 class Place:
-    """Summaries and briefs go by the project alone, so a private place shares none of its ids."""
+    """An entity and project. A private one shares neither, as summaries go by project alone."""
 
     entity: str
     project: str
@@ -147,5 +145,5 @@ def places_of(settings: MemoriSettings, origin: Origin, project: str | None = No
 
 
 def is_private(name: str) -> bool:
-    """Whether this project or session id is of the kind that private places have."""
+    """Tell whether this project or session id is of the kind that private places have."""
     return _PRIVATE in name.casefold()

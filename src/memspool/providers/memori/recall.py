@@ -28,11 +28,13 @@ _READS: dict[str, tuple[Tool[Any], str]] = {
     tools.COMPACTION.name: (tools.COMPACTION, "agent/compaction"),
 }
 _LISTS = ("facts", "results", "memories", "data")  # the vendor's clients expect any of these
-_SPOILT = "Memori answered a read with something other than results"
+_MALFORMED = "Memori answered a read with something other than results"
 _UNKNOWN = "Memori knows no such project or session."
 
 
 class Reader:
+    """Answers the read tools, and ranks Memori's memories for recall."""
+
     def __init__(self, settings: MemoriSettings, cloud: Cloud) -> None:
         self._settings = settings
         self._cloud = cloud
@@ -78,7 +80,7 @@ class Reader:
         return {"at": time.time(), "texts": list(map(storable, texts))}
 
     def _look_up(self, route: str, place: Place, given: dict[str, Any]) -> dict[str, Any] | None:
-        """None if Memori does not know what was named."""
+        """Fetch a route for a place. Return None if Memori does not know what was named."""
         query = given | {"project_id": place.project}
         if "session_id" in given:
             query["session_id"] = place.session(given["session_id"])
@@ -96,7 +98,7 @@ class Reader:
     def _get(self, route: str, **request: Any) -> dict[str, Any]:
         reply = self._cloud.hosts.api.read("GET", route, seconds=30, **request)
         if not reply or not isinstance(reply, dict):
-            raise Unavailable(_SPOILT)
+            raise Unavailable(_MALFORMED)
         return reply
 
 
@@ -112,7 +114,7 @@ def _note_name(place: Place) -> str:
 def _list_name(reply: dict[str, Any]) -> str:
     names = [name for name in _LISTS if isinstance(reply.get(name), list)]
     if not names:
-        raise Unavailable(_SPOILT)
+        raise Unavailable(_MALFORMED)
     return next((name for name in names if reply[name]), names[0])
 
 
@@ -123,12 +125,12 @@ def _items(reply: dict[str, Any]) -> list[Any]:
 def _texts(items: list[Any]) -> list[str]:
     texts: list[Any] = [item.get("content") if isinstance(item, dict) else item for item in items]
     if not all(isinstance(text, str) for text in texts):
-        raise Unavailable(_SPOILT)
+        raise Unavailable(_MALFORMED)
     return texts
 
 
 def _shortened(query: str) -> str:
-    """Of a long one, the start and the end."""
+    """Cut a long query down to its start and its end."""
     data, half = query.encode(), _QUERY_BYTES // 2
     if len(data) <= _QUERY_BYTES:
         return query

@@ -40,4 +40,5 @@ def load_settings(files: HomeFiles) -> MemoriSettings:
 
 
 def where(field: str) -> str:
+    """Say where a setting can be set, for an error message."""
     return f"{PREFIX}{field.upper()} in .env or {FILE_KEYS[field]} in {FILE}"

@@ -76,7 +76,7 @@ class Recall(Period):
         return self
 
     def parameters(self) -> dict[str, Any]:
-        """Memori takes the two filters only together, so one brings the other."""
+        """Return the query's parameters. Memori takes source and signal only as a pair."""
         return super().parameters() | (self._pairs()[0] if self.source or self.signal else {})
 
     def _pairs(self) -> list[dict[str, str]]:

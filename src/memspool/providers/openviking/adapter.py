@@ -22,6 +22,8 @@ from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt
 
 
 class OpenVikingAdapter(Adapter):
+    """Sends each call to the server, acting for the user that it comes from."""
+
     def __init__(self, server: Server, recall: RecallSettings) -> None:
         self._server = server
         self._recall = recall
@@ -82,7 +84,7 @@ class OpenVikingAdapter(Adapter):
         return forgetting.forget(self._server.acting_for(job.origin), job)
 
     def check(self, origin: Origin) -> None:
-        """A search tries the address, the key and the server's embedding model."""
+        """Run a search, which tries the address, the key and the server's embedding model."""
         self._server.places()
         self._server.read(dict, "POST", "/search/find", json={"query": "check", "limit": 1})
 

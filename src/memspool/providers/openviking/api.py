@@ -32,18 +32,19 @@ from memspool.text.safe import storable
 T = TypeVar("T")
 
 _MESSAGE = re.compile(r'"message": ?"((?:[^"\\]|\\.)*)')
+_PROGRAM = "openviking-server"
 
 
 class Missing(NotFound):
-    """The route is right, and what the request names is not there."""
+    """What the request names is not there, although the route is right."""
 
 
 class Forbidden(Misconfigured):
-    """The key may be fine, and only this place closed to it."""
+    """This place is closed to the key, which may be fine otherwise."""
 
 
 class Exists(Rejected):
-    pass
+    """What the request would create is there already."""
 
 
 class Mistake(Rejected):
@@ -63,6 +64,8 @@ class _Identity:
 
 
 class Server:
+    """Makes requests to OpenViking, and unwraps their results."""
+
     peer: str | None = None
     """The private peer of the isolated user for whom this view acts."""
 
@@ -73,6 +76,7 @@ class Server:
                 "or run `memspool setup openviking`"
             )
         key = connection.api_key
+        self.agent = connection.agent
         self._endpoint = connection.endpoint
         self._connection = connection
         self._files = files
@@ -87,10 +91,6 @@ class Server:
             classify=_classify,
         )
 
-    @property
-    def agent(self) -> str:
-        return self._connection.agent
-
     def acting_for(self, origin: Origin) -> "Server":
         """Return a view of the server, on the same connections, with this origin's places."""
         view = copy(self)
@@ -98,7 +98,7 @@ class Server:
         return view
 
     def places(self, seconds: float = 0) -> Places:
-        """Only the server knows whose a key is."""
+        """Return the caller's places. The first call asks the server whose key this is."""
         if self._identity.user is None:
             try:
                 user = self.read(dict, "GET", "/system/status", seconds=seconds).get("user")
@@ -128,7 +128,7 @@ class Server:
         return self.read(dict, "GET", "/fs/stat", params={"uri": uri}, seconds=seconds)
 
     def exists(self, uri: str, seconds: float = 0) -> bool:
-        """False also if this caller may not look there."""
+        """Tell whether the URI exists and this caller may look there."""
         try:
             self.stat(uri, seconds)
         except (Missing, Rejected):
@@ -153,7 +153,7 @@ class Server:
         return records(found.get("matches"), "uri")
 
     def task(self, task_id: str) -> dict[str, Any] | None:
-        """None once the server has dropped it, which it does a day after it completed."""
+        """Fetch a task, or None if the server has dropped it, as it does a day after its end."""
         try:
             return self.read(dict, "GET", f"/tasks/{segment(task_id)}")
         except Missing:
@@ -164,16 +164,17 @@ class Server:
 
     @contextmanager
     def for_the_model(self) -> Iterator[None]:
-        """Around requests that carry the model's words: a refusal of those is a `Mistake`."""
+        """Raise a refusal as a `Mistake`, around requests that carry the model's arguments."""
         try:
             yield
         except (Missing, Forbidden, Rejected) as error:
             raise self.mistake(error) from None
 
     def mistake(self, error: ProviderError) -> Mistake:
+        """Turn a refusal into a `Mistake`, unless wrong settings are its cause."""
         if not isinstance(error, Rejected):
             self.stat(ROOT)  # wrong settings fail again here
-        return Mistake(str(error), detail=words_of(error) or error.detail or str(error))
+        return Mistake(str(error), detail=error_message(error) or error.detail or str(error))
 
     def close(self) -> None:
         self._api.close()
@@ -209,7 +210,7 @@ class Server:
 
 
 def records(found: object, key: str) -> list[dict[str, Any]]:
-    """A list from a reply. A malformed one must not pass for an empty one."""
+    """Return a reply's list of items with `key`. A malformed one must not pass for empty."""
     if isinstance(found, list) and all(
         isinstance(item, dict) and isinstance(item.get(key), str) for item in found
     ):
@@ -217,8 +218,8 @@ def records(found: object, key: str) -> list[dict[str, Any]]:
     raise Unavailable("OpenViking answered with a list that cannot be read")
 
 
-def words_of(error: ProviderError) -> str | None:
-    """The message in OpenViking's error envelope, if that is what the error came from."""
+def error_message(error: ProviderError) -> str | None:
+    """Return the message in OpenViking's error envelope, if the error came from one."""
     found = _MESSAGE.search(error.detail or "")
     return found[1] if found else None
 
@@ -239,18 +240,15 @@ def _classify(failure: Failure) -> ProviderError | None:
     if code == "NOT_FOUND" and message != "Not Found":  # the latter is for an unknown route
         return Missing(f"{said}; check OPENVIKING_ENDPOINT and OPENVIKING_USER", detail=detail)
     if code == "PERMISSION_DENIED":
-        cure = "OPENVIKING_API_KEY must be the key of a user with access, not the root key"
-        return Forbidden(f"{said}; {cure}", detail=detail)
+        remedy = "OPENVIKING_API_KEY must be the key of a user with access, not the root key"
+        return Forbidden(f"{said}; {remedy}", detail=detail)
     if code == "ALREADY_EXISTS":
         return Exists(said, detail=detail)
     return None
 
 
-_PROGRAM = "openviking-server"
-
-
 def start_if_stopped(endpoint: str, files: HomeFiles) -> ProviderError | None:
-    """The error to raise meanwhile. None if the server is elsewhere, or is not stopped."""
+    """Start a stopped local server, and return the error to raise meanwhile; else None."""
     url = urlsplit(endpoint)
     host, port = url.hostname, url.port or 80
     if url.scheme != "http" or url.path or host not in ("localhost", "127.0.0.1", "::1"):

@@ -1,4 +1,4 @@
-"""`viking_read` and `viking_browse`."""
+"""Carries out `viking_read` and `viking_browse`."""
 
 import re
 from typing import Any
@@ -9,11 +9,12 @@ from memspool.providers.openviking.api import Mistake, Server, records
 _CHARS = {"abstract": 1200, "overview": 4000, "full": 8000}
 _CHARS_AMONG_SEVERAL = 2500
 _MOST_ENTRIES = 50
-_MOST_SIFTED = 1000
+_MOST_FILTERED = 1000
 _SUMMARY_FILE = re.compile(r"(?<=/)\.(?:abstract|overview)\.md$")
 
 
 def read(server: Server, call: tools.Read) -> dict[str, Any]:
+    """Return the text or the summary of each URI asked for."""
     most = _CHARS[call.level]
     if not call.uris:
         return _read_one(server, call.wanted[0], call.level, most)
@@ -30,6 +31,7 @@ def read(server: Server, call: tools.Read) -> dict[str, Any]:
 
 
 def browse(server: Server, call: tools.Browse) -> dict[str, Any]:
+    """List a directory or its tree, or describe one entry."""
     uri = locate(server, call.path)
     with server.for_the_model():
         if call.action == "stat":
@@ -49,7 +51,7 @@ def browse(server: Server, call: tools.Browse) -> dict[str, Any]:
 
 
 def locate(server: Server, uri: str) -> str:
-    """A URI without the user's name means their own place, unless Hermes misfiled things there.
+    """Resolve a URI. One without a user means the caller's, unless Hermes misfiled things there.
 
     Another user's private URI gets the answer that the server gives for a missing file.
     """
@@ -63,7 +65,7 @@ def locate(server: Server, uri: str) -> str:
 def _visible_entries(server: Server, route: str, uri: str) -> tuple[list[dict[str, Any]], bool]:
     """List a directory, with the caller's private entries first, and say if the server cut it."""
     places = server.places()
-    limit = _MOST_SIFTED if uris.is_above_private(uri) else _MOST_ENTRIES + 1
+    limit = _MOST_FILTERED if uris.is_above_private(uri) else _MOST_ENTRIES + 1
 
     def listed(directory: str) -> list[dict[str, Any]]:
         query = {"uri": directory, "node_limit": limit}

@@ -5,7 +5,7 @@ So a failure is a dead letter, and retrying it sends the journal's turns to a se
 """
 
 import time
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from memspool.providers.contract import Job
@@ -35,14 +35,13 @@ def redo_name(session: str, key: str, number: int) -> str:
     return f"{session}-redo-{digest(key)[:8]}-{number}"
 
 
-@dataclass
 class Commit:
-    server: Server
-    job: Job[Any]
-    progress: _Progress = field(init=False)
+    """One job's commit of its session, which goes on from the step last recorded."""
 
-    def __post_init__(self) -> None:
-        self.progress = _Progress(**self.job.steps.get(_STEP) or {})
+    def __init__(self, server: Server, job: Job[Any]) -> None:
+        self.server = server
+        self.job = job
+        self.progress = _Progress(**job.steps.get(_STEP) or {})
 
     def run(self) -> Receipt:
         if self.progress.earlier is None and not self._prepare():
@@ -55,14 +54,14 @@ class Commit:
         return redo_name(name, self.job.key, redo) if redo else name
 
     def _prepare(self) -> bool:
-        """False if there is nothing to commit."""
+        """Record the session's state before the commit. Return False if nothing is waiting."""
         count = self.progress.count
         if self.progress.redo:
             key = f"{self.job.key}.redo{self.progress.redo}"
             sessions.append(self.server, self.job, self._session, key, self._from_the_journal())
         elif not (count := self._waiting_messages()):
             return False
-        self._note(count=count, earlier=self._tasks())
+        self._record(count=count, earlier=self._tasks())
         return True
 
     def _waiting_messages(self) -> int:
@@ -80,7 +79,7 @@ class Commit:
         return count
 
     def _from_the_journal(self) -> list[sessions.Wire]:
-        """The last turns only, as a commit of the other kind may have taken the earlier ones."""
+        """Return the last turns' messages, as another commit may have taken the earlier ones."""
         found: list[sessions.Wire] = []
         for turn in reversed(self.job.history()):
             if len(found) < self.progress.count:
@@ -101,7 +100,7 @@ class Commit:
         )
         if task is None:
             raise self._failed("OpenViking archived a session and shows no extraction for it")
-        self._note(task=task, archive=reply.get("archive_uri"), since=time.time())
+        self._record(task=task, archive=reply.get("archive_uri"), since=time.time())
         return str(task)
 
     def _follow(self, task_id: str) -> Receipt:
@@ -116,10 +115,10 @@ class Commit:
             problem = "OpenViking failed to draw memories from a session"
             raise self._failed(problem, self.server.quote(task.get("error") or task["status"]))
         if self.progress.since is None:
-            self._note(since=time.time())
+            self._record(since=time.time())
         waited = time.time() - (self.progress.since or 0)
         if waited > _LONGEST_SECONDS:
-            self._note(since=None)
+            self._record(since=None)
             raise Rejected(
                 "OpenViking has not finished a session's extraction within an hour; see its log, "
                 "and wait for it again with `memspool jobs retry`"
@@ -127,19 +126,17 @@ class Commit:
         raise Unfinished(min(max(waited / 4, 1), 15))
 
     def _failed(self, problem: str, detail: str | None = None) -> Rejected:
-        self._keep(_Progress(redo=self.progress.redo + 1, count=self.progress.count))
-        cure = "check the model in its ov.conf, then redo it with `memspool jobs retry`"
-        return Rejected(f"{problem}; {cure}", detail=detail)
+        self._record(_Progress(redo=self.progress.redo + 1, count=self.progress.count))
+        remedy = "check the model in its ov.conf, then redo it with `memspool jobs retry`"
+        return Rejected(f"{problem}; {remedy}", detail=detail)
 
     def _tasks(self) -> list[str]:
-        """Newest first."""
+        """List the ids of the session's commit tasks, newest first."""
         query = {"task_type": "session_commit", "resource_id": self._session}
         found = self.server.read(list, "GET", "/tasks", params=query)
         return [task["task_id"] for task in records(found, "task_id")]
 
-    def _note(self, **changes: Any) -> None:
-        self._keep(replace(self.progress, **changes))
-
-    def _keep(self, progress: _Progress) -> None:
+    def _record(self, progress: _Progress | None = None, **changes: Any) -> None:
+        progress = replace(progress or self.progress, **changes)
         self.job.steps.record(_STEP, asdict(progress))
         self.progress = progress

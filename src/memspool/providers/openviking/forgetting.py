@@ -27,6 +27,7 @@ _LONGEST_EMBEDDING_SECONDS = 3600
 
 
 def forget(server: Server, job: Job[Forget]) -> dict[str, str]:
+    """Delete the job's writes. Return, by key, why any remain."""
     kept = {}
     for write in job.payload.writes:
         if write.tool == tools.ADD_RESOURCE.name:
@@ -58,7 +59,7 @@ def _files_of(server: Server, write: Sent) -> list[str]:
 
 
 def _delete_resource(server: Server, job: Job[Forget], write: Sent) -> bool:
-    """Its name has the file's in it, so it is looked up by its ending and never recorded."""
+    """Delete a resource, found by its name's ending: the rest holds the file's, so is not kept."""
     if task := write.steps.get("accepted", {}).get("task"):
         _wait_for(job, [server.task(task) or {}])
     for uri in _listed(server, server.places().in_full(resources.usual_parent(server))):
@@ -69,7 +70,7 @@ def _delete_resource(server: Server, job: Job[Forget], write: Sent) -> bool:
 
 
 def _sessions(server: Server, job: Job[Forget]) -> list[str]:
-    """With those in which a failed extraction was redone. The last is to be deleted first."""
+    """List the session and those in which an extraction was redone, in the order to delete."""
     names = [name := session_name(job.origin.session_id, server.peer)]
     # The chat may have begun in a shared session. Only a direct chat's is this user's alone.
     if server.peer and (job.origin.labels or {}).get("chat_type") == "dm":
@@ -85,7 +86,7 @@ def _sessions(server: Server, job: Job[Forget]) -> list[str]:
 
 
 def _delete_session(server: Server, job: Job[Forget], name: str) -> None:
-    """First the memories, as only the session's archives say which came of it."""
+    """Delete a session's memories and then the session, whose archives alone name them."""
     query = {"task_type": "session_commit", "resource_id": name}
     commits = records(server.read(list, "GET", "/tasks", params=query), "task_id")
     _wait_for(job, commits)
@@ -135,7 +136,7 @@ def _may_be_embedding(server: Server, commits: list[dict[str, Any]]) -> bool:
 
 
 def _changes(server: Server, archive: str) -> dict[str, Any]:
-    """An extraction that failed, or found nothing, leaves no such file."""
+    """Read an archive's memory changes. An extraction that failed or found nothing has none."""
     uri = f"{archive}/memory_diff.json"
     return dict(json.loads(server.text(uri))["operations"]) if server.exists(uri) else {}
 

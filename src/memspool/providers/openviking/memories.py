@@ -1,5 +1,6 @@
 """Writes and deletes memory files. A file is named after its job, so a resend changes nothing."""
 
+from contextlib import suppress
 from typing import Any
 
 from memspool.providers.contract import Job
@@ -14,7 +15,7 @@ OF_TARGET = {"user": "preferences", "memory": "patterns"}
 
 
 def store(server: Server, job: Job[Any], directory: str, text: str) -> list[str]:
-    """Returns once the text can be found, with the URI of each part."""
+    """Store a text, wait until it can be found, and return the URI of each part."""
 
     def send(key: str, part: list[Said]) -> list[str]:
         uri = server.places().memory(directory, key)
@@ -35,14 +36,12 @@ def store(server: Server, job: Job[Any], directory: str, text: str) -> list[str]
 
 
 def delete(server: Server, uri: str) -> None:
-    try:
+    with suppress(Missing):
         server.write("DELETE", "/fs", params={"uri": uri, "recursive": False})
-    except Missing:  # it is gone, as was wanted
-        return
 
 
 def mirrored_by_hermes(server: Server, directory: str, text: str) -> list[str]:
-    """The files in which Hermes's own adapter put this entry. Only its exact text will do."""
+    """Find, by its exact text, the files in which Hermes's own adapter put this entry."""
     places, text = server.places(), text.strip()
     if not text:
         return []

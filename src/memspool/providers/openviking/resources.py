@@ -8,7 +8,7 @@ from memspool.events import ToolUse
 from memspool.providers.contract import Job
 from memspool.providers.http import NotFound
 from memspool.providers.openviking import tools, uris
-from memspool.providers.openviking.api import Mistake, Server, words_of
+from memspool.providers.openviking.api import Mistake, Server, error_message
 from memspool.providers.openviking.uris import digest, slug
 from memspool.providers.outcomes import (
     Misconfigured,
@@ -19,12 +19,13 @@ from memspool.providers.outcomes import (
 )
 
 _SHARED = "viking://resources"
-_GLANCE_SECONDS = 2  # long enough to hear of most files that cannot be parsed
+_SHORT_WAIT_SECONDS = 2  # long enough to hear of most files that cannot be parsed
 _MOST_TRIES = 3
 _BUSY = ('"CONFLICT"', '"RESOURCE_EXHAUSTED"')
 
 
 def add(server: Server, job: Job[ToolUse]) -> dict[str, Any]:
+    """Submit a resource once, wait for it as asked, and return the tool's answer."""
     call = tools.ADD_RESOURCE.parse(job.payload.arguments)
     if job.steps.get("accepted") is None:
         if not call.remote and job.payload.file_base64 is None:
@@ -41,8 +42,8 @@ def add(server: Server, job: Job[ToolUse]) -> dict[str, Any]:
         return {"error": server.quote(task.get("error") or "Its processing was cancelled.")}
     if task.get("status") == "completed":
         return {**answer, "message": "It can be searched now."}
-    patience = min(call.timeout, tools.LONGEST_WAIT) if call.wait else _GLANCE_SECONDS
-    if task and time.time() - accepted["at"] < patience:
+    timeout = min(call.timeout, tools.LONGEST_WAIT) if call.wait else _SHORT_WAIT_SECONDS
+    if task and time.time() - accepted["at"] < timeout:
         raise Unfinished(0.5)
     return {**answer, "message": "OpenViking is still reading it, so a search may miss it for now."}
 
@@ -67,7 +68,7 @@ def _writable(server: Server, uri: str) -> str:
 
 
 def usual_parent(server: Server) -> str:
-    """The user may have told the server to keep their resources private."""
+    """Return the default folder for resources, which the user may have made private."""
     if private := server.places().private:
         return f"{private}/resources"
     try:
@@ -97,7 +98,7 @@ def _submit(
     except (Unavailable, Unknown, Misconfigured) as error:
         # The server passes on what the source answered. A dead site must not hold up all writes.
         busy = any(sign in (error.detail or "") for sign in _BUSY)
-        if call.remote and words_of(error) and not busy:
+        if call.remote and error_message(error) and not busy:
             tries = (job.steps.get("tries") or 0) + 1
             job.steps.record("tries", tries)
             if tries >= _MOST_TRIES or isinstance(error, Misconfigured):

@@ -34,6 +34,7 @@ class _Hit:
 
 
 def search(server: Server, call: tools.Search, origin: Origin) -> dict[str, Any]:
+    """Return the answer of `viking_search`."""
     places, limit = server.places(), min(call.limit, tools.MOST_RESULTS)
     body: dict[str, Any] = {"query": call.query[:_QUERY_CHARS], "limit": limit}
     scope = call.scope and places.in_full(call.scope)
@@ -59,6 +60,7 @@ def search(server: Server, call: tools.Search, origin: Origin) -> dict[str, Any]
 
 
 def recall(server: Server, settings: RecallSettings, query: str, origin: Origin) -> list[Memory]:
+    """Return the best memories for a message, within the limits of time and length."""
     if len(query.strip().encode()) < _SHORTEST_QUERY:
         return []
     deadline = time.monotonic() + settings.timeout_seconds
@@ -138,10 +140,12 @@ def _ask(server: Server, body: dict[str, Any], seconds: float = 0) -> list[_Hit]
     for group, kind in _KINDS.items():
         for item in records(found.get(group, []), "uri"):
             uri, is_file = storable(str(item["uri"])), item.get("level", _FILE) == _FILE
-            astray = is_file and uri.startswith(misfiled)
+            is_misfiled = is_file and uri.startswith(misfiled)
             abstract = storable(str(item.get("abstract") or "")).strip()
             score = float(item.get("score") or 0)
-            hits.append(_Hit(uri, "memory" if astray else kind, is_file, score, abstract, astray))
+            hits.append(
+                _Hit(uri, "memory" if is_misfiled else kind, is_file, score, abstract, is_misfiled)
+            )
     return hits
 
 

@@ -17,10 +17,13 @@ from memspool.text.split import split
 Wire = dict[str, Any]
 
 _SMALLEST_PART = 200
+_MOST_MESSAGES = 100
+_SENT, _DIVIDED = "sent", "divided"
+_PEERS_ONLY = {"self": {"enabled": False}, "peer": {"enabled": True}}
 
 
 def of_turn(turn: Turn, agent: str, peer: str | None) -> list[Wire]:
-    """What the read tools returned is left out, or it would be remembered a second time.
+    """Convert a turn to messages, less read tools' results, which would be remembered twice.
 
     The server may file memories under any peer that a message names, so a private turn names only
     its user's `peer`.
@@ -46,7 +49,7 @@ def of_turn(turn: Turn, agent: str, peer: str | None) -> list[Wire]:
 
 
 def smaller(messages: list[Wire]) -> list[list[Wire]] | None:
-    """The same content in more requests. None if it cannot be divided any further."""
+    """Divide messages among more requests. Return None if they cannot be divided further."""
     if len(messages) > 1:
         return [messages[: len(messages) // 2], messages[len(messages) // 2 :]]
     [part] = messages[0]["parts"]
@@ -81,13 +84,8 @@ def _failed(result: Wire) -> bool:
     )
 
 
-_MOST_MESSAGES = 100
-_SENT, _DIVIDED = "sent", "divided"
-_PEERS_ONLY = {"self": {"enabled": False}, "peer": {"enabled": True}}
-
-
 def append(server: Server, job: Job[Any], session: str, key: str, messages: list[Wire]) -> None:
-    """In as many requests as it takes, in order. A retry skips those that arrived."""
+    """Append messages in order, in as many requests as it takes. A retry skips those sent."""
     state = _DIVIDED if len(messages) > _MOST_MESSAGES else job.steps.get(key)
     if state is None:
         try:
@@ -125,7 +123,7 @@ def _send(server: Server, job: Job[Any], session: str, key: str, messages: list[
 
 
 def _arrived(server: Server, session: str, key: str, stamp: str) -> bool:
-    """This searches the session's archives too."""
+    """Tell whether a marked request is in the session or in its archives."""
     try:
         uri = server.read(dict, "GET", f"/sessions/{segment(session)}").get("uri")
     except Missing:

@@ -16,7 +16,7 @@ _HIDDEN_BY_EMPTY = ("api_key", "account", "user")
 
 
 def _with_scheme(endpoint: str) -> str:
-    """OpenViking's own client lets a local address go without its scheme and port."""
+    """Complete a local address that has no scheme or port, as OpenViking's own client does."""
     endpoint = endpoint.rstrip("/")
     local = re.fullmatch(r"(localhost|127\.0\.0\.1|\[::1\]|::1)(?::(\d*))?", endpoint, re.I)
     if not local:
@@ -71,7 +71,7 @@ def load_recall(files: HomeFiles) -> RecallSettings:
 
 
 def linked_file(files: HomeFiles) -> Path | None:
-    """The settings file of OpenViking's own command, if the home is linked to it."""
+    """Return the settings file of OpenViking's own command, if the home is linked to it."""
     link = parse(_Link, files.section("memory", "openviking"))
     if not link.use_ovcli_config:
         return None
@@ -80,7 +80,7 @@ def linked_file(files: HomeFiles) -> Path | None:
 
 
 def _variables(files: HomeFiles, prefix: str) -> tuple[Source, Source]:
-    """A name in `.env` hides that in the environment, even with an empty value."""
+    """Return the environment and `.env`. A name in `.env` hides the other, even if empty."""
     outer, own = files.variables(prefix)
     return outer.only(*outer.values.keys() - own.values.keys()), own
 

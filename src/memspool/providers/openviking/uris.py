@@ -15,10 +15,18 @@ _MEMORY_FILE = re.compile(
 _WITHOUT_USER = re.compile(
     r"viking://(?:~(?=/|$)|user(?=/(?:memories|resources|skills|sessions|peers)(?:/|$)))"
 )
+_PRIVATE_NAME = re.compile(rf"{PRIVATE_PREFIX}[^/]{{32}}")
+# The server notes here the name of a deleted resource that a memory referred to, whoever's it was.
+_REASONS_SESSION = "__openviking_resource_reason__"
+_ABOVE_PRIVATE = re.compile(
+    r"/*(?:(?:user(?:/+[^/]+)?|~)(?:/+(?:peers|sessions))?|session)?(?:/+\.[^/]*)?/*"
+)
 
 
 @dataclass(frozen=True)
 class Places:
+    """The URIs of one caller's shared and private directories."""
+
     user: str
     agent: str
     peer: str | None = None
@@ -43,11 +51,11 @@ class Places:
 
     @property
     def misfiled(self) -> str:
-        """Hermes leaves the user out. Servers since 0.4.17 read that as a user named `peers`."""
+        """Where Hermes's memories land, as it omits the user: since 0.4.17, under user `peers`."""
         return f"viking://user/peers/{self.agent}/memories"
 
     def memory(self, directory: str, key: str) -> str:
-        """Longer than Hermes's names, which tells the two apart."""
+        """Name a job's memory file. The name is longer than Hermes's, to tell the two apart."""
         owner = self.private or self.shared_peer
         return f"{owner}/memories/{directory}/mem_{digest(key)[:16]}.md"
 
@@ -55,14 +63,17 @@ class Places:
         return f"{self.home}/sessions/{name}"
 
     def in_full(self, uri: str) -> str:
-        """`viking://~/...` and `viking://user/memories/...` with the user's name put in."""
+        """Put the user's name into `viking://
+
+        /...` and `viking://user/memories/...`.
+        """
         own = self.home
         short = None if uri.startswith(f"{own}/") else _WITHOUT_USER.match(uri)
         return own + uri[short.end() :] if short else uri
 
 
 def is_memory_file(uri: str) -> bool:
-    """False also for the summaries that the server generates, whose names start with a dot."""
+    """Tell whether a URI names one memory file, and not a generated summary (a dot file)."""
     plain = uri.isprintable() and not re.search(r"[?#\\{]|%2[ef]|/\.\.?/", uri, re.I)
     return plain and bool(_MEMORY_FILE.fullmatch(uri))
 
@@ -77,7 +88,7 @@ def private_peer(agent: str, user_id: str | None) -> str:
 
 
 def session_name(session_id: str, peer: str | None) -> str:
-    """Hermes's own id where the server can use it as a directory's name.
+    """Name a session: by Hermes's own id, if the server can use that as a directory's name.
 
     A private session starts with its peer's name, and no other session may look like one.
     """
@@ -94,14 +105,6 @@ def slug(text: str) -> str:
 
 def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
-
-
-_PRIVATE_NAME = re.compile(rf"{PRIVATE_PREFIX}[^/]{{32}}")
-# The server notes here the name of a deleted resource that a memory referred to, whoever's it was.
-_REASONS_SESSION = "__openviking_resource_reason__"
-_ABOVE_PRIVATE = re.compile(
-    r"/*(?:(?:user(?:/+[^/]+)?|~)(?:/+(?:peers|sessions))?|session)?(?:/+\.[^/]*)?/*"
-)
 
 
 def is_hidden(places: Places, uri: str) -> bool:

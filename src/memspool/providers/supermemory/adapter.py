@@ -11,25 +11,23 @@ from memspool.errors import InvalidInput
 from memspool.events import Forget, Mirror, Origin, ToolUse, Turn
 from memspool.providers.contract import Adapter, Job, Memory
 from memspool.providers.network import Network
-from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt, Rejected
+from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt, Rejected, Unfinished, Unknown
 from memspool.providers.parts import Said, send_batch, send_in_parts
 from memspool.providers.supermemory import api, documents, tools
-from memspool.providers.supermemory.api import (
-    Container,
-    Forbidden,
-    Hit,
-    names_for,
-    private_name,
-    search,
-)
+from memspool.providers.supermemory.api import Container, Forbidden, Hit
 from memspool.providers.supermemory.forgetting import erase, forget
-from memspool.providers.supermemory.ingest import ingest, submit
 from memspool.providers.supermemory.settings import PART_CHARS, SupermemorySettings, as_tag
 
 T = TypeVar("T")
 
+_POLLS_TO_APPEAR = 5
+_MOST_POLLS = 25  # about ten minutes. A document that is still queued then is left to Supermemory
+_LONGEST_PAUSE = 30.0
+
 
 class SupermemoryAdapter(Adapter):
+    """Stores each write as a document in the user's container, and searches them."""
+
     def __init__(self, settings: SupermemorySettings, profile: Profile) -> None:
         self._settings = settings
         self._profile = profile
@@ -43,13 +41,13 @@ class SupermemoryAdapter(Adapter):
 
         def send(job: Job[Turn], key: str, part: list[Said]) -> list[str]:
             id = documents.id_for(container.name, key)
-            ingest(container, job, self._guided(documents.conversation(job, id, part)))
+            _ingest(container, job, self._guided(documents.conversation(job, id, part)))
             return [id]
 
         return Receipt(ref=" ".join(send_batch(jobs, said, PART_CHARS, send)))
 
     def mirror(self, job: Job[Mirror]) -> Receipt:
-        """The old text goes first, or Supermemory would draw the new memories as its updates."""
+        """Delete the old text, then add the new, which Supermemory would else take as an update."""
         change, container = job.payload, self._containers(job.origin)[0]
         if change.previous and not job.steps.get("erased"):
             self._delete_former(job)
@@ -88,10 +86,10 @@ class SupermemoryAdapter(Adapter):
             raise
 
     def recall(self, query: str, origin: Origin) -> list[Memory]:
-        """Of the profile, only so much stands first as leaves room for what the message found."""
+        """Return matches and the profile, of which only a part stands first, to leave room."""
         settings, containers = self._settings, self._containers(origin)
         lasting, recent = _joined([self._profile_of(each, origin) for each in containers])
-        hits = search(containers, query, settings.search_mode, settings.max_recall_results)
+        hits = api.search(containers, query, settings.search_mode, settings.max_recall_results)
         found = [Memory(hit.text, hit.id) for hit in hits]
         room = self._profile.settings.recall_chars // 4
         for text, ref in lasting:
@@ -114,7 +112,7 @@ class SupermemoryAdapter(Adapter):
 
     def _containers(self, origin: Origin, shared: str | None = None) -> list[Container]:
         """List the containers that an origin reads. It writes to the first."""
-        return [self._named(name) for name in names_for(shared or self._shared(origin), origin)]
+        return [self._named(name) for name in api.names_for(shared or self._shared(origin), origin)]
 
     def _named(self, name: str) -> Container:
         return Container(self._api, name, self._settings.api_timeout)
@@ -138,7 +136,7 @@ class SupermemoryAdapter(Adapter):
         if not job.ref:
             shared.delete(_copies_by_hermes(shared, job.payload))
             return
-        private = private_name(shared.name, job.origin)
+        private = api.private_name(shared.name, job.origin)
         holder = self._named(private) if documents.container_of(job.ref) == private else shared
         holder.delete(job.ref.split())
 
@@ -160,7 +158,7 @@ class SupermemoryAdapter(Adapter):
                 return []
             id = documents.id_for(container.name, key)
             body = self._guided(documents.note(job, id, content, labels))
-            (ingest if wait else submit)(container, job, body)
+            (_ingest if wait else _submit)(container, job, body)
             return [id]
 
         return send_in_parts(job, [Said("user", text)], PART_CHARS, send)
@@ -168,7 +166,7 @@ class SupermemoryAdapter(Adapter):
     def _search(self, containers: list[Container], query: str, limit: int) -> dict[str, Any]:
         limit = min(max(limit, 1), tools.MOST_RESULTS)
         results: dict[tuple[str, str], dict[str, Any]] = {}
-        for hit in search(containers, query, self._settings.search_mode, limit):
+        for hit in api.search(containers, query, self._settings.search_mode, limit):
             results.setdefault((hit.note or hit.id, hit.text), _result(hit))
         return {"results": list(results.values()), "count": len(results)}
 
@@ -184,7 +182,7 @@ class SupermemoryAdapter(Adapter):
         return {"profile": "\n\n".join(sections), **counts, **found}
 
     def _profile_of(self, container: Container, origin: Origin) -> list[list[tuple[str, str]]]:
-        """It is fetched on a session's first turn, and then by `profile_frequency`."""
+        """Return the profile, fetched on a session's first turn and by `profile_frequency`."""
 
         def fetch() -> list[list[tuple[str, str]]]:
             most = self._settings.max_recall_results
@@ -203,15 +201,42 @@ def _joined(profiles: Sequence[Sequence[list[T]]]) -> list[list[T]]:
 
 
 def _copies_by_hermes(container: Container, change: Mirror) -> list[str]:
-    """For an entry that Memspool did not write. Nothing less than its exact text will do."""
+    """Find, by its exact text, the documents of an entry that Memspool did not write."""
     entries = container.documents(type=documents.ENTRY, target=change.target)
     theirs = (entry for entry in entries if documents.MARKER not in entry.metadata)
     return [entry.id for entry in theirs if entry.content.strip() == change.previous.strip()]
 
 
 def _result(hit: Hit) -> dict[str, Any]:
-    """A hit from a note has the note's id, as forgetting it must take the note's text along."""
+    """Describe a hit. One from a note has the note's id, so that forgetting deletes the note."""
     result: dict[str, Any] = {"id": hit.note or hit.id, "content": hit.text}
     if hit.similarity is not None:
         result["similarity"] = round(100 * hit.similarity)
     return result
+
+
+def _submit(container: Container, job: Job[Any], body: dict[str, Any]) -> str:
+    """Add a document and return its status. If in doubt, look first: a resend would be appended."""
+    if job.in_doubt and (found := container.document(body["id"])):
+        return found.status
+    return container.add(body)
+
+
+def _ingest(container: Container, job: Job[Any], body: dict[str, Any]) -> None:
+    """Submit a document and poll until it is processed, as Supermemory drops one that fails."""
+    step = f"polls of {body['id']}"
+    polls, failures = job.steps.get(step) or (0, 0)
+    if not polls:
+        status = _submit(container, job, body)
+    elif found := container.document(body["id"]):
+        status = found.status
+    else:
+        status = "queued" if polls < _POLLS_TO_APPEAR else "missing"
+    if status == "failed":
+        container.delete([body["id"]])  # or the same text would not be processed again
+    if status in ("failed", "missing"):  # if it is there after all, its repeat costs nothing
+        job.steps.record(step, (0, failures + 1))
+        raise Unknown("Supermemory accepted a document, and failed to process it", running=False)
+    if status != "done" and polls < _MOST_POLLS:
+        job.steps.record(step, (polls + 1, failures))
+        raise Unfinished(min(0.5 * 2 ** min(polls + failures, 10), _LONGEST_PAUSE))

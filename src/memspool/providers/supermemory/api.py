@@ -18,6 +18,7 @@ _KEY_SETTING = f"{PREFIX}API_KEY in .env"
 _QUERY_CHARS = 2000
 _PAGE = 100
 _MOST_PAGES = 100
+_KEPT_OF_NAME = 60  # of the 100 characters that a name may have
 
 
 class Forbidden(Misconfigured):
@@ -44,6 +45,7 @@ class Document:
 
 
 def connect(settings: SupermemorySettings, network: Network) -> HttpApi:
+    """Return a client for the API, or raise if there is no key."""
     if not settings.api_key:
         raise Misconfigured(
             f"Supermemory needs a key; set {_KEY_SETTING}, or run `memspool setup supermemory`"
@@ -61,6 +63,8 @@ def connect(settings: SupermemorySettings, network: Network) -> HttpApi:
 
 
 class Container:
+    """Makes requests about one container's documents and memories."""
+
     def __init__(self, api: HttpApi, name: str, seconds: float) -> None:
         self.name = name
         self._api = api
@@ -68,14 +72,14 @@ class Container:
         self._seconds = seconds
 
     def add(self, body: dict[str, Any]) -> str:
-        """The document's status."""
+        """Add a document, and return its status."""
         reply = self._api.write("POST", f"{self._path}/document", json=body)
         if not _object(reply).get("id"):
             raise Unknown("Supermemory answered a write without an id", running=False)
         return str(reply.get("status"))
 
     def document(self, id: str) -> Document | None:
-        """A wrong URL gives None too, and shows in the request that follows."""
+        """Fetch a document, or None. A wrong URL gives None too, and shows in the next request."""
         try:
             reply = self._api.read("GET", f"{self._path}/document/{segment(id)}")
         except NotFound:
@@ -85,6 +89,7 @@ class Container:
         return _document({"id": id, **reply})
 
     def documents(self, **metadata: str) -> Iterator[Document]:
+        """Yield the documents that have this metadata."""
         equal = [{"field": k, "operator": "eq", "value": v} for k, v in metadata.items()]
         body = {"filter": {"operator": "and", "operands": equal}, "include": {"content": True}}
         for page in range(1, _MOST_PAGES + 1):
@@ -96,14 +101,14 @@ class Container:
                 return
 
     def delete(self, ids: Sequence[str]) -> None:
-        """Takes the documents' memories along. One that is gone already is no error."""
+        """Delete documents with their memories. One that is gone already is no error."""
         for start in range(0, len(ids), _PAGE):
             refused = self._remove("document", ids[start : start + _PAGE])
             if any(self.document(id) for id in refused):
                 raise Unavailable("Supermemory has not deleted a document; it may be busy with it")
 
     def forget(self, memory: str) -> bool:
-        """False if there is no such memory."""
+        """Delete a memory. Return False if there is no such memory."""
         return not self._remove("memories", [memory])
 
     def search(self, query: str, mode: str, limit: int, **more: float) -> list[Hit]:
@@ -118,13 +123,13 @@ class Container:
         return _hits(_object(reply).get("results"))
 
     def profile(self) -> tuple[list[Hit], list[Hit]]:
-        """What is lasting, and what is recent."""
+        """Fetch the user's profile: the lasting memories, and the recent ones."""
         reply = self._api.read("POST", f"{self._path}/profile", seconds=self._seconds, json={})
         profile = _object(_object(reply).get("profile"))
         return _hits(profile.get("static")), _hits(profile.get("dynamic"))
 
     def _remove(self, route: str, ids: Sequence[str]) -> list[str]:
-        """The ids that were not removed."""
+        """Delete these ids on a route, and return those that were not removed."""
         reply = _object(self._api.write("DELETE", f"{self._path}/{route}", json={"ids": ids}))
         if not isinstance(reply.get("errors"), list):
             raise Unknown("Supermemory answered a removal with something else", running=False)
@@ -136,14 +141,14 @@ def _classify(failure: Failure) -> ProviderError | None:
     if failure.status == 402:
         return Misconfigured(f"{said}: the credits are used up; add some", detail=detail)
     if failure.status == 403:
-        cure = (
+        remedy = (
             f"the key may not use this container; check {_KEY_SETTING}. "
             "Each named user has containers of their own, unless isolate_users is false"
         )
-        return Forbidden(f"{said}: {cure}", detail=detail)
+        return Forbidden(f"{said}: {remedy}", detail=detail)
     if failure.status == 404:
-        cure = f"check {_URL_SETTING}. A server of your own must be 0.0.9 or later, for API v5"
-        return NotFound(f"{said}; {cure}", detail=detail)
+        remedy = f"check {_URL_SETTING}. A server of your own must be 0.0.9 or later, for API v5"
+        return NotFound(f"{said}; {remedy}", detail=detail)
     return None
 
 
@@ -179,9 +184,6 @@ def _hit(item: dict[str, Any]) -> Hit:
         passage=not item.get("memory"),
         note=storable(str(note)) if note else None,
     )
-
-
-_KEPT_OF_NAME = 60  # of the 100 characters that a name may have
 
 
 def private_name(shared: str, origin: Origin) -> str:

@@ -1,9 +1,10 @@
-"""Words a job as a document. A job gives the same text on every attempt."""
+"""Turns a job into a document. A job gives the same text on every attempt."""
 
 import json
 import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from memspool.providers.contract import Job
@@ -16,6 +17,7 @@ JOB = "memspool_key"
 ENTRY = "explicit_memory"
 CONVERSATION = "full_session"
 
+_as_json = partial(json.dumps, ensure_ascii=False)
 _SOURCE = {"sm_source": "hermes"}  # Supermemory's app sorts documents into spaces by this
 _ADDRESS = re.compile(r"\S*(://|\w\.\w)\S*")
 _TYPES = {
@@ -26,7 +28,7 @@ _TYPES = {
 
 
 def id_for(container: str, key: str) -> str:
-    """It names the container, so that the document can be deleted after the settings changed."""
+    """Return a document's id. It names the container, to be found after settings change."""
     return f"memspool-{container}-{key.replace('.', '_')}"
 
 
@@ -35,11 +37,12 @@ def container_of(id: str) -> str:
 
 
 def is_note(metadata: Mapping[str, Any]) -> bool:
-    """Written by the store tool or the mirror, Memspool's or Hermes's own."""
+    """Tell whether the store tool or the mirror wrote this, be it Memspool's or Hermes's."""
     return _SOURCE.items() <= metadata.items() and metadata.get("type") != CONVERSATION
 
 
 def conversation(job: Job[Any], id: str, said: Sequence[Said]) -> dict[str, Any]:
+    """Build the document for some turns."""
     author = job.origin.author
     names = {"user": f"user ({author})"} if author else {}
     content = "\n\n".join(f"{names.get(each.role, each.role)}: {each.text}" for each in said)
@@ -54,6 +57,7 @@ def conversation(job: Job[Any], id: str, said: Sequence[Said]) -> dict[str, Any]
 
 
 def note(job: Job[Any], id: str, text: str, metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """Build the document for a stored note or a memory file's entry."""
     if len(text.split(maxsplit=1)) == 1 and _ADDRESS.match(text.strip()[:2000]):
         text = f"Note: {text}"  # the service would fetch a bare address, and store the page
     return _document(job, id, text, metadata)
@@ -74,11 +78,7 @@ def _document(job: Job[Any], id: str, content: str, metadata: Mapping[str, Any])
 
 
 def _flat(value: object) -> object:
-    """Metadata takes scalars, and lists of strings."""
+    """Convert a value to what metadata takes: a scalar, or a list of strings."""
     if isinstance(value, list):
         return [item if isinstance(item, str) else _as_json(item) for item in value]
     return _as_json(value) if isinstance(value, dict) else value
-
-
-def _as_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)

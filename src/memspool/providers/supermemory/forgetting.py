@@ -1,4 +1,4 @@
-"""Takes back what was sent, for `memspool forget`."""
+"""Deletes what was sent, for `memspool forget` and for the forget tool."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,11 +10,15 @@ from memspool.providers.supermemory.api import Container, Forbidden, names_for, 
 from memspool.providers.supermemory.documents import id_for, is_note
 
 _CLOSED = "the key may not use the Supermemory container that it went to"
+MATCH = "match"
+"""The step that holds the id which a query led to."""
+_SURE = 0.6  # the similarity that API v4 asked of a match. That of v5 is too low to delete on
 
 
 def erase(
     job: Job[Forget], shared: str, custom: Sequence[str], named: Callable[[str], Container]
 ) -> dict[str, str]:
+    """Delete the job's writes, for `memspool forget`. Return, by key, why any remain."""
     readable = names_for(shared, job.origin)
     usual = named(readable[0])
     left = {}
@@ -53,13 +57,8 @@ def _take_back(container: Container, write: Sent) -> None:
         container.delete([documents.id_for(container.name, write.key), *parts])
 
 
-MATCH = "match"
-"""The step that holds the id which a query led to."""
-
-_SURE = 0.6  # the similarity that API v4 asked of a match. That of v5 is too low to delete on
-
-
 def forget(containers: Sequence[Container], job: Job[Any], call: tools.Forget) -> dict[str, Any]:
+    """Carry out the forget tool, by id or by the best match of a query."""
     target = {"id": call.id} if call.id else _best_match(containers, job, call.query or "")
     if not target:
         return {"error": "No memory matches that closely enough; search, and give an id."}
@@ -88,7 +87,7 @@ def drop(containers: Sequence[Container], id: str, *, if_absent: bool) -> bool:
 def _best_match(
     containers: Sequence[Container], job: Job[Any], query: str
 ) -> dict[str, str] | None:
-    """The choice is kept: after a lost reply, the next best would be the best."""
+    """Choose the memory to drop, once: after a lost reply, the next best would be chosen."""
     if chosen := job.steps.get(MATCH):
         return {"id": chosen}
     for hit in search(containers, query, "hybrid", tools.MOST_RESULTS, threshold=_SURE):

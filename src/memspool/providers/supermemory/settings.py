@@ -27,7 +27,7 @@ _CONTEXT = (
 
 
 def as_tag(text: str) -> str:
-    """The container that Hermes makes of a name."""
+    """Return the container's name that Hermes makes of a text."""
     return "_".join(re.findall(r"[A-Za-z0-9]+", text)) or _USUAL_TAG
 
 
@@ -42,7 +42,7 @@ def _tags(value: object) -> list[str]:
 
 
 def _context(text: str) -> str:
-    """The service counts in UTF-16."""
+    """Cut a text to the service's limit, which it counts in UTF-16 units."""
     units = text.encode("utf-16-le", "ignore")[: 2 * _LONGEST_CONTEXT]
     return units.decode("utf-16-le", "ignore")
 
@@ -73,7 +73,7 @@ class SupermemorySettings(Model):
 
 
 def load_settings(files: HomeFiles) -> SupermemorySettings:
-    """The file has the last word on the URL, and the variables on the container."""
+    """Read the settings. The file has the last word on the URL, variables on the container."""
     file = files.json(FILE)
     variables = files.variables(PREFIX)
     return parse(

@@ -32,7 +32,7 @@ def questions(files: HomeFiles) -> list[Question]:
 
 
 def save(files: HomeFiles, answers: Answers) -> list[Path]:
-    """An answer that changes nothing is not written, so a variable goes on having its say."""
+    """Write the answers that change something, so that other variables stay in effect."""
     now = load_settings(files)
     given: dict[str, object] = {
         k: answers[k] for k in ("base_url", "container_tag") if k in answers

@@ -83,7 +83,7 @@ def is_call_of(tool: Tool[Any], name: str) -> bool:
 
 
 def with_containers(allowed: Sequence[str]) -> list[Tool[Any]]:
-    """The tools with one more parameter. The first container is the default."""
+    """Return the tools with a `container_tag` parameter. The first container is the default."""
 
     def among_allowed(name: str) -> str:
         if as_tag(name) not in allowed:
