@@ -86,9 +86,10 @@ class Adapter(providers.Adapter):
 
 
 def _without_fencing():
-    from memspool.journal.queue import streams
+    from memspool.journal.queue import jobs, streams
 
     streams.fence = streams.renew
+    jobs._BY_WORKER = jobs.JOBS.update().where(jobs._THESE)
 
 
 def _without_read_back():

@@ -53,7 +53,7 @@ class State(StrEnum):
 
 @dataclass(frozen=True)
 class Lease:
-    """A worker's sole right to one stream. Its `token` is random, and so never repeats."""
+    """A worker's sole right to one stream. No other lease of it ever has this `token`."""
 
     stream_id: int
     token: int

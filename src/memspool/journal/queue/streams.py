@@ -1,11 +1,25 @@
 """Streams keep deliveries in order, and a fenced lease gives one worker a stream at a time."""
 
 import secrets
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sqlalchemy import Double, Row, bindparam, case, exists, false, func, null, select, true, update
+from sqlalchemy import (
+    BigInteger,
+    Double,
+    Row,
+    bindparam,
+    case,
+    exists,
+    false,
+    func,
+    null,
+    select,
+    true,
+    update,
+)
 
 from memspool.events import Kind, Origin
 from memspool.journal.db.database import NOW, Transaction, upsert
@@ -26,6 +40,8 @@ _UNANNOUNCED = STREAMS.c.rung_until.is_(None) | (STREAMS.c.rung_until <= NOW)
 _THIS = STREAMS.c.id == bindparam("stream")
 _SAME_TOKEN = STREAMS.c.lease_token == bindparam("token")
 _LEASE_END = NOW + bindparam("seconds", type_=Double)
+_TIME = bindparam("nanoseconds", type_=BigInteger)
+_LATEST = case((STREAMS.c.lease_token > _TIME, STREAMS.c.lease_token), else_=_TIME)
 
 _UPDATE = update(STREAMS).where(_THIS)
 _NEXT_POSITION = (
@@ -40,8 +56,8 @@ _NEXT_POSITION = (
 _DESCRIBE = select(STREAMS.c.provider, STREAMS.c.background).where(_THIS)
 _ACQUIRE = (
     _UPDATE.where(STREAMS.c.profile == bindparam("of_profile"), _READY)
-    .values(lease_until=_LEASE_END, rung_until=null())
-    .returning(STREAMS.c.provider, STREAMS.c.background)
+    .values(lease_until=_LEASE_END, rung_until=null(), lease_token=_LATEST + bindparam("step"))
+    .returning(STREAMS.c.lease_token, STREAMS.c.provider, STREAMS.c.background)
 )
 _RENEW = _UPDATE.where(_SAME_TOKEN, STREAMS.c.lease_until.is_not(None)).values(
     lease_until=_LEASE_END
@@ -177,12 +193,16 @@ def describe(tx: Transaction, stream_id: int) -> Row[str, bool] | None:
 
 
 def acquire(tx: Transaction, stream_id: int, profile: str, seconds: float) -> Lease | None:
-    """Lease a stream that is due. The token is random: a restored journal would repeat a count."""
-    token = secrets.randbits(62)
+    """Lease a stream that is due.
+
+    A stream's tokens rise. A restored journal would repeat a counter, so each token is the time in
+    nanoseconds, or the last token if that is larger, plus a random step.
+    """
+    token = {"nanoseconds": time.time_ns(), "step": 1 + secrets.randbits(24)}
     row = tx.execute(
-        _ACQUIRE, stream=stream_id, of_profile=profile, seconds=seconds, lease_token=token
+        _ACQUIRE, stream=stream_id, of_profile=profile, seconds=seconds, **token
     ).first()
-    return Lease(stream_id, token, profile, *row) if row else None
+    return Lease(stream_id, row[0], profile, row.provider, row.background) if row else None
 
 
 def renew(tx: Transaction, lease: Lease, seconds: float) -> bool:
