@@ -16,6 +16,8 @@ from memspool.errors import UnreadableEvent
 T = TypeVar("T")
 
 PAYLOAD_VERSION = 1
+IMPORTED = "imported"
+"""The label that marks the origin of an imported event."""
 
 Action = Literal["add", "replace", "remove"]
 Target = Literal["memory", "user"]

@@ -10,9 +10,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 
-from memspool.events import Action, Mirror, Origin, Target, decode_origin
+from memspool.events import IMPORTED, Action, Mirror, Origin, Target, decode_origin
 from memspool.journal.db.database import Transaction
-from memspool.journal.imports import LABEL
 from memspool.journal.records import entries, tombstones
 from memspool.journal.records.events import Appender
 
@@ -122,7 +121,9 @@ def _change(appender: Appender, origin: Origin, target: Target, old: str, text: 
         if owner.user != origin.user:
             entries.mirror(appender, owner, "remove", target, "", old)
     # An imported entry may be anyone's at the provider.
-    theirs = (owner.user == origin.user or LABEL in (owner.labels or {}) for owner in owners or ())
+    theirs = (
+        owner.user == origin.user or IMPORTED in (owner.labels or {}) for owner in owners or ()
+    )
     if not owners or any(theirs):
         action: Action = "replace" if text else "remove"
         entries.mirror(appender, origin, action, target, text, old, whole=True)
