@@ -12,7 +12,7 @@ from memspool.history.conversations import import_conversations
 from memspool.history.export import records
 from memspool.history.export.restoring import restore
 from memspool.history.memory_entries import import_entries
-from memspool.history.pacing import PATIENCE
+from memspool.history.pacing import LOCK_TIMEOUT
 from memspool.history.run import Progress, Run, announced, unwatched
 from memspool.history.sources import state_db
 from memspool.history.sources.chat_log import items_of
@@ -48,7 +48,7 @@ def import_history(
     runtime.refresh()
     user_id = arguments.user_id(user_id)
     with (
-        closing(open_journal(runtime.profile, timeout=PATIENCE)) as database,
+        closing(open_journal(runtime.profile, timeout=LOCK_TIMEOUT)) as database,
         nullcontext() if dry_run else announced(runtime.profile.home),
     ):
         with database.read() as tx:

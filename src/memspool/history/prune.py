@@ -6,7 +6,7 @@ from functools import cache, partial
 from typing import Any
 
 from memspool.events import Kind
-from memspool.history.pacing import chunks
+from memspool.history.pacing import paced
 from memspool.history.recipients import held_already, recipient
 from memspool.history.scratch import scratch
 from memspool.history.switch.ledger import SCHEMA, Ledger
@@ -43,7 +43,7 @@ def prune(
         if not page:
             break
         after = page[-1]
-        for ids in chunks(page):
+        for ids in paced(page):
             with database.read() if dry_run else database.write() as tx:
                 free = set(pruning.unneeded(tx, profile, ids, before, rereads)) - linked
                 kept += len(set(ids) - free - versions)

@@ -15,7 +15,7 @@ from memspool.errors import JournalError, MemspoolError
 from memspool.events import Kind, decode, decode_origin
 from memspool.history.export import exports, records
 from memspool.history.export.destination import replacing
-from memspool.history.pacing import PATIENCE
+from memspool.history.pacing import LOCK_TIMEOUT
 from memspool.history.run import Progress, unwatched
 from memspool.ingest.runtime import Runtime
 from memspool.journal import Transaction, open_journal
@@ -65,7 +65,7 @@ def _write(runtime: Runtime, file: IO[bytes], progress: Progress) -> dict[str, A
     counts: Counter[str] = Counter()
     profile, number = runtime.profile.name, 0
     with (
-        closing(open_journal(runtime.profile, timeout=PATIENCE)) as database,
+        closing(open_journal(runtime.profile, timeout=LOCK_TIMEOUT)) as database,
         database.read() as tx,
     ):
         header = {"format": records.FORMAT, "version": records.VERSION, "exported_at": tx.now}

@@ -10,7 +10,7 @@ from memspool.config.settings import NO_PROVIDER
 from memspool.events import Forget, Kind, Mirror, Origin, Sent, Turn, decode_origin
 from memspool.history.forget.choice import Choice, texts_in, values_in
 from memspool.history.forget.finding import Found
-from memspool.history.pacing import chunks
+from memspool.history.pacing import paced
 from memspool.history.recipients import held_already, recipient
 from memspool.ingest.runtime import Runtime
 from memspool.journal import Transaction, forgotten_users, receipts, removal
@@ -56,35 +56,35 @@ class Eraser:
         self._counted: set[int] = set()
 
     def count(self) -> Tally:
-        for ids in chunks(self._found.events):
+        for ids in paced(self._found.events):
             with self._runtime.database.read() as tx:
                 self._survey(tx, ids)
-        for ids in chunks(self._found.receipts):
+        for ids in paced(self._found.receipts):
             with self._runtime.database.read() as tx:
                 self._note(self._receipts(tx, ids))
         return self.tally
 
     def erase(self) -> Tally:
         found, choice = self._found, self._choice
-        for sessions in chunks(found.sessions):
+        for sessions in paced(found.sessions):
             with self._runtime.database.write() as tx:
                 for session in sessions:
                     self._bury_title(tx, session.origin)
                     removal.rewrite_session(tx, session.id, choice.clear)
-        for ids in chunks(found.titled):
+        for ids in paced(found.titled):
             with self._runtime.database.write() as tx:
                 for origin in removal.rewrite_origins(tx, ids, choice.clear):
                     self._bury_title(tx, origin)
-        for ids in chunks(found.events):
+        for ids in paced(found.events):
             with self._runtime.appending() as appender:
                 self._erase_events(appender, ids)
-        for ids in chunks(found.receipts):
+        for ids in paced(found.receipts):
             with self._runtime.appending() as appender:
                 writes = self._receipts(appender.tx, ids)
                 self._note(writes)
                 self._queue(appender, writes)
                 receipts.delete(appender.tx, ids)
-        for ids in chunks(found.quoted):
+        for ids in paced(found.quoted):
             with self._runtime.database.write() as tx:
                 removal.drop_details(tx, ids)
         if choice.user:
@@ -93,10 +93,10 @@ class Eraser:
 
     def _drop_user_id(self) -> None:
         """An erasure that has not ended keeps the id, and its worker takes it out afterwards."""
-        for sessions in chunks(self._found.sessions):
+        for sessions in paced(self._found.sessions):
             with self._runtime.database.write() as tx:
                 forgotten_users.drop_empty_sessions(tx, [session.id for session in sessions])
-        for ids in chunks(self._found.erasures):
+        for ids in paced(self._found.erasures):
             with self._runtime.database.write() as tx:
                 for event_id in ids:
                     forgotten_users.anonymize_erasure(tx, event_id)

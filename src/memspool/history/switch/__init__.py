@@ -12,7 +12,7 @@ from typing import Any
 from memspool.config.profile import Profile
 from memspool.config.settings import NO_PROVIDER
 from memspool.errors import InvalidInput, SettingsError
-from memspool.history.pacing import PATIENCE
+from memspool.history.pacing import LOCK_TIMEOUT
 from memspool.history.run import Progress, unwatched
 from memspool.history.switch.memories import replay_memories
 from memspool.history.switch.settings import activate, active_in, profile_with, refuse_if_overridden
@@ -53,7 +53,7 @@ def switch_home(
     refuse_if_overridden(name)
     former, profile = active_in(home), profile_with(home, name)
     counts: Counter[str] = Counter()
-    with closing(open_journal(profile, timeout=PATIENCE)) as database:
+    with closing(open_journal(profile, timeout=LOCK_TIMEOUT)) as database:
         notes = others_work(database, profile)  # a journal out of reach stops this, unchanged
         if not dry_run:
             changed = activate(home, name) if former != name else []
