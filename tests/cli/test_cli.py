@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from memspool import InvalidInput
-from memspool.history.sources.chat_log import read_messages
+from memspool.history.importing.chat_log import read_messages
 from support.chat import assistant, user
 from support.waiting import alive
 

@@ -5,9 +5,9 @@ import pytest
 import yaml
 
 from memspool import InvalidInput, SettingsError
-from memspool.history.export.writing import export_history
+from memspool.history.export import export_history
 from memspool.history.forget import forget
-from memspool.history.importing import import_history
+from memspool.history.importing.files import import_history
 from memspool.history.prune import prune
 from memspool.history.switch import switch_provider
 from memspool.history.switch import turns as switch_turns

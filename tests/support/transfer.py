@@ -3,8 +3,8 @@
 import io
 import json
 
-from memspool.history.export.writing import export_history
-from memspool.history.importing import import_history
+from memspool.history.export import export_history
+from memspool.history.importing.files import import_history
 
 
 def lines(*records):

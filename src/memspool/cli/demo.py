@@ -20,7 +20,7 @@ from memspool.client import Client, Session
 from memspool.config.profile import secrets_in
 from memspool.config.settings import Settings
 from memspool.events import Kind
-from memspool.history.sources.chat_log import read_messages
+from memspool.history.importing.chat_log import read_messages
 from memspool.ingest import launcher
 from memspool.ingest.cleaning import Cleaner
 from memspool.ingest.runtime import Runtime

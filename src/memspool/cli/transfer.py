@@ -11,7 +11,7 @@ import typer
 from memspool.cli.options import HomeOption, JsonOption
 from memspool.cli.terminal import complain, fail, say, say_json, shown_progress
 from memspool.config.profile import Profile
-from memspool.history.run import amounts
+from memspool.history.importing.run import amounts
 from memspool.ingest.runtime import Runtime
 
 _STANDARD = Path("-")
@@ -37,7 +37,7 @@ def import_(
     as_json: JsonOption = False,
 ) -> None:
     """Add past conversations and memories, each once. Exits with 1 if a line was broken."""
-    from memspool.history.importing import import_history
+    from memspool.history.importing.files import import_history
 
     source = _bytes_of(sys.stdin, "input") if path == _STANDARD else path
     with closing(Runtime(home)) as runtime:
@@ -71,7 +71,7 @@ def export(
     home: HomeOption = None,
 ) -> None:
     """Write the whole history as JSON Lines, which `memspool import` reads."""
-    from memspool.history.export.writing import export_history
+    from memspool.history.export import export_history
 
     if file and output:
         fail("name one file, with or without --output")

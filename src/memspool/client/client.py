@@ -77,7 +77,7 @@ class Client:
         user_id: str | None = None,
     ) -> dict[str, Any]:
         """Add past conversations and memories, each once. A broken line is in `problems`."""
-        from memspool.history.importing import import_history
+        from memspool.history.importing.files import import_history
 
         return import_history(
             self._runtime,
@@ -89,7 +89,7 @@ class Client:
 
     def export_history(self, destination: File) -> dict[str, Any]:
         """Write the whole history as JSON Lines, which `import_history` reads."""
-        from memspool.history.export.writing import export_history
+        from memspool.history.export import export_history
 
         return export_history(self._runtime, _file(destination, "write"))
 

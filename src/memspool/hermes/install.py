@@ -29,9 +29,9 @@ from memspool.config.sources import HomeFiles
 from memspool.errors import MemspoolError, SettingsError
 from memspool.events import Origin
 from memspool.hermes.takeover import take_over, unused_answer
-from memspool.history.importing import history_of, import_history
-from memspool.history.run import Progress, amounts, unwatched
-from memspool.history.sources.memory_files import TARGETS, entries_in, path_of
+from memspool.history.importing.files import history_of, import_history
+from memspool.history.importing.memory_files import TARGETS, entries_in, path_of
+from memspool.history.importing.run import Progress, amounts, unwatched
 from memspool.ingest import launcher
 from memspool.ingest.runtime import Runtime
 from memspool.journal.queue import backlog, job_search

@@ -19,7 +19,7 @@ from memspool.hermes import state, trouble
 from memspool.hermes.chat import Chat
 from memspool.hermes.session import HermesSession
 from memspool.hermes.trouble import Trouble
-from memspool.history.sources.hermes_messages import conversation, users_words
+from memspool.history.importing.hermes_messages import conversation, users_words
 from memspool.ingest.runtime import Runtime
 from memspool.providers.contract import Provider
 from memspool.providers.registry import provider_for_agent

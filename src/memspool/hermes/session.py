@@ -12,8 +12,8 @@ from memspool.client.session import Messages, Session
 from memspool.errors import JournalBusy, JournalUnreachable, SettingsError
 from memspool.events import Message, Target, Turn
 from memspool.hermes.state import Undone
-from memspool.history.sources.hermes_messages import users_words
-from memspool.history.sources.memory_files import TARGETS, entries_in, path_of
+from memspool.history.importing.hermes_messages import users_words
+from memspool.history.importing.memory_files import TARGETS, entries_in, path_of
 from memspool.ingest.transcript import digest
 from memspool.ingest.writes import Aside, Asked, FileChange, Resumption, Undo
 from memspool.journal import Transaction

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from memspool.history.sources.state_db import connect, decoded
+from memspool.history.importing.state_db import connect, decoded
 
 log = logging.getLogger(__name__)
 

@@ -17,10 +17,10 @@ from typing import Any
 from memspool.config.profile import Profile
 from memspool.errors import InvalidInput
 from memspool.events import Kind, Message, Origin, SessionEnd, Turn
-from memspool.history.sources import fields, state_db
-from memspool.history.sources.hermes_messages import conversation
-from memspool.history.sources.items import Chat
-from memspool.history.sources.state_db import as_text
+from memspool.history.importing import fields, state_db
+from memspool.history.importing.hermes_messages import conversation
+from memspool.history.importing.items import Chat
+from memspool.history.importing.state_db import as_text
 from memspool.ingest import arguments
 from memspool.ingest.cleaning import Cleaner
 from memspool.ingest.runtime import Runtime

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from memspool.client.status import old_after
 from memspool.config.profile import hermes_name
-from memspool.history.sources.memory_files import read_errors
+from memspool.history.importing.memory_files import read_errors
 from memspool.ingest.runtime import Runtime
 from memspool.journal.queue import backlog
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from memspool import InvalidInput
-from memspool.history.conversations.writer import Writer
+from memspool.history.importing.writer import Writer
 from support.chat import assistant, exchanges, user
 from support.erasing import forget, on_disk, prune, say
 from support.transfer import exported, imported, lines

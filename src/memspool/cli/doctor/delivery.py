@@ -9,7 +9,7 @@ from memspool.client import status
 from memspool.config.profile import Profile
 from memspool.config.settings import PREFIX, Settings
 from memspool.config.stack import StackFiles, redis_url
-from memspool.history.sources.memory_files import read_errors
+from memspool.history.importing.memory_files import read_errors
 from memspool.ingest.spool import Spool
 from memspool.journal.condition import Condition
 from memspool.journal.queue import backlog

@@ -9,8 +9,8 @@ from memspool.history.forget import report
 from memspool.history.forget.choice import Choice
 from memspool.history.forget.eraser import Eraser
 from memspool.history.forget.finding import Found, search
-from memspool.history.run import is_running
-from memspool.history.sources.memory_files import TARGETS, entries_in
+from memspool.history.importing.memory_files import TARGETS, entries_in
+from memspool.history.importing.run import is_running
 from memspool.ingest.runtime import Runtime
 from memspool.journal import removal
 from memspool.journal.queue import providers

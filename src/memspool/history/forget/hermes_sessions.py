@@ -8,8 +8,8 @@ from pathlib import Path
 
 from memspool.history.forget.choice import Choice, values_in
 from memspool.history.forget.eraser import Tally
-from memspool.history.sources import state_db
-from memspool.history.sources.items import Chat, Said
+from memspool.history.importing import state_db
+from memspool.history.importing.items import Chat, Said
 
 _SENT_TO_THE_MODEL = ("content", "api_content", "tool_calls")
 

@@ -11,8 +11,8 @@ from memspool.history.forget import hermes_sessions
 from memspool.history.forget.choice import Choice
 from memspool.history.forget.eraser import Tally
 from memspool.history.forget.finding import Found
+from memspool.history.importing.memory_files import TARGETS, entries_in, path_of
 from memspool.history.recipients import recipient
-from memspool.history.sources.memory_files import TARGETS, entries_in, path_of
 from memspool.ingest.runtime import Runtime
 from memspool.journal import Transaction, receipts
 from memspool.journal.queue import job_search

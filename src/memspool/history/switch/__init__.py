@@ -12,8 +12,8 @@ from typing import Any
 from memspool.config.profile import Profile
 from memspool.config.settings import NO_PROVIDER
 from memspool.errors import InvalidInput, SettingsError
+from memspool.history.importing.run import Progress, unwatched
 from memspool.history.pacing import LOCK_TIMEOUT
-from memspool.history.run import Progress, unwatched
 from memspool.history.switch.memories import replay_memories
 from memspool.history.switch.settings import activate, active_in, profile_with, refuse_if_overridden
 from memspool.history.switch.turns import replay_turns

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from memspool.config.profile import Profile
 from memspool.events import Kind, Origin, SessionEnd, decode_origin
+from memspool.history.importing.run import Progress
 from memspool.history.pacing import EVENTS_PER_COMMIT, short_write
-from memspool.history.run import Progress
 from memspool.history.scratch import scratch
 from memspool.journal import Database, replays
 from memspool.journal.queue.streams import StreamPolicy

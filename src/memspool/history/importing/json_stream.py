@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from memspool.config.files import as_mapping
-from memspool.history.sources.items import Broken
-from memspool.history.sources.json_text import JsonText, NotJson, TooLong
+from memspool.history.importing.items import Broken
+from memspool.history.importing.json_text import JsonText, NotJson, TooLong
 
 _LISTS = ("messages", "conversations", "conversation", "sessions", "chats", "history", "data")
 _DEEPEST = 8

@@ -6,9 +6,9 @@ from pathlib import Path
 from memspool.config.files import read_text
 from memspool.errors import EventTooLarge, InvalidInput, SettingsError
 from memspool.events import Mirror, Origin, Target
-from memspool.history.run import Run
-from memspool.history.sources.items import Broken
-from memspool.history.sources.memory_files import entries_in, path_of
+from memspool.history.importing.items import Broken
+from memspool.history.importing.memory_files import entries_in, path_of
+from memspool.history.importing.run import Run
 from memspool.journal import imports
 from memspool.journal.records import entries, tombstones
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 
-from memspool.history.conversations import matching, names, stage
-from memspool.history.conversations.copies import mark_copies
-from memspool.history.conversations.stage import Stage, State
-from memspool.history.conversations.writer import Writer
-from memspool.history.run import Run
+from memspool.history.importing import matching, names, stage
+from memspool.history.importing.copies import mark_copies
+from memspool.history.importing.items import Item
+from memspool.history.importing.run import Run
+from memspool.history.importing.stage import Stage, State
+from memspool.history.importing.writer import Writer
 from memspool.history.scratch import scratch
-from memspool.history.sources.items import Item
 from memspool.ingest.transcript import asks
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from memspool.errors import InvalidInput
-from memspool.history.sources.fields import first_of
-from memspool.history.sources.items import Broken, Chat, Item, Said
-from memspool.history.sources.json_stream import Closed, Opened, Record, Step, walk
+from memspool.history.importing.fields import first_of
+from memspool.history.importing.items import Broken, Chat, Item, Said
+from memspool.history.importing.json_stream import Closed, Opened, Record, Step, walk
 from memspool.text.safe import normalized
 
 _ROLES = {

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice, pairwise, takewhile
 
-from memspool.history.conversations.stage import Stage, Staged, StagedChat, State
+from memspool.history.importing.stage import Stage, Staged, StagedChat, State
 from memspool.ingest.transcript import align, asks
 
 _HEAD = 40  # more messages than a compression keeps from the start

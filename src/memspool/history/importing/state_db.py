@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from memspool.errors import InvalidInput
-from memspool.history.sources.items import Broken, Chat, Item, Said
+from memspool.history.importing.items import Broken, Chat, Item, Said
 
 _JSON = "\0json:"
 _IMAGE = re.compile(r"^\[screenshot\]$\n?", re.MULTILINE)

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from memspool import InvalidInput
-from memspool.history.conversations import writer
+from memspool.history.importing import writer
 from memspool.journal.records import transcripts
 from support.chat import assistant, exchanges, tool_use, user
 from support.transfer import imported, lines, said, sent_turns

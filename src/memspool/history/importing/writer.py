@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from memspool.events import Kind, Origin, SessionEnd, Turn
-from memspool.history.conversations.matching import GAP, Comparison, Exchange
-from memspool.history.conversations.stage import Stage, StagedChat, State
+from memspool.history.importing.matching import GAP, Comparison, Exchange
+from memspool.history.importing.run import Run
+from memspool.history.importing.stage import Stage, StagedChat, State
 from memspool.history.pacing import CHARS_PER_COMMIT, EVENTS_PER_COMMIT
-from memspool.history.run import Run
 from memspool.ingest.transcript import asks
 from memspool.ingest.writes import within_limit
 from memspool.journal import Transaction, imports

@@ -10,8 +10,8 @@ from dataclasses import replace
 from itertools import islice
 
 from memspool.events import Origin, encode
-from memspool.history.conversations.matching import exchanges
-from memspool.history.conversations.stage import Stage, StagedChat, State
+from memspool.history.importing.matching import exchanges
+from memspool.history.importing.stage import Stage, StagedChat, State
 from memspool.ingest.transcript import asks, ends_in_reply
 from memspool.journal import Transaction, imports
 from memspool.journal.records import transcripts

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from memspool.history.conversations.stage import Stage, Staged, State
+from memspool.history.importing.stage import Stage, Staged, State
 from memspool.ingest.transcript import asks, ends_in_reply
 
 T = TypeVar("T")

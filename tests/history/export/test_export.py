@@ -4,7 +4,7 @@ import pytest
 
 from memspool import InvalidInput, MemspoolError
 from memspool.events import Origin, ToolUse
-from memspool.history.export.writing import export_history
+from memspool.history.export import export_history
 from memspool.ingest.spool import Envelope
 from memspool.ingest.writes import ToolWrite
 from memspool.journal.queue.streams import StreamPolicy

@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from memspool.errors import InvalidInput
-from memspool.history.conversations import import_conversations
 from memspool.history.export import records
-from memspool.history.export.restoring import restore
-from memspool.history.memory_entries import import_entries
+from memspool.history.importing import state_db
+from memspool.history.importing.chat_log import items_of
+from memspool.history.importing.conversations import import_conversations
+from memspool.history.importing.items import Broken
+from memspool.history.importing.json_stream import Record, walk
+from memspool.history.importing.memory_entries import import_entries
+from memspool.history.importing.memory_files import TARGETS
+from memspool.history.importing.restoring import restore
+from memspool.history.importing.run import Progress, Run, announced, unwatched
 from memspool.history.pacing import LOCK_TIMEOUT
-from memspool.history.run import Progress, Run, announced, unwatched
-from memspool.history.sources import state_db
-from memspool.history.sources.chat_log import items_of
-from memspool.history.sources.items import Broken
-from memspool.history.sources.json_stream import Record, walk
-from memspool.history.sources.memory_files import TARGETS
 from memspool.ingest import arguments
 from memspool.ingest.runtime import Runtime
 from memspool.journal import open_journal

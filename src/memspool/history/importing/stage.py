@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from memspool.errors import InvalidInput
 from memspool.events import Message, Origin, Turn, decode_origin, decode_turn, encode
-from memspool.history.run import Run
-from memspool.history.sources import fields
-from memspool.history.sources.hermes_messages import conversation
-from memspool.history.sources.items import Broken, Chat, Item, Said
+from memspool.history.importing import fields
+from memspool.history.importing.hermes_messages import conversation
+from memspool.history.importing.items import Broken, Chat, Item, Said
+from memspool.history.importing.run import Run
 from memspool.ingest.cleaning import role_of, without_summary
 from memspool.ingest.origin import is_background
 from memspool.ingest.transcript import digest

@@ -7,8 +7,9 @@ from functools import partial
 from itertools import groupby
 
 from memspool.events import Kind, Mirror, Payload, Turn, decode_turn
-from memspool.history.export import records, restores
-from memspool.history.run import Run
+from memspool.history.export import records
+from memspool.history.importing import restores
+from memspool.history.importing.run import Run
 from memspool.ingest.transcript import digest
 from memspool.journal import Transaction, imports
 from memspool.journal.queue.jobs import State

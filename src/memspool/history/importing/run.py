@@ -11,8 +11,8 @@ from typing import Any
 from memspool.config.files import privately, try_lock
 from memspool.config.profile import state_dir
 from memspool.events import Origin
+from memspool.history.importing.items import Broken
 from memspool.history.pacing import short_write
-from memspool.history.sources.items import Broken
 from memspool.ingest.runtime import Runtime
 from memspool.journal import Database, Transaction
 from memspool.journal.records import audiences, tombstones

@@ -8,11 +8,11 @@ from datetime import datetime
 import pytest
 
 from memspool import InvalidInput
-from memspool.history.sources import json_text
-from memspool.history.sources.chat_log import items_of
-from memspool.history.sources.fields import time_in
-from memspool.history.sources.items import Broken, Chat, Said
-from memspool.history.sources.json_stream import walk
+from memspool.history.importing import json_text
+from memspool.history.importing.chat_log import items_of
+from memspool.history.importing.fields import time_in
+from memspool.history.importing.items import Broken, Chat, Said
+from memspool.history.importing.json_stream import walk
 from support.chat import assistant, exchanges, user
 from support.transfer import lines
 

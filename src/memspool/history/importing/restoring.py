@@ -6,13 +6,14 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 from memspool.errors import InvalidInput
-from memspool.history.export import records, restores
-from memspool.history.export.restored_events import SCHEMA, Events, Write
+from memspool.history.export import records
+from memspool.history.importing import restores
+from memspool.history.importing.items import Broken
+from memspool.history.importing.json_stream import Record, Step
+from memspool.history.importing.restored_events import SCHEMA, Events, Write
+from memspool.history.importing.run import Run
 from memspool.history.pacing import CHARS_PER_COMMIT, EVENTS_PER_COMMIT
-from memspool.history.run import Run
 from memspool.history.scratch import scratch
-from memspool.history.sources.items import Broken
-from memspool.history.sources.json_stream import Record, Step
 from memspool.ingest.transcript import align
 from memspool.journal import imports
 from memspool.journal.records import audiences, erasures, sessions, tombstones, transcripts
