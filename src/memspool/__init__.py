@@ -1,6 +1,7 @@
 """A durable job queue for an AI agent's memory.
 
-The names in `__all__` are the whole Python API. Every submodule is private.
+The names in `__all__` are the API for agents, and `memspool.results` has the types of its results.
+`memspool.providers` and `memspool.testing` are for authors of adapters. The rest is private.
 """
 
 from importlib import import_module
@@ -17,9 +18,11 @@ from memspool.errors import (
 )
 
 if TYPE_CHECKING:
-    from memspool.client import Session
     from memspool.client.async_client import AsyncClient, AsyncSession
     from memspool.client.client import Client
+    from memspool.client.session import Session
+
+__version__ = "0.1.0"
 
 __all__ = [
     "AsyncClient",
@@ -40,7 +43,7 @@ _LOADED_ON_USE = {
     "AsyncClient": "memspool.client.async_client",
     "AsyncSession": "memspool.client.async_client",
     "Client": "memspool.client.client",
-    "Session": "memspool.client",
+    "Session": "memspool.client.session",
 }
 
 

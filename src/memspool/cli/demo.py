@@ -16,7 +16,8 @@ import typer
 
 from memspool.cli.stack import transport, wait_for_worker
 from memspool.cli.terminal import fail, say
-from memspool.client import Client, Session
+from memspool.client.client import Client
+from memspool.client.session import Session
 from memspool.config.profile import secrets_in
 from memspool.config.settings import Settings
 from memspool.events import Kind

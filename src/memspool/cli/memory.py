@@ -7,7 +7,7 @@ import typer
 
 from memspool.cli.options import HomeOption, JsonOption, UsedHomeOption
 from memspool.cli.terminal import complain, say, say_json
-from memspool.client import Client
+from memspool.client.client import Client
 from memspool.errors import JournalError
 from memspool.events import Kind
 from memspool.ingest.runtime import Runtime

@@ -3,7 +3,7 @@
 import json
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from datetime import datetime
 from pathlib import Path
@@ -19,10 +19,11 @@ from memspool.cli.terminal import console, plain, say, say_json
 from memspool.client import status as health
 from memspool.errors import MemspoolError
 from memspool.ingest.runtime import Runtime
+from memspool.results import Status
 
 _WATCH_SECONDS = 2
 
-Report = dict[str, Any]
+Report = Status | MemspoolError
 
 
 def status(
@@ -41,7 +42,7 @@ def status(
         report = _report(home)
     except MemspoolError as error:
         if as_json:
-            say_json(_failure(error))
+            say_json(_as_json(error))
         raise
     show(report, as_json)
     raise typer.Exit(0 if report["healthy"] else 1)
@@ -50,7 +51,7 @@ def status(
 def show(report: Report, as_json: bool) -> None:
     """Print a status report."""
     if as_json:
-        say_json(report)
+        say_json(_as_json(report))
         return
     table, *lines = _parts(report)
     console.print(table, soft_wrap=False)
@@ -58,7 +59,7 @@ def show(report: Report, as_json: bool) -> None:
         console.print(line)
 
 
-def _report(home: Path | None) -> Report:
+def _report(home: Path | None) -> Status:
     cache_log = logging.getLogger("memspool.recall.cache")
     cache_log.disabled = True  # the report says as much, and a warning would tear the screen
     try:
@@ -68,14 +69,17 @@ def _report(home: Path | None) -> Report:
         cache_log.disabled = False
 
 
-def _failure(error: MemspoolError) -> Report:
-    return {"healthy": False, "last_error": str(error)}
+def _as_json(report: Report) -> Mapping[str, object]:
+    if isinstance(report, MemspoolError):
+        return {"healthy": False, "last_error": str(report)}
+    return report
 
 
 def _watch(home: Path | None, as_json: bool) -> None:
     if as_json:
         for now, report in _reports(home):
-            print(json.dumps({"time": now.isoformat(timespec="seconds"), **report}), flush=True)
+            line = {"time": now.isoformat(timespec="seconds"), **_as_json(report)}
+            print(json.dumps(line), flush=True)
     elif console.is_terminal and not console.is_dumb_terminal:
         with Live(console=console, auto_refresh=False) as screen:
             for now, report in _reports(home):
@@ -92,9 +96,9 @@ def _reports(home: Path | None) -> Iterator[tuple[datetime, Report]]:
     """Yield a fresh report at intervals, following edited settings and a journal that returns."""
     while True:
         try:
-            report = _report(home)
+            report: Report = _report(home)
         except MemspoolError as error:
-            report = _failure(error)
+            report = error
         yield datetime.now().astimezone(), report
         time.sleep(_WATCH_SECONDS)
 
@@ -102,8 +106,8 @@ def _reports(home: Path | None) -> Iterator[tuple[datetime, Report]]:
 def _parts(report: Report) -> list[Any]:
     """Render a report as a table, and the lines under it."""
     table = Table.grid(padding=(0, 2))
-    if "problems" not in report:
-        return [table, plain(report["last_error"], "red")]
+    if isinstance(report, MemspoolError):
+        return [table, plain(str(report), "red")]
     for label, value in _rows(report).items():
         if value is not None:
             table.add_row(plain(label, "bold"), plain(value))
@@ -113,16 +117,15 @@ def _parts(report: Report) -> list[Any]:
     return parts + [plain("Healthy.", "green")] * report["healthy"]
 
 
-def _rows(report: Report) -> dict[str, object]:
+def _rows(report: Status) -> dict[str, object]:
     pending, known = report["pending"], report["pending"] is not None
-    if pending:
-        pending = f"{pending}, the oldest for {report['oldest_pending_seconds']:.0f} s"
     workers = ", ".join(f"{each['pid']} on {each['host']}" for each in report["workers"])
     return {
         "Profile": report["profile"] + " (paused)" * bool(report["paused"]),
         "Provider": report["provider"],
         "Spooled": report["spooled"] or None,
-        "Pending": pending,
+        "Pending": pending
+        and f"{pending}, the oldest for {report['oldest_pending_seconds']:.0f} s",
         "Delivered": report["delivered"],
         "Dead": report["dead"],
         "Workers": (workers or "none") if known else None,

@@ -7,8 +7,8 @@ from collections.abc import Callable, Coroutine, Generator, Mapping
 from functools import partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
-from memspool.client import Session
-from memspool.client.client import RETRY_NOW_SECONDS, Client
+from memspool.client.client import RETRY_NOW_SECONDS, AgentContext, Client
+from memspool.client.session import Session
 from memspool.client.threads import Threads, finished
 from memspool.ingest import arguments
 
@@ -22,7 +22,7 @@ _DEEPEST = 100  # more than an event may have
 
 
 class _Lazy(Generic[T]):
-    """Made by the first thread that needs it. After a failure, the next one tries again."""
+    """A value that the first thread to need it makes. After a failure, the next tries again."""
 
     def __init__(self, make: Callable[[], T]) -> None:
         self._make = make
@@ -36,7 +36,7 @@ class _Lazy(Generic[T]):
             return self.made
 
 
-class _Face(Generic[S]):
+class _AsyncWrapper(Generic[S]):
     _blocking: _Lazy[S]
 
     @property
@@ -44,16 +44,16 @@ class _Face(Generic[S]):
         raise NotImplementedError
 
     def _bound(self, method: Callable[..., T], /, *args: Any, **kwargs: Any) -> Callable[[], T]:
-        """The call, with its arguments as they are now."""
+        """Prepare a call, with a copy of its arguments as they are now."""
         given, named = _copy((args, kwargs), {})
         return lambda: method(self._blocking(), *given, **named)
 
 
 def _waiting(
     method: Callable[Concatenate[S, P], T],
-) -> Callable[Concatenate[_Face[S], P], Awaited[T]]:
+) -> Callable[Concatenate[_AsyncWrapper[S], P], Awaited[T]]:
     @wraps(method)
-    def call(self: _Face[S], /, *args: P.args, **kwargs: P.kwargs) -> Awaited[T]:
+    def call(self: _AsyncWrapper[S], /, *args: P.args, **kwargs: P.kwargs) -> Awaited[T]:
         return self._threads.run(self._bound(method, *args, **kwargs))
 
     return call
@@ -85,8 +85,8 @@ def _after_writes(
     return call
 
 
-class AsyncSession(_Face[Session]):
-    """Made by `AsyncClient.session`. A write is queued when it is called, and then always made."""
+class AsyncSession(_AsyncWrapper[Session]):
+    """`Session` for asyncio. A write is queued when it is called, and then always made."""
 
     def __init__(self, client: "AsyncClient", id: str, make: Callable[[], Session]) -> None:
         self._client = client
@@ -104,7 +104,7 @@ class AsyncSession(_Face[Session]):
     def call_tool(
         self, name: str, arguments: Mapping[str, Any] | str | None = None
     ) -> Awaited[dict[str, Any]]:
-        """As `Session.call_tool`. It keeps its place among the writes, and waits outside it."""
+        """Run a tool. The call keeps its place among the writes, and does not hold them up."""
         begun = self._begin_tool(name, arguments)
 
         async def answer() -> dict[str, Any]:
@@ -121,7 +121,7 @@ class AsyncSession(_Face[Session]):
         return self._client._threads
 
 
-class AsyncClient(_Face[Client]):
+class AsyncClient(_AsyncWrapper[Client]):
     """`Client` for asyncio. It opens the home in `async with`, or else with its first call."""
 
     def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
@@ -143,28 +143,26 @@ class AsyncClient(_Face[Client]):
         user_id: str | None = None,
         platform: str = "cli",
         *,
-        agent_context: str = "primary",
+        agent_context: AgentContext = "primary",
         title: str | None = None,
         capture: bool | None = None,
     ) -> AsyncSession:
-        """As `Client.session`. It may be awaited, which checks its arguments there and then."""
+        """Start or resume a conversation. Awaiting the result checks the arguments at once."""
         options = {"agent_context": agent_context, "title": title, "capture": capture}
         make = self._bound(Client.session, id, user_id, platform, **options)
         return AsyncSession(self, arguments.name(id, "id"), make)
 
     async def flush(self, timeout: float = 30) -> bool:
-        """As `Client.flush`, in rounds, so that a cancelled one does not go on in its thread."""
+        """Do `Client.flush` in rounds, so that a cancelled one does not go on in its thread."""
         deadline = time.monotonic() + arguments.seconds(timeout, "timeout")
         while deadline - (started := time.monotonic()) > RETRY_NOW_SECONDS:
             done = await self._flush(RETRY_NOW_SECONDS)
-            if (
-                done or time.monotonic() - started < RETRY_NOW_SECONDS
-            ):  # or it saw no use in waiting
-                return done
+            if done or time.monotonic() - started < RETRY_NOW_SECONDS:
+                return done  # a round that ends early saw no use in waiting
         return await self._flush(max(deadline - started, 0))
 
     async def close(self) -> None:
-        """As `Client.close`, once the writes that were called are on disk."""
+        """Release connections, once the writes that were called are on disk."""
         await finished(*self._threads.last_writes())
         if client := self._blocking.made:
             await self._threads.run(client.close)
@@ -183,7 +181,7 @@ class AsyncClient(_Face[Client]):
 
 
 def _copy(value: Any, seen: dict[int, Any], depth: int = 0) -> Any:
-    """Containers are copied, and text is shared. Unlike `deepcopy`, it is quick on any input."""
+    """Copy containers, and share text. Unlike `deepcopy`, it is quick on any input."""
     if isinstance(value, str) or depth > _DEEPEST or not isinstance(value, Mapping | list | tuple):
         return value
     if id(value) not in seen:

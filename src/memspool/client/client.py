@@ -1,10 +1,10 @@
-"""The entry point for an agent."""
+"""`Client`: the entry point for an agent."""
 
 import io
 import os
 import time
 from datetime import timedelta
-from typing import Any, BinaryIO, Self
+from typing import Any, BinaryIO, Literal, Self
 
 from memspool.client import status
 from memspool.client.session import Session
@@ -15,7 +15,9 @@ from memspool.ingest.runtime import Runtime
 from memspool.journal.queue import backlog, providers
 from memspool.journal.records import audiences, sessions
 from memspool.journal.records.events import Appender
+from memspool.results import Status, ToolSchema
 
+AgentContext = Literal["primary", "subagent", "cron", "flush"]
 File = str | os.PathLike[str] | BinaryIO
 
 RETRY_NOW_SECONDS = 5.0
@@ -28,7 +30,7 @@ class Client:
     """
 
     def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
-        """`home` is a Hermes home: if not given, `HERMES_HOME`, else `~/.hermes`."""
+        """Open a Hermes home: `home` if it is given, else `HERMES_HOME`, else `~/.hermes`."""
         self._runtime = Runtime(home)
 
     def session(
@@ -37,11 +39,11 @@ class Client:
         user_id: str | None = None,
         platform: str = "cli",
         *,
-        agent_context: str = "primary",
+        agent_context: AgentContext = "primary",
         title: str | None = None,
         capture: bool | None = None,
     ) -> Session:
-        """A conversation, new or resumed. Each `user_id` recalls only its own history.
+        """Start or resume a conversation. Each `user_id` recalls only its own history.
 
         Cron and subagent runs, by `platform` or `agent_context`, record nothing unless `capture`.
         """
@@ -53,18 +55,18 @@ class Client:
             capture = not is_background(origin, agent_context)
         return Session(self._runtime, origin, capture=capture)
 
-    def tools(self) -> list[dict[str, Any]]:
-        """The provider's tools, as OpenAI function schemas: name, description, parameters."""
+    def tools(self) -> list[ToolSchema]:
+        """List the provider's tools, as OpenAI function schemas."""
         self._runtime.refresh()
         provider = self._runtime.provider
         return [tool.schema() for tool in provider.tools] if provider else []
 
     def flush(self, timeout: float = 30) -> bool:
-        """Try waiting and held work now, and wait. True once nothing is pending."""
+        """Try waiting and held work now, and wait. Return True once nothing is pending."""
         return flush(self._runtime, timeout)
 
-    def status(self) -> dict[str, Any]:
-        """Counts, workers and problems, as `memspool status --json` prints them."""
+    def status(self) -> Status:
+        """Report counts, workers and problems, as `memspool status --json` prints them."""
         self._runtime.refresh()
         return status.report(self._runtime)
 
@@ -134,6 +136,7 @@ class Client:
 
 
 def flush(runtime: Runtime, timeout: float, *, start: bool | None = None) -> bool:
+    """Do `Client.flush`. `start` overrides the setting `autostart`."""
     arguments.seconds(timeout, "timeout")
     runtime.refresh()
     deadline = time.monotonic() + timeout
@@ -148,7 +151,7 @@ def flush(runtime: Runtime, timeout: float, *, start: bool | None = None) -> boo
 
 
 def _flush_once(runtime: Runtime, deadline: float, start: bool | None) -> bool | None:
-    """None if it is worth waiting longer."""
+    """Try for a few seconds. Return None if it is worth waiting longer."""
     name = runtime.profile.name
     if not runtime.outbox.forward(deadline - time.monotonic()):
         return None

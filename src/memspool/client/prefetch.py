@@ -1,4 +1,4 @@
-"""Recall for the current message, within a bounded wait."""
+"""Recalls for the current message, within a bounded wait."""
 
 import logging
 import statistics
@@ -27,6 +27,7 @@ _LOCK_SECONDS = 0.1
 
 
 def prefetch(runtime: Runtime, origin: Origin, message: object, *, asked_before: bool) -> str:
+    """Ask a worker for the provider's answer, search the index meanwhile, and compose both."""
     started = time.monotonic()
     name, settings = runtime.profile.name, runtime.profile.settings
     query = _query(runtime, message)
@@ -60,7 +61,7 @@ def prefetch(runtime: Runtime, origin: Origin, message: object, *, asked_before:
 
 
 def _query(runtime: Runtime, message: object) -> str:
-    """Of a long paste, the start and the end: the question is at one of them."""
+    """Clean the message. Of a long paste keep the ends, as the question is at one of them."""
     cleaner = replace(runtime.cleaner, limit=2**62, ends_only=_CLEANED_CHARS)
     text = cleaner.content(message).strip()
     half = _QUERY_CHARS // 2

@@ -1,17 +1,19 @@
-"""One conversation's view of memory."""
+"""`Session`: one conversation's view of memory. It checks and cleans each write for the outbox."""
 
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
-from memspool.client.capture import Capture
 from memspool.client.prefetch import prefetch
 from memspool.client.tool_calls import Answer, begin_tool
-from memspool.errors import InvalidInput, JournalBusy, JournalUnreachable
-from memspool.events import Action, Mirror, Origin, Target
+from memspool.errors import EventTooLarge, InvalidInput, JournalBusy, JournalUnreachable
+from memspool.events import Action, Message, Mirror, Origin, Target, Turn
 from memspool.ingest import arguments
+from memspool.ingest.cleaning import Cleaner, without_summary
 from memspool.ingest.runtime import Runtime
-from memspool.ingest.writes import EntryChange
+from memspool.ingest.transcript import digest, exchange_of
+from memspool.ingest.writes import EntryChange, Finish, NewTurn, Transcript
+from memspool.journal.search import passages
 from memspool.providers.contract import Provider
 
 log = logging.getLogger(__name__)
@@ -26,7 +28,7 @@ _PROMPT = (
 
 
 class Session:
-    """Made by `Client.session`. When a write returns, it is on disk; none waits for a provider."""
+    """A conversation, from `Client.session`. A write is on disk when it returns, and sent later."""
 
     def __init__(
         self, runtime: Runtime, origin: Origin, *, capture: bool, parents: Sequence[str] = ()
@@ -34,16 +36,16 @@ class Session:
         self._runtime = runtime
         self._origin = origin
         self._captures = capture
-        self._capture = Capture(runtime, origin, list(parents))
+        self._parents = list(parents)
         self._has_recalled = False
 
     def system_prompt(self) -> str:
-        """Text for the system prompt that tells the model about its memory."""
+        """Return text for the system prompt that tells the model about its memory."""
         provider = self._provider()
         return f"# Memory\n{provider.system_prompt}\n{_PROMPT}" if provider else ""
 
     def prefetch(self, message: Content) -> str:
-        """What memory has on this message, in at most `recall_chars` characters. May be empty."""
+        """Recall what bears on this message, in at most `recall_chars` characters, or nothing."""
         arguments.content(message, "message")
         provider = self._provider()
         if not (provider and provider.recalls and self._runtime.profile.settings.recall_chars):
@@ -72,17 +74,32 @@ class Session:
         `messages` is the transcript, from which this turn's tool calls are taken. The same `key`
         twice in a session is one turn. `author` names the speaker in a chat with several.
         """
-        checked = (
-            arguments.content(user, "user"),
-            arguments.content(assistant, "assistant"),
-            arguments.transcript(messages),
-            arguments.optional_name(key, "key"),
-            arguments.optional_name(author, "author"),
-        )
-        if self._may_write():
-            self._capture.turn(*checked)
+        sides = arguments.content(user, "user"), arguments.content(assistant, "assistant")
+        transcript = arguments.transcript(messages)
+        key, author = arguments.optional_name(key, "key"), arguments.optional_name(author, "author")
+        if not self._may_write():
+            return
+        cleaner = self._runtime.cleaner
+        cleaned = (without_summary(cleaner.content(side)) for side in sides)
+        said, digests = _assemble(cleaner, transcript, *cleaned)
+        if not said:
+            return
+        author = author and cleaner.text(author)
+        author = author or (said[0].name if said[0].role == "user" else None)
+        turn = Turn(tuple(said))
+        cleaner.check(turn)
 
-    def mirror(self, action: str, target: str, text: str = "", old_text: str | None = None) -> None:
+        def digest_all() -> list[str]:
+            return list(map(digest, _clean(cleaner, transcript)[0]))
+
+        excerpts = passages.of_turn(turn, author)
+        self._runtime.write(
+            NewTurn(self._origin, self._parents, turn, excerpts, digests, author, key, digest_all)
+        )
+
+    def mirror(
+        self, action: Action, target: Target, text: str = "", old_text: str | None = None
+    ) -> None:
         """Record a change to an entry of MEMORY.md ("memory") or USER.md ("user").
 
         `action` is "add", "replace" or "remove". `old_text` is any fragment that picks one entry.
@@ -95,13 +112,13 @@ class Session:
         """Save whatever is new in `messages` before the agent drops them from its context."""
         transcript = arguments.transcript(messages)
         if self._may_write():
-            self._capture.transcript(transcript, "checkpoint")
+            self._save_transcript(transcript, "checkpoint")
 
     def end(self, messages: Messages | None = None) -> None:
         """Save whatever is new in `messages`, and have the provider commit the session."""
         transcript = arguments.transcript(messages)
         if self._may_write():
-            self._capture.transcript(transcript, "ended")
+            self._save_transcript(transcript, "ended")
 
     def call_tool(
         self, name: str, arguments: Mapping[str, Any] | str | None = None
@@ -112,6 +129,14 @@ class Session:
     def _begin_tool(self, name: str, arguments: object) -> Answer:
         self._runtime.refresh()
         return begin_tool(self._runtime, self._origin, str(name), arguments)
+
+    def _save_transcript(self, given: Sequence[object], finish: Finish) -> None:
+        """Journal what is new as turns, then `finish`. A message too large is raised last."""
+        messages, refused = _clean(self._runtime.cleaner, given)
+        digests = list(map(digest, messages))
+        self._runtime.write(Transcript(self._origin, self._parents, messages, digests, finish))
+        if refused:
+            raise refused
 
     def _change(self, action: str, target: str, text: str, old_text: str | None) -> Mirror:
         verb: Action = arguments.choice(action, "action", get_args(Action))
@@ -138,3 +163,32 @@ class Session:
     def _may_write(self) -> bool:
         provider = self._provider()
         return self._captures and provider is not None and provider.captures
+
+
+def _clean(cleaner: Cleaner, given: Sequence[object]) -> tuple[list[Message], EventTooLarge | None]:
+    messages, refused = [], None
+    for index, raw in enumerate(given):
+        try:
+            if message := cleaner.message(raw):
+                cleaner.check(Turn((message,)))
+                messages.append(message)
+        except EventTooLarge as error:
+            refused = EventTooLarge(f"messages[{index}]: {error}; the other messages were")
+    return messages, refused
+
+
+def _assemble(
+    cleaner: Cleaner, transcript: Sequence[object], user: str, assistant: str
+) -> tuple[list[Message], list[str]]:
+    """Build the turn from the caller's words and the transcript's tool calls, with its digests."""
+    between = exchange_of(cleaner, transcript, user, assistant)
+    asked = between.pop(0) if between and between[0].role == "user" else None
+    replied = between.pop() if assistant.strip() and between and between[-1].is_reply else None
+    pairs = [(message, message) for message in between]
+    if user.strip():
+        said = Message("user", user, name=asked.name if asked else None)
+        pairs.insert(0, (said, asked or said))
+    if assistant.strip():
+        said = Message("assistant", assistant)
+        pairs.append((said, replied or said))
+    return [said for said, _ in pairs], [digest(original) for _, original in pairs]

@@ -1,8 +1,8 @@
-"""Whether memory is flowing and, if not, why and what to do."""
+"""Reports whether memory is flowing and, if it is not, why and what to do."""
 
 import time
 from collections.abc import Iterator
-from typing import Any
+from functools import partial
 
 from memspool.config.profile import Profile
 from memspool.config.stack import StackFiles
@@ -16,6 +16,7 @@ from memspool.journal.queue.providers import Breaker
 from memspool.journal.queue.streams import GATHER_SECONDS
 from memspool.journal.records import identity
 from memspool.providers.contract import Provider
+from memspool.results import JournalFigures, Status
 from memspool.tasks.broker import route_of
 
 _OLD_SECONDS = 300
@@ -23,16 +24,17 @@ _STANDING_SECONDS = 1800  # imports and replays give way to live turns, and so g
 _START_SECONDS = 15
 
 Problem = tuple[str, str]
+"""A cause and its remedy."""
 
 NO_REDIS = (
     "The Redis at redis_url does not answer, so nothing is delivered.",
-    "Start it, or mend the address and password in that setting.",
+    "Start it, or fix the address and password in that setting.",
 )
 _PAUSED = ("Delivery is paused. Writes are accepted, and wait.", "Run `memspool resume`.")
-_UNKNOWN = ("pending", "delivered", "dead", "oldest_pending_seconds", "paused")
 
 
-def report(runtime: Runtime) -> dict[str, Any]:
+def report(runtime: Runtime) -> Status:
+    """Check the settings, the journal, the workers and the spool."""
     settings, info = runtime.profile.settings, runtime.stack.info()
     problems = []
     if settings.redis_url and not runtime.cache.redis_answers():
@@ -45,7 +47,15 @@ def report(runtime: Runtime) -> dict[str, Any]:
         runtime.database.verify()
         figures, in_journal = _from_journal(runtime)
     except (JournalUnreachable, JournalDamaged, JournalBusy) as error:
-        figures = {**dict.fromkeys(_UNKNOWN), "last_error": str(error), "workers": []}
+        figures = JournalFigures(
+            pending=None,
+            delivered=None,
+            dead=None,
+            oldest_pending_seconds=None,
+            paused=None,
+            last_error=str(error),
+            workers=[],
+        )
         in_journal = [cause_and_remedy(error)]
     problems += [*in_journal, *spool_problems(runtime.spool)]
     return {
@@ -55,28 +65,30 @@ def report(runtime: Runtime) -> dict[str, Any]:
         **figures,
         "spooled": runtime.spool.count(),
         "transport": "redis" if settings.redis_url else info.transport if info else None,
-        "problems": [{"cause": cause, "cure": cure} for cause, cure in problems],
+        "problems": [{"cause": cause, "cure": remedy} for cause, remedy in problems],
     }
 
 
 def old_after(runtime: Runtime) -> float:
-    """The age at which a waiting job becomes a problem."""
+    """Return the age at which a waiting job becomes a problem."""
     return _old_after(runtime.provider)
 
 
-def cause_and_remedy(error: object, usual_remedy: str = "Mend that, and try again.") -> Problem:
-    """An error that knows its cure ends with it, after a semicolon."""
-    cause, *cure = (part[:1].upper() + part[1:] for part in str(error).rstrip(".").rsplit("; ", 1))
-    return f"{cause}.", f"{cure[0]}." if cure else usual_remedy
+def cause_and_remedy(error: object, usual_remedy: str = "Fix that, and try again.") -> Problem:
+    """Split an error's message, which may end in its remedy after a semicolon."""
+    cause, *fix = (part[:1].upper() + part[1:] for part in str(error).rstrip(".").rsplit("; ", 1))
+    return f"{cause}.", f"{fix[0]}." if fix else usual_remedy
 
 
 def how_to_start(profile: Profile) -> str:
+    """Say how to get a worker for this profile."""
     if profile.in_fleet:
         return "Start `memspool worker` with this profile's home, on a machine that has its keys."
     return "Run `memspool up --detach` or `memspool flush`."
 
 
 def spool_problems(spool: Spool) -> Iterator[Problem]:
+    """Report writes that wait in the spool, or were set aside there."""
     if waiting := spool.count():
         yield (
             f"Writes that wait for the journal in {spool.directory}: {waiting}. They are safe.",
@@ -91,6 +103,7 @@ def spool_problems(spool: Spool) -> Iterator[Problem]:
 
 
 def worker_problems(tx: Transaction, profile: Profile, journal_id: str) -> Iterator[Problem]:
+    """Report a worker that is needed and missing."""
     if workers.alive(tx, profile.name):
         name = profile.settings.provider
         if (owner := owners.of(tx, profile.name, name)) and not owner.present:
@@ -116,6 +129,7 @@ def worker_problems(tx: Transaction, profile: Profile, journal_id: str) -> Itera
 def queue_problems(
     tx: Transaction, profile: Profile, provider: Provider | None, dead_letters: int
 ) -> Iterator[Problem]:
+    """Report a pause, and jobs that are held, failing, old or dead."""
     name, stack = profile.name, StackFiles(profile.home)
     paused = providers.is_paused(tx, name)
     served = workers.alive(tx, name) and not paused
@@ -144,7 +158,7 @@ def queue_problems(
             )
 
 
-def _from_journal(runtime: Runtime) -> tuple[dict[str, Any], list[Problem]]:
+def _from_journal(runtime: Runtime) -> tuple[JournalFigures, list[Problem]]:
     name, refusal = runtime.profile.name, None
     try:  # first, as a write corrects the heartbeats if the clock has gone back
         with runtime.database.write(durable=False) as tx:
@@ -153,11 +167,10 @@ def _from_journal(runtime: Runtime) -> tuple[dict[str, Any], list[Problem]]:
         refusal = str(error)
     with runtime.database.read() as tx:
         counts = backlog.counts(tx, name)
-        failed = job_search.last_failed(tx, name, State.PENDING) or job_search.last_failed(
-            tx, name, State.DEAD
-        )
+        last_failed = partial(job_search.last_failed, tx, name)
+        failed = last_failed(State.PENDING) or last_failed(State.DEAD)
         health = providers.health(tx, name, runtime.profile.settings.provider)
-        figures = {
+        figures: JournalFigures = {
             "pending": counts[State.PENDING],
             "delivered": counts[State.DELIVERED],
             "dead": counts[State.DEAD],
@@ -199,7 +212,7 @@ def _waited(tx: Transaction, profile: str) -> float:
 
 
 def _fix(profile: Profile) -> str:
-    return f"Mend the setting{' in the home that the workers serve' * profile.in_fleet}."
+    return f"Fix the setting{' in the home that the workers serve' * profile.in_fleet}."
 
 
 def _failing(tx: Transaction, profile: Profile, job: job_search.Job) -> Problem:
@@ -207,14 +220,14 @@ def _failing(tx: Transaction, profile: Profile, job: job_search.Job) -> Problem:
     if job.provider != profile.settings.provider:
         return (
             f"Work for {job.provider}, which is no longer the provider, is waiting: {job.error}.",
-            "Mend that and it is delivered, or drop it with "
+            "Fix that and it is delivered, or drop it with "
             f"`memspool jobs discard --provider {job.provider} --state pending`.",
         )
     if health.breaker is Breaker.HELD:
         return f"Work is held: {health.error}.", f"{_fix(profile)} Delivery resumes by itself."
     cause = f"Job {job.id} ({job.kind}) is waiting after {job.attempts} attempts: {job.error}."
-    cure = "It is retried until it is delivered; `memspool flush` tries now, "
-    cure += "unless the provider has asked for a pause."
+    remedy = "It is retried until it is delivered; `memspool flush` tries now, "
+    remedy += "unless the provider has asked for a pause."
     if health.breaker is Breaker.CLOSED:
-        cure += f" If this one event is at fault, drop it with `memspool jobs discard {job.id}`."
-    return cause, cure
+        remedy += f" If this one event is at fault, drop it with `memspool jobs discard {job.id}`."
+    return cause, remedy

@@ -20,57 +20,58 @@ _WAITERS = 128
 
 
 class Threads:
-    """Each starts when it is first needed, and ends when nothing refers to this any more."""
+    """Two pools of threads, which start on demand and end when this object is dropped."""
 
     def __init__(self) -> None:
         self._writers = ThreadPoolExecutor(_WRITERS, "memspool-write")
         self._waiters = ThreadPoolExecutor(_WAITERS, "memspool-wait")
         self._lock = threading.Lock()
-        self._lines: dict[str, deque[tuple[Callable[[], Any], Future[Any]]]] = {}
+        self._queues: dict[str, deque[tuple[Callable[[], Any], Future[Any]]]] = {}
 
     async def run(self, call: Callable[[], T]) -> T:
+        """Run a call that may wait for a long time."""
         return await asyncio.wrap_future(self._waiters.submit(call))
 
-    def write(self, line: str, call: Callable[[], T]) -> Coroutine[Any, Any, T]:
-        """Queue `call` now, behind the others in `line`. Cancelling ends only the wait for it."""
+    def write(self, queue: str, call: Callable[[], T]) -> Coroutine[Any, Any, T]:
+        """Queue `call` now, behind the others in `queue`. Cancelling ends only the wait for it."""
         future: Future[T] = Future()
         with self._lock:
-            if line not in self._lines:
-                self._writers.submit(self._serve, line)
-            self._lines.setdefault(line, deque()).append((call, future))
+            if queue not in self._queues:
+                self._writers.submit(self._serve, queue)
+            self._queues.setdefault(queue, deque()).append((call, future))
 
         async def outcome() -> T:
             await finished(future)
-            unheard.detach()
+            never_awaited.detach()
             return future.result()
 
         coroutine = outcome()
-        unheard = weakref.finalize(coroutine, future.add_done_callback, _log_failure)
+        never_awaited = weakref.finalize(coroutine, future.add_done_callback, _log_failure)
         return coroutine
 
     def last_writes(self) -> list[Future[Any]]:
-        """The last write that is queued in each line."""
+        """Return the last write of each session's queue."""
         with self._lock:
-            return [line[-1][1] for line in self._lines.values()]
+            return [queue[-1][1] for queue in self._queues.values()]
 
     def _serve(self, name: str) -> None:
         with self._lock:
-            line = self._lines[name]
+            queue = self._queues[name]
         while True:
-            call, future = line[0]
+            call, future = queue[0]
             try:
                 future.set_result(call())
             except Exception as error:  # noqa: BLE001 - raised where it is awaited
                 future.set_exception(error)
             with self._lock:
-                line.popleft()
-                if not line:
-                    del self._lines[name]
+                queue.popleft()
+                if not queue:
+                    del self._queues[name]
                     return
 
 
 async def finished(*futures: Future[Any]) -> None:
-    """Wait for them, without cancelling one or raising its error."""
+    """Wait for futures, without cancelling one or raising its error."""
     for future in futures:
         await asyncio.wrap_future(_sign_of(future))
 

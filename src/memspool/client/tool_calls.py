@@ -15,11 +15,11 @@ from memspool.journal.queue import job_search, requests
 from memspool.journal.queue.jobs import State
 
 Answer = Callable[[], dict[str, Any]]
-"""Waits for a tool's result."""
+"""A function that waits for a tool's result."""
 
 
 def begin_tool(runtime: Runtime, origin: Origin, name: str, arguments: object) -> Answer:
-    """A write is on disk when this returns. Nothing has waited for a worker yet."""
+    """Check a tool call and journal it if it writes, without waiting for a worker."""
     tools = {tool.name: tool for tool in runtime.provider.tools} if runtime.provider else {}
     if name not in tools:
         return _error(f"There is no tool {name!r}. The tools are: {', '.join(tools) or 'none'}.")
@@ -67,6 +67,7 @@ def _as_object(arguments: object) -> Mapping[str, Any]:
 def read(
     runtime: Runtime, origin: Origin, use: ToolUse, seconds: float, provider: str | None = None
 ) -> dict[str, Any]:
+    """Have a worker run a tool that only reads, and wait for its reply."""
     if runtime.outbox.problem or not runtime.find_worker():
         return {"error": f"{use.name} cannot be answered: {_no_worker(runtime)}."}
     request = runtime.ask(origin, use, seconds + 5, timeout=1.5, provider=provider)
@@ -79,7 +80,7 @@ def read(
 
 
 def once_started(ask: Callable[[float], dict[str, Any]], seconds: float) -> dict[str, Any]:
-    """The reply to a connection check, which is repeated while the provider is starting."""
+    """Repeat a connection check while the provider is starting, and return its reply."""
     deadline = time.monotonic() + seconds
     while True:
         reply = ask(max(round(deadline - time.monotonic()), 1))

@@ -11,6 +11,7 @@ import os
 import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Literal
 
 from memspool.config.files import try_lock
 from memspool.config.profile import Profile, state_dir
@@ -28,7 +29,8 @@ class StackInfo:
     started_at: float
 
     @property
-    def transport(self) -> str:
+    def transport(self) -> Literal["redis", "in-process"]:
+        """How its workers learn of work."""
         return "redis" if self.redis_socket else "in-process"
 
 

@@ -23,6 +23,7 @@ from memspool.history.importing.hermes_messages import conversation, users_words
 from memspool.ingest.runtime import Runtime
 from memspool.providers.contract import Provider
 from memspool.providers.registry import provider_for_agent
+from memspool.results import ToolSchema
 from memspool.text.safe import printable
 
 log = logging.getLogger(__name__)
@@ -73,7 +74,7 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
                 runtime.find_worker()  # so that it is up by the first recall
         self._compare_memory_files()
 
-    def get_tool_schemas(self) -> list[dict[str, Any]]:
+    def get_tool_schemas(self) -> list[ToolSchema]:
         """List the provider's tools, the same before `initialize` and with a broken journal."""
         with self._guarded("memory could not be opened"):
             provider = self._active_provider()

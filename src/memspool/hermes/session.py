@@ -44,7 +44,7 @@ class HermesSession(Session):
     def commit(self, messages: Messages) -> None:
         """Store the transcript and commit, as `end` does, for a session that goes on."""
         if self._may_write():
-            self._capture.transcript(messages, "interval")
+            self._save_transcript(messages, "interval")
 
     def resume(self) -> None:
         """Record that an earlier session is being continued."""
@@ -59,15 +59,15 @@ class HermesSession(Session):
         turn = Turn((Message("assistant", text),))
         cleaner.check(turn)
         key = f"{undo.DELEGATION}{child_session_id or uuid.uuid4()}"
-        self._runtime.write(Aside(self._origin, self._capture.parents, turn, key))
+        self._runtime.write(Aside(self._origin, self._parents, turn, key))
 
     def undo_last(self) -> None:
         """Take back the latest turn."""
-        self._runtime.write(Undo(self._origin, self._capture.parents, None))
+        self._runtime.write(Undo(self._origin, self._parents, None))
 
     def undo(self, undone: Sequence[Undone]) -> None:
         """Take back one turn for each message, however often that message is given."""
-        runtime, parents = self._runtime, self._capture.parents
+        runtime, parents = self._runtime, self._parents
         chats = [self._origin.session_id, *parents]
         done = self._if_in_reach(lambda tx: undo.names(tx, runtime.profile.name, chats)) or set()
         clean = runtime.cleaner.content

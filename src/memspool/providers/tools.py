@@ -8,6 +8,7 @@ from typing import Annotated, Any, Generic, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from memspool.errors import InvalidInput
+from memspool.results import ToolSchema
 
 
 class Arguments(BaseModel):
@@ -80,7 +81,7 @@ class Tool(Generic[A]):
             )
             raise InvalidInput(f"{self.name}: {'; '.join(problems)}") from None
 
-    def schema(self) -> dict[str, Any]:
+    def schema(self) -> ToolSchema:
         """Return the OpenAI function schema, without the unions that some model APIs refuse."""
         model = self.arguments.model_json_schema()
         parameters = {

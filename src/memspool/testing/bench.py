@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from memspool.client import Client
+from memspool.client.client import Client
 from memspool.config.profile import Profile
 from memspool.journal.queue import requests, streams, workers
 from memspool.journal.queue.streams import ReadyStream

@@ -9,7 +9,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from memspool.client import Session
+from memspool.client.session import Session
 from memspool.config.editing import update_yaml
 from memspool.events import Origin
 from memspool.history.forget import forget

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pytest
 
@@ -14,6 +13,7 @@ from memspool.events import Origin, ToolUse
 from memspool.journal.queue import providers
 from memspool.providers.contract import Guarantee
 from memspool.providers.outcomes import Misconfigured, ProviderError, Unavailable
+from memspool.results import Status
 from memspool.testing.bench import Bench
 from memspool.testing.contract import open_bench
 from memspool.testing.rig import HttpRig
@@ -55,7 +55,7 @@ class Trial:
         assert status["dead"] == dead, status["last_error"]
         return self.rig.stored()
 
-    def stall(self, pending: int) -> dict[str, Any]:
+    def stall(self, pending: int) -> Status:
         """Try to deliver for a while, expect no progress, and return the status."""
         for _ in range(2):
             self.bench.advance(61)

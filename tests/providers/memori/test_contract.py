@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from memspool.client import Session
 from memspool.client.client import flush
+from memspool.client.session import Session
 from memspool.testing import Contract, HttpContract, HttpRig
 from support.memori_fake import KEY
 
