@@ -62,7 +62,7 @@ class Trial:
             self.bench.sweep()
         status = self.bench.client.status()
         assert (status["healthy"], status["dead"]) == (False, 0)
-        assert status["pending"] >= pending
+        assert (status["pending"] or 0) >= pending
         assert status["last_error"]
         return status
 
