@@ -13,6 +13,7 @@ from memspool.journal.queue import providers, requests
 from memspool.journal.queue.providers import Breaker, Health
 from memspool.journal.queue.totals import Lookup
 from memspool.journal.records import audiences, events, sessions
+from memspool.journal.search import recall_state
 from memspool.journal.search.passages import Searcher
 from memspool.recall import ranking
 from memspool.recall.compose import compose
@@ -50,7 +51,7 @@ def prefetch(runtime: Runtime, origin: Origin, message: object, *, asked_before:
 
     shared = runtime.provider and runtime.provider.is_shared_for(origin)
     with runtime.database.read() as tx:
-        epoch = providers.health(tx, name, settings.provider).recall_epoch
+        epoch = recall_state.epoch(tx, name, settings.provider)
         retractions = events.pending_retractions(tx, name, None if shared else origin.user)
     answers = runtime.cache.recent(settings.provider, audiences.cache_scope(origin), epoch)
     chosen = ranking.choose_memories(answers, request, words, retractions)

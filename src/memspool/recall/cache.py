@@ -9,10 +9,12 @@ from dataclasses import asdict, dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
+from sqlalchemy import bindparam, delete, insert, select
+
 from memspool.config.profile import Profile
 from memspool.config.stack import redis_url
-from memspool.journal import Database
-from memspool.journal import cache as table
+from memspool.journal.db.database import NOW, Database, Transaction
+from memspool.journal.schema import RECALL_CACHE
 from memspool.providers.contract import Memory
 
 log = logging.getLogger(__name__)
@@ -21,6 +23,13 @@ _ANSWERS_KEPT = 10
 _LIFETIME_SECONDS = 24 * 3600
 _TIMEOUT_SECONDS = 0.1
 _PAUSE_SECONDS = 5  # after a time-out, so that a frozen Redis does not slow every turn
+
+_OF_SCOPE = (RECALL_CACHE.c.profile == bindparam("of")) & (RECALL_CACHE.c.scope == bindparam("key"))
+_NEWEST = select(RECALL_CACHE.c.id).where(_OF_SCOPE).order_by(RECALL_CACHE.c.id.desc())
+_RECENT = _NEWEST.with_only_columns(RECALL_CACHE.c.value).where(RECALL_CACHE.c.expires_at > NOW)
+_ADD = insert(RECALL_CACHE).values(expires_at=NOW + _LIFETIME_SECONDS)
+_KEPT = _NEWEST.limit(_ANSWERS_KEPT).correlate(None)
+_TRIM = delete(RECALL_CACHE).where(_OF_SCOPE, RECALL_CACHE.c.id.not_in(_KEPT))
 
 
 @dataclass(frozen=True)
@@ -47,7 +56,7 @@ class RecallCache:
         key = self._key(provider, user)
         values = self._in_redis(lambda redis: redis.lrange(key, 0, -1)) or []
         with self._database.read() as tx:
-            values += table.recent(tx, self._profile.name, key)
+            values.extend(tx.execute(_RECENT, of=self._profile.name, key=key).scalars())
         answers = [answer for answer in map(_decode, values) if answer.epoch == epoch]
         return sorted(answers, key=lambda answer: -answer.request)
 
@@ -61,7 +70,13 @@ class RecallCache:
 
         if self._in_redis(push) is None:
             with self._database.write(durable=False) as tx:
-                table.push(tx, self._profile.name, key, value, _ANSWERS_KEPT, _LIFETIME_SECONDS)
+                tx.execute(_ADD, profile=self._profile.name, scope=key, value=value)
+                tx.execute(_TRIM, of=self._profile.name, key=key)
+
+    def expire(self, tx: Transaction) -> None:
+        """Delete this profile's expired answers from the journal."""
+        answers = delete(RECALL_CACHE).filter_by(profile=self._profile.name)
+        tx.execute(answers.where(RECALL_CACHE.c.expires_at <= NOW))
 
     def purge(self) -> bool:
         """Erase this profile's answers from Redis after a new epoch. Return False on failure."""

@@ -16,13 +16,13 @@ from memspool.journal import Transaction, open_journal
 from memspool.journal.queue import providers, workers
 from memspool.journal.queue.jobs import Lease
 from memspool.journal.queue.limits import Limits
+from memspool.journal.search.recall_state import JournalNotes
 from memspool.providers.contract import Adapter, Provider
 from memspool.providers.outcomes import Misconfigured
 from memspool.providers.registry import load_provider
 from memspool.recall.cache import RecallCache
 from memspool.tasks.broker import route_of
 from memspool.tasks.commits import SharedCommits
-from memspool.tasks.notes import JournalNotes
 from memspool.tasks.ownership import Ownership
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from memspool.journal.queue.jobs import Attempt, Lease
 from memspool.journal.queue.providers import Breaker, Health
 from memspool.journal.queue.streams import LeaseLost, ReadyStream
 from memspool.journal.records import erasures
-from memspool.journal.search import passages
+from memspool.journal.search import passages, recall_state
 from memspool.providers.contract import Guarantee
 from memspool.providers.outcomes import (
     Misconfigured,
@@ -254,7 +254,7 @@ class _Run:
         if erasures.in_payload(first.payload):
             forgotten_users.anonymize_erasure(tx, first.event_id)
         if first.retracts:
-            providers.expire_recall(tx, *self._key)
+            recall_state.invalidate(tx, *self._key)
         totals.delivered(tx, *self._key, [each.queued_at for each in batch])
 
     def _fail(self, tx: Transaction, batch: list[Delivery], error: ProviderError) -> None:

@@ -10,6 +10,7 @@ from memspool.events import CHECK, Origin, Recall, ToolUse
 from memspool.journal.queue import providers, requests
 from memspool.journal.queue.requests import Request
 from memspool.journal.records import audiences, erasures
+from memspool.journal.search import recall_state
 from memspool.providers.contract import Memory
 from memspool.providers.outcomes import Misconfigured, Starting
 from memspool.recall.cache import Answer
@@ -26,7 +27,7 @@ def answer(context: ProfileContext, request_id: int) -> str | None:
     """Ask the provider, once. Returns what went wrong, if anything did."""
     with context.database.write(durable=False) as tx:
         request = requests.take(tx, request_id, context.name)
-        epoch = providers.health(tx, context.name, request.provider).recall_epoch if request else 0
+        epoch = recall_state.epoch(tx, context.name, request.provider) if request else 0
     if request and request.payload == CHECK:
         context.refresh()  # the settings were written a moment ago
     if request and isinstance(request.payload, Recall):
@@ -59,15 +60,14 @@ def _recall(context: ProfileContext, request: Request, recall: Recall, epoch: in
     if memories is not None:
         _cache(context, request, epoch, memories)
     with context.database.write(durable=False) as tx:
-        providers.record_recall(tx, context.name, request.provider, seconds, problem)
-        providers.record_refusal(tx, context.name, request.provider, problem if refused else None)
+        providers.record_recall(tx, context.name, request.provider, seconds, problem, refused)
         requests.delete(tx, request.id)
     return problem
 
 
 def _cache(context: ProfileContext, request: Request, epoch: int, memories: list[Memory]) -> None:
     with context.database.read() as tx:
-        if providers.health(tx, context.name, request.provider).recall_epoch != epoch:
+        if recall_state.epoch(tx, context.name, request.provider) != epoch:
             return
         if erasures.under_way(tx, context.name, request.provider):
             return
@@ -81,7 +81,7 @@ def _origin(context: ProfileContext, request: Request) -> Origin:
 
 
 def _tool(context: ProfileContext, request: Request, use: ToolUse) -> str | None:
-    problem, refused = None, False
+    problem = refusal = None
     reply: dict[str, Any]
     try:
         with context.adapter(request.provider) as adapter:
@@ -91,12 +91,13 @@ def _tool(context: ProfileContext, request: Request, use: ToolUse) -> str | None
             else:
                 reply = adapter.read_tool(use, _origin(context, request))
     except Exception as error:  # noqa: BLE001 - the worker's outer edge
-        problem, refused = _explain(request, error), isinstance(error, Misconfigured)
+        problem = _explain(request, error)
+        refusal = problem if isinstance(error, Misconfigured) else None
         reply = {"error": problem}
         if use == CHECK and isinstance(error, Starting):
             reply["starting"] = True
     with context.database.write(durable=False) as tx:
-        providers.record_refusal(tx, context.name, request.provider, problem if refused else None)
+        providers.change(tx, context.name, request.provider, reads_refused=refusal)
         requests.answer(tx, request.id, reply)
     return problem
 

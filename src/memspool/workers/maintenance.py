@@ -2,10 +2,9 @@
 
 import time
 
-from memspool.journal import cache
-from memspool.journal.queue import notes, providers, requests, stalls, streams, workers
+from memspool.journal.queue import requests, stalls, streams, workers
 from memspool.journal.records import applied_writes
-from memspool.journal.search import passages
+from memspool.journal.search import passages, recall_state
 from memspool.tasks.context import ProfileContext
 from memspool.workers.dispatcher import WorkerDispatcher
 from memspool.workers.periodic_task import PeriodicTask
@@ -44,7 +43,7 @@ class Maintenance:
                 if fault := scheduling or self._dispatcher.fault(context.route):
                     stalls.record_fault(tx, context.name, fault)
                 requests.expire(tx, context.name)
-                cache.expire(tx, context.name)
+                context.cache.expire(tx)
                 passages.fill_audiences(tx, context.name)
         if (reopenings := context.database.reopenings) != self._reopenings:
             self._invalidate_recall()
@@ -55,14 +54,14 @@ class Maintenance:
         if now >= self._next_cleanup:
             self._next_cleanup = now + _CLEANUP_SECONDS
             with context.database.write(durable=False) as tx:
-                notes.expire(tx, context.name)
+                recall_state.expire_notes(tx, context.name)
                 applied_writes.expire(tx, context.name)
 
     def _invalidate_recall(self) -> None:
         """Drop the cached answers after a restore, as they belong to the history that is gone."""
         context = self._context
         with context.database.write() as tx:
-            providers.expire_recall(tx, context.name, context.profile.settings.provider)
+            recall_state.invalidate(tx, context.name, context.profile.settings.provider)
         context.cache.purge()
 
     def leave(self) -> None:

@@ -14,9 +14,9 @@ from memspool.events import Origin, ToolUse
 from memspool.ingest.spool import Envelope
 from memspool.ingest.writes import ToolWrite
 from memspool.journal.db.sqlite import space
-from memspool.journal.queue import notes
 from memspool.journal.queue.streams import StreamPolicy
 from memspool.journal.records import memory_files
+from memspool.journal.search.recall_state import JournalNotes
 from support.chat import assistant, user
 from support.erasing import forget, on_disk, say
 from support.server import Reply
@@ -37,8 +37,7 @@ def test_the_text_is_in_no_file_and_the_rest_stays(bench, mem0, home, choice, mo
     assert bench.drain()
     assert SECRET in client.session("new", "ann").prefetch("What are the quokkas called?")
     bench.idle()
-    with bench.context.database.write() as tx:
-        notes.put(tx, "default", "mem0", "profile", json.dumps(SECRET))
+    JournalNotes(bench.context.database, "default", "mem0").refresh("profile", lambda: SECRET)
 
     report = forget(client, **choice)
 

@@ -13,9 +13,9 @@ from memspool.history.importing.memory_files import TARGETS, entries_in
 from memspool.history.importing.run import is_running
 from memspool.ingest.runtime import Runtime
 from memspool.journal import removal
-from memspool.journal.queue import providers
 from memspool.journal.records import memory_files, tombstones
 from memspool.journal.records.tombstones import Tombstone
+from memspool.journal.search import recall_state
 
 _WAIT_SECONDS = 15.0
 
@@ -102,7 +102,7 @@ def _clear_traces(runtime: Runtime, choice: Choice) -> list[dict[str, str]]:
             memory_files.drop_forgotten(tx, profile.name, target)
         removal.drop_requests(tx, profile.name, chosen)
         for name in {profile.settings.provider, *removal.providers_known(tx, profile.name)}:
-            providers.expire_recall(tx, profile.name, name)
+            recall_state.invalidate(tx, profile.name, name)
     _drop_refused(runtime, choice)
     remains = []
     if not (runtime.cache.purge() or runtime.cache.purge()):

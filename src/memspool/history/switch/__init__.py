@@ -20,10 +20,11 @@ from memspool.history.switch.turns import replay_turns
 from memspool.ingest import arguments
 from memspool.ingest.runtime import Runtime
 from memspool.journal import Database, open_journal, replays
-from memspool.journal.queue import backlog, providers
+from memspool.journal.queue import backlog
 from memspool.journal.queue.streams import StreamPolicy
 from memspool.journal.records import sessions
 from memspool.journal.records.events import Appender
+from memspool.journal.search import recall_state
 from memspool.providers.contract import Provider
 from memspool.providers.outcomes import Misconfigured
 from memspool.providers.registry import load_provider, provider_class
@@ -80,7 +81,7 @@ def hand_over(home: Path, changed: list[Path]) -> list[str]:
             replays.expire_sessions_of_others(tx, profile.name, name)
             sessions.close_idle(Appender(tx, profile.name, name))
             if changed:  # what it recalled when it was last active is out of date
-                providers.expire_recall(tx, profile.name, name)
+                recall_state.invalidate(tx, profile.name, name)
         _find_worker(runtime)
         return [*others_work(runtime.database, profile), *_who_else(profile, changed)]
 

@@ -1,30 +1,49 @@
-"""What all workers know about one provider of one profile: its breaker and its recall record."""
+"""What all workers know about a provider: its circuit breaker, pause and recent results."""
 
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import lru_cache
+from typing import Any
+
+from sqlalchemy import Row, Update, bindparam, case, delete, func, select, update
 
 from memspool.events import Kind
-from memspool.journal.db.database import Row, Transaction
-from memspool.journal.queue import notes, stalls, streams
+from memspool.journal.db.database import NOW, Transaction, upsert
+from memspool.journal.queue import stalls, streams
+from memspool.journal.schema import PAUSES, PROVIDERS
 
 _RECALLS_REMEMBERED = 3
-_THIS = "profile = :profile AND provider = :provider"
-_PAUSE = "SELECT 1 FROM pauses WHERE profile = :profile"
+
+_not_before = PROVIDERS.c.not_before
+_THIS = (PROVIDERS.c.profile == bindparam("of")) & (PROVIDERS.c.provider == bindparam("name"))
+_PAUSE = select(PAUSES.c.profile).filter_by(profile=bindparam("of"))
+_HEALTH = select(
+    *PROVIDERS.c["breaker", "failures", "openings", "error", "succeeded_at", "recovered_at"],
+    *PROVIDERS.c["recall_seconds", "recall_error", "reads_refused"],
+    _PAUSE.exists().label("paused"),
+).where(_THIS)
+_UPDATE = update(PROVIDERS).where(_THIS)
+_RETURN_PROBE = _UPDATE.values(
+    retry_at=case((PROVIDERS.c.retry_at.is_not(None), func.coalesce(_not_before, NOW)))
+)
 
 
 class Breaker(StrEnum):
+    """The state of a provider's circuit breaker."""
+
     CLOSED = "closed"
     OPEN = "open"
     """The provider is down. One delivery at a time probes it."""
     HELD = "held"
-    """The settings are wrong. Probed likewise, and at once when they change."""
+    """The settings are wrong. It is probed likewise, and at once when they change."""
 
 
 @dataclass(frozen=True)
 class Health:
+    """How a provider has been doing for one profile."""
+
     breaker: Breaker = Breaker.CLOSED
     failures: int = 0
     """How many different deliveries have failed since the last success."""
@@ -34,7 +53,6 @@ class Health:
     """By kind of event. A provider may take notes while its model, which turns need, is down."""
     recovered_at: float | None = None
     """When a delivery last succeeded after having failed."""
-    recall_epoch: int = 0
     recall_seconds: tuple[float, ...] = ()
     recall_error: str | None = None
     reads_refused: str | None = None
@@ -44,20 +62,14 @@ class Health:
 
 
 def health(tx: Transaction, profile: str, provider: str) -> Health:
-    row = tx.row(
-        "SELECT breaker, failures, openings, error, succeeded_at, recovered_at, recall_epoch, "
-        f"recall_seconds, recall_error, reads_refused, EXISTS ({_PAUSE}) AS paused "
-        f"FROM providers WHERE {_THIS}",
-        profile=profile,
-        provider=provider,
-    )
+    """Read a provider's health."""
+    row = tx.execute(_HEALTH, of=profile, name=provider).first()
     return _parsed(row) if row else Health(paused=is_paused(tx, profile))
 
 
 @lru_cache(maxsize=16)  # the deliveries that share a transaction read the same row
-def _parsed(row: Row) -> Health:
+def _parsed(row: Row[*tuple[Any, ...]]) -> Health:
     parsed = {
-        "paused": bool(row.paused),
         "breaker": Breaker(row.breaker),
         "succeeded_at": json.loads(row.succeeded_at or "{}"),
         "recall_seconds": tuple(json.loads(row.recall_seconds or "[]")),
@@ -66,42 +78,30 @@ def _parsed(row: Row) -> Health:
 
 
 def is_paused(tx: Transaction, profile: str) -> bool:
-    return bool(tx.value(_PAUSE, profile=profile))
+    """Say whether an operator has paused the profile's deliveries."""
+    return tx.execute(_PAUSE, of=profile).first() is not None
 
 
 def pause(tx: Transaction, profile: str) -> None:
-    tx.run("INSERT INTO pauses (profile) VALUES (:profile) ON CONFLICT DO NOTHING", profile=profile)
+    """Stop all of a profile's deliveries."""
+    tx.execute(upsert(PAUSES).values(profile=profile).on_conflict_do_nothing())
 
 
 def resume(tx: Transaction, profile: str) -> bool:
-    """False if it was not paused."""
+    """End a pause and every back-off. Return False if the profile was not paused."""
     retry_now(tx, profile)
-    return tx.run("DELETE FROM pauses WHERE profile = :profile", profile=profile) > 0
-
-
-def book_write(tx: Transaction, profile: str, provider: str, at: float) -> None:
-    _update(tx, profile, provider, "last_write_at = :at", at=at)
+    return tx.execute(delete(PAUSES).filter_by(profile=profile)).rowcount > 0
 
 
 def take_probe(tx: Transaction, profile: str, provider: str, seconds: float) -> bool:
     """Become the one delivery that tries a provider whose breaker is not closed."""
-    return (
-        tx.run(
-            f"UPDATE providers SET retry_at = :now + :seconds WHERE {_THIS} AND retry_at <= :now",
-            profile=profile,
-            provider=provider,
-            seconds=seconds,
-        )
-        > 0
-    )
+    due = _UPDATE.where(PROVIDERS.c.retry_at <= NOW)
+    return tx.execute(due, of=profile, name=provider, retry_at=tx.now + seconds).rowcount > 0
 
 
 def return_probe(tx: Transaction, profile: str, provider: str) -> None:
-    """The probe learned nothing, so another delivery may try."""
-    assignment = (
-        "retry_at = CASE WHEN retry_at IS NULL THEN NULL ELSE COALESCE(not_before, :now) END"
-    )
-    _update(tx, profile, provider, assignment)
+    """Let another delivery probe the provider, as this one learned nothing."""
+    change(tx, profile, provider, _RETURN_PROBE)
 
 
 def record_success(
@@ -109,26 +109,18 @@ def record_success(
 ) -> None:
     """Close the breaker, unless the provider has asked another worker for a pause since."""
     if recovered or before.reads_refused or before.succeeded_at.get(kind) != tx.now:
-        _update(
-            tx,
-            profile,
-            provider,
-            "succeeded_at = :succeeded_at, recovered_at = :recovered_at, reads_refused = NULL",
-            succeeded_at=json.dumps({**before.succeeded_at, kind.value: tx.now}),
-            recovered_at=tx.now if recovered else before.recovered_at,
-        )
+        times = json.dumps({**before.succeeded_at, kind.value: tx.now})
+        at = tx.now if recovered else before.recovered_at
+        change(tx, profile, provider, succeeded_at=times, recovered_at=at, reads_refused=None)
     if before.failures or before.breaker is not Breaker.CLOSED:
-        tx.run(
-            "UPDATE providers SET breaker = 'closed', failures = 0, openings = 0, retry_at = NULL, "
-            f"not_before = NULL, error = NULL WHERE {_THIS} "
-            "AND (not_before IS NULL OR not_before <= :now)",
-            profile=profile,
-            provider=provider,
-        )
+        unpaused = _UPDATE.where(_not_before.is_(None) | (_not_before <= NOW))
+        closed = unpaused.values(breaker=Breaker.CLOSED, failures=0, openings=0, error=None)
+        tx.execute(closed, of=profile, name=provider, retry_at=None, not_before=None)
 
 
 def count_failure(tx: Transaction, profile: str, provider: str) -> None:
-    _update(tx, profile, provider, "failures = failures + 1")
+    """Count one more failed delivery towards opening the breaker."""
+    change(tx, profile, provider, _UPDATE.values(failures=PROVIDERS.c.failures + 1))
 
 
 def trip(
@@ -141,71 +133,42 @@ def trip(
     delay: float,
     at_least: float,
 ) -> None:
-    """Stop deliveries for `delay`. Not even `hasten` shortens `at_least`."""
-    _update(
-        tx,
-        profile,
-        provider,
-        """
-        breaker = :breaker, error = :error, openings = openings + 1,
-        retry_at = CASE WHEN not_before > :retry_at THEN not_before ELSE :retry_at END,
-        not_before = CASE WHEN not_before > :not_before THEN not_before ELSE :not_before END
-        """,
-        breaker=breaker.value,
-        error=error,
-        retry_at=tx.now + max(delay, at_least),
-        not_before=tx.now + at_least if at_least else 0.0,
+    """Stop deliveries for `delay`. Not even `retry_now` shortens `at_least`."""
+    retry_at, not_before = tx.now + max(delay, at_least), tx.now + at_least if at_least else 0.0
+    tripped = _UPDATE.values(
+        openings=PROVIDERS.c.openings + 1,
+        retry_at=case((_not_before > retry_at, _not_before), else_=retry_at),
+        not_before=case((_not_before > not_before, _not_before), else_=not_before),
     )
+    change(tx, profile, provider, tripped, breaker=breaker.value, error=error)
 
 
 def retry_now(tx: Transaction, profile: str) -> None:
     """End every back-off, and let a delivery probe each stopped provider now."""
     stalls.restart(tx, profile)
     streams.retry_now(tx, profile)
-    tx.run(
-        "UPDATE providers SET retry_at = not_before WHERE profile = :profile AND retry_at > :now",
-        profile=profile,
-    )
-
-
-def expire_recall(tx: Transaction, profile: str, provider: str) -> None:
-    """Void every cached recall, and every one in flight: each bears the epoch it began in."""
-    _update(tx, profile, provider, "recall_epoch = recall_epoch + 1")
-    tx.run("DELETE FROM recall_cache WHERE profile = :profile", profile=profile)
-    notes.invalidate(tx, profile)
+    waiting = update(PROVIDERS).filter_by(profile=profile).where(PROVIDERS.c.retry_at > NOW)
+    tx.execute(waiting.values(retry_at=_not_before))
 
 
 def record_recall(
-    tx: Transaction, profile: str, provider: str, seconds: float, error: str | None
+    tx: Transaction, profile: str, provider: str, seconds: float, error: str | None, refused: bool
 ) -> None:
+    """Record how long a recall took, its error, and whether a wrong setting was the cause."""
     recent = (*health(tx, profile, provider).recall_seconds, round(seconds, 4))
-    _update(
-        tx,
-        profile,
-        provider,
-        "recall_seconds = :recent, recall_error = :error",
-        recent=json.dumps(recent[-_RECALLS_REMEMBERED:]),
-        error=error,
-    )
-
-
-def record_refusal(tx: Transaction, profile: str, provider: str, reason: str | None) -> None:
-    _update(tx, profile, provider, "reads_refused = :reason", reason=reason)
+    times, refusal = json.dumps(recent[-_RECALLS_REMEMBERED:]), error if refused else None
+    change(tx, profile, provider, recall_seconds=times, recall_error=error, reads_refused=refusal)
 
 
 def forget_refusals(tx: Transaction, profile: str) -> None:
-    tx.run("UPDATE providers SET reads_refused = NULL WHERE profile = :profile", profile=profile)
+    """Clear the wrong settings that reads have met, since the settings have changed."""
+    tx.execute(update(PROVIDERS).filter_by(profile=profile).values(reads_refused=None))
 
 
-def _update(
-    tx: Transaction, profile: str, provider: str, assignments: str, **parameters: object
+def change(
+    tx: Transaction, profile: str, provider: str, statement: Update = _UPDATE, **columns: object
 ) -> None:
-    parameters.update(profile=profile, provider=provider)
-    update = f"UPDATE providers SET {assignments} WHERE {_THIS}"
-    if not tx.run(update, **parameters):
-        tx.run(
-            "INSERT INTO providers (profile, provider) VALUES (:profile, :provider) "
-            "ON CONFLICT DO NOTHING",
-            **parameters,
-        )
-        tx.run(update, **parameters)
+    """Set columns of a provider's row, creating the row if there is none."""
+    if not tx.execute(statement, of=profile, name=provider, **columns).rowcount:
+        tx.execute(upsert(PROVIDERS).on_conflict_do_nothing(), profile=profile, provider=provider)
+        tx.execute(statement, of=profile, name=provider, **columns)

@@ -5,14 +5,36 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+from sqlalchemy import bindparam, func, select, true, update
+
 from memspool.errors import UnreadableEvent
 from memspool.events import Kind, Origin, Payload, decode, decode_origin, encode
-from memspool.journal.db.database import Transaction
+from memspool.journal.db.database import NOW, Transaction, upsert
 from memspool.journal.queue import providers
+from memspool.journal.schema import REQUESTS
+
+_THIS = REQUESTS.c.id == bindparam("request")
+_OF_PROFILE = REQUESTS.c.profile == bindparam("of")
+_LIVE = _OF_PROFILE & (REQUESTS.c.expires_at > NOW)
+_ASK = upsert(REQUESTS).values(created_at=NOW).on_conflict_do_nothing().returning(REQUESTS.c.id)
+_OPEN = select(*REQUESTS.c["id", "provider", "kind", "created_at", "taken"]).where(_LIVE)
+_UNANSWERED = _OPEN.filter_by(reply=None).order_by(REQUESTS.c.id.desc())
+_RECALL_BEGAN = (
+    select(func.min(REQUESTS.c.created_at))
+    .filter_by(provider=bindparam("provider"), kind=Kind.RECALL.value, taken=true(), reply=None)
+    .where(_LIVE)
+)
+_UPDATE = update(REQUESTS).where(_THIS)
+_TAKE = _UPDATE.where(_LIVE, ~REQUESTS.c.taken).values(created_at=NOW).returning(REQUESTS)
+_REPLY = select(REQUESTS.c.reply).where(_THIS)
+_DELETE = REQUESTS.delete().where(_THIS)
+_EXPIRE = REQUESTS.delete().where(_OF_PROFILE, REQUESTS.c.expires_at <= NOW)
 
 
 @dataclass(frozen=True)
 class Request:
+    """A request that a worker has taken."""
+
     id: int
     provider: str
     origin: Origin
@@ -21,6 +43,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Unanswered:
+    """A request that has no reply yet, without its text."""
+
     id: int
     provider: str
     kind: Kind
@@ -37,56 +61,31 @@ def ask(
     could then be handed the answer to another's request.
     """
     expire(tx, profile)
+    row = {"profile": profile, "provider": provider, "expires_at": tx.now + lifetime}
+    row |= {"kind": payload.kind.value, "origin": encode(origin), "payload": encode(payload)}
     request_id = time.time_ns() // 1000
-    while not tx.run(
-        "INSERT INTO requests "
-        "(id, profile, provider, kind, origin, payload, created_at, expires_at) "
-        "VALUES (:id, :profile, :provider, :kind, :origin, :payload, :now, :now + :lifetime) "
-        "ON CONFLICT DO NOTHING",
-        id=request_id,
-        profile=profile,
-        provider=provider,
-        kind=payload.kind.value,
-        origin=encode(origin),
-        payload=encode(payload),
-        lifetime=lifetime,
-    ):
+    while not tx.execute(_ASK, id=request_id, **row).scalar():
         request_id += 1
     return request_id
 
 
 def unanswered(tx: Transaction, profile: str) -> list[Unanswered]:
-    """Newest first: the caller of an old request has most likely stopped waiting."""
-    rows = tx.rows(
-        "SELECT id, provider, kind, created_at, taken FROM requests "
-        "WHERE profile = :profile AND reply IS NULL AND expires_at > :now ORDER BY id DESC",
-        profile=profile,
-    )
+    """List the open requests, newest first, as the caller of an old one may have left."""
     return [
-        Unanswered(r.id, r.provider, Kind.of_task_for(r.kind), r.created_at, bool(r.taken))
-        for r in rows
+        Unanswered(row.id, row.provider, Kind.of_task_for(row.kind), row.created_at, row.taken)
+        for row in tx.execute(_UNANSWERED, of=profile)
     ]
 
 
 def longest_recall(tx: Transaction, profile: str, provider: str) -> float:
-    """For how many seconds the provider has been working on its oldest open recall."""
-    began = tx.value(
-        "SELECT MIN(created_at) FROM requests WHERE profile = :profile AND provider = :provider "
-        "AND kind = 'refresh_recall' AND taken AND reply IS NULL AND expires_at > :now",
-        profile=profile,
-        provider=provider,
-    )
-    return 0.0 if began is None else float(tx.now - began)
+    """Return for how many seconds the provider has been working on its oldest open recall."""
+    began = tx.execute(_RECALL_BEGAN, of=profile, provider=provider).scalar()
+    return 0.0 if began is None else tx.now - began
 
 
 def take(tx: Transaction, request_id: int, profile: str) -> Request | None:
-    """Claim a request, so that the provider is asked once however often it was rung."""
-    row = tx.row(
-        "UPDATE requests SET taken = TRUE, created_at = :now WHERE id = :id AND profile = :profile "
-        "AND NOT taken AND expires_at > :now RETURNING provider, kind, origin, payload",
-        id=request_id,
-        profile=profile,
-    )
+    """Claim a request, so that the provider is asked once however many tasks name it."""
+    row = tx.execute(_TAKE, request=request_id, of=profile, taken=True).first()
     if row is None:
         return None
     try:
@@ -94,27 +93,31 @@ def take(tx: Transaction, request_id: int, profile: str) -> Request | None:
         return Request(request_id, row.provider, decode_origin(row.origin), payload)
     except UnreadableEvent as error:
         answer(tx, request_id, {"error": str(error)})
-        providers.record_refusal(tx, profile, row.provider, str(error))
+        providers.change(tx, profile, row.provider, reads_refused=str(error))
         return None
 
 
 def answer(tx: Transaction, request_id: int, reply: dict[str, Any]) -> None:
-    sql = "UPDATE requests SET reply = :reply WHERE id = :id"
-    tx.run(sql, id=request_id, reply=json.dumps(reply))
+    """Store the reply to a request."""
+    tx.execute(_UPDATE, request=request_id, reply=json.dumps(reply))
 
 
 def reply_to(tx: Transaction, request_id: int) -> dict[str, Any] | None:
-    reply = tx.value("SELECT reply FROM requests WHERE id = :id", id=request_id)
+    """Return the reply to a request, or None if there is none yet."""
+    reply = tx.execute(_REPLY, request=request_id).scalar()
     return None if reply is None else dict(json.loads(reply))
 
 
 def is_open(tx: Transaction, request_id: int) -> bool:
-    return bool(tx.value("SELECT 1 FROM requests WHERE id = :id", id=request_id))
+    """Say whether a request still exists. A worker deletes a recall when it has finished."""
+    return tx.execute(_REPLY, request=request_id).first() is not None
 
 
 def delete(tx: Transaction, request_id: int) -> None:
-    tx.run("DELETE FROM requests WHERE id = :id", id=request_id)
+    """Delete a request and its reply."""
+    tx.execute(_DELETE, request=request_id)
 
 
 def expire(tx: Transaction, profile: str) -> None:
-    tx.run("DELETE FROM requests WHERE profile = :profile AND expires_at <= :now", profile=profile)
+    """Delete the requests that have outlived their lifetime."""
+    tx.execute(_EXPIRE, of=profile)

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from memspool.errors import UnreadableEvent
 from memspool.events import Kind, Origin, Payload, Turn, decode_origin, decode_turn, encode
 from memspool.journal.db.database import Transaction
-from memspool.journal.queue import jobs, providers, streams
+from memspool.journal.queue import jobs, streams
 from memspool.journal.queue.streams import ReadyStream, StreamPolicy
 from memspool.journal.records import tombstones
-from memspool.journal.search import passages
+from memspool.journal.search import passages, recall_state
 from memspool.journal.search.passages import Passage
 
 
@@ -102,7 +102,7 @@ class Appender:
             tx, self.profile, self.provider, stream, kind, self.style.gather_turns
         )
         if retracts:
-            providers.expire_recall(tx, self.profile, self.provider)
+            recall_state.invalidate(tx, self.profile, self.provider)
         if woken and not woken.background:  # sweepers ring those, when there is room
             self.woken.append(woken)
         stored = json.dumps(vars(retracts)) if retracts else None
