@@ -5,10 +5,12 @@ from contextlib import closing
 from itertools import islice
 
 import corpus
+from sqlalchemy import update
 
 from memspool.events import Message, Origin, SessionEnd, Turn
 from memspool.ingest.runtime import Runtime
 from memspool.journal.records.sessions import SessionWriter
+from memspool.journal.schema import JOBS, STREAMS
 from memspool.journal.search import passages
 
 _TURNS_PER_SESSION = 50
@@ -26,5 +28,5 @@ def fill(home, turns, chars=2000):
                     session.add_turn(turn, passages.of_turn(turn, None), None)
                 session.end(SessionEnd())
         with runtime.database.write() as tx:
-            tx.run("UPDATE deliveries SET state = 'delivered' WHERE state = 'pending'")
-            tx.run("UPDATE streams SET due_at = NULL, head_kind = NULL")
+            tx.execute(update(JOBS).filter_by(state="pending").values(state="delivered"))
+            tx.execute(update(STREAMS), due_at=None, head_kind=None)

@@ -82,6 +82,25 @@ class Origin:
         key = self.labels and self.labels.get("gateway_session_key")
         return self.user_id or (f"key:{key}" if key else "")
 
+    @property
+    def bound_platform(self) -> str:
+        """The platform to which the words are bound, or "" if they follow their user anywhere."""
+        return self.platform if self.user_id and self.platform != "cli" else ""
+
+    @property
+    def recall_platform(self) -> str:
+        """The platform to which this asker's recall is limited, or "" if there is no limit."""
+        return self.bound_platform if self.gateway else ""
+
+    @property
+    def group(self) -> str | None:
+        """The name of the group chat. A chat of unknown kind counts as private, and has none."""
+        labels = self.labels or {}
+        if labels.get("chat_type", "").lower() in ("", "dm", "direct", "private", "webhook"):
+            return None
+        chat = labels.get("chat_id") or labels.get("gateway_session_key") or self.session_id
+        return f"{self.platform}:group:{chat}"
+
 
 @dataclass(frozen=True)
 class ToolCall:

@@ -11,10 +11,13 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import HealthCheck, assume, example, given, settings
 from hypothesis import strategies as st
+from sqlalchemy import delete, func, select
 
 from memspool.events import Origin, Turn, decode_turn, encode
 from memspool.ingest.cleaning import Cleaner
-from memspool.journal.search import passages, sqlite_search
+from memspool.journal.schema import EVENTS, PASSAGES
+from memspool.journal.search import passages
+from memspool.journal.search.searcher import Searcher, _scores, rarity
 from memspool.providers.outcomes import TooLarge, Unavailable
 from memspool.providers.parts import Said, send_in_parts
 from memspool.text.terms import query_terms, terms
@@ -128,7 +131,7 @@ def test_a_search_finds_just_the_users_passages_that_remain(offline, home, notes
     runtime, user, expected = offline._runtime, uuid.uuid4().hex, []
     offline.session("s").sync_turn("Something for the passages to belong to", "")
     with runtime.database.write(durable=False) as tx:
-        event = tx.value("SELECT MAX(id) FROM events")
+        event = tx.execute(select(func.max(EVENTS.c.id))).scalar()
         doomed = []
         for words, is_mine, is_removed in notes:
             owner, excerpts = user if is_mine else "another", passages.of_note("", " ".join(words))
@@ -136,23 +139,21 @@ def test_a_search_finds_just_the_users_passages_that_remain(offline, home, notes
                 tx, event, "default", Origin(session_id="s", user_id=owner), None, excerpts, 0
             )
             if is_removed:
-                doomed.append(tx.value("SELECT MAX(id) FROM passages"))
+                doomed.append(tx.execute(select(func.max(PASSAGES.c.id))).scalar())
             elif is_mine and set(words) & set(asked):
-                expected.append(tx.value("SELECT MAX(id) FROM passages"))
-        tx.run("DELETE FROM passages WHERE id IN :ids", ids=[0, *doomed])
+                expected.append(tx.execute(select(func.max(PASSAGES.c.id))).scalar())
+        tx.execute(delete(PASSAGES).where(PASSAGES.c.id.in_(doomed)))
     with runtime.database.read() as tx:
-        searcher = passages.Searcher(
-            runtime.database, tx, "default", Origin(session_id="s", user_id=user)
-        )
+        searcher = Searcher(runtime.database, tx, "default", Origin(session_id="s", user_id=user))
         assert sorted(searcher.match(asked, 50).best) == expected
         assert len(searcher.match(asked, 2).best) == min(2, len(expected))
 
 
 @given(st.lists(st.sets(st.integers(1, 30)), max_size=6), st.integers(1, 10))
 def test_passing_over_hopeless_passages_changes_no_leading_score(holders, wanted):
-    words = [(passages.rarity(len(ids), 30), sorted(ids)) for ids in sorted(holders, key=len)]
+    words = [(rarity(len(ids), 30), sorted(ids)) for ids in sorted(holders, key=len)]
     exact = [sum(weight for weight, ids in words if each in ids) for each in set().union(*holders)]
-    leading = sorted(sqlite_search._scores(words, wanted).values(), reverse=True)[:wanted]
+    leading = sorted(_scores(words, wanted).values(), reverse=True)[:wanted]
     assert leading == pytest.approx(sorted(exact, reverse=True)[:wanted])
 
 

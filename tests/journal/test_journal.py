@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from alembic.script import ScriptDirectory
+from sqlalchemy import text
 
 from memspool import Client, JournalDamaged, JournalError, JournalTooNew
 from memspool.journal.db import migrate
@@ -29,7 +30,8 @@ def accepted(home, offline):
 @pytest.mark.sqlite
 def test_it_is_private_and_commits_durably(home, offline):
     with offline._runtime.database.write() as tx:
-        assert (tx.value("PRAGMA journal_mode"), tx.value("PRAGMA synchronous")) == ("wal", 2)
+        assert tx.execute(text("PRAGMA journal_mode")).scalar() == "wal"
+        assert tx.execute(text("PRAGMA synchronous")).scalar() == 2
     modes = {stat.S_IMODE(path.stat().st_mode) for path in home.journal.parent.iterdir()}
     assert (stat.S_IMODE(home.journal.parent.stat().st_mode), modes) == (0o700, {0o600})
 

@@ -9,7 +9,7 @@ import psycopg
 import pytest
 from alembic import command
 from alembic.config import Config
-from sqlalchemy import NullPool, create_engine
+from sqlalchemy import NullPool, create_engine, text
 
 from memspool import InvalidInput, JournalError, SettingsError
 from memspool.journal.db import migrate
@@ -138,9 +138,11 @@ def test_many_threads_share_a_few_connections(postgres, on):
 
     def look(_):
         with journal.read() as tx:
-            tx.value("SELECT pg_sleep(0.02)")
+            tx.execute(text("SELECT pg_sleep(0.02)")).scalar()
             most.append(
-                tx.value("SELECT COUNT(*) FROM pg_stat_activity WHERE datname = current_database()")
+                tx.execute(
+                    text("SELECT COUNT(*) FROM pg_stat_activity WHERE datname = current_database()")
+                ).scalar()
             )
 
     with ThreadPoolExecutor(30) as pool:

@@ -3,6 +3,7 @@
 import hashlib
 import uuid
 
+from memspool.journal.schema import JOBS
 from support.erasing import forget
 
 STORED_FOR_STAR = f"memspool-{hashlib.sha256(b'*').hexdigest()}"
@@ -69,7 +70,7 @@ class SeveralUsersOfAFake(SeveralUsers):
         for memory in rig.fake.memories.values():  # as an earlier release left them
             memory["user_id"] = "hermes-user"
         with bench.context.database.write() as tx:
-            tx.run("UPDATE deliveries SET ref = NULL WHERE id = 1")
+            tx.execute(JOBS.update().filter_by(id=1), ref=None)
         rig.fake.plant("The owner's")
 
         session.mirror("replace", "user", "Editor is helix", "nano")

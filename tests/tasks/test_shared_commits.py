@@ -10,6 +10,7 @@ from memspool.config.profile import Profile
 from memspool.errors import JournalBusy, JournalError
 from memspool.journal import open_journal
 from memspool.journal.queue.streams import LeaseLost
+from memspool.journal.schema import PAUSES
 from memspool.tasks.commits import SharedCommits
 from support.waiting import until
 
@@ -22,7 +23,7 @@ def database(home):
 
 def note(name, then=lambda tx: None):
     def work(tx):
-        tx.run("INSERT INTO pauses (profile) VALUES (:name)", name=name)
+        tx.execute(PAUSES.insert(), profile=name)
         then(tx)
         return tx
 

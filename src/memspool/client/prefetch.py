@@ -14,7 +14,7 @@ from memspool.journal.queue.providers import Breaker, Health
 from memspool.journal.queue.totals import Lookup
 from memspool.journal.records import audiences, events, sessions
 from memspool.journal.search import recall_state
-from memspool.journal.search.passages import Searcher
+from memspool.journal.search.searcher import Searcher
 from memspool.recall import ranking
 from memspool.recall.compose import compose
 from memspool.text.terms import query_terms

@@ -25,7 +25,7 @@ from memspool.ingest import arguments
 from memspool.ingest.cleaning import Cleaner
 from memspool.ingest.runtime import Runtime
 from memspool.ingest.transcript import digest
-from memspool.journal.records import kept_turns, tombstones
+from memspool.journal.records import events, tombstones
 from memspool.journal.records.events import Appender
 from memspool.journal.records.sessions import SessionWriter
 from memspool.journal.search import passages
@@ -178,7 +178,7 @@ def _journal(runtime: Runtime, rows: Sequence[QueuedTurn], matched: set[int]) ->
 def _send_copy(appender: Appender, row: QueuedTurn, matched: set[int]) -> bool:
     """Send the copy of this turn from an earlier run or an import. Return whether there is one."""
     span = row.at - _SAME_TURN_BEFORE, row.at + _SAME_TURN_AFTER
-    near = kept_turns.between(
+    near = events.turns_between(
         appender.tx, appender.profile, appender.provider, row.origin.session_id, *span
     )
     if any(kept.key == row.key for kept in near):

@@ -25,7 +25,7 @@ from memspool.ingest.writes import Applied, Write
 from memspool.journal import Database, Transaction, open_journal
 from memspool.journal.queue.streams import ReadyStream, StreamPolicy
 from memspool.journal.queue.totals import Unsaved
-from memspool.journal.records import applied_writes, tombstones
+from memspool.journal.records import events, tombstones
 from memspool.journal.records.events import Appender
 
 log = logging.getLogger(__name__)
@@ -176,14 +176,14 @@ class Outbox:
         spooled: bool,
     ) -> Applied:
         at, profile = (envelope.at if spooled else None), envelope.profile
-        if spooled and applied_writes.has(tx, envelope.id):
+        if spooled and events.was_applied(tx, envelope.id):
             return Applied()
         if spooled and tombstones.has_all_of(tx, profile, write.origin, envelope.at):
             return Applied()
         appender = Appender(tx, profile, envelope.provider, envelope.style, woken, at)
         applied = write.apply(appender, self.profile.settings)
         if applied.whole and (spooled or self._database.shared):
-            applied_writes.add(tx, profile, envelope.id)
+            events.mark_applied(tx, profile, envelope.id)
         if not spooled:
             self.unsaved.save(tx, profile)
         return applied

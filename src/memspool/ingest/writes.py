@@ -17,7 +17,7 @@ from memspool.config.settings import Settings
 from memspool.events import Message, Mirror, Origin, SessionEnd, ToolUse, Turn
 from memspool.ingest.cleaning import size_of
 from memspool.ingest.transcript import align, ends_in_reply
-from memspool.journal.records import entries, memory_files, sessions, undo
+from memspool.journal.records import entries, memory_files, sessions, tombstones, transcripts, undo
 from memspool.journal.records.events import Appender
 from memspool.journal.records.sessions import SessionWriter, UnconfirmedTurn
 from memspool.journal.search import passages
@@ -62,8 +62,7 @@ class _InSession(Write):
 
     def _session(self, appender: Appender, settings: Settings) -> SessionWriter:
         session = SessionWriter(appender, self.origin, settings)
-        if self.parents:
-            session.inherit(self.parents)
+        session.inherit(self.parents)
         return session
 
 
@@ -122,7 +121,7 @@ class Transcript(_InSession):
 
     def apply(self, appender: Appender, settings: Settings) -> Applied:
         session = self._session(appender, settings)
-        if self.messages and not self._add_some(session, settings.max_event_bytes):
+        if self.messages and not self._add_some(appender, session, settings.max_event_bytes):
             return Applied(whole=False)
         if self.finish == "checkpoint":
             session.add_checkpoint()
@@ -130,9 +129,9 @@ class Transcript(_InSession):
             session.end(SessionEnd(self.finish))
         return Applied()
 
-    def _add_some(self, session: SessionWriter, limit: int) -> bool:
+    def _add_some(self, appender: Appender, session: SessionWriter, limit: int) -> bool:
         """True once nothing new is left."""
-        messages, digests = self.messages, self.digests
+        tx, profile, messages, digests = appender.tx, appender.profile, self.messages, self.digests
         began = time.monotonic()
         alignment = align(session.seen(), digests)
         if not alignment.new:
@@ -150,7 +149,7 @@ class Transcript(_InSession):
             author = first.name if first.role == "user" else None
             turns = list(within_limit([messages[i] for i in exchange], limit))
             added.update(exchange)
-            if any(map(session.is_forgotten, turns)):
+            if any(tombstones.has_just_lost(tx, profile, self.origin, turn) for turn in turns):
                 continue
             for turn in turns:
                 event_id = session.add_turn(turn, passages.of_turn(turn, author), author)
@@ -161,7 +160,8 @@ class Transcript(_InSession):
                 ahead[-1] = UnconfirmedTurn(event_id, ahead[-1].digests + new, ahead[-1].author)
         session.set_ahead(ahead[-_AHEAD_KEPT:])
         merged = (m for m in alignment.merged if isinstance(m, str) or m in added)
-        session.replace_seen([m if isinstance(m, str) else digests[m] for m in merged])
+        seen = [m if isinstance(m, str) else digests[m] for m in merged]
+        transcripts.replace(tx, profile, self.origin.session_id, seen)
         return len(added) == len(alignment.new)
 
 

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Sequence
 
-from memspool.journal.search.passages import Hit
+from memspool.journal.search.searcher import Hit
 from memspool.text.split import split
 from memspool.text.terms import fold, terms
 

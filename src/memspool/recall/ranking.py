@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import accumulate
 
 from memspool.journal.records.events import Retraction
-from memspool.journal.search.passages import Hit, Searcher, rarity
+from memspool.journal.search.searcher import Hit, Searcher, rarity
 from memspool.providers.contract import Memory
 from memspool.recall.cache import Answer
 from memspool.text.terms import fold, terms

@@ -3,7 +3,7 @@
 import time
 
 from memspool.journal.queue import requests, stalls, streams, workers
-from memspool.journal.records import applied_writes
+from memspool.journal.records import events
 from memspool.journal.search import passages, recall_state
 from memspool.tasks.context import ProfileContext
 from memspool.workers.dispatcher import WorkerDispatcher
@@ -55,7 +55,7 @@ class Maintenance:
             self._next_cleanup = now + _CLEANUP_SECONDS
             with context.database.write(durable=False) as tx:
                 recall_state.expire_notes(tx, context.name)
-                applied_writes.expire(tx, context.name)
+                events.expire_write_ids(tx, context.name)
 
     def _invalidate_recall(self) -> None:
         """Drop the cached answers after a restore, as they belong to the history that is gone."""

@@ -2,6 +2,7 @@ from datetime import datetime
 
 import pytest
 
+from memspool.journal.schema import JOBS
 from memspool.providers import Origin
 from support.chat import assistant, exchanges, tool_use, user
 from support.openapi import check_traffic
@@ -51,7 +52,7 @@ def test_a_batch_that_lost_a_member_after_a_lost_reply_is_not_appended_to(use, h
     fake.fail(LOSE_REPLY)
     bench.sweep()
     with bench.context.database.write() as tx:
-        tx.run("UPDATE deliveries SET state = 'discarded' WHERE position = 2")
+        tx.execute(JOBS.update().filter_by(position=2), state="discarded")
     assert bench.drain()
     assert fake.texts() == ["one", "two", "three"]
 

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeVar, TypeVarTuple, overload
+from typing import Any, TypeVar, TypeVarTuple, overload
 
 import sqlalchemy
 from sqlalchemy import (
@@ -48,15 +48,6 @@ upsert = postgresql.insert
 
 _PAGE_ROWS = 100
 _IN_LIST_ITEMS = 10_000  # SQLite takes 32,766 parameters in one statement
-
-
-class Matches(NamedTuple):
-    best: dict[int, int]
-    """The length of each passage's terms by its id, best first."""
-    counts: dict[str, int]
-    """How many passages hold each word. Those in scope are among them."""
-    total: int
-    """Of about how many passages those are."""
 
 
 class Transaction:
@@ -210,12 +201,6 @@ class Database(ABC):
         one = select(true()).where(false())
         with self.read() as tx:
             tx.execute(union_all(*map(one.select_from, METADATA.tables.values()))).all()
-
-    @abstractmethod
-    def match(
-        self, tx: Transaction, words: list[str], scope: dict[str, object], limit: int
-    ) -> Matches:
-        """The best passages that hold any of `words`, within `passages.IN_SCOPE`."""
 
     @abstractmethod
     def scrub(self) -> str | None:

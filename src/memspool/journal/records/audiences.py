@@ -7,11 +7,16 @@ it gets a qualified one wherever the speaker's own would reach the wrong audienc
 import hashlib
 from dataclasses import replace
 
-from memspool.events import Origin, encode
-from memspool.journal.db.database import Database, Transaction
+from sqlalchemy import bindparam, select, update
 
-_NO_PLATFORM = "cli"
-_PRIVATE_CHATS = ("", "dm", "direct", "private", "webhook")
+from memspool.events import IMPORTED, Origin, encode
+from memspool.journal.db.database import Database, Transaction, upsert
+from memspool.journal.schema import EVENTS, ID_CLAIMS, JOBS, STREAMS
+
+_CLAIM = upsert(ID_CLAIMS).on_conflict_do_nothing()
+_HOLDER = select(ID_CLAIMS.c.platform).filter_by(
+    profile=bindparam("profile"), digest=bindparam("digest")
+)
 _ALIAS_LABELS = ("user_id_alt", "user_name")  # a provider may find the private id by these
 
 
@@ -20,27 +25,8 @@ def scoped(origin: Origin, isolate_users: bool | None, *, by_hermes: bool) -> Or
     if not origin.user:
         return origin
     isolated = not by_hermes if isolate_users is None else isolate_users
-    gateway = by_hermes and origin.platform != _NO_PLATFORM
+    gateway = by_hermes and origin.platform != "cli"
     return replace(origin, isolated=isolated, gateway=gateway or None)
-
-
-def platform_of(origin: Origin) -> str:
-    """Return the platform to which the words are bound. Those with none follow their user."""
-    return origin.platform if origin.user_id and origin.platform != _NO_PLATFORM else ""
-
-
-def recall_platform(asker: Origin) -> str:
-    """Return the platform to which this asker's recall is limited, or "" if there is no limit."""
-    return platform_of(asker) if asker.gateway else ""
-
-
-def group_of(origin: Origin) -> str | None:
-    """Return the name of the group chat. A chat of unknown kind counts as private."""
-    labels = origin.labels or {}
-    if labels.get("chat_type", "").lower() in _PRIVATE_CHATS:
-        return None
-    chat = labels.get("chat_id") or labels.get("gateway_session_key") or origin.session_id
-    return f"{origin.platform}:group:{chat}"
 
 
 def qualified_user(origin: Origin) -> str:
@@ -50,7 +36,7 @@ def qualified_user(origin: Origin) -> str:
 
 def cache_scope(origin: Origin) -> str:
     """Return a name that two askers share only if the provider gives them the same answers."""
-    return repr((origin.user, recall_platform(origin), group_of(origin), bool(origin.isolated)))
+    return repr((origin.user, origin.recall_platform, origin.group, bool(origin.isolated)))
 
 
 def unscoped(origin: Origin) -> Origin:
@@ -62,7 +48,7 @@ def at_provider(database: Database, profile: str, provider: str, origin: Origin)
     """Return the origin as an adapter gets it, with the id under which its memories are kept."""
     if provider in origin.unscoped_at:
         return unscoped(origin)
-    if origin.gateway and (group := group_of(origin)):
+    if origin.gateway and (group := origin.group):
         user = f"{group}:{origin.user_id}" if origin.user_id else group
     elif origin.gateway and origin.user_id and not _holds_plain_id(database, profile, origin):
         user = qualified_user(origin)
@@ -73,8 +59,8 @@ def at_provider(database: Database, profile: str, provider: str, origin: Origin)
 
 
 def is_unscoped_gateway(origin: Origin) -> bool:
-    """Say whether an earlier release recorded it behind a Hermes gateway."""
-    return origin.isolated is None and bool(platform_of(origin)) and _has_hermes_labels(origin)
+    """Say whether an earlier release recorded this origin behind a Hermes gateway."""
+    return origin.isolated is None and bool(origin.bound_platform) and _has_hermes_labels(origin)
 
 
 def scope_stored(
@@ -83,32 +69,23 @@ def scope_stored(
     """Scope an event from before users were kept apart, which this provider has yet to get."""
     if origin.isolated is not None or not origin.user:
         return origin
-    rows = tx.rows(
-        "SELECT s.provider FROM deliveries d JOIN streams s ON s.id = d.stream_id "
-        "WHERE d.event_id = :id",
-        id=event_id,
-    )
+    providers = select(STREAMS.c.provider).join(JOBS).filter_by(event_id=event_id)
+    others = set(tx.execute(providers).scalars()) - {provider}
     origin = scoped(origin, isolate_users, by_hermes=_has_hermes_labels(origin))
-    origin = replace(origin, unscoped_at=tuple(sorted({row.provider for row in rows} - {provider})))
-    tx.run("UPDATE events SET origin = :origin WHERE id = :id", id=event_id, origin=encode(origin))
+    origin = replace(origin, unscoped_at=tuple(sorted(others)))
+    tx.execute(update(EVENTS).filter_by(id=event_id), origin=encode(origin))
     return origin
 
 
 def id_claims(tx: Transaction, profile: str) -> dict[str, str]:
     """Return, by the digest of each gateway user's id, the platform that first used it."""
-    sql = "SELECT digest, platform FROM id_claims WHERE profile = :profile ORDER BY digest"
-    return {row.digest: row.platform for row in tx.rows(sql, profile=profile)}
+    claims = select(ID_CLAIMS.c.digest, ID_CLAIMS.c.platform).filter_by(profile=profile)
+    return dict(tx.execute(claims.order_by(ID_CLAIMS.c.digest)).all())
 
 
 def claim_id(tx: Transaction, profile: str, digest: str, platform: str) -> None:
     """Give a user id to a platform, unless another has it."""
-    tx.run(
-        "INSERT INTO id_claims (profile, digest, platform) VALUES (:profile, :digest, :platform) "
-        "ON CONFLICT DO NOTHING",
-        profile=profile,
-        digest=digest,
-        platform=platform,
-    )
+    tx.execute(_CLAIM, profile=profile, digest=digest, platform=platform)
 
 
 def claim_id_of(tx: Transaction, profile: str, origin: Origin) -> None:
@@ -118,7 +95,7 @@ def claim_id_of(tx: Transaction, profile: str, origin: Origin) -> None:
 
 
 def _has_hermes_labels(origin: Origin) -> bool:
-    return bool((origin.labels or {}).keys() - {"imported"})
+    return bool((origin.labels or {}).keys() - {IMPORTED})
 
 
 def _id_digest(origin: Origin) -> str:
@@ -126,13 +103,12 @@ def _id_digest(origin: Origin) -> str:
 
 
 def _holds_plain_id(database: Database, profile: str, origin: Origin) -> bool:
-    """The first platform to use an id keeps it as it is, and with it what stock Hermes stored."""
+    """Say whether this platform used the id first, and so keeps what stock Hermes stored there."""
     digest = _id_digest(origin)
-    sql = "SELECT platform FROM id_claims WHERE profile = :profile AND digest = :digest"
     with database.read() as tx:
-        holder: str | None = tx.value(sql, profile=profile, digest=digest)
+        holder = tx.execute(_HOLDER, profile=profile, digest=digest).scalar()
     if holder is None:
         with database.write() as tx:
             claim_id(tx, profile, digest, origin.platform)
-            holder = tx.value(sql, profile=profile, digest=digest)
+            holder = tx.execute(_HOLDER, profile=profile, digest=digest).scalar()
     return holder == origin.platform

@@ -1,17 +1,30 @@
-"""The mirrored entries of MEMORY.md and USER.md, as they stand now."""
+"""Keeps the mirrored entries of MEMORY.md and USER.md, and journals the writes to memories."""
 
 import uuid
 from collections.abc import Sequence
 
+from sqlalchemy import Row, bindparam, delete, exists, insert, select, update
+
 from memspool.errors import InvalidInput
 from memspool.events import Action, Kind, Mirror, Origin, Target, ToolUse, decode_origin
-from memspool.journal.db.database import Row, Transaction
-from memspool.journal.queue.jobs import Lease
+from memspool.journal.db.database import Transaction, chunks
+from memspool.journal.queue.jobs import Lease, State, in_state
 from memspool.journal.records.events import Appended, Appender, Retraction
+from memspool.journal.schema import ENTRIES, EVENTS, JOBS, PASSAGES, STREAMS
 from memspool.journal.search import passages
 from memspool.text.redact import REDACTED, is_mixed
 
 _LABELS = {"memory": "Note", "user": "About the user"}
+
+WRITES_IT = (EVENTS.c.profile == ENTRIES.c.profile) & (EVENTS.c.subject == ENTRIES.c.subject)
+"""The condition that an event is a write to an entry."""
+
+_Entry = Row[int, str, str]
+_IN_FILE = select(ENTRIES.c.id, ENTRIES.c.subject, ENTRIES.c.text).filter_by(
+    profile=bindparam("profile"), user_id=bindparam("user"), target=bindparam("target")
+)
+_WITH_TEXT = _IN_FILE.where(ENTRIES.c.text.in_([bindparam("text"), bindparam("fragment")]))
+_ADD = insert(ENTRIES)
 
 
 def mirror(
@@ -25,26 +38,19 @@ def mirror(
     whole: bool = False,
 ) -> None:
     """Apply one change. `fragment` picks the entry to replace or remove, and may be its `whole`."""
-    tx = appender.tx
-    exact = " AND text IN (:text, :fragment)" if whole or action == "add" else ""
-    current = tx.rows(
-        "SELECT id, subject, text FROM entries "
-        f"WHERE profile = :profile AND user_id = :user AND target = :target{exact}",
-        profile=appender.profile,
-        user=origin.user,
-        target=target,
-        text=text,
-        fragment=fragment,
-    )
+    tx, profile = appender.tx, appender.profile
+    candidates = _WITH_TEXT if whole or action == "add" else _IN_FILE
+    file = {"profile": profile, "user": origin.user, "target": target}
+    current = tx.execute(candidates, **file, text=text, fragment=fragment).all()
     if whole:
         entry = next((row for row in current if row.text == fragment), None)
     else:
-        entry = None if action == "add" else _find(list(current), fragment, target)
+        entry = None if action == "add" else _find(current, fragment, target)
     if twin := next((row for row in current if row.text == text), None):
         # Replacing one entry by a copy of another leaves the other.
         if entry is not twin and (entry or whole):
             action, text = "remove", ""
-        elif _changed_by_a_tool(tx, appender.profile, twin.subject):
+        elif _changed_by_a_tool(tx, profile, twin.subject):
             action, entry = "replace", twin
         else:
             return
@@ -52,10 +58,10 @@ def mirror(
     subject = entry.subject if entry else f"entry:{uuid.uuid4()}"
     previous = entry.text if entry else fragment
     if entry:
-        tx.run("DELETE FROM entries WHERE id = :id", id=entry.id)
-        passages.remove_subject(tx, appender.profile, subject)
+        tx.execute(delete(ENTRIES).filter_by(id=entry.id))
+        passages.remove_subject(tx, profile, subject)
     if text:
-        add(tx, appender.profile, origin.user, target, subject, text)
+        add(tx, profile, origin.user, target, subject, text)
     appender.append(
         origin,
         Mirror(action, target, text, previous),
@@ -93,86 +99,56 @@ def tool_write(
 
 
 def add(tx: Transaction, profile: str, user: str, target: Target, subject: str, text: str) -> None:
-    tx.run(
-        "INSERT INTO entries (profile, user_id, target, subject, text) "
-        "VALUES (:profile, :user, :target, :subject, :text)",
-        profile=profile,
-        user=user,
-        target=target,
-        subject=subject,
-        text=text,
-    )
+    """Store an entry, without journaling an event for it."""
+    tx.execute(_ADD, profile=profile, user_id=user, target=target, subject=subject, text=text)
 
 
 def take(tx: Transaction, profile: str, subjects: Sequence[str]) -> set[str]:
-    """Drop these entries. Returns those that stood, and that no tool had retracted."""
-    chosen = "FROM entries WHERE profile = :profile AND subject IN :ids"
-    standing = tx.rows(
-        f"SELECT subject {chosen} AND EXISTS (SELECT 1 FROM events e "
-        "JOIN passages p ON p.event_id = e.id WHERE e.profile = entries.profile "
-        "AND e.subject = entries.subject AND e.kind = 'mirror_write')",
-        profile=profile,
-        ids=list(subjects),
-    )
-    tx.run(f"DELETE {chosen}", profile=profile, ids=list(subjects))
-    return {row.subject for row in standing}
+    """Delete these entries, and return those that existed and that no tool had retracted."""
+    indexed = exists().where(WRITES_IT, EVENTS.c.kind == Kind.MIRROR)
+    indexed = indexed.where(PASSAGES.c.event_id == EVENTS.c.id)
+    standing: set[str] = set()
+    for some in chunks(subjects):
+        chosen = (ENTRIES.c.profile == profile) & ENTRIES.c.subject.in_(some)
+        standing.update(tx.execute(select(ENTRIES.c.subject).where(chosen, indexed)).scalars())
+        tx.execute(delete(ENTRIES).where(chosen))
+    return standing
 
 
 def link_tool_write(tx: Transaction, lease: Lease, event_id: int) -> None:
     """Note that a tool has changed another user's entry, now that the provider has allowed it."""
-    subject = tx.value("SELECT subject FROM events WHERE id = :id", id=event_id) or ""
+    subject = tx.execute(select(EVENTS.c.subject).filter_by(id=event_id)).scalar() or ""
     ref = subject.removeprefix(f"{lease.provider}:")
     for entry in _stored_as(tx, lease.profile, lease.provider, ref):
         if not decode_origin(entry.origin).isolated:
-            sql = "UPDATE events SET subject = :subject WHERE id = :id"
-            tx.run(sql, id=event_id, subject=entry.subject)
+            tx.execute(update(EVENTS).filter_by(id=event_id), subject=entry.subject)
             passages.remove_subject(tx, lease.profile, entry.subject)
             return
 
 
 def last_sent_origin(tx: Transaction, lease: Lease, subject: str | None) -> Origin | None:
     """Return the origin of the last write of an entry or a fact that this stream delivered."""
-    origin = tx.value(
-        """
-        SELECT e.origin FROM events e JOIN deliveries d ON d.event_id = e.id
-        WHERE e.profile = :profile AND e.subject = :subject AND d.stream_id = :stream_id
-            AND d.state = 'delivered' AND e.kind = 'mirror_write'
-        ORDER BY e.id DESC LIMIT 1
-        """,
-        profile=lease.profile,
-        subject=subject,
-        stream_id=lease.stream_id,
-    )
+    writes = select(EVENTS.c.origin).filter_by(profile=lease.profile, subject=subject or "")
+    writes = writes.filter_by(kind=Kind.MIRROR).order_by(EVENTS.c.id.desc()).limit(1)
+    sent = writes.join(JOBS).filter_by(stream_id=lease.stream_id).where(in_state(State.DELIVERED))
+    origin = tx.execute(sent).scalar()
     return decode_origin(origin) if origin else None
 
 
-def _stored_as(tx: Transaction, profile: str, provider: str, ref: str) -> Sequence[Row]:
+def _stored_as(tx: Transaction, profile: str, provider: str, ref: str) -> list[Row[str, str, str]]:
     """Find the entries that have this id at the provider, newest first."""
-    return tx.rows(
-        """
-        SELECT n.subject, n.user_id, e.origin FROM entries n
-        JOIN events e ON e.profile = n.profile AND e.subject = n.subject
-        JOIN deliveries d ON d.event_id = e.id JOIN streams s ON s.id = d.stream_id
-        WHERE n.profile = :profile AND s.provider = :provider AND d.ref = :ref
-        ORDER BY e.id DESC
-        """,
-        profile=profile,
-        provider=provider,
-        ref=ref,
-    )
+    found = select(ENTRIES.c.subject, ENTRIES.c.user_id, EVENTS.c.origin)
+    found = found.join_from(ENTRIES, EVENTS, WRITES_IT).where(ENTRIES.c.profile == profile)
+    found = found.join(JOBS).filter_by(ref=ref).join(STREAMS).filter_by(provider=provider)
+    return list(tx.execute(found.order_by(EVENTS.c.id.desc())))
 
 
 def _changed_by_a_tool(tx: Transaction, profile: str, subject: str) -> bool:
-    last = tx.value(
-        "SELECT kind FROM events WHERE profile = :profile AND subject = :subject "
-        "ORDER BY id DESC LIMIT 1",
-        profile=profile,
-        subject=subject,
-    )
-    return bool(last == Kind.TOOL)
+    writes = select(EVENTS.c.kind).filter_by(profile=profile, subject=subject)
+    return tx.execute(writes.order_by(EVENTS.c.id.desc()).limit(1)).scalar() == Kind.TOOL
 
 
-def _find(current: list[Row], fragment: str, target: Target) -> Row | None:
+def _find(current: Sequence[_Entry], fragment: str, target: Target) -> _Entry | None:
     matches = [row for row in current if row.text == fragment]
     matches = matches or [row for row in current if fragment in row.text]
     if len(matches) > 1:

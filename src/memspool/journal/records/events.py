@@ -1,18 +1,43 @@
-"""Appends events. An event is history; its delivery to a provider is a record of its own."""
+"""Appends events, which are history, and queues a job to deliver each one to a provider."""
 
 import json
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from sqlalchemy import bindparam, delete, exists, func, insert, select, text
 
 from memspool.errors import UnreadableEvent
 from memspool.events import Kind, Origin, Payload, Turn, decode_origin, decode_turn, encode
-from memspool.journal.db.database import Transaction
+from memspool.journal.db.database import NOW, Transaction
 from memspool.journal.queue import jobs, streams
 from memspool.journal.queue.streams import ReadyStream, StreamPolicy
 from memspool.journal.records import tombstones
+from memspool.journal.schema import APPLIED_WRITES, EVENTS, JOBS, SESSIONS, STREAMS
 from memspool.journal.search import passages, recall_state
 from memspool.journal.search.passages import Passage
+
+_WRITE_IDS_KEPT_SECONDS = 90 * 86400
+
+_APPEND = insert(EVENTS).returning(EVENTS.c.id)
+_WAS_APPLIED = select(APPLIED_WRITES.c.id).filter_by(id=bindparam("id"))
+_MARK_APPLIED = insert(APPLIED_WRITES).values(applied_at=NOW)
+_RETRACTIONS = (
+    select(JOBS.c.retracts)
+    .join_from(JOBS, EVENTS)
+    .where(JOBS.c.retracts.is_not(None), jobs.UNFINISHED, EVENTS.c.profile == bindparam("profile"))
+    .where(EVENTS.c.user_id == func.coalesce(bindparam("user"), EVENTS.c.user_id))
+)
+_ON_ITS_STREAM = """session_id = :session_id AND id < :id AND EXISTS (
+    SELECT 1 FROM deliveries d WHERE d.event_id = events.id AND d.stream_id IN
+        (SELECT stream_id FROM deliveries WHERE event_id = :id AND state = 'pending'))"""
+_TURNS_BEFORE = text(f"""
+    SELECT origin, payload,
+        EXISTS (SELECT 1 FROM deliveries WHERE event_id = events.id AND state = 'discarded')
+    FROM events WHERE kind = 'sync_turn' AND undone_as IS NULL AND {_ON_ITS_STREAM}
+    AND id > COALESCE((SELECT id FROM events WHERE kind IN (:kind, :other) AND {_ON_ITS_STREAM}
+        ORDER BY id DESC LIMIT 1), 0) ORDER BY id""")
 
 
 @dataclass(frozen=True)
@@ -23,16 +48,16 @@ class Retraction:
     ref: str | None = None
 
 
-@dataclass(frozen=True)
-class Appended:
+class Appended(NamedTuple):
+    """The ids of a new event and of its job, which is zero if the event is not to be sent."""
+
     event_id: int
     delivery_id: int
-    """Zero if the event is not to be sent."""
 
 
 @dataclass
 class Appender:
-    """Appends to one profile's journal in one transaction, and notes the streams to ring after."""
+    """Appends to one profile's journal in one transaction. `woken` lists the streams now due."""
 
     tx: Transaction
     profile: str
@@ -58,34 +83,28 @@ class Appender:
         retracts: Retraction | None = None,
         stream: str | None = None,
     ) -> Appended:
-        """`subject` names what the event changes, so that a late replay cannot undo a later one."""
-        tx = self.tx
-        at = tx.now if self.at is None else self.at
-        event_id = tx.value(
-            """
-            INSERT INTO events
-                (uid, profile, user_id, session_id, kind, caller_key, subject, created_at, origin,
-                 payload, indexed_for)
-            VALUES (:uid, :profile, :user, :session_id, :kind, :key, :subject, :at, :origin,
-                    :payload, :indexed_for)
-            RETURNING id
-            """,
+        """Store an event, index its excerpts, and queue it.
+
+        `subject` names what the event changes, so that a late replay cannot undo a later one.
+        """
+        tx, at = self.tx, self.tx.now if self.at is None else self.at
+        event_id = tx.execute(
+            _APPEND,
             uid=str(uuid.uuid4()),
             profile=self.profile,
-            user=origin.user,
+            user_id=origin.user,
             session_id=session_id,
             kind=payload.kind.value,
-            key=key,
+            caller_key=key,
             subject=subject,
-            at=at,
+            created_at=at,
             origin=encode(tombstones.cleared(tx, self.profile, origin)),
             payload=encode(payload),
             indexed_for=None if self.sends else self.provider,
-        )
+        ).scalar_one()
         passages.add(tx, event_id, self.profile, origin, session_id, excerpts, at)
-        if not self.sends:
-            return Appended(event_id, 0)
-        return Appended(event_id, self.send(event_id, payload.kind, origin, retracts, stream))
+        job_id = self.send(event_id, payload.kind, origin, retracts, stream) if self.sends else 0
+        return Appended(event_id, job_id)
 
     def send(
         self,
@@ -95,7 +114,7 @@ class Appender:
         retracts: Retraction | None = None,
         stream: str | None = None,
     ) -> int:
-        """Queue an event for this provider. Returns the delivery's id."""
+        """Queue an event at the end of its stream to this provider, and return the job's id."""
         tx = self.tx
         stream = stream or self.style.name_for(kind, origin, background=self.background)
         stream_id, position, woken = streams.extend(
@@ -103,57 +122,77 @@ class Appender:
         )
         if retracts:
             recall_state.invalidate(tx, self.profile, self.provider)
-        if woken and not woken.background:  # sweepers ring those, when there is room
+        if woken and not woken.background:  # schedulers announce those, when there is room
             self.woken.append(woken)
         stored = json.dumps(vars(retracts)) if retracts else None
         return jobs.enqueue(tx, event_id, stream_id, position, retracts=stored)
 
 
+def was_applied(tx: Transaction, write_id: str) -> bool:
+    """Say whether a write that comes from a spool is in the journal already."""
+    return bool(tx.execute(_WAS_APPLIED, id=write_id).scalar())
+
+
+def mark_applied(tx: Transaction, profile: str, write_id: str) -> None:
+    """Record the id of a write that a spool might bring again."""
+    tx.execute(_MARK_APPLIED, id=write_id, profile=profile)
+
+
+def expire_write_ids(tx: Transaction, profile: str) -> None:
+    """Delete the ids of writes that were applied long ago."""
+    old = APPLIED_WRITES.c.applied_at < tx.now - _WRITE_IDS_KEPT_SECONDS
+    tx.execute(delete(APPLIED_WRITES).filter_by(profile=profile).where(old))
+
+
 def pending_retractions(tx: Transaction, profile: str, user: str | None) -> list[Retraction]:
     """List the memories that this user, or with None anyone, has removed and the provider has."""
-    rows = tx.rows(
-        "SELECT d.retracts FROM deliveries d JOIN events e ON e.id = d.event_id "
-        "WHERE d.retracts IS NOT NULL AND d.state IN ('pending', 'dead') "
-        "AND e.profile = :profile AND e.user_id = COALESCE(:user, e.user_id)",
-        profile=profile,
-        user=user,
-    )
+    rows = tx.execute(_RETRACTIONS, profile=profile, user=user)
     return [Retraction(**json.loads(row.retracts)) for row in rows]
 
 
 def turns_before(
     tx: Transaction, event_id: int, session_id: int | None, kind: Kind, other: Kind
 ) -> list[Turn]:
-    """The session's turns between this event and the previous one of either kind.
+    """Return the session's turns between this event and the previous one of either kind.
 
     Only its own stream counts: turns that were imported, or sent elsewhere, are not its to commit.
     """
-    beside = (
-        "EXISTS (SELECT 1 FROM deliveries d WHERE d.event_id = events.id AND d.stream_id IN "
-        "(SELECT stream_id FROM deliveries WHERE event_id = :id AND state = 'pending'))"
-    )
-    rows = tx.rows(
-        f"""
-        SELECT origin, payload,
-            EXISTS (SELECT 1 FROM deliveries WHERE event_id = events.id AND state = 'discarded')
-                AS discarded
-        FROM events
-        WHERE session_id = :session_id AND kind = 'sync_turn' AND undone_as IS NULL
-        AND {beside} AND id < :id AND id > COALESCE(
-            (SELECT id FROM events WHERE session_id = :session_id AND id < :id
-             AND kind IN (:kind, :other) AND {beside} ORDER BY id DESC LIMIT 1), 0)
-        ORDER BY id
-        """,
-        id=event_id,
-        session_id=session_id,
-        kind=kind.value,
-        other=other.value,
-    )
     turns = []
-    for row in rows:
+    place = {"id": event_id, "session_id": session_id, "kind": kind.value, "other": other.value}
+    for origin, payload, discarded in tx.execute(_TURNS_BEFORE, **place).all():
         try:
-            turns.append(decode_turn(row.payload).by(decode_origin(row.origin).author))
+            turns.append(decode_turn(payload).by(decode_origin(origin).author))
         except UnreadableEvent:
-            if not row.discarded:  # an operator has given up on it, so that its stream can go on
+            if not discarded:  # an operator has given up on it, so that its stream can go on
                 raise
     return turns
+
+
+class StoredTurn(NamedTuple):
+    """A turn in the journal. It is `queued` if it has a job, in any state, for a given provider."""
+
+    event_id: int
+    key: str | None
+    created_at: float
+    origin: Origin
+    turn: Turn
+    queued: bool
+
+
+def turns_between(
+    tx: Transaction, profile: str, provider: str, session: str, earliest: float, latest: float
+) -> list[StoredTurn]:
+    """Return the session's turns of that time, whichever user's."""
+    queued = exists().where(JOBS.c.event_id == EVENTS.c.id, JOBS.c.stream_id == STREAMS.c.id)
+    stored = EVENTS.c["id", "caller_key", "created_at", "origin", "payload"]
+    turns = (
+        select(*stored, queued.where(STREAMS.c.provider == provider))
+        .join_from(SESSIONS, EVENTS)
+        .where(SESSIONS.c.profile == profile, SESSIONS.c.name == session)
+        .where(EVENTS.c.kind == Kind.TURN, EVENTS.c.created_at.between(earliest, latest))
+    )
+    rows: Sequence[Any] = tx.execute(turns.order_by(EVENTS.c.id)).all()
+    return [
+        StoredTurn(event_id, key, at, decode_origin(origin), decode_turn(turn), sent)
+        for event_id, key, at, origin, turn, sent in rows
+    ]

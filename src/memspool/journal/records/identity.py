@@ -9,8 +9,11 @@ import os
 import uuid
 from pathlib import Path
 
+from sqlalchemy import delete, select, update
+
 from memspool.config.profile import Profile
 from memspool.errors import JournalError
+from memspool.journal import schema
 from memspool.journal.db import meta
 from memspool.journal.db.database import Database, Transaction
 from memspool.journal.db.sqlite.database import SqliteDatabase
@@ -18,26 +21,9 @@ from memspool.journal.queue import jobs
 
 log = logging.getLogger(__name__)
 
-_TABLES_WITH_A_PROFILE = (
-    "sessions",
-    "events",
-    "transcripts",
-    "entries",
-    "memory_files",
-    "streams",
-    "providers",
-    "passages",
-    "notes",
-    "pauses",
-    "totals",
-    "forgotten",
-    "receipts",
-    "id_claims",
-)
-
 
 def establish(database: Database, profile: Profile) -> str:
-    """The journal's id. On first use in a new place, a home's own journal is made that home's."""
+    """Return the journal's id. One that was moved or copied gets a new id, and is adopted here."""
     with database.read() as tx:
         stored = _read(tx)
     if stored and not _is_relocated(stored, profile):
@@ -51,17 +37,13 @@ def establish(database: Database, profile: Profile) -> str:
             _adopt(tx, stored["profile"], profile.name)
         if is_copy:
             _leave_work_to_original(tx, stored["path"])
-        stored = {
-            "id": uuid.uuid4().hex,
-            "path": str(profile.journal_path),
-            "profile": profile.name,
-        }
-        meta.put(tx, stored)
-    return stored["id"]
+        new_id = uuid.uuid4().hex
+        meta.put(tx, {"id": new_id, "path": str(profile.journal_path), "profile": profile.name})
+    return new_id
 
 
 def is_from_elsewhere(tx: Transaction, profile: Profile) -> bool:
-    """Whether `establish` would take it for a copy, or for a journal that has moved."""
+    """Say whether `establish` would take the journal for a copy, or for one that has moved."""
     return bool(stored := _read(tx)) and _is_relocated(stored, profile)
 
 
@@ -71,8 +53,8 @@ def touch(tx: Transaction) -> None:
 
 
 def _read(tx: Transaction) -> dict[str, str]:
-    rows = tx.rows("SELECT name, value FROM meta WHERE name IN ('id', 'path', 'profile')")
-    return {row.name: row.value for row in rows}
+    values = select(schema.META.c.name, schema.META.c.value)
+    return dict(tx.execute(values.where(schema.META.c.name.in_(["id", "path", "profile"]))).all())
 
 
 def _is_relocated(stored: dict[str, str], profile: Profile) -> bool:
@@ -99,21 +81,21 @@ def _original_exists(stored: dict[str, str]) -> bool:
 
 
 def _adopt(tx: Transaction, old_name: str, new_name: str) -> None:
-    for table in ("workers", "requests", "recall_cache"):
-        tx.run(f"DELETE FROM {table}")
-    if old_name == new_name or tx.value("SELECT 1 FROM streams WHERE profile = :p", p=new_name):
+    for cleared in (schema.WORKERS, schema.REQUESTS, schema.RECALL_CACHE):
+        tx.execute(delete(cleared))
+    in_use = select(schema.STREAMS.c.id).filter_by(profile=new_name).limit(1)
+    if old_name == new_name or tx.execute(in_use).scalar():
         return
-    for table in _TABLES_WITH_A_PROFILE:
-        tx.run(
-            f"UPDATE {table} SET profile = :new WHERE profile = :old", old=old_name, new=new_name
-        )
+    for table in schema.METADATA.tables.values():
+        if "profile" in table.c and table not in (schema.APPLIED_WRITES, schema.OWNERS):
+            tx.execute(update(table).filter_by(profile=old_name).values(profile=new_name))
 
 
 def _leave_work_to_original(tx: Transaction, original: str) -> None:
     count = jobs.discard_all(tx, f"left to the original of this copied journal, {original}")
-    tx.run("UPDATE streams SET due_at = NULL, lease_until = NULL, retries = 0, task_id = NULL")
-    tx.run("UPDATE sessions SET close_at = NULL, uncommitted = 0")
-    tx.run("DELETE FROM providers")
-    tx.run("DELETE FROM pauses")
+    tx.execute(update(schema.STREAMS), due_at=None, lease_until=None, retries=0, task_id=None)
+    tx.execute(update(schema.SESSIONS), close_at=None, uncommitted=0)
+    tx.execute(delete(schema.PROVIDERS))
+    tx.execute(delete(schema.PAUSES))
     if count:
         log.warning("This journal is a copy: %d unfinished jobs stay with %s", count, original)

@@ -10,41 +10,47 @@ from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 
-from memspool.events import IMPORTED, Action, Mirror, Origin, Target, decode_origin
-from memspool.journal.db.database import Transaction
+from sqlalchemy import bindparam, delete, select
+
+from memspool.events import IMPORTED, Action, Kind, Mirror, Origin, Target, decode_origin
+from memspool.journal.db.database import Transaction, upsert
 from memspool.journal.records import entries, tombstones
 from memspool.journal.records.events import Appender
+from memspool.journal.schema import ENTRIES, EVENTS, MEMORY_FILES
 
-_THIS = "profile = :profile AND target = :target"
 _GUESSED = "found_by_comparison"
 _MOST_PAIRS = 2500  # of a removed and a new entry; beyond it, none is taken for the other's edit
 
+_LAST_SEEN = select(MEMORY_FILES.c.entries).filter_by(
+    profile=bindparam("profile"), target=bindparam("target")
+)
+
 
 def last_seen(tx: Transaction, profile: str, target: Target) -> list[str] | None:
-    stored = tx.value(
-        f"SELECT entries FROM memory_files WHERE {_THIS}", profile=profile, target=target
-    )
+    """Return a file's entries as last seen, or None if the file is not followed."""
+    stored = tx.execute(_LAST_SEEN, profile=profile, target=target).scalar()
     return None if stored is None else list(json.loads(stored))
 
 
 def unchanged(tx: Transaction, profile: str, target: Target, now: Sequence[str]) -> bool:
+    """Say whether a comparison with these entries would find nothing to do."""
     seen = last_seen(tx, profile, target)
-    if seen is None:
-        return False
-    return seen == list(now) or seen == _unforgotten(tx, profile, target, now)
+    return seen is not None and (seen == [*now] or seen == _unforgotten(tx, profile, target, now))
 
 
 def drop_forgotten(tx: Transaction, profile: str, target: Target) -> None:
+    """Take forgotten entries out of the journal's copy of a file."""
     if (seen := last_seen(tx, profile, target)) is not None:
         _remember(tx, profile, target, seen)
 
 
 def stop_following(tx: Transaction, profile: str) -> None:
-    tx.run("DELETE FROM memory_files WHERE profile = :profile", profile=profile)
+    """Delete the journal's copies of the files."""
+    tx.execute(delete(MEMORY_FILES).filter_by(profile=profile))
 
 
 def skip_to(tx: Transaction, profile: str, target: Target, now: Sequence[str]) -> None:
-    """Of the changes since the last comparison, leave only the removals of mirrored entries."""
+    """Skip the changes since the last comparison, except for removals of mirrored entries."""
     if (before := last_seen(tx, profile, target)) is not None:
         mirrored = _owners(tx, profile, target)
         _remember(tx, profile, target, list(dict.fromkeys([*filter(mirrored.get, before), *now])))
@@ -102,18 +108,15 @@ def report(appender: Appender, origin: Origin, change: Mirror, now: Sequence[str
 
 
 def speaker_at(tx: Transaction, profile: str, when: float) -> Origin | None:
-    """Whose turn was the last by then."""
-    origin = tx.value(
-        "SELECT origin FROM events WHERE profile = :profile AND kind = 'sync_turn' "
-        "AND created_at <= :when ORDER BY id DESC LIMIT 1",
-        profile=profile,
-        when=when,
-    )
+    """Return the origin of the last turn before that time."""
+    turns = select(EVENTS.c.origin).filter_by(profile=profile, kind=Kind.TURN)
+    last = turns.where(EVENTS.c.created_at <= when).order_by(EVENTS.c.id.desc()).limit(1)
+    origin = tx.execute(last).scalar()
     return decode_origin(origin) if origin else None
 
 
 def _change(appender: Appender, origin: Origin, target: Target, old: str, text: str) -> None:
-    """One user's words never replace another's: the old entry goes, and the new one is theirs."""
+    """Replace or remove an entry. Another user's is removed, and the new one is added anew."""
     owners = _owners(appender.tx, appender.profile, target, old).get(old)
     if owners and old == text:
         return
@@ -121,9 +124,7 @@ def _change(appender: Appender, origin: Origin, target: Target, old: str, text: 
         if owner.user != origin.user:
             entries.mirror(appender, owner, "remove", target, "", old)
     # An imported entry may be anyone's at the provider.
-    theirs = (
-        owner.user == origin.user or IMPORTED in (owner.labels or {}) for owner in owners or ()
-    )
+    theirs = (each.user == origin.user or IMPORTED in (each.labels or {}) for each in owners or ())
     if not owners or any(theirs):
         action: Action = "replace" if text else "remove"
         entries.mirror(appender, origin, action, target, text, old, whole=True)
@@ -135,35 +136,24 @@ def _owners(
     tx: Transaction, profile: str, target: Target, text: str | None = None
 ) -> dict[str, list[Origin]]:
     """Return who has mirrored each entry, or only the one with this text."""
-    rows = tx.rows(
-        f"""
-        SELECT text, (SELECT origin FROM events e WHERE e.profile = entries.profile
-            AND e.subject = entries.subject AND e.kind = 'mirror_write' ORDER BY e.id DESC LIMIT 1
-        ) AS origin FROM entries WHERE {_THIS} AND text = COALESCE(:text, text)
-        """,
-        profile=profile,
-        target=target,
-        text=text,
-    )
+    writes = select(EVENTS.c.origin).filter_by(kind=Kind.MIRROR).where(entries.WRITES_IT)
+    last_writer = writes.order_by(EVENTS.c.id.desc()).limit(1).scalar_subquery()
+    found = select(ENTRIES.c.text, last_writer).filter_by(profile=profile, target=target)
     owners: dict[str, list[Origin]] = {}
-    for row in rows:
-        owners.setdefault(row.text, []).append(decode_origin(row.origin))
+    for entry, origin in tx.execute(found if text is None else found.filter_by(text=text)):
+        owners.setdefault(entry, []).append(decode_origin(origin))
     return owners
 
 
 def _unforgotten(tx: Transaction, profile: str, target: Target, texts: Sequence[str]) -> list[str]:
-    """A forgotten entry may still be in the file. It counts only if it was written anew."""
+    """Leave out forgotten entries that are still in the file, unless they were written anew."""
     marks = {text: tombstones.of_entry(text) for text in texts}
-    gone = tombstones.among(tx, profile, list(marks.values()))
+    gone = tombstones.find(tx, profile, list(marks.values()))
     mirrored = _owners(tx, profile, target) if gone else {}
     return [text for text in texts if marks[text] not in gone or text in mirrored]
 
 
 def _remember(tx: Transaction, profile: str, target: Target, texts: Sequence[str]) -> None:
-    tx.run(
-        "INSERT INTO memory_files (profile, target, entries) VALUES (:profile, :target, :entries) "
-        "ON CONFLICT (profile, target) DO UPDATE SET entries = excluded.entries",
-        profile=profile,
-        target=target,
-        entries=json.dumps(_unforgotten(tx, profile, target, texts), ensure_ascii=False),
-    )
+    seen = {"entries": json.dumps(_unforgotten(tx, profile, target, texts), ensure_ascii=False)}
+    file = upsert(MEMORY_FILES).values(profile=profile, target=target, **seen)
+    tx.execute(file.on_conflict_do_update(index_elements=["profile", "target"], set_=seen))

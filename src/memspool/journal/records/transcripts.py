@@ -1,30 +1,40 @@
-"""A digest of each message that the journal holds of a chat, from any of its users, in order."""
+"""Keeps a digest of each message that the journal holds of a chat, from any user, in order."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from memspool.journal.db.database import Transaction
-from memspool.journal.db.paging import paged
+from sqlalchemy import bindparam, delete, func, select
 
-_OF_CHAT = "FROM transcripts WHERE profile = :profile AND session = :name"
+from memspool.journal.db.database import Transaction, chunks
+from memspool.journal.schema import TRANSCRIPTS
+
+_OF_PROFILE = TRANSCRIPTS.c.profile == bindparam("profile")
+_OF_CHAT = _OF_PROFILE & (TRANSCRIPTS.c.session == bindparam("session"))
+_RUNS = select(TRANSCRIPTS.c.id, TRANSCRIPTS.c.digests).where(_OF_CHAT)
+_IN_ORDER = _RUNS.order_by(TRANSCRIPTS.c.id)
+_LAST = select(func.max(TRANSCRIPTS.c.id)).where(_OF_CHAT)
+_INSERT = TRANSCRIPTS.insert().inline()
+_TAKE = delete(TRANSCRIPTS).filter_by(id=bindparam("id")).returning(TRANSCRIPTS.c.digests)
 
 
 def whole(tx: Transaction, profile: str, name: str) -> list[str]:
-    rows = tx.rows(f"SELECT digests {_OF_CHAT} ORDER BY id", profile=profile, name=name)
-    return [digest for row in rows for digest in row.digests.split()]
+    """Return all of a chat's digests."""
+    rows = tx.execute(_IN_ORDER, profile=profile, session=name)
+    return [digest for _, digests in rows for digest in digests.split()]
 
 
 def each(tx: Transaction, profile: str, name: str) -> Iterator[str]:
-    """For a caller that cannot hold them all."""
-    for row in paged(tx, f"SELECT id, digests {_OF_CHAT}", profile=profile, name=name):
-        yield from row.digests.split()
+    """Yield a chat's digests to a caller that cannot hold them all."""
+    for _, digests in tx.paged(_RUNS, profile=profile, session=name):
+        yield from digests.split()
 
 
 def part(tx: Transaction, profile: str, name: str, start: int, length: int) -> list[str]:
+    """Return `length` digests from position `start`, without splitting the runs before it."""
     found: list[str] = []
-    for row in paged(tx, f"SELECT id, digests {_OF_CHAT}", profile=profile, name=name):
-        count = row.digests.count(" ") + bool(row.digests)
+    for _, digests in tx.paged(_RUNS, profile=profile, session=name):
+        count = digests.count(" ") + bool(digests)
         if start < count:
-            found += row.digests.split()[max(start, 0) :]
+            found += digests.split()[max(start, 0) :]
         if len(found) >= length:
             break
         start -= count
@@ -32,19 +42,21 @@ def part(tx: Transaction, profile: str, name: str, start: int, length: int) -> l
 
 
 def version(tx: Transaction, profile: str, name: str) -> int | None:
-    """It changes whenever a message is added."""
-    last: int | None = tx.value(f"SELECT MAX(id) {_OF_CHAT}", profile=profile, name=name)
-    return last
+    """Return a number that changes whenever a message is added, or None if there is no message."""
+    return tx.execute(_LAST, profile=profile, session=name).scalar()
 
 
 def existing(tx: Transaction, profile: str, names: Sequence[str]) -> set[str]:
-    sql = "SELECT DISTINCT session FROM transcripts WHERE profile = :profile AND session IN :ids"
-    return {row.session for row in tx.rows(sql, profile=profile, ids=list(names))}
+    """Return those of the chats that have a message."""
+    chats = select(TRANSCRIPTS.c.session).distinct().filter_by(profile=profile)
+    found = (tx.execute(chats.where(TRANSCRIPTS.c.session.in_(some))) for some in chunks(names))
+    return {name for rows in found for name in rows.scalars()}
 
 
 def insert(tx: Transaction, profile: str, name: str, digests: Sequence[str]) -> None:
     """Add digests at the end."""
-    insert_within(tx, profile, name, {0: digests})
+    if digests:
+        tx.execute(_INSERT, profile=profile, session=name, digests=" ".join(digests))
 
 
 def insert_within(
@@ -54,12 +66,10 @@ def insert_within(
 
     Everything after the earliest of those places is rewritten once, and nothing before it.
     """
-    chat = {"profile": profile, "name": name}
     farthest = max(runs, default=0)
     backwards: list[str] = []
-    while len(backwards) < farthest and (last := version(tx, **chat)):
-        row = tx.one("DELETE FROM transcripts WHERE id = :id RETURNING digests", id=last)
-        backwards += reversed(row.digests.split())
+    while len(backwards) < farthest and (last := version(tx, profile, name)):
+        backwards += reversed(tx.execute(_TAKE, id=last).scalar_one().split())
     tail = backwards[::-1]
     pieces: list[Sequence[str]] = []
     start = 0
@@ -67,12 +77,11 @@ def insert_within(
         cut = max(len(tail) - before_last, 0)
         pieces += [tail[start:cut], runs[before_last]]
         start = cut
-    tx.run_each(
-        "INSERT INTO transcripts (profile, session, digests) VALUES (:profile, :name, :digests)",
-        [{**chat, "digests": " ".join(piece)} for piece in (*pieces, tail[start:]) if piece],
-    )
+    rows = (" ".join(piece) for piece in (*pieces, tail[start:]) if piece)
+    tx.execute_many(_INSERT, [{"profile": profile, "session": name, "digests": r} for r in rows])
 
 
 def replace(tx: Transaction, profile: str, name: str, digests: Sequence[str]) -> None:
-    tx.run(f"DELETE {_OF_CHAT}", profile=profile, name=name)
+    """Put these digests in place of all of a chat's."""
+    tx.execute(delete(TRANSCRIPTS).filter_by(profile=profile, session=name))
     insert(tx, profile, name, digests)

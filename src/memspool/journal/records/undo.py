@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from memspool.events import Turn, decode_turn
+from sqlalchemy import delete, exists, select, update
+
+from memspool.events import Kind, decode_turn
 from memspool.journal.db.database import Transaction
+from memspool.journal.queue.jobs import UNFINISHED
 from memspool.journal.records import job_actions
-from memspool.journal.search import passages
+from memspool.journal.schema import EVENTS, JOBS, PASSAGES, SESSIONS
 
 DELEGATION = "delegation:"
 """Starts the key of a subagent's result, which is journaled before the turn that asked for it."""
 
 _EVENTS_SEARCHED = 500
-_OF_CHAT = "FROM events e JOIN sessions s ON s.id = e.session_id WHERE s.profile = :profile"
 
 
 @dataclass
@@ -26,28 +28,26 @@ class Exchange:
 
 
 def names(tx: Transaction, profile: str, chats: Sequence[str]) -> set[str]:
-    """Those that `take_back` was given."""
-    sql = f"SELECT e.undone_as {_OF_CHAT} AND s.name IN :ids AND e.undone_as IS NOT NULL"
-    return {row.undone_as for row in tx.rows(sql, profile=profile, ids=list(chats))}
+    """Return the names under which turns of these chats were taken back."""
+    undone = select(EVENTS.c.undone_as).join(SESSIONS).where(SESSIONS.c.profile == profile)
+    undone = undone.where(SESSIONS.c.name.in_(chats), EVENTS.c.undone_as.is_not(None))
+    return {row.undone_as for row in tx.execute(undone)}
 
 
 def latest(tx: Transaction, profile: str, chats: Sequence[str]) -> list[Exchange]:
-    """Newest first."""
-    rows = tx.rows(
-        f"SELECT e.id, e.caller_key, e.created_at, e.undone_as, e.payload {_OF_CHAT} "
-        "AND s.name IN :ids AND e.kind = 'sync_turn' ORDER BY e.id DESC LIMIT :limit",
-        profile=profile,
-        ids=list(chats),
-        limit=_EVENTS_SEARCHED,
-    )
+    """Return the latest exchanges of these chats, newest first."""
+    turns = select(*EVENTS.c["id", "caller_key", "created_at", "undone_as", "payload"])
+    turns = turns.filter_by(kind=Kind.TURN).join(SESSIONS).where(SESSIONS.c.profile == profile)
+    turns = turns.where(SESSIONS.c.name.in_(chats)).order_by(EVENTS.c.id.desc())
     exchanges: list[Exchange] = []
     waiting: list[int] = []
-    for row in reversed(rows):
+    for row in reversed(tx.execute(turns.limit(_EVENTS_SEARCHED)).all()):
         waiting.append(row.id)
         if (row.caller_key or "").startswith(DELEGATION):
             continue
-        if (asked := _asked(decode_turn(row.payload))) is not None:
-            exchanges.append(Exchange([], asked, row.created_at, row.undone_as is not None))
+        if (first := decode_turn(row.payload).messages[0]).role == "user":
+            undone = row.undone_as is not None
+            exchanges.append(Exchange([], first.text.strip(), row.created_at, undone))
         if exchanges:
             exchanges[-1].event_ids += waiting
         waiting = []
@@ -55,30 +55,20 @@ def latest(tx: Transaction, profile: str, chats: Sequence[str]) -> list[Exchange
 
 
 def take_back(tx: Transaction, profile: str, exchange: Exchange, name: str) -> None:
-    exchange.undone = True
-    ids = exchange.event_ids
-    tx.run("UPDATE events SET undone_as = :name WHERE id IN :ids", name=name, ids=ids)
+    """Mark an exchange as undone, take it out of recall, and discard its unsent jobs."""
+    exchange.undone, ids = True, exchange.event_ids
+    tx.execute(update(EVENTS).where(EVENTS.c.id.in_(ids)), undone_as=name)
     # If the same words are said again, they must not pass for this turn's late `sync_turn`.
-    of_turn = "SELECT session_id FROM events WHERE id IN :ids"
-    tx.run(f"UPDATE sessions SET ahead = NULL WHERE id IN ({of_turn})", ids=ids)
-    for event_id in ids:
-        passages.remove_event(tx, event_id)
+    its_sessions = select(EVENTS.c.session_id).where(EVENTS.c.id.in_(ids))
+    tx.execute(update(SESSIONS).where(SESSIONS.c.id.in_(its_sessions)), ahead=None)
+    tx.execute(delete(PASSAGES).where(PASSAGES.c.event_id.in_(ids)))
     # A batch that may have arrived stays whole, or a read-back would not know the rest of it.
-    unsent = tx.rows(
-        """
-        SELECT id FROM deliveries d
-        WHERE event_id IN :ids AND state IN ('pending', 'dead') AND NOT in_flight AND NOT EXISTS (
-            SELECT 1 FROM deliveries other WHERE other.state = 'pending'
-                AND other.stream_id = d.stream_id AND other.batch = d.batch AND other.id <> d.id
-                AND (other.in_doubt OR other.steps IS NOT NULL OR d.steps IS NOT NULL))
-        ORDER BY id DESC
-        """,
-        ids=ids,
+    job, other = JOBS.c, JOBS.alias().c
+    batch_begun = exists().where(
+        (other.state == "pending") & (other.stream_id == job.stream_id),
+        (other.batch == job.batch) & (other.id != job.id),
+        other.in_doubt | other.steps.is_not(None) | job.steps.is_not(None),
     )
-    for job in unsent:
-        job_actions.discard(tx, profile, job.id)
-
-
-def _asked(turn: Turn) -> str | None:
-    first = turn.messages[0]
-    return first.text.strip() if first.role == "user" else None
+    unsent = select(job.id).where(job.event_id.in_(ids), UNFINISHED, ~job.in_flight, ~batch_begun)
+    for (job_id,) in tx.execute(unsent.order_by(job.id.desc())).all():
+        job_actions.discard(tx, profile, job_id)

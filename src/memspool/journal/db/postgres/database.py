@@ -16,17 +16,14 @@ import psycopg
 
 from memspool.errors import JournalBusy, JournalUnreachable
 from memspool.journal.db.clock import ClockWatch
-from memspool.journal.db.database import Database, Matches, Transaction
+from memspool.journal.db.database import Database, Transaction
 from memspool.journal.db.postgres import schema
 from memspool.journal.db.postgres.server import ROUND_TRIP_SECONDS, server_at
-from memspool.journal.search import postgres_search
 
 _IDLE_SECONDS = 5
 _STATEMENT_SECONDS = 60.0
 _SHORT_TIMEOUT_SECONDS = 1.0
 _REST_SECONDS = 5
-_TOTALS_KEPT = 1000
-_RECOUNT_SECONDS = 60
 
 _SET_UP = f"SET LOCAL search_path = {schema.NAME}; SET LOCAL jit = off"
 _NOW = "SELECT CAST(extract(epoch FROM clock_timestamp()) AS float8) AS now"
@@ -57,7 +54,6 @@ class PostgresDatabase(Database):
         self._clock_watch = ClockWatch(profile)
         self._rest = 0.0, ""
         self._writers: dict[int, threading.Lock] = {}
-        self._totals: dict[object, tuple[float, int]] = {}
 
     @property
     def id(self) -> str:
@@ -135,16 +131,6 @@ class PostgresDatabase(Database):
     def revision(self) -> object:
         return None  # to ask would cost as much as to look
 
-    def match(
-        self, tx: Transaction, words: list[str], scope: dict[str, object], limit: int
-    ) -> Matches:
-        queries = postgres_search.OF_A_GROUP if scope["group_id"] else postgres_search.OF_A_USER
-        total = self._total(tx, queries.total, scope)
-        rows = tx.rows(queries.match, words=words, total=total, limit=limit, **scope)
-        best = {row.id: row.number for row in rows if row.word is None}
-        counts = {row.word: row.number for row in rows if row.word is not None}
-        return Matches(best, counts, max([total, *counts.values()]))
-
     def scrub(self) -> str | None:
         return (
             "deleted rows stay in its files until `VACUUM FULL`, and in its write-ahead log, "
@@ -156,17 +142,6 @@ class PostgresDatabase(Database):
 
     def close(self) -> None:
         self._server.close()
-
-    def _total(self, tx: Transaction, sql: str, scope: dict[str, object]) -> int:
-        """Count the audience's passages. A large number changes slowly, and is slow to count."""
-        audience = scope["group_id"] or scope["user"]
-        counted_at, total = self._totals.get(audience, (0.0, 0))
-        if total < 1000 or tx.now - counted_at > _RECOUNT_SECONDS:
-            if len(self._totals) > _TOTALS_KEPT:
-                self._totals.clear()
-            total = tx.value(sql, **scope)
-            self._totals[audience] = tx.now, total
-        return total
 
     @contextmanager
     def _transaction(self, begin: str, then: str, timeout: float) -> Iterator[Transaction]:

@@ -24,13 +24,12 @@ from memspool.config.files import try_lock
 from memspool.errors import JournalBusy, JournalError, JournalReplaced, describe
 from memspool.journal.db import meta, migrate
 from memspool.journal.db.clock import ClockWatch
-from memspool.journal.db.database import Database, Matches, Transaction
+from memspool.journal.db.database import Database, Transaction
 from memspool.journal.db.sqlite import integrity, space
 from memspool.journal.db.sqlite.channel import Channel, connect, wrap
 from memspool.journal.db.sqlite.errors import damaged, explain
 from memspool.journal.db.sqlite.files import DatabaseFile, JournalFiles, inode_of
 from memspool.journal.db.sqlite.integrity import LastCheck
-from memspool.journal.search import sqlite_search
 
 log = logging.getLogger(__name__)
 
@@ -144,11 +143,6 @@ class SqliteDatabase(Database):
                     verdict = self._last_check.verdict() or self._last_check.renew(check, locked)
         if verdict != integrity.INTACT:
             raise damaged(self.path, verdict)
-
-    def match(
-        self, tx: Transaction, words: list[str], scope: dict[str, object], limit: int
-    ) -> Matches:
-        return sqlite_search.match(tx, words, scope, limit)
 
     def scrub(self) -> str | None:
         space.scrub(self._alone)
