@@ -23,7 +23,7 @@ def arguments(function):
     signature = inspect.signature(function)
     bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
     shown = signature.replace(parameters=bare, return_annotation=signature.empty)
-    return re.sub(r"<[^>]*>", "...", str(shown))
+    return re.sub(r"<function .*? at 0x\w+>", "...", str(shown))
 
 
 def members(name, thing):
