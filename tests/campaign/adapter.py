@@ -89,7 +89,7 @@ def _without_fencing():
     from memspool.journal.queue import jobs, streams
 
     streams.fence = streams.renew
-    jobs._BY_WORKER = jobs.JOBS.update().where(jobs._THESE)
+    jobs._BY_WORKER = jobs.JOBS.update().where(jobs._THIS)
 
 
 def _without_read_back():

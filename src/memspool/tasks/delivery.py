@@ -1,4 +1,8 @@
-"""One task's work on one stream: lease it, deliver the run at its head, settle, let go."""
+"""Does one task's work on one stream: lease it, send the batch at its head, settle, and release.
+
+A task goes on with the next batch for up to a second. `calls.send` hands a batch to the adapter,
+`policy.judge` decides what follows a failure, and `journal/queue/jobs.py` records each outcome.
+"""
 
 import logging
 import random
@@ -36,20 +40,24 @@ _RNG = random.Random()
 
 @dataclass
 class Report:
+    """What one task achieved, as Flower shows it."""
+
     delivered: int = 0
     error: str | None = None
     retry_in: float | None = None
     """With an error, when the stream is tried again. None if the event became a dead letter."""
     more: ReadyStream | None = None
-    """The stream has further work, to be rung now."""
+    """The stream has further work, to be announced now."""
 
 
 def deliver(
     context: ProfileContext, stream_id: int, kind: Kind, task_id: str, stopping: threading.Event
 ) -> Report:
+    """Deliver the jobs at the head of a stream, if it is due and no other worker has it."""
+
     def begin(tx: Transaction) -> tuple[_Run, list[Delivery]] | None:
         if lease := _lease(tx, context, stream_id):
-            run = _Run(context, lease, kind, task_id, stopping)
+            run = _Run(context, lease, kind, task_id, stopping, tx.now)
             return run, run.next_batch(tx)
         return None
 
@@ -116,7 +124,7 @@ def _hold(
     job_id: int | None,
     attempt: Attempt,
 ) -> float | None:
-    """Record a fault that is not the provider's. Returns the seconds until the next attempt."""
+    """Record a fault that is not the provider's. Return the seconds until the next attempt."""
     job = stalls.hold(tx, lease, job_id, attempt)
     if job is None:
         streams.release(tx, lease.stream_id, lease.provider)
@@ -139,7 +147,7 @@ def _lease(tx: Transaction, context: ProfileContext, stream_id: int) -> Lease | 
 
 
 class _Run:
-    """Each transaction settles one batch and marks the next as in flight, or ends the lease."""
+    """The life of one lease. Each transaction settles a batch, and begins the next or releases."""
 
     def __init__(
         self,
@@ -148,18 +156,19 @@ class _Run:
         kind: Kind,
         task_id: str,
         stopping: threading.Event,
+        leased_at: float,
     ) -> None:
         self.report = Report()
         self.lease = lease
         self.held_at = 0.0
-        """A time no later than the last transaction that renewed the lease."""
+        """When the lease was taken, by the monotonic clock."""
         self._context = context
         self._kind = kind
         self._task_id = task_id
         self._stopping = stopping
         self._settings = context.profile.settings
         self._key = (lease.profile, lease.provider)
-        self._deadline = time.monotonic() + _TURN_SECONDS
+        self._leased_at = leased_at
         self._wait = 0.0
         self._failed: Delivery | None = None
         self._limits = context.limits(lease.provider)
@@ -172,7 +181,7 @@ class _Run:
         self._settle_seconds = self._settings.settle_seconds if reads_back else 0
 
     def next_batch(self, tx: Transaction, health: Health | None = None) -> list[Delivery]:
-        """`health` is the provider's, if this transaction has read it and it still holds."""
+        """Begin the next batch, or give up the stream. Pass `health` if it has just been read."""
         try:
             batch = batches.head(tx, self.lease, *self._batch_limits)
         except UnreadableJob as error:
@@ -184,7 +193,7 @@ class _Run:
             return []
         if batch and batch[0].in_flight:
             self._fail(tx, batch, Unknown("its worker stopped in the middle of the call"))
-        elif not batch or batch[0].kind is not self._kind or self._out_of_time():
+        elif not batch or batch[0].kind is not self._kind or self._out_of_time(tx):
             self._release(tx)
         elif not self._admitted(tx, health or providers.health(tx, *self._key)):
             streams.release(tx, self.lease.stream_id, self.lease.provider)
@@ -194,13 +203,13 @@ class _Run:
         return []
 
     def attempt(self, batch: list[Delivery]) -> list[Delivery]:
+        """Send a batch and settle it. Return the next one, if it has been begun."""
         if self._wait:
             time.sleep(self._wait)
         if time.monotonic() - self.held_at > self._settings.lease_seconds / 2:  # it has stalled
             with self._context.database.write() as tx:
                 streams.fence(tx, self.lease, self._settings.lease_seconds)
         outcome = calls.send(self._context, self.lease, batch)
-        self.held_at = time.monotonic()
         following = self._context.record(lambda tx: self._settle(tx, batch, outcome))
         if isinstance(outcome, Receipt):
             self.report.delivered += len(batch)
@@ -211,7 +220,7 @@ class _Run:
         return following
 
     def log_failure(self) -> None:
-        """After the commit, as a transaction may be undone and run again."""
+        """Log a failure after the commit, as a transaction may be undone and run again."""
         job, report = self._failed, self.report
         if report.error is None:
             return
@@ -228,13 +237,13 @@ class _Run:
     def _settle(
         self, tx: Transaction, batch: list[Delivery], outcome: Receipt | ProviderError
     ) -> list[Delivery]:
-        streams.fence(tx, self.lease, self._settings.lease_seconds)
         if isinstance(outcome, Receipt):
             self._complete(tx, batch, outcome)
             if outcome.contacted:
                 return self.next_batch(tx, self._provider_works(tx, batch[0]))
             providers.return_probe(tx, *self._key)
             return self.next_batch(tx)
+        streams.fence(tx, self.lease, self._settings.lease_seconds)
         if isinstance(outcome, Unfinished):
             jobs.snooze(tx, self.lease, batches.ids(batch), outcome.trouble)
             providers.return_probe(tx, *self._key)
@@ -247,7 +256,9 @@ class _Run:
     def _complete(self, tx: Transaction, batch: list[Delivery], receipt: Receipt) -> None:
         first = batch[0]
         settled = jobs.complete(tx, self.lease, batches.ids(batch), receipt.ref, receipt.result)
-        if settled < len(batch):  # some were forgotten on the way, and their erasure must know
+        if settled < len(batch):
+            streams.fence(tx, self.lease, self._settings.lease_seconds)
+            # The lease holds, so some were forgotten on the way, and their erasure must know.
             erasures.settle(tx, self.lease.stream_id, first.batch_key, receipt.ref)
         if first.kind is Kind.TOOL:  # only the provider knows what later calls do to this memory
             passages.remove_event(tx, first.event_id)
@@ -306,7 +317,7 @@ class _Run:
         self._release(tx)
 
     def _provider_works(self, tx: Transaction, delivered: Delivery) -> Health | None:
-        """Returns its health, unless that may have changed."""
+        """Record a success, and return the provider's health unless that has changed it."""
         before = providers.health(tx, *self._key)
         recovered = delivered.failures > 0
         providers.record_success(tx, *self._key, before, delivered.kind, recovered=recovered)
@@ -323,17 +334,19 @@ class _Run:
         closed = health.breaker is Breaker.CLOSED
         return closed or providers.take_probe(tx, *self._key, self._settings.lease_seconds)
 
-    def _out_of_time(self) -> bool:
-        return self._stopping.is_set() or time.monotonic() > self._deadline
+    def _out_of_time(self, tx: Transaction) -> bool:
+        """Go by the lease's own clock, since settling a batch does not renew it."""
+        seconds = min(_TURN_SECONDS, self._settings.lease_seconds / 2)
+        return self._stopping.is_set() or abs(tx.now - self._leased_at) > seconds
 
     def _release(self, tx: Transaction) -> None:
         more = streams.release(tx, self.lease.stream_id, self.lease.provider)
-        # Where room is scarce, sweepers give it to the longest waiting.
+        # Where room is scarce, schedulers give it to the longest waiting.
         self.report.more = None if self._limits or self.lease.background else more
 
 
 def _about(lease: Lease, delivery: Delivery) -> dict[str, object]:
-    """The fields of a log record."""
+    """Return the fields of a log record."""
     return {
         "profile": lease.profile,
         "provider": lease.provider,
@@ -343,6 +356,6 @@ def _about(lease: Lease, delivery: Delivery) -> dict[str, object]:
 
 
 def _outcome_name(error: ProviderError) -> str:
-    """The name of its branch of `ProviderError`, such as "rejected" for a `TooLarge`."""
+    """Name the error's branch of `ProviderError`, such as "rejected" for a `TooLarge`."""
     branch = next((c for c in type(error).__mro__ if ProviderError in c.__bases__), type(error))
     return branch.__name__.lower()

@@ -7,6 +7,7 @@ before it does anything else. The times at which events happened are left as the
 
 import json
 import logging
+import time
 from typing import Any
 
 from sqlalchemy import ColumnElement, Table, select, true, update
@@ -27,10 +28,15 @@ class ClockWatch:
     def __init__(self, profile: str | None = None) -> None:
         self._profile = profile
         self._name = "clock" if profile is None else f"clock:{profile}"
+        self._last_read = 0.0, 0.0  # the note, and the monotonic time at which it was read
 
     def check(self, tx: Transaction) -> None:
         """Note the time, and move the deadlines if it went back. Each write begins with this."""
+        noted, read_at = self._last_read
+        if max(abs(tx.now - noted), time.monotonic() - read_at) <= _PRECISION_SECONDS:
+            return  # the clock cannot have gone far since
         noted = float(meta.get(tx, self._name) or 0)
+        self._last_read = noted, time.monotonic()
         if abs(tx.now - noted) <= _PRECISION_SECONDS:
             return
         if noted > tx.now:

@@ -72,10 +72,10 @@ class Transaction:
         parameters["now"] = self.now
         return self.connection.execute(statement, parameters)
 
-    def execute_many(self, statement: Executable, rows: Sequence[Mapping[str, object]]) -> None:
-        """Run a statement once for each set of parameters."""
-        if rows:
-            self.connection.execute(statement, [{"now": self.now, **row} for row in rows])
+    def execute_many(self, statement: Executable, rows: Sequence[Mapping[str, object]]) -> int:
+        """Run a statement once for each set of parameters, and count the rows that it changed."""
+        bound = [{"now": self.now, **row} for row in rows]
+        return self.connection.execute(statement, bound).rowcount if bound else 0
 
     def paged(
         self, statement: Select[*_Columns], /, **parameters: object

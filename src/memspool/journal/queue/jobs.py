@@ -22,7 +22,8 @@ from typing import Any
 from sqlalchemy import (
     Boolean,
     ColumnElement,
-    Update,
+    Executable,
+    Text,
     bindparam,
     delete,
     exists,
@@ -86,25 +87,27 @@ _LEASED = _ITS_STREAM.where(
     STREAMS.c.lease_until.is_not(None),
 )
 _BEING_SENT = JOBS.c.in_flight & _ITS_STREAM.where(STREAMS.c.lease_until > NOW)
-_THESE = JOBS.c.id.in_(bindparam("jobs", expanding=True))
+_THIS = JOBS.c.id == bindparam("job")
 
 # The three guards. A parameter that is named like a column sets that column as well.
-_BY_WORKER = update(JOBS).where(_THESE, PENDING, _LEASED)
-_BY_ERASURE = update(JOBS).where(_THESE, in_state(State.DELIVERED), _LEASED)
-_BY_OPERATOR = update(JOBS).where(JOBS.c.id == bindparam("job"), UNFINISHED, ~_BEING_SENT)
+_BY_WORKER = update(JOBS).where(_THIS, PENDING, _LEASED)
+_BY_ERASURE = update(JOBS).where(_THIS, in_state(State.DELIVERED), _LEASED)
+_BY_OPERATOR = update(JOBS).where(_THIS, UNFINISHED, ~_BEING_SENT)
 
 _ENQUEUE = insert(JOBS).values(queued_at=NOW).returning(JOBS.c.id)
 _BEGIN = _BY_WORKER.values(in_flight=true())
-_ATTEMPTED = _BY_WORKER.values(in_flight=false(), attempts=JOBS.c.attempts + 1).returning(
-    JOBS.c.id, JOBS.c.attempts, JOBS.c.failures
-)
+_ATTEMPTED = _BY_WORKER.values(in_flight=false(), attempts=JOBS.c.attempts + 1)
 _COMPLETE = _ATTEMPTED.values(state=State.DELIVERED, finished_at=NOW, error=null(), steps=null())
 _FAIL = _ATTEMPTED.values(
     failures=JOBS.c.failures + 1,
     failed_at=NOW,
     in_doubt=JOBS.c.in_doubt | bindparam("doubt", type_=Boolean),
 )
-_RECORD_ATTEMPT = insert(ATTEMPTS).values(finished_at=NOW)
+_ENDED = (bindparam(name, type_=Text) for name in ("outcome", "error", "detail"))
+_RECORD_ATTEMPT = insert(ATTEMPTS).from_select(
+    ["delivery_id", "number", "finished_at", "outcome", "error", "detail"],
+    select(JOBS.c.id, JOBS.c.attempts + 1, NOW, *_ENDED).where(_THIS, PENDING, _LEASED),
+)
 _AFRESH = {"failures": 0, "strikes": 0, "failed_at": None}
 _QUEUED_AGAIN = {**_AFRESH, "state": State.PENDING, "finished_at": None}
 
@@ -120,12 +123,12 @@ def enqueue(tx: Transaction, event_id: int, stream_id: int, position: int, **col
 
 def begin(tx: Transaction, lease: Lease, ids: Sequence[int], key: str) -> None:
     """Mark a batch as in flight. A later holder that finds the mark knows of an unknown outcome."""
-    tx.execute(_BEGIN, **_held(lease, ids), batch=key)
+    _apply(tx, _BEGIN, lease, ids, batch=key)
 
 
 def record_steps(tx: Transaction, lease: Lease, job_id: int, steps: Mapping[str, Any]) -> bool:
     """Save an adapter's progress within a write. Return False if the job is no longer pending."""
-    return _change(tx, _BY_WORKER, **_held(lease, [job_id]), steps=json.dumps(steps))
+    return _apply(tx, _BY_WORKER, lease, [job_id], steps=json.dumps(steps)) > 0
 
 
 def complete(
@@ -133,9 +136,8 @@ def complete(
 ) -> int:
     """Mark a batch as delivered, and return how many of its jobs were still pending."""
     stored = None if result is None else json.dumps(result)
-    settled = tx.execute(_COMPLETE, **_held(lease, ids), ref=ref, result=stored).all()
-    _record_attempts(tx, [(job_id, number) for job_id, number, _ in settled], Attempt("delivered"))
-    return len(settled)
+    _apply(tx, _RECORD_ATTEMPT, lease, ids, **vars(Attempt("delivered")))
+    return _apply(tx, _COMPLETE, lease, ids, ref=ref, result=stored)
 
 
 def fail(
@@ -148,61 +150,54 @@ def fail(
     strikes: int,
 ) -> None:
     """Record a failed attempt. `in_doubt` means that the provider may have stored the batch."""
-    values = {"error": attempt.error, "strikes": strikes, "doubt": in_doubt}
-    failed = tx.execute(_FAIL, **_held(lease, ids), **values).all()
-    _record_attempts(tx, [(job_id, number) for job_id, number, _ in failed], attempt)
-    for job_id, number, failures in failed:
-        if failures > _ATTEMPTS_KEPT:
-            old = ATTEMPTS.c.number.between(2, number - _ATTEMPTS_KEPT)
-            tx.execute(delete(ATTEMPTS).filter_by(delivery_id=job_id).where(old))
+    _apply(tx, _RECORD_ATTEMPT, lease, ids, **vars(attempt))
+    _apply(tx, _FAIL, lease, ids, error=attempt.error, strikes=strikes, doubt=in_doubt)
+    last = select(JOBS.c.attempts).where(_THIS, JOBS.c.failures > _ATTEMPTS_KEPT).scalar_subquery()
+    old = ATTEMPTS.c.number.between(2, last - _ATTEMPTS_KEPT)
+    _apply(tx, delete(ATTEMPTS).where(ATTEMPTS.c.delivery_id == bindparam("job"), old), lease, ids)
 
 
 def snooze(tx: Transaction, lease: Lease, ids: Sequence[int], trouble: str | None) -> None:
     """Leave a batch that the provider is still working on. That spends no attempt."""
-    tx.execute(_BY_WORKER, **_held(lease, ids), in_flight=False, error=trouble)
+    _apply(tx, _BY_WORKER, lease, ids, in_flight=False, error=trouble)
 
 
 def break_up(tx: Transaction, lease: Lease, ids: Sequence[int]) -> None:
     """Have each job of a batch sent alone from now on, to find the one at fault."""
     own_key = select(EVENTS.c.uid).where(EVENTS.c.id == JOBS.c.event_id).scalar_subquery()
-    tx.execute(_BY_WORKER.values(batch=own_key, **_AFRESH), **_held(lease, ids))
+    _apply(tx, _BY_WORKER.values(batch=own_key, **_AFRESH), lease, ids)
 
 
 def hold(tx: Transaction, lease: Lease, job_id: int, attempt: Attempt) -> None:
     """Record a fault of Memspool's own. Its repeats are one attempt, however long it lasts."""
-    outcome_of_last = select(ATTEMPTS.c.outcome).where(
-        ATTEMPTS.c.delivery_id == JOBS.c.id, ATTEMPTS.c.number == JOBS.c.attempts
-    )
-    repeated = tx.execute(outcome_of_last.where(JOBS.c.id == job_id)).scalar() == attempt.outcome
-    held = _BY_WORKER.values(
-        attempts=JOBS.c.attempts + int(not repeated),
-        failures=JOBS.c.failures + 1,
-        failed_at=NOW,
-        error=attempt.error,
-    )
-    if number := tx.execute(held.returning(JOBS.c.attempts), **_held(lease, [job_id])).scalar():
-        tx.execute(delete(ATTEMPTS).filter_by(delivery_id=job_id, number=number))
-        _record_attempts(tx, [(job_id, number)], attempt)
+    last = select(JOBS.c.attempts).where(_THIS, PENDING, _LEASED).scalar_subquery()
+    repeat = update(ATTEMPTS).filter_by(delivery_id=job_id, number=last, outcome=attempt.outcome)
+    is_new = not _apply(tx, repeat.values(finished_at=NOW), lease, [job_id], error=attempt.error)
+    if is_new:
+        _apply(tx, _RECORD_ATTEMPT, lease, [job_id], **vars(attempt))
+    counts = {"attempts": JOBS.c.attempts + int(is_new), "failures": JOBS.c.failures + 1}
+    _apply(tx, _BY_WORKER.values(failed_at=NOW, **counts), lease, [job_id], error=attempt.error)
 
 
 def interrupt(tx: Transaction, lease: Lease) -> None:
     """Mark whatever is in flight on the stream as perhaps stored, since nobody will settle it."""
-    in_flight = update(JOBS).where(
-        PENDING, JOBS.c.stream_id == lease.stream_id, JOBS.c.in_flight, _LEASED
+    in_flight = (
+        select(JOBS.c.id).where(PENDING).filter_by(stream_id=lease.stream_id, in_flight=True)
     )
-    tx.execute(in_flight.values(in_flight=False, in_doubt=True), **_held(lease, []))
+    ids = tx.execute(in_flight).scalars().all()
+    _apply(tx, _BY_WORKER, lease, ids, in_flight=False, in_doubt=True)
 
 
 def dead_letter(tx: Transaction, lease: Lease, job_id: int, reason: str) -> bool:
     """Give up on a job until an operator retries it, so that its stream can go on."""
     dead = _BY_WORKER.values(state=State.DEAD, finished_at=NOW, error=reason)
-    return _change(tx, dead, **_held(lease, [job_id]))
+    return _apply(tx, dead, lease, [job_id]) > 0
 
 
 def resend(tx: Transaction, lease: Lease, job_id: int, position: int, key: str | None) -> bool:
     """Queue a delivered job again, because an erasure has deleted it along with forgotten ones."""
     again = _BY_ERASURE.values(position=position, batch=key, in_doubt=False, ref=None)
-    return _change(tx, again.values(_QUEUED_AGAIN), **_held(lease, [job_id]))
+    return _apply(tx, again.values(_QUEUED_AGAIN), lease, [job_id]) > 0
 
 
 # What operators and the history's features do. Each returns whether the job was changed.
@@ -211,12 +206,13 @@ def resend(tx: Transaction, lease: Lease, job_id: int, position: int, key: str |
 def retry(tx: Transaction, job_id: int, position: int) -> bool:
     """Queue a dead letter again, at a new position of its stream."""
     again = _BY_OPERATOR.where(in_state(State.DEAD)).values(position=position, error=None)
-    return _change(tx, again.values(_QUEUED_AGAIN), job=job_id)
+    return tx.execute(again.values(_QUEUED_AGAIN), job=job_id).rowcount > 0
 
 
 def discard(tx: Transaction, job_id: int) -> bool:
     """Give up on a job for good. Its event stays in the journal's history."""
-    return _change(tx, _BY_OPERATOR.values(state=State.DISCARDED, finished_at=NOW), job=job_id)
+    discarded = _BY_OPERATOR.values(state=State.DISCARDED, finished_at=NOW)
+    return tx.execute(discarded, job=job_id).rowcount > 0
 
 
 def discard_all(tx: Transaction, reason: str) -> int:
@@ -229,7 +225,7 @@ def adopt_delivery(tx: Transaction, job_id: int, exported: Mapping[str, Any]) ->
     """Mark a job as delivered, because an export shows that another journal has delivered it."""
     receipt = {name: exported[name] for name in ("finished_at", "batch", "ref", "result")}
     delivered = _BY_OPERATOR.values(state=State.DELIVERED, error=None, steps=None, **receipt)
-    return _change(tx, delivered, job=job_id)
+    return tx.execute(delivered, job=job_id).rowcount > 0
 
 
 def hand_on_steps(tx: Transaction, job_id: int) -> None:
@@ -242,14 +238,9 @@ def hand_on_steps(tx: Transaction, job_id: int) -> None:
         tx.execute(update(JOBS).filter_by(id=heir, steps=None).values(steps=steps))
 
 
-def _held(lease: Lease, ids: Sequence[int]) -> dict[str, object]:
-    return {"jobs": ids, "stream": lease.stream_id, "token": lease.token}
-
-
-def _change(tx: Transaction, transition: Update, **parameters: object) -> bool:
-    return tx.execute(transition, **parameters).rowcount > 0
-
-
-def _record_attempts(tx: Transaction, numbers: list[tuple[int, int]], attempt: Attempt) -> None:
-    rows = [{"delivery_id": job_id, "number": n, **vars(attempt)} for job_id, n in numbers]
-    tx.execute_many(_RECORD_ATTEMPT, rows)
+def _apply(
+    tx: Transaction, statement: Executable, lease: Lease, ids: Sequence[int], **values: object
+) -> int:
+    """Run a lease holder's statement for each of these jobs, and count those that it changed."""
+    values.update(stream=lease.stream_id, token=lease.token)
+    return tx.execute_many(statement, [{"job": job_id, **values} for job_id in ids])
