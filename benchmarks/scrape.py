@@ -16,6 +16,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from prometheus_client import generate_latest
+from sqlalchemy import text
 
 from memspool.config.profile import Profile
 from memspool.journal import open_journal
@@ -46,7 +47,7 @@ def in_steps(database, statements, start, stop):
     for first in range(start, stop, STEP):
         with database.write(durable=False) as tx:
             for statement in statements:
-                tx.run(statement, first=first, last=min(first + STEP, stop) - 1)
+                tx.execute(text(statement), first=first, last=min(first + STEP, stop) - 1)
 
 
 def main():
@@ -70,9 +71,9 @@ def main():
             seconds = []
             for _ in range(11):
                 started = time.perf_counter()
-                text = generate_latest(metrics).decode()
+                page = generate_latest(metrics).decode()
                 seconds.append(time.perf_counter() - started)
-            found = Samples(text)("backlog_jobs", provider="mem0")
+            found = Samples(page)("backlog_jobs", provider="mem0")
             print(f"{found:9,.0f} pending: {statistics.median(seconds) * 1000:.1f} ms")
 
 

@@ -10,7 +10,7 @@ from memspool.errors import JournalBusy, JournalDamaged, JournalError, JournalUn
 from memspool.ingest.runtime import Runtime
 from memspool.ingest.spool import Spool
 from memspool.journal import Transaction
-from memspool.journal.queue import backlog, job_search, owners, providers, stalls, workers
+from memspool.journal.queue import backlog, job_search, providers, stalls, workers
 from memspool.journal.queue.jobs import State
 from memspool.journal.queue.providers import Breaker
 from memspool.journal.queue.streams import GATHER_SECONDS
@@ -106,7 +106,7 @@ def worker_problems(tx: Transaction, profile: Profile, journal_id: str) -> Itera
     """Report a worker that is needed and missing."""
     if workers.alive(tx, profile.name):
         name = profile.settings.provider
-        if (owner := owners.of(tx, profile.name, name)) and not owner.present:
+        if (owner := workers.store_owner(tx, profile.name, name)) and not owner.present:
             yield (
                 f"The {name} store is on {owner.host}, where no worker is running.",
                 "Start one there. Or move that home to another worker's machine, and there "

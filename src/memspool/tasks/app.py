@@ -1,4 +1,4 @@
-"""The worker's Celery app. Results and exceptions show in Flower, so they hold no text."""
+"""Defines the worker's Celery tasks. Results and exceptions show in Flower, so have no text."""
 
 import logging
 import threading
@@ -19,17 +19,19 @@ log = logging.getLogger(__name__)
 
 
 class Failed(Exception):
-    """Why a task ends in RETRY or FAILURE."""
+    """Says why a task ends in RETRY or FAILURE."""
 
 
 class Again(Retry):  # type: ignore[misc]
-    """It publishes nothing. The journal has the due time, and a sweeper sends the task again."""
+    """Ends a task in RETRY and publishes nothing. A scheduler sends it again when it is due."""
 
     def __repr__(self) -> str:
         return str(self.exc)  # what Flower shows as the cause
 
 
 class Dispatcher(Protocol):
+    """What tasks need of the worker: to send a notification, and to report one as handled."""
+
     def notify(self, notification: Notification) -> None: ...
 
     def finished(self, notification: Notification, fault: str | None = None) -> None: ...
@@ -37,11 +39,14 @@ class Dispatcher(Protocol):
 
 @dataclass(frozen=True)
 class Tasks:
+    """One task for each kind of event, for the profiles in `contexts`, keyed by route."""
+
     contexts: Mapping[str, ProfileContext]
     dispatcher: Dispatcher
     stopping: threading.Event
 
     def build_app(self, redis_url: str | None) -> Any:
+        """Create the Celery app with these tasks."""
         app = make_app(redis_url, socket_timeout=5, socket_connect_timeout=2)
         app.conf.update(
             broker_connection_max_retries=None,
@@ -65,7 +70,7 @@ class Tasks:
         fault = None
         try:
             report = self._work(notification, task_id)
-        except Exception as error:  # noqa: BLE001 - the outer edge; the sweeper rings it again
+        except Exception as error:  # noqa: BLE001 - the outer edge; the scheduler sends it again
             report = Report(error=describe(error))
             if not isinstance(error, JournalBusy | JournalUnreachable):  # those have waited already
                 fault = f"{notification.kind.task} failed: {report.error}"
@@ -88,7 +93,7 @@ class Tasks:
         try:
             context.refresh()
             if not context.serves(notification.provider):
-                return Report()  # its owner's sweeper finds it
+                return Report()  # its owner's scheduler finds it
         except Exception as error:
             if notification.stream is None:
                 raise

@@ -1,4 +1,7 @@
-"""Rings: the Celery messages that tell a worker where to look. They carry ids, never text."""
+"""Sends notifications: the Celery messages that tell a worker where to look, by id and never text.
+
+All code in this package that relies on the internals of Celery or Kombu is here.
+"""
 
 import hashlib
 import threading
@@ -15,6 +18,8 @@ _IN_PROCESS = "memory://localhost/"
 
 @dataclass(frozen=True)
 class Notification:
+    """Names the stream or the request that a task is to work on."""
+
     kind: Kind
     route: str
     profile: str
@@ -24,27 +29,30 @@ class Notification:
 
     @classmethod
     def for_stream(cls, route: str, profile: str, waiting: ReadyStream) -> "Notification":
+        """Build the notification for a stream that is ready."""
         return cls(waiting.kind, route, profile, waiting.provider, stream=waiting.id)
 
     def arguments(self) -> dict[str, object]:
+        """Return the task's keyword arguments."""
         return {name: value for name, value in vars(self).items() if name != "kind" and value}
 
     def label(self) -> str:
-        """The arguments as a monitor shows them."""
+        """Format the arguments as a monitor shows them."""
         return repr({name: value for name, value in self.arguments().items() if name != "route"})
 
 
 def route_of(journal_id: str, profile: str) -> str:
-    """Names one profile of one journal, so that many can share a Redis."""
+    """Name one profile of one journal, so that many can share a Redis."""
     return hashlib.sha256(f"{journal_id}/{profile}".encode()).hexdigest()[:16]
 
 
 def queue_of(route: str, kind: Kind) -> str:
+    """Name the Celery queue for one kind of a profile's tasks."""
     return f"memspool.{route}.{'fast' if kind in (Kind.TOOL, Kind.RECALL) else 'writes'}"
 
 
 def make_app(redis_url: str | None, **transport_options: float) -> Any:
-    """A Celery app of our own, which leaves the host program's alone."""
+    """Create a Celery app of our own, which leaves the host program's alone."""
     from celery import Celery
 
     url = _for_kombu(redis_url)
@@ -66,7 +74,7 @@ def make_app(redis_url: str | None, **transport_options: float) -> Any:
 
 
 def fault_of(redis_url: str, seconds: float) -> str | None:
-    """Why that Redis cannot be used, if it cannot."""
+    """Return why a Redis cannot be used, or None if it can."""
     import redis
 
     timeouts = {"socket_timeout": seconds, "socket_connect_timeout": seconds}
@@ -91,7 +99,7 @@ def _for_kombu(url: str | None) -> str:
 
 
 class Publisher:
-    """Sends rings, and gives up at once on a Redis that is down or frozen."""
+    """Sends notifications, and gives up at once on a Redis that is down or frozen."""
 
     def __init__(self, redis_url: str | None) -> None:
         self._url = _for_kombu(redis_url)
@@ -109,21 +117,21 @@ class Publisher:
         task_id: str | None = None,
         retries: int = 0,
     ) -> None:
+        """Publish a task, to `queue` if given, or else to its usual queue unless that is full."""
+        usual = queue_of(notification.route, notification.kind)
         # A connection of its own, by URL: Celery's pools are shared by every app with the same
         # URL, and CELERY_* variables beat an app's settings.
         with self._lock:
             if self._connection is None:
                 self._connection = self._app.connection_for_write(self._url)
             try:
-                if queue is None and self._is_full(
-                    queue := queue_of(notification.route, notification.kind)
-                ):
+                if queue is None and self._is_full(usual):
                     return
                 self._app.send_task(
                     notification.kind.task,
                     kwargs=notification.arguments(),
                     kwargsrepr=notification.label(),
-                    queue=queue,
+                    queue=queue or usual,
                     headers={"is_request": notification.request is not None},
                     task_id=task_id,
                     retries=retries,
@@ -135,11 +143,12 @@ class Publisher:
                 raise
 
     def close(self) -> None:
+        """Disconnect from the broker."""
         with self._lock:
             self._disconnect()
 
     def _is_full(self, queue: str) -> bool:
-        """If so, no worker is listening. The next one's sweeper finds the work without a ring."""
+        """Say whether nobody reads a queue. The next worker's scheduler finds the work anyway."""
         if self._url == _IN_PROCESS:
             return False
         return bool(self._connection.default_channel.client.llen(queue) >= MAX_UNREAD_NOTIFICATIONS)

@@ -21,8 +21,9 @@ class _Entry:
 
 
 class SharedCommits:
+    """Groups writes into transactions. Each takes work for `open_seconds`, as agents may wait."""
+
     def __init__(self, database: Database, open_seconds: float = 0.02) -> None:
-        """After `open_seconds` a transaction takes no more work, as agents may be waiting."""
         self._open_seconds = open_seconds
         self._database = database
         self._waiting: deque[_Entry] = deque()
@@ -30,9 +31,9 @@ class SharedCommits:
         self._committing = False
 
     def run(self, work: Callable[[Transaction], T]) -> T:
-        """What `work` wrote is on disk when this returns, and undone if it raises.
+        """Run `work` in a transaction, which is on disk when this returns, or undone if it raises.
 
-        It may run on another thread, and more than once: another's failure undoes it too.
+        The work may run on another thread, and more than once: another's failure undoes it too.
         """
         entry = _Entry(work)
         with self._changed:

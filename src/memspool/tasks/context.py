@@ -34,6 +34,8 @@ _OUTAGE_SECONDS = 600
 
 
 class ProfileContext:
+    """What all of a worker's tasks for one profile share. It is safe across threads."""
+
     def __init__(self, profile: Profile) -> None:
         self.profile = profile
         self.name = profile.name
@@ -42,11 +44,11 @@ class ProfileContext:
         self.route = route_of(self.database.id, self.name)
         self.cache = RecallCache(self.database, profile)
         self.leases: set[Lease] = set()
-        """Those in hand, which the worker keeps renewing."""
+        """The leases in hand, which the worker keeps renewing."""
         self.listens = True
-        """This worker can serve the active provider, and so should hear agents' rings."""
+        """This worker can serve the active provider, and so should hear agents' notifications."""
         self.runs = 0
-        """Grows whenever a task lets go of a stream."""
+        """How many times a task has let go of a stream."""
         self.outdated = False
         """The settings now name another profile, journal or Redis. That takes a new worker."""
 
@@ -63,7 +65,7 @@ class ProfileContext:
         self._ownership: dict[str, Ownership] = {}
 
     def refresh(self) -> None:
-        """If a settings file changed, take it up and try held work again."""
+        """Reload the settings if a file has changed, and then try held work again."""
         self._reload()
         if (profile := self._unrecorded) is None:
             return
@@ -89,7 +91,9 @@ class ProfileContext:
                 return
             self.profile = profile
             self._providers = {
-                name: former for name, former in self._providers.items() if self._is_cut(name)
+                name: former
+                for name, former in self._providers.items()
+                if self._is_incomplete(name)
             }
             for name in self._adapters.keys() - self._providers.keys():
                 self._retired.append(self._adapters.pop(name))
@@ -97,8 +101,8 @@ class ProfileContext:
             log.info("Took up the new settings of %s", self.name)
         self._settings_read, self._unrecorded = True, profile
 
-    def _is_cut(self, name: str) -> bool:
-        """Whether an incomplete file would send this provider's memories elsewhere."""
+    def _is_incomplete(self, name: str) -> bool:
+        """Say whether an incomplete file would redirect this provider's memories."""
         try:
             load_provider(self.profile, name, self._watch)
         except SettingsIncomplete as error:
@@ -109,6 +113,7 @@ class ProfileContext:
         return False
 
     def provider(self, name: str) -> Provider:
+        """Return a provider with the current settings, or raise `Misconfigured`."""
         with self._lock:
             if name not in self._providers:
                 try:
@@ -136,6 +141,7 @@ class ProfileContext:
                 )
 
     def limits(self, name: str) -> Limits:
+        """Return the limits on writes to a provider."""
         settings = self.profile.settings
         try:
             one_at_a_time = self.provider(name).one_stream
@@ -146,6 +152,7 @@ class ProfileContext:
 
     @contextmanager
     def adapter(self, name: str) -> Iterator[Adapter]:
+        """Lend a provider's adapter. One that new settings replace is closed once it is unused."""
         with self._lock:
             if name not in self._adapters:
                 self._close_retired()  # first, as a store may admit only one opener
@@ -166,7 +173,7 @@ class ProfileContext:
             self._retired.pop().close()
 
     def serves(self, name: str) -> bool:
-        """False of a store on local disk that another worker owns."""
+        """Say whether this worker may use a provider. A local store may be another's."""
         with self._lock:
             try:
                 if not self.provider(name).local:
@@ -184,7 +191,7 @@ class ProfileContext:
         self.listens = self.serves(self.profile.settings.provider)
 
     def record(self, work: Callable[[Transaction], T]) -> T:
-        """Write down what a provider has done. To give up on that would mean sending it again."""
+        """Record what a provider has done, waiting out an outage so as not to send it again."""
         deadline = time.monotonic() + _OUTAGE_SECONDS
         while True:
             try:
@@ -195,6 +202,7 @@ class ProfileContext:
             time.sleep(0.2)
 
     def close(self) -> None:
+        """Close the adapters, the cache and the journal, and give up the local stores."""
         with self._lock:
             for adapter in (*self._retired, *self._adapters.values()):
                 adapter.close()

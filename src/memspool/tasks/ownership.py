@@ -15,12 +15,14 @@ from filelock import FileLock, Timeout
 from memspool.config.editing import write_atomically
 from memspool.config.profile import Profile, state_dir
 from memspool.journal import Database
-from memspool.journal.queue import owners
+from memspool.journal.queue import workers
 
 _RECHECK_SECONDS = 2.0
 
 
 class Ownership:
+    """One worker's claim on one provider's local store."""
+
     def __init__(self, database: Database, profile: Profile, provider: str) -> None:
         self._database = database
         self._key = profile.name, provider
@@ -32,7 +34,7 @@ class Ownership:
         self._next_check = 0.0
 
     def claim(self) -> bool:
-        """Whether the store is this worker's. Ask every few seconds to keep it."""
+        """Take the store if it is free, and say whether it is ours. Repeat this to keep it."""
         with self._lock:
             if not self._file.is_locked:
                 self._marker.parent.mkdir(mode=0o700, exist_ok=True)
@@ -48,6 +50,7 @@ class Ownership:
             return self._ours
 
     def release(self) -> None:
+        """Let another worker of this home have the store."""
         self._file.release()
 
     def _claim_in_journal(self) -> bool:
@@ -56,11 +59,11 @@ class Ownership:
         disk = f"{self._marker.read_text()}:{self._marker.stat().st_ino}"  # a copy's inode differs
         ordered = self._order.exists()
         with self._database.write(durable=not self._ours) as tx:
-            if owner := owners.of(tx, *self._key):
+            if owner := workers.store_owner(tx, *self._key):
                 # A cloned machine has the same inode, and a container on this disk another name.
                 here = owner.disk == disk and owner.host == socket.gethostname()
                 if not here and (owner.present or not (owner.disk == disk or ordered)):
                     return False
-            owners.record(tx, *self._key, disk)
+            workers.claim_store(tx, *self._key, disk)
         self._order.unlink(missing_ok=True)
         return True

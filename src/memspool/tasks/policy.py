@@ -1,4 +1,4 @@
-"""What follows a failed attempt. Pure decisions; `docs/guarantees.md` states the rules."""
+"""Decides what follows a failed attempt, by the rules that `docs/guarantees.md` states."""
 
 import random
 from dataclasses import dataclass
@@ -21,6 +21,8 @@ _LEAST_FAILURES = 5
 
 @dataclass(frozen=True)
 class Verdict:
+    """What to do with a job and the provider's breaker after a failure."""
+
     give_up: bool = False
     strikes: int = 0
     delay: float = 0
@@ -37,7 +39,7 @@ class Verdict:
 def judge(
     error: ProviderError, delivery: Delivery, health: Health, settle: float, rng: random.Random
 ) -> Verdict:
-    """`settle` is how long a lost write needs to show in a read-back."""
+    """Decide what follows an error. A lost write needs `settle` seconds to show in a read-back."""
     if isinstance(error, Rejected):
         return Verdict(give_up=True)
 
@@ -61,22 +63,22 @@ def judge(
     longest = _LONGEST_HOLD if breaker is Breaker.HELD else _LONGEST_DELAY
     return Verdict(
         strikes=strikes,
-        delay=backoff(delivery.failures, _LONGEST_DELAY, rng),
+        delay=_backoff(delivery.failures, _LONGEST_DELAY, rng),
         at_least=settle if isinstance(error, Unknown) and error.running else retry_after,
         in_doubt=isinstance(error, Unknown),
         counts=counts,
         breaker=breaker,
-        breaker_delay=backoff(health.openings, longest, rng),
+        breaker_delay=_backoff(health.openings, longest, rng),
         retry_after=retry_after,
     )
 
 
 def hold_seconds(failures: int, rng: random.Random) -> float:
-    """The back-off after a fault of our own, which is unlikely to pass by itself."""
-    return backoff(failures + 2, _LONGEST_HOLD, rng)
+    """Return the back-off after a fault of our own, which is unlikely to pass by itself."""
+    return _backoff(failures + 2, _LONGEST_HOLD, rng)
 
 
-def backoff(failures: int, longest: float, rng: random.Random) -> float:
+def _backoff(failures: int, longest: float, rng: random.Random) -> float:
     return min(_FIRST_DELAY * 2.0 ** min(failures, 16), longest) * rng.uniform(0.5, 1)
 
 

@@ -24,7 +24,7 @@ _LONGEST_MEMORY = 20_000
 
 
 def answer(context: ProfileContext, request_id: int) -> str | None:
-    """Ask the provider, once. Returns what went wrong, if anything did."""
+    """Put a request to the provider, once, and return what went wrong, if anything did."""
     with context.database.write(durable=False) as tx:
         request = requests.take(tx, request_id, context.name)
         epoch = recall_state.epoch(tx, context.name, request.provider) if request else 0

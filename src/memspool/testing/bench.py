@@ -5,12 +5,15 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from sqlalchemy import select
+
 from memspool.client.client import Client
 from memspool.config.profile import Profile
 from memspool.journal.queue import requests, streams, workers
 from memspool.journal.queue.streams import ReadyStream
 from memspool.journal.records import sessions
 from memspool.journal.records.events import Appender
+from memspool.journal.schema import ATTEMPTS
 from memspool.tasks import reads
 from memspool.tasks.context import ProfileContext
 from memspool.tasks.delivery import Report, deliver
@@ -64,8 +67,8 @@ class Bench:
     def attempts(self) -> list[str]:
         """Return the outcome of every attempt so far."""
         with self.context.database.read() as tx:
-            rows = tx.rows("SELECT outcome FROM attempts ORDER BY delivery_id, number")
-        return [row.outcome for row in rows]
+            outcomes = select(ATTEMPTS.c.outcome).order_by(*ATTEMPTS.primary_key)
+            return list(tx.execute(outcomes).scalars())
 
     def serve(self, deliveries: bool = True) -> "Bench":
         """Act as a worker in the background, for calls that wait on one."""

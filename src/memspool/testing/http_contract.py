@@ -11,6 +11,7 @@ import pytest
 
 from memspool.events import Origin, ToolUse
 from memspool.journal.queue import providers
+from memspool.journal.schema import ATTEMPTS
 from memspool.providers.contract import Guarantee
 from memspool.providers.outcomes import Misconfigured, ProviderError, Unavailable
 from memspool.results import Status
@@ -204,7 +205,7 @@ class HttpContract:
                 trial.check()
         assert any(request.carries(key) for request in trial.proxy.requests)
         with trial.bench.context.database.read() as tx:
-            assert key not in f"{status} {list(map(tuple, tx.rows('SELECT * FROM attempts')))}"
+            assert key not in f"{status} {list(map(tuple, tx.execute(ATTEMPTS.select())))}"
         assert trial.deliver() == ["I prefer tabs"]
 
     def test_a_rejected_turn_takes_no_other_along(self, trial: Trial) -> None:

@@ -1,10 +1,13 @@
 """What each check is given, a `DoctorContext`, and what it reports, a `Finding`."""
 
+import errno
 import os
 import shlex
+import shutil
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -15,13 +18,27 @@ from memspool.config.settings import NO_PROVIDER, Settings, own_sources, provide
 from memspool.config.sources import HomeFiles, parse
 from memspool.errors import MemspoolError, SettingsError
 from memspool.journal import Database, open_journal
-from memspool.journal.condition import Condition, condition_of
+from memspool.journal.db.sqlite.database import SqliteDatabase
+from memspool.journal.db.sqlite.errors import explain
+from memspool.journal.records import identity
 from memspool.providers.contract import Provider
 from memspool.providers.registry import active_provider, provider_class
 
 T = TypeVar("T")
 
 _ESSENTIAL = ("profile", "database_url", "redis_url", "autostart")
+_LOCK_SECONDS = 5
+_LEAST_ROOM = 1024 * 1024
+
+
+class Condition(Enum):
+    """What the next use of a journal would find."""
+
+    UNPREPARED = auto()
+    """Its next use creates it, or brings its format up to date."""
+    RELOCATED = auto()
+    """Copied or moved here, and not used since."""
+    READY = auto()
 
 
 class DoctorContext:
@@ -53,13 +70,13 @@ class DoctorContext:
     def journal(self) -> Condition | None:
         """The condition of the journal, or None if it cannot be found out."""
         profile = self.profile
-        return self._attempt("journal", lambda: condition_of(profile)) if profile else None
+        return self._attempt("journal", lambda: _condition_of(profile)) if profile else None
 
     @cached_property
     def database(self) -> Database | None:
         """The open journal, or None if opening it would change anything."""
         ready = self.journal is Condition.READY
-        return open_journal(self.profile, timeout=5) if self.profile and ready else None
+        return open_journal(self.profile, timeout=_LOCK_SECONDS) if self.profile and ready else None
 
     @property
     def settings_are_wrong(self) -> bool:
@@ -98,6 +115,42 @@ class DoctorContext:
         except MemspoolError as error:
             self.failures[what] = error
             return None
+
+
+class _RollBack(Exception):
+    """Undoes a trial write."""
+
+
+def _condition_of(profile: Profile) -> Condition:
+    """Look at a journal without creating, migrating or adopting it, as opening it would.
+
+    Raise `JournalError` if it cannot be read, is damaged, or would take no write.
+    """
+    if profile.postgres_url:
+        with closing(open_journal(profile, timeout=_LOCK_SECONDS)) as server:
+            if not server.is_prepared():
+                server.check_may_prepare()
+                return Condition.UNPREPARED
+            server.verify()
+            return _after_trial_write(server)
+    path = profile.journal_path
+    with closing(SqliteDatabase(path, _LOCK_SECONDS)) as database:
+        if not database.is_prepared():
+            return Condition.UNPREPARED
+        database.verify(afresh=True)
+        with database.read() as tx:
+            if identity.is_from_elsewhere(tx, profile):
+                return Condition.RELOCATED
+        if shutil.disk_usage(path).free < _LEAST_ROOM:
+            raise explain(OSError(errno.ENOSPC, "no room"), path)
+        return _after_trial_write(database)
+
+
+def _after_trial_write(database: Database) -> Condition:
+    with suppress(_RollBack), database.write(durable=False) as tx:
+        identity.touch(tx)
+        raise _RollBack
+    return Condition.READY
 
 
 def _essentials(files: HomeFiles) -> Profile:

@@ -4,14 +4,22 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from memspool.cli.doctor.context import DoctorContext, Finding, ok, problem, quote, skipped, warning
+from memspool.cli.doctor.context import (
+    Condition,
+    DoctorContext,
+    Finding,
+    ok,
+    problem,
+    quote,
+    skipped,
+    warning,
+)
 from memspool.client import status
 from memspool.config.profile import Profile
 from memspool.config.settings import PREFIX, Settings
 from memspool.config.stack import StackFiles, redis_url
 from memspool.history.importing.memory_files import read_errors
 from memspool.ingest.spool import Spool
-from memspool.journal.condition import Condition
 from memspool.journal.queue import backlog
 from memspool.journal.queue import workers as heartbeats
 from memspool.journal.queue.jobs import State

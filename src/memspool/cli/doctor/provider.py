@@ -8,7 +8,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from memspool.cli.doctor.context import DoctorContext, Finding, ok, problem, skipped, warning
+from sqlalchemy import select
+
+from memspool.cli.doctor.context import (
+    Condition,
+    DoctorContext,
+    Finding,
+    ok,
+    problem,
+    skipped,
+    warning,
+)
 from memspool.cli.doctor.delivery import obstacle_to
 from memspool.client.status import cause_and_remedy
 from memspool.client.tool_calls import once_started, read
@@ -18,8 +28,7 @@ from memspool.errors import describe
 from memspool.events import CHECK, Origin
 from memspool.hermes import install
 from memspool.ingest.runtime import Runtime
-from memspool.journal.condition import Condition
-from memspool.journal.queue import job_search
+from memspool.journal.schema import SESSIONS
 from memspool.providers.contract import Provider
 from memspool.providers.outcomes import Starting
 
@@ -131,7 +140,9 @@ def isolation(context: DoctorContext) -> Iterator[Finding]:
 
 
 def _has_several_users(context: DoctorContext) -> bool:
+    """Say whether two named users have had a session. The profile's owner may be either."""
     if context.profile is None or context.database is None:
         return False
+    users = select(SESSIONS.c.user_id).filter_by(profile=context.profile.name).distinct().limit(2)
     with context.database.read() as tx:
-        return job_search.has_several_users(tx, context.profile.name)
+        return len(tx.execute(users.where(SESSIONS.c.user_id != "")).all()) > 1

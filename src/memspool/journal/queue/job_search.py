@@ -1,22 +1,44 @@
-"""Finds the jobs that an operator asks for, and their attempts."""
+"""Looks up jobs: those that an operator asks for, and the one that a caller waits on."""
 
 import base64
 import json
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Row, Select, bindparam, func, select, text
 
 from memspool.errors import InvalidInput
-from memspool.journal.db.database import Row, Transaction
-from memspool.journal.queue.backlog import JOBS
-from memspool.journal.queue.jobs import State
+from memspool.journal.db.database import NOW, Transaction
+from memspool.journal.queue.jobs import State, in_state
+from memspool.journal.schema import ATTEMPTS, EVENTS, JOBS, STREAMS
 
-SUMMARY = "d.id, e.kind, s.provider, d.state, d.attempts, e.created_at, d.error"
+_SUMMARY = select(
+    *(JOBS.c.id, EVENTS.c.kind, STREAMS.c.provider, JOBS.c.state, JOBS.c.attempts),
+    *(EVENTS.c.created_at, JOBS.c.error),
+).select_from(JOBS.join(STREAMS).join(EVENTS))
+_HISTORY = select(*ATTEMPTS.c["number", "finished_at", "outcome", "error"]).order_by("number")
+_EVENT_UID = select(EVENTS.c.uid).join(JOBS).where(JOBS.c.id == bindparam("id"))
+_OUTCOME = text("""
+    SELECT d.state, COALESCE(d.result, ''), d.error, COALESCE(
+        (SELECT 'delivery is paused' FROM pauses WHERE profile = s.profile),
+        (SELECT error FROM providers WHERE profile = s.profile AND provider = s.provider
+            AND retry_at > :now + CASE breaker WHEN 'held' THEN 0 ELSE 2 END
+            AND NOT EXISTS (SELECT 1 FROM streams probe
+                WHERE probe.profile = s.profile AND probe.provider = s.provider
+                    AND probe.due_at IS NOT NULL AND probe.lease_until > :now)),
+        (SELECT error FROM deliveries WHERE state = 'pending' AND stream_id = s.id
+            AND s.due_at > :now + 2 ORDER BY position LIMIT 1))
+    FROM deliveries d JOIN streams s ON s.id = d.stream_id JOIN events e ON e.id = d.event_id
+    WHERE d.id = :id AND e.uid = COALESCE(:uid, e.uid)
+""")
 
 
 @dataclass(frozen=True)
 class Job:
+    """A summary of a job, without its text."""
+
     id: int
     kind: str
     provider: str
@@ -26,20 +48,17 @@ class Job:
     error: str | None
 
 
-# REPLACE finds a part of a text on both databases, and has no wildcards.
-_CONDITIONS = {
-    "provider": "s.provider = :provider",
-    "session": "REPLACE(e.origin, :session, '') <> e.origin",
-    "user": "e.user_id = :user",
-    "older_than": "e.created_at < :now - :older_than",
-    "newer_than": "e.created_at >= :now - :newer_than",
-    "error": "REPLACE(LOWER(d.error), LOWER(:error), '') <> LOWER(d.error)",
-}
+@dataclass(frozen=True)
+class Found(Job):
+    """A job that a search has found, with its user and session."""
+
+    user: str | None
+    session: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Filter:
-    """A job must meet all that are given. Ages are in seconds."""
+    """What a search asks of a job, which must meet all that are given. Ages are in seconds."""
 
     states: Sequence[str] = ()
     kinds: Sequence[str] = ()
@@ -51,156 +70,113 @@ class Filter:
     error: str | None = None
 
 
-@dataclass(frozen=True)
-class Found(Job):
-    user: str | None
-    session: str
+class Outcome(NamedTuple):
+    """How far a job has come. `result` is the provider's, as JSON, or else empty."""
+
+    state: str
+    result: str
+    error: str | None
+    obstacle: str | None
+    """A wrong setting, or an error that holds the job up for more than two seconds. While a probe
+    is under way there is none, as the error may be a thing of the past."""
 
 
 def search(tx: Transaction, profile: str, wanted: Filter, limit: int) -> list[Found]:
-    """The newest that match, oldest first."""
-    matching, values = _matching(profile, wanted)
-    rows = tx.rows(
-        f"SELECT {SUMMARY}, NULLIF(e.user_id, '') AS \"user\", e.origin AS session {matching} "
-        "ORDER BY d.id DESC LIMIT :limit",
-        limit=limit,
-        **values,
-    )
-    return [
-        Found(**row._asdict() | {"session": _session_of(row.session)}) for row in reversed(rows)
-    ]
+    """Return the newest jobs that match, oldest first."""
+    user = func.nullif(EVENTS.c.user_id, "")
+    newest = _matching(profile, wanted).add_columns(user, EVENTS.c.origin)
+    rows = tx.execute(newest.order_by(JOBS.c.id.desc()).limit(limit)).all()
+    return [replace(Found(*row), session=_session_of(row.origin)) for row in reversed(rows)]
 
 
 def ids_of(tx: Transaction, profile: str, wanted: Filter) -> dict[int, str]:
-    """All that match, oldest first, each with its state."""
-    matching, values = _matching(profile, wanted)
-    rows = tx.rows(f"SELECT d.id, d.state {matching} ORDER BY d.id", **values)
-    return {row.id: row.state for row in rows}
+    """Return the id and state of every job that matches, oldest first."""
+    found = _matching(profile, wanted).with_only_columns(JOBS.c.id, JOBS.c.state)
+    return dict(tx.execute(found.order_by(JOBS.c.id)).all())
 
 
 def states_of(tx: Transaction, ids: Sequence[int]) -> dict[int, str]:
-    rows = tx.rows("SELECT id, state FROM deliveries WHERE id IN :ids", ids=list(ids))
-    return {row.id: row.state for row in rows}
+    """Return the state of each of these jobs that exists."""
+    return dict(tx.execute(select(JOBS.c.id, JOBS.c.state).where(JOBS.c.id.in_(ids))).all())
 
 
 def attempts_of(tx: Transaction, ids: Sequence[int]) -> dict[int, list[dict[str, Any]]]:
-    """Without the provider's replies, which may quote the text."""
-    found = defaultdict(list)
-    for row in tx.rows(
-        "SELECT delivery_id, number, finished_at, outcome, error FROM attempts "
-        "WHERE delivery_id IN :ids ORDER BY number",
-        ids=list(ids),
-    ):
-        attempt = row._asdict()
+    """Return each job's attempts, without the provider's replies, which may quote the text."""
+    found, job = defaultdict(list), ATTEMPTS.c.delivery_id
+    for attempt in map(Row._asdict, tx.execute(_HISTORY.add_columns(job).where(job.in_(ids)))):
         found[attempt.pop("delivery_id")].append(attempt)
     return found
 
 
-def has_several_users(tx: Transaction, profile: str) -> bool:
-    """Whether two named users have had a session. The profile's owner may be either of them."""
-    rows = tx.rows(
-        "SELECT DISTINCT user_id FROM sessions WHERE profile = :profile AND user_id <> '' LIMIT 2",
-        profile=profile,
-    )
-    return len(rows) > 1
-
-
-def _session_of(origin: str) -> str:
-    """A job must be listed even if this release cannot decode it."""
-    fields = loaded(origin)
-    return str(fields.get("session_id", "")) if isinstance(fields, dict) else ""
-
-
-def _matching(profile: str, wanted: Filter) -> tuple[str, dict[str, Any]]:
-    values = {name: value for name in _CONDITIONS if (value := getattr(wanted, name)) is not None}
-    conditions = [_CONDITIONS[name] for name in values]
-    if wanted.session is not None:
-        values["session"] = f'"session_id":{json.dumps(wanted.session, ensure_ascii=False)}'
-    for column, choices in (("state", wanted.states), ("kind", wanted.kinds)):
-        if named := {f"{column}{number}": str(each) for number, each in enumerate(choices)}:
-            conditions.append(f"{column} IN ({', '.join(f':{name}' for name in named)})")
-            values |= named
-    return " AND ".join([JOBS, *conditions]), values | {"profile": profile}
-
-
 def last_failed(tx: Transaction, profile: str, state: State) -> Job | None:
-    condition = f"d.state = '{state}' AND d.error IS NOT NULL ORDER BY d.failed_at DESC"
-    return _first(tx, profile, condition)
+    """Return the job in this state that has failed most recently."""
+    failed = _matching(profile).where(in_state(state), JOBS.c.error.is_not(None))
+    row = tx.execute(failed.order_by(JOBS.c.failed_at.desc()).limit(1)).first()
+    return Job(*row) if row else None
 
 
 def inspect(tx: Transaction, profile: str, job_id: int) -> dict[str, Any]:
-    """Everything about one job, its text included."""
-    row = _get(tx, profile, job_id, f"{SUMMARY}, e.origin, e.payload, d.result")
-    history = tx.rows(
-        "SELECT number, finished_at, outcome, error, detail FROM attempts "
-        "WHERE delivery_id = :id ORDER BY number",
-        id=job_id,
-    )
-    payload = loaded(row.payload)
+    """Return everything about one job, its text included."""
+    whole = _matching(profile).add_columns(EVENTS.c.origin, EVENTS.c.payload, JOBS.c.result)
+    if (row := tx.execute(whole.where(JOBS.c.id == job_id)).first()) is None:
+        raise InvalidInput(f"there is no job {job_id}; `memspool jobs list` shows the ids")
+    history = tx.execute(_HISTORY.add_columns(ATTEMPTS.c.detail).filter_by(delivery_id=job_id))
+    payload = _loaded(row.payload)
     if isinstance(payload, dict) and (upload := payload.pop("file_base64", None)):
         payload["file_bytes"] = len(base64.b64decode(upload))  # megabytes that nobody can read
-    return {
-        **row._asdict(),
-        "origin": loaded(row.origin),
+    return row._asdict() | {
+        "origin": _loaded(row.origin),
         "payload": payload,
         "result": json.loads(row.result or "null"),
         "history": [attempt._asdict() for attempt in history],
     }
 
 
-def loaded(stored: str) -> Any:
-    """A stored payload or origin for display. One that is not JSON is shown as it is."""
+def event_uid(tx: Transaction, job_id: int) -> str | None:
+    """Return the id of a job's event. Unlike the job's own, a restored journal never repeats it."""
+    return tx.execute(_EVENT_UID, id=job_id).scalar()
+
+
+def outcome(tx: Transaction, job_id: int, uid: str | None = None) -> Outcome:
+    """Return a job's outcome so far. With `uid`, a job of another event counts as erased."""
+    row = tx.execute(_OUTCOME, id=job_id, uid=uid).first()
+    return Outcome(*row) if row else Outcome(State.DISCARDED.value, "", "it was erased", None)
+
+
+def _matching(profile: str, wanted: Filter | None = None) -> Select[*tuple[Any, ...]]:
+    return _SUMMARY.where(STREAMS.c.profile == profile, *_conditions(wanted or Filter()))
+
+
+def _conditions(wanted: Filter) -> Iterator[ColumnElement[bool]]:
+    for column, choices in ((JOBS.c.state, wanted.states), (EVENTS.c.kind, wanted.kinds)):
+        if choices:
+            yield column.in_(list(map(str, choices)))
+    if wanted.provider is not None:
+        yield STREAMS.c.provider == wanted.provider
+    if wanted.user is not None:
+        yield EVENTS.c.user_id == wanted.user
+    if wanted.older_than is not None:
+        yield EVENTS.c.created_at < NOW - wanted.older_than
+    if wanted.newer_than is not None:
+        yield EVENTS.c.created_at >= NOW - wanted.newer_than
+    # REPLACE finds a part of a text on both databases, and has no wildcards.
+    if wanted.session is not None:
+        field = f'"session_id":{json.dumps(wanted.session, ensure_ascii=False)}'
+        yield func.replace(EVENTS.c.origin, field, "") != EVENTS.c.origin
+    if wanted.error is not None:
+        error = func.lower(JOBS.c.error)
+        yield func.replace(error, func.lower(wanted.error), "") != error
+
+
+def _session_of(origin: str) -> str:
+    """Read the session's id leniently, to list even a job that this release cannot decode."""
+    fields = _loaded(origin)
+    return str(fields.get("session_id", "")) if isinstance(fields, dict) else ""
+
+
+def _loaded(stored: str) -> Any:
+    """Parse a stored payload or origin for display. One that is not JSON is shown as it is."""
     try:
         return json.loads(stored)
     except ValueError:
         return stored
-
-
-def event_uid(tx: Transaction, job_id: int) -> str | None:
-    """The id of a job's event. Unlike the job's own id, a restored journal never repeats it."""
-    uid: str | None = tx.value(
-        "SELECT e.uid FROM deliveries d JOIN events e ON e.id = d.event_id WHERE d.id = :id",
-        id=job_id,
-    )
-    return uid
-
-
-def outcome(tx: Transaction, job_id: int, uid: str | None = None) -> Row:
-    """For a caller who waits on a job: its `state`, `result` and `error`.
-
-    `obstacle` is a wrong setting, or an error that holds it up for more than two seconds.
-    While a probe is under way there is none, as the error may be a thing of the past.
-    With `uid`, a job that has this id but another event counts as erased.
-    """
-    job = tx.row(
-        """
-        SELECT d.state, d.result, d.error, COALESCE(
-            (SELECT 'delivery is paused' FROM pauses WHERE profile = s.profile),
-            (SELECT error FROM providers WHERE profile = s.profile AND provider = s.provider
-                AND retry_at > :now + CASE breaker WHEN 'held' THEN 0 ELSE 2 END
-                AND NOT EXISTS (SELECT 1 FROM streams probe
-                    WHERE probe.profile = s.profile AND probe.provider = s.provider
-                        AND probe.due_at IS NOT NULL AND probe.lease_until > :now)),
-            (SELECT error FROM deliveries WHERE state = 'pending' AND stream_id = s.id
-                AND s.due_at > :now + 2 ORDER BY position LIMIT 1)) AS obstacle
-        FROM deliveries d JOIN streams s ON s.id = d.stream_id JOIN events e ON e.id = d.event_id
-        WHERE d.id = :id AND e.uid = COALESCE(:uid, e.uid)
-        """,
-        id=job_id,
-        uid=uid,
-    )
-    return job or tx.one(
-        "SELECT 'discarded' AS state, NULL AS result, 'it was erased' AS error, NULL AS obstacle"
-    )
-
-
-def _first(tx: Transaction, profile: str, condition: str) -> Job | None:
-    row = tx.row(f"SELECT {SUMMARY} {JOBS} AND {condition} LIMIT 1", profile=profile)
-    return Job(*row) if row else None
-
-
-def _get(tx: Transaction, profile: str, job_id: int, columns: str) -> Row:
-    row = tx.row(f"SELECT {columns} {JOBS} AND d.id = :id", profile=profile, id=job_id)
-    if row is None:
-        raise InvalidInput(f"there is no job {job_id}; `memspool jobs list` shows the ids")
-    return row

@@ -1,56 +1,66 @@
-"""Which workers are alive. Celery's `inspect` leaks keys in Redis, so workers report here."""
+"""What workers report: that they are alive, which provider they use, and whose disk has a store.
+
+They report to the journal because Celery's `inspect` leaks keys in Redis.
+"""
 
 import os
 import socket
-from dataclasses import dataclass
+from typing import NamedTuple
+
+from sqlalchemy import bindparam, delete, select
 
 from memspool.journal.db import meta
-from memspool.journal.db.database import Transaction
+from memspool.journal.db.database import NOW, Transaction, upsert
+from memspool.journal.schema import OWNERS, WORKERS
 
 HEARTBEAT_SECONDS = 3
 _SILENT_SECONDS = 4 * HEARTBEAT_SECONDS
+_OWNER_SILENT_SECONDS = 15
+
+_OF_PROFILE = WORKERS.c.profile == bindparam("profile")
+_BEAT = upsert(WORKERS).on_conflict_do_update(
+    index_elements=WORKERS.primary_key,
+    set_={"seen_at": NOW, "active_at": upsert(WORKERS).excluded.active_at},
+)
+_EXPIRE = delete(WORKERS).where(_OF_PROFILE, WORKERS.c.seen_at < NOW - 3600)
+_HEARD = select(WORKERS).where(_OF_PROFILE, WORKERS.c.seen_at > NOW - _SILENT_SECONDS)
+_ALIVE = _HEARD.order_by(WORKERS.c.host, WORKERS.c.pid)
 
 
-@dataclass(frozen=True)
-class WorkerInfo:
+class WorkerInfo(NamedTuple):
+    """A worker that is alive."""
+
     pid: int
     host: str
     idle_seconds: float
 
 
+class Owner(NamedTuple):
+    """The disk that has a local store, and whether a worker on it has been heard lately."""
+
+    disk: str
+    host: str
+    present: bool
+
+
 def beat(tx: Transaction, worker_id: str, profile: str, idle_seconds: float) -> None:
-    tx.run(
-        """
-        INSERT INTO workers (id, profile, host, pid, seen_at, active_at)
-        VALUES (:id, :profile, :host, :pid, :now, :now - :idle)
-        ON CONFLICT (id, profile) DO UPDATE SET seen_at = :now, active_at = excluded.active_at
-        """,
-        id=worker_id,
-        profile=profile,
-        host=socket.gethostname(),
-        pid=os.getpid(),
-        idle=idle_seconds,
-    )
-    sql = "DELETE FROM workers WHERE profile = :profile AND seen_at < :now - 3600"
-    tx.run(sql, profile=profile)
+    """Record this process's heartbeat, and delete those of workers that are long gone."""
+    worker = {"id": worker_id, "profile": profile, "host": socket.gethostname(), "pid": os.getpid()}
+    tx.execute(_BEAT, **worker, seen_at=tx.now, active_at=tx.now - idle_seconds)
+    tx.execute(_EXPIRE, profile=profile)
 
 
 def leave(tx: Transaction, worker_id: str, profile: str) -> None:
-    sql = "DELETE FROM workers WHERE id = :id AND profile = :profile"
-    tx.run(sql, id=worker_id, profile=profile)
+    """Remove a worker's heartbeat."""
+    tx.execute(delete(WORKERS).filter_by(id=worker_id, profile=profile))
 
 
 def alive(tx: Transaction, profile: str) -> list[WorkerInfo]:
-    rows = tx.rows(
-        "SELECT pid, host, active_at FROM workers "
-        "WHERE profile = :profile AND seen_at > :now - :silent ORDER BY host, pid",
-        profile=profile,
-        silent=_SILENT_SECONDS,
-    )
+    """List the workers with a recent heartbeat, less those on this machine that have exited."""
     here = socket.gethostname()
     return [
         WorkerInfo(row.pid, row.host, tx.now - row.active_at)
-        for row in rows
+        for row in tx.execute(_ALIVE, profile=profile)
         if row.host != here or _exists(row.pid)
     ]
 
@@ -62,11 +72,26 @@ def announce_provider(tx: Transaction, profile: str, provider: str) -> None:
 
 
 def ever_announced(tx: Transaction, profile: str, provider: str) -> bool:
+    """Say whether the profile's workers have ever used this provider."""
     return bool(meta.get(tx, f"used {provider} for {profile}"))
 
 
 def announced_provider(tx: Transaction, profile: str) -> str | None:
+    """Return the provider that the profile's workers last announced."""
     return meta.get(tx, f"provider of {profile}")
+
+
+def store_owner(tx: Transaction, profile: str, provider: str) -> Owner | None:
+    """Return which of a fleet's disks has the provider's local store."""
+    row = tx.execute(select(OWNERS).filter_by(profile=profile, provider=provider)).first()
+    return Owner(row.disk, row.host, tx.now - row.seen_at < _OWNER_SILENT_SECONDS) if row else None
+
+
+def claim_store(tx: Transaction, profile: str, provider: str, disk: str) -> None:
+    """Record that this machine's `disk` has the provider's local store."""
+    owner = {"disk": disk, "host": socket.gethostname(), "seen_at": tx.now}
+    claim = upsert(OWNERS).values(profile=profile, provider=provider, **owner)
+    tx.execute(claim.on_conflict_do_update(index_elements=OWNERS.primary_key, set_=owner))
 
 
 def _exists(pid: int) -> bool:

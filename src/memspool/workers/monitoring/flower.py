@@ -32,7 +32,6 @@ from memspool.config.profile import Profile
 from memspool.config.stack import redis_url
 from memspool.events import Kind
 from memspool.journal import Database, Transaction
-from memspool.journal.db.database import Row
 from memspool.journal.queue import backlog, providers, workers
 from memspool.journal.queue.providers import Health
 from memspool.tasks.broker import Notification, make_app
@@ -235,7 +234,7 @@ def waiting_jobs(tx: Transaction) -> list[WaitingJob]:
     return found
 
 
-def _job(profile: str, row: Row, health: Health, has_worker: bool) -> WaitingJob:
+def _job(profile: str, row: backlog.NextJob, health: Health, has_worker: bool) -> WaitingJob:
     kind = Kind.of_task_for(row.kind)
     notification = Notification(kind, "", profile, row.provider, stream=row.stream_id)
     cause: str | None

@@ -8,6 +8,7 @@ from memspool.errors import JournalDamaged, JournalError
 
 
 def damaged(path: Path, reason: str | None) -> JournalDamaged:
+    """Build the error for a damaged journal."""
     return JournalDamaged(
         f"the journal {path} is damaged ({reason}); run `memspool down`, then restore a backup, "
         "salvage it with sqlite3's .recover, or move it aside to start afresh"
@@ -15,6 +16,7 @@ def damaged(path: Path, reason: str | None) -> JournalDamaged:
 
 
 def explain(error: BaseException, path: Path) -> JournalError:
+    """Translate an error of SQLite's or of the operating system's."""
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     number = error.errno if isinstance(error, OSError) else None
     reason = error.strerror if isinstance(error, OSError) else str(error)

@@ -63,13 +63,15 @@ class DatabaseFile:
             self.descriptor = self._shared[self._key].descriptors[0]
 
     def header(self) -> bytes:
+        """Read SQLite's header from the file."""
         return os.pread(self.descriptor, _HEADER_BYTES, 0)
 
     def stamp(self) -> Stamp:
+        """Return the open file's stamp."""
         return _stamp(os.fstat(self.descriptor))
 
     def is_complete(self) -> bool:
-        """Whether it is a database, and as long as its header says."""
+        """Say whether the file is a database, and as long as its header says."""
         header = self.header()
         if not header.startswith(_MAGIC):
             return False
@@ -77,6 +79,7 @@ class DatabaseFile:
         return self.stamp()[1] >= pages * (65536 if page_size == 1 else page_size)
 
     def close(self) -> None:
+        """Give up this use of the shared descriptor."""
         with self._lock:
             shared = self._shared[self._key]
             shared.users -= 1
@@ -96,24 +99,25 @@ class JournalFiles:
         self._marked: tuple[bytes, bytes] | None = None
 
     def inodes(self) -> tuple[int | None, ...]:
-        """The inodes of the database file, the log and the index. None for a missing file."""
+        """Return the inodes of the database file, the log and the index, or None if missing."""
         return tuple(map(inode_of, self._paths))
 
     def stamp(self) -> Stamp:
+        """Return the stamp of the file that the path now names."""
         return _stamp(self.path.stat())
 
     def log_expects(self, header: bytes) -> bool:
-        """Whether the log is known to continue a database file with this header."""
+        """Say whether the log is known to continue a database file with this header."""
         return self._marker(self._salt(), header).exists() or self.log_has(header)
 
     def log_is_stale(self, header: bytes) -> bool:
-        """Whether the log is known to continue a different file. Sure only under the write lock."""
+        """Say whether the log is known to continue another file. Only the write lock makes sure."""
         if inode_of(self._log) is None or self.log_expects(header):
             return False
         return bool(self._markers(f"{self._salt().hex()}-"))
 
     def log_has(self, header: bytes) -> bool:
-        """Whether a checkpoint of the log could have written this header."""
+        """Say whether a checkpoint of the log could have written this header."""
         try:
             with open(self._log, "rb", buffering=0) as file:  # noqa: PTH123
                 start = file.read(_LOG_HEADER_BYTES)
@@ -140,6 +144,7 @@ class JournalFiles:
             self._marked = salt, header
 
     def remove_unused_markers(self) -> None:
+        """Delete the markers if there is no log."""
         self._marked = None
         markers = self._markers()  # first, as another process may begin a log at any moment
         if inode_of(self._log) is None:
@@ -198,7 +203,7 @@ class JournalFiles:
         raise damaged(self.path, "it has been overwritten with an incomplete copy")
 
     def _salt(self) -> bytes:
-        """SQLite changes it whenever it starts the log again. An empty log has none."""
+        """Read the log's salt, which changes when SQLite restarts it. An empty log has none."""
         try:
             descriptor = os.open(self._log, os.O_RDONLY)
         except FileNotFoundError:
@@ -225,6 +230,7 @@ def _stamp(status: os.stat_result) -> Stamp:
 
 
 def inode_of(path: str) -> int | None:
+    """Return a file's inode, or None if it is missing."""
     try:
         return os.stat(path).st_ino  # noqa: PTH116 - runs on every write, where pathlib is slow
     except FileNotFoundError:

@@ -31,7 +31,7 @@ class _Result:
 
 
 def check_pages(path: Path, timeout: float) -> str:
-    """`INTACT`, or the first fault. A new connection has no cached pages that could hide one."""
+    """Return `INTACT` or the first fault, from a new connection, as cached pages could hide one."""
     with closing(connect(path, timeout, "ro")) as connection:
         try:
             verdict: str = connection.execute("PRAGMA integrity_check(1)").fetchall()[0][0]
@@ -43,12 +43,14 @@ def check_pages(path: Path, timeout: float) -> str:
 
 
 class LastCheck:
+    """The result of the last check, in a file beside the journal."""
+
     def __init__(self, files: JournalFiles) -> None:
         self._files = files
         self._path = Path(f"{files.path}.checked")
 
     def verdict(self) -> str | None:
-        """The remembered verdict, if it still holds."""
+        """Return the remembered verdict, if it still holds."""
         last = self._read()
         if last and last.stamp == list(self._files.stamp()):
             return last.verdict if abs(time.time() - last.checked_at) < _VALID_SECONDS else None
@@ -72,6 +74,7 @@ class LastCheck:
             self._write(replace(last, stamp=list(after)))
 
     def forget(self) -> None:
+        """Discard the verdict."""
         self._path.unlink(missing_ok=True)
 
     def _read(self) -> _Result | None:

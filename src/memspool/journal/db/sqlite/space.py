@@ -11,7 +11,8 @@ from contextlib import AbstractContextManager
 
 from memspool.errors import JournalError
 
-Alone = Callable[[], AbstractContextManager[sqlite3.Connection]]
+Exclusive = Callable[[], AbstractContextManager[sqlite3.Connection]]
+"""Takes the write lock, and gives a connection that is in no transaction."""
 
 _INCREMENTAL = 2
 _PAGES_PER_STEP = 500
@@ -19,37 +20,38 @@ _READERS_SECONDS = 20.0
 _PAUSE_SECONDS = 0.005  # the write lock has no queue; let others have it
 
 
-def scrub(alone: Alone) -> None:
-    """Only rewriting the file reaches the gaps, and writers have to wait for that."""
-    _merge_index(alone)
-    _rewrite(alone)
-    if not _empty_log(alone, _READERS_SECONDS):
+def scrub(exclusive: Exclusive) -> None:
+    """Erase every trace of deleted rows. Only a rewrite reaches the gaps, so writers must wait."""
+    _merge_index(exclusive)
+    _rewrite(exclusive)
+    if not _empty_log(exclusive, _READERS_SECONDS):
         raise JournalError(
             "the text has left the journal, but is still in its files, as another program keeps "
             "reading it; let that end (an export, perhaps), and run the same `forget` again"
         )
 
 
-def shrink(alone: Alone) -> None:
-    _merge_index(alone)
-    with alone() as driver:
+def shrink(exclusive: Exclusive) -> None:
+    """Give free pages back to the file system, in steps between which others can write."""
+    _merge_index(exclusive)
+    with exclusive() as driver:
         in_steps = driver.execute("PRAGMA auto_vacuum").fetchone()[0] == _INCREMENTAL
     if not in_steps:  # a file from before that setting; the rewrite gives it the setting
-        _rewrite(alone)
+        _rewrite(exclusive)
     while True:
-        with alone() as driver:
+        with exclusive() as driver:
             if not driver.execute("PRAGMA freelist_count").fetchone()[0]:
                 break
             driver.executescript(f"PRAGMA incremental_vacuum({_PAGES_PER_STEP})")
         time.sleep(_PAUSE_SECONDS)
-    _empty_log(alone, 1)  # if a reader is in the way, the next checkpoint shortens the file
+    _empty_log(exclusive, 1)  # if a reader is in the way, the next checkpoint shortens the file
 
 
-def _merge_index(alone: Alone) -> None:
-    """Into one segment, which has no trace of a deleted row. A negative step starts that."""
+def _merge_index(exclusive: Exclusive) -> None:
+    """Merge the index into one segment, which keeps no deleted row. A negative step starts that."""
     step = -_PAGES_PER_STEP
     while True:
-        with alone() as driver:
+        with exclusive() as driver:
             before = driver.total_changes
             driver.execute(
                 "INSERT INTO passage_index (passage_index, rank) VALUES ('merge', ?)", [step]
@@ -60,15 +62,15 @@ def _merge_index(alone: Alone) -> None:
         time.sleep(_PAUSE_SECONDS)
 
 
-def _rewrite(alone: Alone) -> None:
-    with alone() as driver:
+def _rewrite(exclusive: Exclusive) -> None:
+    with exclusive() as driver:
         driver.executescript("PRAGMA synchronous=FULL; PRAGMA auto_vacuum=INCREMENTAL; VACUUM")
 
 
-def _empty_log(alone: Alone, seconds: float) -> bool:
+def _empty_log(exclusive: Exclusive, seconds: float) -> bool:
     deadline = time.monotonic() + seconds
     while True:
-        with alone() as driver:
+        with exclusive() as driver:
             driver.execute("PRAGMA busy_timeout=100")
             if not driver.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
                 return True
