@@ -152,7 +152,7 @@ def test_an_empty_user_id_is_refused(offline):
 
 @pytest.mark.sqlite
 def test_a_replay_keeps_an_earlier_releases_history_private(home, mem0, make_bench):
-    packed = Path(__file__).parents[1] / "data" / "journal-0004.db.gz"
+    packed = Path(__file__).parents[2] / "data" / "journal-0004.db.gz"
     home.journal.parent.mkdir()
     home.journal.write_bytes(gzip.decompress(packed.read_bytes()))
     bench = make_bench(home.use_mem0(mem0))
