@@ -9,8 +9,8 @@ from memspool.history.export import export_history
 from memspool.history.forget import forget
 from memspool.history.importing.files import import_history
 from memspool.history.prune import prune
+from memspool.history.switch import replay as switch_replay
 from memspool.history.switch import switch_provider
-from memspool.history.switch import turns as switch_turns
 from memspool.journal.records import job_actions, undo
 from support.chat import assistant, user
 from support.hindsight_fake import FakeHindsight, configure
@@ -233,7 +233,7 @@ def test_an_interrupted_replay_goes_on_and_doubles_nothing(bench, session, mem0,
     said = [f"Turn {n}" for n in range(5)]
     for text in said:
         session.sync_turn(text, "Noted")
-    monkeypatch.setattr(switch_turns, "EVENTS_PER_COMMIT", 2)
+    monkeypatch.setattr(switch_replay, "EVENTS_PER_COMMIT", 2)
 
     def interrupt(_):
         raise KeyboardInterrupt

@@ -21,7 +21,8 @@ from sqlalchemy import bindparam, select
 from memspool import InvalidInput
 from memspool.config.profile import Profile
 from memspool.events import Message, Origin, Turn
-from memspool.journal import open_journal, removal
+from memspool.history.forget.eraser import delete_events
+from memspool.journal import open_journal
 from memspool.journal.queue import backlog, batches, jobs, streams
 from memspool.journal.queue.jobs import Attempt, Lease
 from memspool.journal.queue.streams import LeaseLost
@@ -321,7 +322,7 @@ class Journal(RuleBasedStateMachine):
     def a_user_has_a_turn_forgotten(self, pick, state):
         job = self.some_job(state, pick)
         with self.write() as tx:
-            removal.delete(tx, [job.event_id])
+            delete_events(tx, [job.event_id])
         unfinished, stream = job.state in ("pending", "dead"), job.stream
         self.move(job, "forget", None)
         self.jobs.remove(job)

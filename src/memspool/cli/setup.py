@@ -14,14 +14,13 @@ from memspool.cli.options import HomeOption, JsonOption
 from memspool.cli.terminal import complain, console, fail, plain, say, say_json
 from memspool.client.tool_calls import once_started, read
 from memspool.config.editing import restored_on_error
-from memspool.config.profile import resolve_home, state_dir
+from memspool.config.profile import load_profile, resolve_home, state_dir
 from memspool.config.record import Record
 from memspool.config.settings import provider_names
 from memspool.config.sources import HomeFiles
 from memspool.errors import InvalidInput, MemspoolError, SettingsError
 from memspool.events import CHECK, Origin
-from memspool.history.switch import hand_over
-from memspool.history.switch.settings import activate, active_in, profile_with
+from memspool.history.switch import activate, active_in, hand_over
 from memspool.ingest import launcher
 from memspool.ingest.runtime import Runtime
 from memspool.providers.contract import Question
@@ -72,7 +71,7 @@ def setup(
     asking = sys.stdin.isatty() and not (yes or settings)
     name = (provider or _choose(place, asking)).strip().lower()
     kind = provider_class(name)
-    profile = profile_with(place, name)
+    profile = load_profile(place, provider=name)
     answers = answers_to(kind.questions(profile), parse_settings(settings or []), asking=asking)
     config, former, problem = place / "config.yaml", active_in(place), None
     record = Record(state_dir(place)).path
@@ -83,7 +82,7 @@ def setup(
             confirm_settings(profile, name)
             if former is None:  # the settings name none with which a worker would go on
                 activated = activate(place, name)
-            provider_now = kind(profile_with(place, name))
+            provider_now = kind(load_profile(place, provider=name))
             if check:
                 provider_now.connect().close()  # this finds a missing key, or a URL that is none
                 problem = _connection_problem(place, name, timeout)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from memspool.errors import JournalBusy, JournalUnreachable, UnreadableEvent, describe
 from memspool.events import Kind
-from memspool.journal import Transaction, forgotten_users
+from memspool.journal import Transaction
 from memspool.journal.queue import batches, jobs, limits, providers, stalls, streams, totals
 from memspool.journal.queue.batches import Delivery, UnreadableJob
 from memspool.journal.queue.jobs import Attempt, Lease
@@ -263,7 +263,7 @@ class _Run:
         if first.kind is Kind.TOOL:  # only the provider knows what later calls do to this memory
             passages.remove_event(tx, first.event_id)
         if erasures.in_payload(first.payload):
-            forgotten_users.anonymize_erasure(tx, first.event_id)
+            erasures.anonymize(tx, first.event_id)
         if first.retracts:
             recall_state.invalidate(tx, *self._key)
         totals.delivered(tx, *self._key, [each.queued_at for each in batch])

@@ -13,9 +13,9 @@ from memspool.errors import InvalidInput
 from memspool.events import Message, Mirror, Origin, Payload, ToolUse, Turn
 from memspool.ingest import arguments
 from memspool.journal.records.audiences import qualified_user
-from memspool.journal.records.erasures import NAMING_LABELS, bare
 from memspool.text.safe import normalized, storable
 
+_NAMING_LABELS = ("user_name", "chat_name")
 _SPACE = re.compile(r"\s+")
 _JSON_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 _AROUND = 30
@@ -25,7 +25,7 @@ _MOST_UNPACKED = 256 * 2**20
 
 @dataclass(frozen=True)
 class Choice:
-    """Exactly one of the three is set."""
+    """A session, a user or a text to forget. Exactly one of the three is set."""
 
     session: str | None = None
     user: str | None = None
@@ -33,6 +33,7 @@ class Choice:
 
     @classmethod
     def of(cls, session: object, user: object, match: object) -> "Choice":
+        """Make a choice from a caller's arguments, or raise `InvalidInput`."""
         if [session, user, match].count(None) != 2:
             raise InvalidInput("say what to forget with exactly one of session, user and match")
         if session is not None:
@@ -44,6 +45,7 @@ class Choice:
         return cls(match=storable(match))
 
     def covers(self, origin: Origin) -> bool:
+        """Say whether this origin is of the chosen session or user."""
         if self.user is None:
             return origin.session_id == self.session
         return self.user in (origin.user, qualified_user(origin))
@@ -54,17 +56,18 @@ class Choice:
         return list(filter(None, (self.user, (self.user or "").partition(":")[2])))
 
     def takes(self, origin: Origin, payload: Payload) -> bool:
+        """Say whether an event is to be erased."""
         if self.match is None:
             return self.covers(origin)
-        return any(map(self.is_in, (origin.author or "", *texts_of(payload))))
+        return any(map(self.is_in, (origin.author or "", *_texts_of(payload))))
 
     def is_in(self, text: str) -> bool:
-        """In any letter case and spacing, and also where the text is JSON that escapes it."""
+        """Say whether `match` is in a text, in any letter case and spacing, or escaped as JSON."""
         return self.match is not None and any(self._wanted in each for each in _forms(text))
 
     def excerpt(self, payload: Payload) -> str:
-        """A line that lets the user recognise the event."""
-        for text in texts_of(payload):
+        """Return a line that lets the user recognise the event."""
+        for text in _texts_of(payload):
             if self.match is None or self.is_in(text):
                 line = _SPACE.sub(" ", text)
                 start = max(_folded(line).find(self._wanted) - _AROUND, 0)
@@ -73,19 +76,19 @@ class Choice:
         return ""
 
     def clear(self, origin: Origin) -> Origin:
-        """Without the title and the names that are to go."""
+        """Return an origin without the title and the names that are to go."""
         if self.covers(origin):
             return bare(origin)
         labels = origin.labels and {
             name: value
             for name, value in origin.labels.items()
-            if not (name in NAMING_LABELS and self.is_in(value))
+            if not (name in _NAMING_LABELS and self.is_in(value))
         }
         title = None if self.is_in(origin.title or "") else origin.title
         return replace(origin, title=title, labels=labels)
 
     def is_in_ids(self, origin: Origin) -> bool:
-        """Ids and folders say whose an event is and where it goes, so they are never changed."""
+        """Say whether an id or folder holds the text. These route an event, so they stay."""
         if self.user:
             return self.user in origin.session_id
         rest = bare(origin)
@@ -97,7 +100,13 @@ class Choice:
         return _folded(self.match or "")
 
 
-def texts_of(payload: Payload) -> Iterator[str]:
+def bare(origin: Origin) -> Origin:
+    """Return an origin without the words that people chose: the title and the names."""
+    labels = {k: v for k, v in (origin.labels or {}).items() if k not in _NAMING_LABELS}
+    return replace(origin, title=None, author=None, labels=labels or None)
+
+
+def _texts_of(payload: Payload) -> Iterator[str]:
     if isinstance(payload, Turn):
         for message in payload.messages:
             yield from texts_in(message)
@@ -111,6 +120,7 @@ def texts_of(payload: Payload) -> Iterator[str]:
 
 
 def texts_in(message: Message) -> Iterator[str]:
+    """Yield a message's text, the arguments of its tool calls, and its author."""
     yield message.text
     yield from (call.arguments for call in message.tool_calls)
     if message.role == "user" and message.name:
@@ -118,7 +128,7 @@ def texts_in(message: Message) -> Iterator[str]:
 
 
 def values_in(value: object) -> Iterator[str]:
-    """Those of a JSON value, without its keys."""
+    """Yield the strings and numbers in a JSON value as text, without its keys."""
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from values_in(item)
@@ -155,7 +165,7 @@ def _forms(text: str) -> Iterator[str]:
 
 
 def _folded(text: str) -> str:
-    """Case folding does not know that Turkish has a dotted and a dotless pair of the letter i."""
+    """Fold case and spacing, and the dotted and dotless i of Turkish, which `casefold` keeps."""
     if text.isascii():
         return _SPACE.sub(" ", text.lower())
     folded = normalized("NFKC", normalized("NFKC", text).casefold())

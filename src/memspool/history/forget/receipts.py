@@ -1,20 +1,29 @@
-"""What providers were sent, by ids alone. Pruning keeps these, so that forgetting still can."""
+"""Works out which writes each provider holds of some events, by ids alone, and what it can delete.
+
+`prune` keeps these writes in the table `receipts`, so that `forget` can still erase them later.
+"""
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
+from sqlalchemy import Row, case, func, select
+
+from memspool.config.profile import Profile
+from memspool.config.settings import NO_PROVIDER
+from memspool.errors import SettingsError
 from memspool.events import FORGET, Kind, Origin, Sent, decode_origin, encode
-from memspool.journal.db.database import Row, Transaction
+from memspool.history.forget.choice import bare
+from memspool.history.stored import Event, among
+from memspool.journal import Transaction
 from memspool.journal.queue.jobs import State
-from memspool.journal.records import erasures
-from memspool.journal.records.erasures import Place
-
-Writes = dict[Place, list[Sent]]
-
-IN_ANY_STATE = "state IN ('pending', 'delivered', 'dead', 'discarded')"
-"""Lets SQLite find a stream's deliveries by the index that starts with their state."""
+from memspool.journal.queue.streams import StreamPolicy
+from memspool.journal.records.audiences import unscoped
+from memspool.journal.records.erasures import IN_ANY_STATE
+from memspool.journal.schema import EVENTS, JOBS, STREAMS
+from memspool.providers.registry import load_provider, provider_class
 
 _CALLS: dict[str, Any] = {
     Kind.TURN: "sync_turns",
@@ -23,88 +32,83 @@ _CALLS: dict[str, Any] = {
     Kind.MIRROR: "mirror",
     Kind.TOOL: "write_tool",
 }
-_SELECT = """
-    SELECT d.stream_id, d.state, d.in_flight, d.in_doubt, d.batch, d.steps, d.ref, d.retracts,
-        e.uid, e.kind, e.subject, e.origin, LENGTH(e.payload) AS chars, s.provider, s.name,
-        CASE WHEN e.kind = 'call_tool' THEN e.payload END AS tool_use
-    FROM deliveries d JOIN events e ON e.id = d.event_id JOIN streams s ON s.id = d.stream_id
-"""
-_CHOSEN = "FROM receipts WHERE profile = :profile AND (session = :session OR user_id IN :ids)"
+_JOBS = select(
+    *JOBS.c["stream_id", "state", "in_flight", "in_doubt", "batch", "steps", "ref", "retracts"],
+    *EVENTS.c["uid", "kind", "subject", "origin"],
+    *STREAMS.c["provider", "name"],
+    func.length(EVENTS.c.payload).label("chars"),
+    case((EVENTS.c.kind == Kind.TOOL, EVENTS.c.payload)).label("tool_use"),
+).select_from(JOBS.join(EVENTS).join(STREAMS))
+
+
+class Place(NamedTuple):
+    """Where writes went, and as whose. `origin` is `bare`, and encoded."""
+
+    provider: str
+    stream: str
+    origin: str
+
+
+Writes = dict[Place, list[Sent]]
+
+
+@dataclass(frozen=True)
+class Recipient:
+    """A provider that has been sent something, whether or not it is still the active one."""
+
+    cannot_forget: str | None
+    rereads_turns: bool = True
+    policy: StreamPolicy = field(default_factory=StreamPolicy)
+    is_shared_for: Callable[[Origin], bool] = lambda _: True
+
+
+def recipient(profile: Profile, name: str) -> Recipient:
+    """Describe a provider, whatever state its settings are in."""
+    try:
+        kind = provider_class(name)
+    except SettingsError as error:
+        return Recipient(str(error))
+    try:
+        provider = load_provider(profile, name)
+    except SettingsError:  # a worker holds the erasure, and says which setting to fix
+        return Recipient(kind.cannot_forget, kind.rereads_turns)
+    policy = StreamPolicy(provider.one_stream)
+    return Recipient(provider.cannot_forget, provider.rereads_turns, policy, provider.is_shared_for)
+
+
+def held_already(events: Sequence[Event], recipient_of: Callable[[str], Recipient]) -> Writes:
+    """Find where indexed turns are by other means, such as Hermes's adapter. They have no write."""
+    places: Writes = {}
+    for event in events:
+        if event.kind is Kind.TURN and (holder := event.indexed_for or NO_PROVIDER) != NO_PROVIDER:
+            stream = recipient_of(holder).policy.name_for(Kind.TURN, event.origin)
+            places[Place(holder, stream, encode(bare(unscoped(event.origin))))] = []
+    return places
 
 
 def of_events(tx: Transaction, ids: Sequence[int]) -> Writes:
-    """The writes that carried these events and may have arrived. A batch counts whole."""
-    rows = tx.rows(f"{_SELECT} WHERE d.event_id IN :ids ORDER BY d.id", ids=list(ids))
-    batches: dict[int, set[str]] = defaultdict(set)
+    """Find the writes that carried these events and may have arrived. A batch counts whole."""
+    rows = tx.execute(_JOBS.where(among(JOBS.c.event_id, ids)).order_by(JOBS.c.id)).all()
+    keys_by_stream = defaultdict(set)
     for row in rows:
         if row.kind == Kind.TURN and row.batch:
-            batches[row.stream_id].add(row.batch)
-    calls = [[row] for row in rows if row.kind != Kind.TURN]
-    for stream_id, keys in batches.items():
-        calls += _batches(tx, stream_id, keys)
+            keys_by_stream[row.stream_id].add(row.batch)
+    batches = defaultdict(list)
+    for stream_id, keys in keys_by_stream.items():
+        batched = _JOBS.where(IN_ANY_STATE, JOBS.c.stream_id == stream_id, JOBS.c.batch.in_(keys))
+        for row in tx.execute(batched.order_by(JOBS.c.position)):
+            batches[stream_id, row.batch].append(row)
     writes: Writes = defaultdict(list)
-    for members in calls:
+    for members in [*([row] for row in rows if row.kind != Kind.TURN), *batches.values()]:
         first = members[0]
         if write := _write(members):
-            origin = encode(erasures.bare(decode_origin(first.origin)))
+            origin = encode(bare(decode_origin(first.origin)))
             writes[Place(first.provider, first.name, origin)].append(write)
     return writes
 
 
-def keep(tx: Transaction, profile: str, writes: Writes) -> None:
-    tx.run_each(
-        "INSERT INTO receipts (profile, user_id, session, provider, stream, origin, writes) "
-        "VALUES (:profile, :user, :session, :provider, :stream, :origin, :writes)",
-        [
-            {
-                "profile": profile,
-                "user": (origin := decode_origin(place.origin)).user,
-                "session": origin.session_id,
-                "writes": json.dumps(erasures.dump_writes(sent), separators=(",", ":")),
-                **place._asdict(),
-            }
-            for place, sent in writes.items()
-        ],
-    )
-
-
-def find(tx: Transaction, profile: str, session: str | None, users: list[str]) -> dict[int, Origin]:
-    sql = f"SELECT id, origin {_CHOSEN} ORDER BY id"
-    rows = tx.rows(sql, profile=profile, session=session, ids=users)
-    return {row.id: decode_origin(row.origin) for row in rows}
-
-
-def any_kept(tx: Transaction, profile: str) -> bool:
-    sql = "SELECT 1 FROM receipts WHERE profile = :profile LIMIT 1"
-    return bool(tx.value(sql, profile=profile))
-
-
-def load(tx: Transaction, ids: Sequence[int]) -> Writes:
-    writes: Writes = defaultdict(list)
-    sql = "SELECT provider, stream, origin, writes FROM receipts WHERE id IN :ids ORDER BY id"
-    for *place, dumped in tx.rows(sql, ids=list(ids)):
-        writes[Place(*place)] += erasures.load_writes(json.loads(dumped))
-    return writes
-
-
-def delete(tx: Transaction, ids: Sequence[int]) -> None:
-    tx.run("DELETE FROM receipts WHERE id IN :ids", ids=list(ids))
-
-
-def _batches(tx: Transaction, stream_id: int, keys: set[str]) -> list[list[Row]]:
-    rows = tx.rows(
-        f"{_SELECT} WHERE {IN_ANY_STATE} "
-        "AND d.stream_id = :id AND d.batch IN :ids ORDER BY d.position",
-        id=stream_id,
-        ids=list(keys),
-    )
-    members = defaultdict(list)
-    for row in rows:
-        members[row.batch].append(row)
-    return list(members.values())
-
-
-def _write(members: Sequence[Row]) -> Sent | None:
+def _write(members: Sequence[Row[*tuple[Any, ...]]]) -> Sent | None:
+    """Describe the call that carried these jobs, or return None if there is nothing to delete."""
     first = members[0]
     tool = first.tool_use and json.loads(first.tool_use)["name"]
     rewritten = json.loads(first.retracts or "{}").get("ref")

@@ -3,40 +3,42 @@
 A job names its provider, so what is pending stays with the one that it was meant for.
 """
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
-from memspool.config.profile import Profile
-from memspool.config.settings import NO_PROVIDER
+from sqlalchemy import update
+
+from memspool.config.editing import restored_on_error, update_env, update_yaml
+from memspool.config.profile import Profile, load_profile, state_dir
+from memspool.config.record import Record
+from memspool.config.settings import NO_PROVIDER, PREFIX
+from memspool.config.sources import environment
 from memspool.errors import InvalidInput, SettingsError
-from memspool.history.importing.run import Progress, unwatched
 from memspool.history.pacing import LOCK_TIMEOUT
-from memspool.history.switch.memories import replay_memories
-from memspool.history.switch.settings import activate, active_in, profile_with, refuse_if_overridden
-from memspool.history.switch.turns import replay_turns
+from memspool.history.importing.run import Progress, unwatched
+from memspool.history.switch.replay import Replay
 from memspool.ingest import arguments
 from memspool.ingest.runtime import Runtime
-from memspool.journal import Database, open_journal, replays
+from memspool.journal import Database, open_journal
 from memspool.journal.queue import backlog
+from memspool.journal.search import recall_state
 from memspool.journal.queue.streams import StreamPolicy
 from memspool.journal.records import sessions
 from memspool.journal.records.events import Appender
-from memspool.journal.search import recall_state
+from memspool.journal.schema import SESSIONS
 from memspool.providers.contract import Provider
 from memspool.providers.outcomes import Misconfigured
 from memspool.providers.registry import load_provider, provider_class
+from memspool.results import SwitchReport
 
-_AMOUNTS = ("sessions", "turns", "entries", "facts", "characters")
+_VARIABLE = f"{PREFIX}PROVIDER"
 
 
 def switch_provider(
     runtime: Runtime, provider: str, *, replay: bool = False, dry_run: bool = False
-) -> dict[str, Any]:
-    """Returns `provider`, `former`, `notes` for the user, and what was (or would be) replayed:
-    `sessions`, `turns`, `entries`, `facts` and `characters`."""
+) -> SwitchReport:
+    """Switch the provider of a running client, which then reads its settings again."""
     try:
         return switch_home(runtime.profile.home, provider, replay=replay, dry_run=dry_run)
     finally:
@@ -45,48 +47,85 @@ def switch_provider(
 
 def switch_home(
     home: Path, name: str, *, replay: bool, dry_run: bool, progress: Progress = unwatched
-) -> dict[str, Any]:
-    """This needs nothing of the former provider, whose settings may be past mending."""
+) -> SwitchReport:
+    """Switch a home's provider. This needs nothing of the former one, which may be broken."""
     name = arguments.name(name, "the provider").strip().lower()
     if replay and name == NO_PROVIDER:
         raise InvalidInput(f"{NO_PROVIDER} turns memory off, so there is nowhere to replay to")
     provider = None if name == NO_PROVIDER else _usable(home, name)
-    refuse_if_overridden(name)
-    former, profile = active_in(home), profile_with(home, name)
-    counts: Counter[str] = Counter()
+    _refuse_if_overridden(name)
+    former, profile = active_in(home), load_profile(home, provider=name)
     with closing(open_journal(profile, timeout=LOCK_TIMEOUT)) as database:
-        notes = others_work(database, profile)  # a journal out of reach stops this, unchanged
+        notes = _work_for_others(database, profile)  # a journal out of reach stops this, unchanged
         if not dry_run:
             changed = activate(home, name) if former != name else []
             notes = hand_over(home, changed)
+        history = Replay(database, profile, dry_run)
         if provider and replay and provider.captures:
-            counts = _replay(database, profile, provider, progress, dry_run=dry_run)
+            history.memories(StreamPolicy(provider.one_stream))
+            history.turns(progress)
         elif replay:
             notes.append(f"Nothing is replayed, as capture is turned off in {name}'s settings.")
+    counts = history.counts
     if left := counts["left_behind"]:
         notes.append(f"Uploads and calls of unknown tools are not replayed: {left:,}.")
     if counts.total() and not dry_run:
         with closing(Runtime(home)) as runtime:
             _find_worker(runtime)
-    amounts = {amount: int(counts[amount]) for amount in _AMOUNTS}
-    return {"provider": name, "former": former, **amounts, "notes": notes}
+    return {
+        "provider": name,
+        "former": former,
+        "sessions": counts["sessions"],
+        "turns": counts["turns"],
+        "entries": counts["entries"],
+        "facts": counts["facts"],
+        "characters": counts["characters"],
+        "notes": notes,
+    }
+
+
+def active_in(home: Path) -> str | None:
+    """Return the provider, or None if the files are incomplete or name one that Memspool lacks."""
+    try:
+        profile = load_profile(home)
+    except SettingsError:
+        load_profile(home, provider=NO_PROVIDER)  # any other mistake is raised again
+        return None
+    return None if profile.incomplete else profile.settings.provider
+
+
+def activate(home: Path, name: str) -> list[Path]:
+    """Make a home's files name the provider, and return those that changed."""
+    _refuse_if_overridden(name)
+    config, dotenv = home / "config.yaml", home / ".env"
+    record = Record(state_dir(home))
+    with restored_on_error([config, dotenv, record.path]):
+        changed = update_yaml(config, {"memory.memspool.provider": name})
+        record.confirm_provider()
+        if incomplete := load_profile(home, provider=name).incomplete:  # more settings were lost
+            raise incomplete
+        if active_in(home) != name:
+            changed += update_env(dotenv, {_VARIABLE: name})
+    return changed
 
 
 def hand_over(home: Path, changed: list[Path]) -> list[str]:
-    """Once these files name the new provider, end the others' sessions. Returns notes."""
+    """End other providers' sessions once these files name the new one, and return notes."""
     with closing(Runtime(home)) as runtime:
         profile, name = runtime.profile, runtime.profile.settings.provider
         runtime.outbox.forward()
+        still_open = update(SESSIONS).where(SESSIONS.c.close_at.is_not(None))
+        of_others = still_open.filter_by(profile=profile.name).where(SESSIONS.c.provider != name)
         with runtime.database.write() as tx:
-            replays.expire_sessions_of_others(tx, profile.name, name)
+            tx.execute(of_others.values(close_at=tx.now))
             sessions.close_idle(Appender(tx, profile.name, name))
             if changed:  # what it recalled when it was last active is out of date
                 recall_state.invalidate(tx, profile.name, name)
         _find_worker(runtime)
-        return [*others_work(runtime.database, profile), *_who_else(profile, changed)]
+        return [*_work_for_others(runtime.database, profile), *_restart_notes(profile, changed)]
 
 
-def others_work(database: Database, profile: Profile) -> list[str]:
+def _work_for_others(database: Database, profile: Profile) -> list[str]:
     with database.read() as tx:
         pending, dead = backlog.pending(tx, profile.name), backlog.dead(tx, profile.name)
     return [
@@ -99,7 +138,7 @@ def others_work(database: Database, profile: Profile) -> list[str]:
 
 def _usable(home: Path, name: str) -> Provider:
     provider_class(name)
-    profile = profile_with(home, name)
+    profile = load_profile(home, provider=name)
     provider = load_provider(profile, name)
     if not profile.postgres_url:  # in a fleet, the keys are with the workers
         try:
@@ -111,12 +150,13 @@ def _usable(home: Path, name: str) -> Provider:
     return provider
 
 
-def _replay(
-    database: Database, profile: Profile, provider: Provider, progress: Progress, *, dry_run: bool
-) -> Counter[str]:
-    journal = database, profile
-    counts = replay_memories(*journal, StreamPolicy(provider.one_stream), dry_run=dry_run)
-    return counts + replay_turns(*journal, progress, dry_run=dry_run)
+def _refuse_if_overridden(name: str) -> None:
+    chosen = str(environment(PREFIX).values.get("provider", "")).strip().lower()
+    if chosen not in ("", name):
+        raise SettingsError(
+            f"{_VARIABLE} in the environment keeps {chosen[:40]} active; unset it, for agents too. "
+            "If Hermes took it from .env, run `memspool` and not `hermes memspool`"
+        )
 
 
 def _find_worker(runtime: Runtime) -> None:
@@ -126,7 +166,7 @@ def _find_worker(runtime: Runtime) -> None:
         runtime.find_worker()
 
 
-def _who_else(profile: Profile, changed: list[Path]) -> Iterator[str]:
+def _restart_notes(profile: Profile, changed: list[Path]) -> Iterator[str]:
     if not changed:
         return
     name = profile.settings.provider

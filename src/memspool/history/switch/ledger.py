@@ -4,20 +4,32 @@ A memory is an entry of MEMORY.md or USER.md, or a fact that a tool wrote. A too
 id at one provider, so the ids of each of its copies are followed too.
 """
 
+import json
 import sqlite3
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
 
-from memspool.events import Kind, Mirror, ToolUse, decode, decode_origin
-from memspool.history.switch.tools import Change, Tools
-from memspool.journal import Database, replays
-from memspool.journal.db.database import Row
+from sqlalchemy import select
+
+from memspool.config.profile import Profile
+from memspool.config.settings import provider_names
+from memspool.errors import InvalidInput, SettingsError
+from memspool.events import FORGET, Mirror, ToolUse
+from memspool.history import stored
+from memspool.history.scratch import scratch
+from memspool.history.stored import Event, Job
+from memspool.journal import Database, Transaction
 from memspool.journal.queue.jobs import State
-from memspool.journal.records import job_actions
-from memspool.journal.records.versions import FACT, ids_in_ref
+from memspool.journal.records.versions import FACT, ids_in_ref, ids_in_result, is_refusal
+from memspool.journal.schema import ENTRIES, EVENTS
+from memspool.providers.registry import provider_class
+from memspool.providers.tools import Tool
 
 ENTRY = "entry:"
 
-SCHEMA = """
+_WRITES_A_PAGE = 20  # one may hold an upload
+_SCHEMA = """
     CREATE TABLE memories (subject PRIMARY KEY, target DEFAULT 'memory', text, event,
         held DEFAULT '', held_by, stream, given_up);
     CREATE TABLE ids (provider, id, user, isolated, subject, PRIMARY KEY (provider, id, user));
@@ -26,36 +38,58 @@ SCHEMA = """
 """
 
 
-class Ledger:
-    def __init__(self, space: sqlite3.Connection, provider: str) -> None:
-        self.tools = Tools()
-        self.seen_up_to = 0
-        self._space, self._provider = space, provider
-
-    def read(self, database: Database, profile: str) -> None:
-        while True:
+@contextmanager
+def read_ledger(database: Database, profile: Profile) -> Iterator["Ledger"]:
+    """Read all of a profile's memory writes into a ledger for its provider."""
+    with scratch(_SCHEMA) as space:
+        ledger, more = Ledger(space, profile.settings.provider), True
+        while more:
             with database.read() as tx:
-                page = replays.writes(tx, profile, self.seen_up_to)
-                subjects = [event.subject for event, _ in page if event.subject]
-                entries = replays.entry_texts(tx, profile, subjects)
-            if not page:
-                return
-            for event, jobs in page:
-                payload = decode(Kind(event.kind), event.payload)
-                if isinstance(payload, Mirror):
-                    self._mirrored(event, jobs, payload, entries.get(event.subject, ""))
-                elif isinstance(payload, ToolUse) and (change := self.tools.change(payload, jobs)):
-                    self._called(event, jobs, change)
-            self.seen_up_to = page[-1][0].id
+                more = ledger.read_page(tx, profile.name)
+        yield ledger
+
+
+class Ledger:
+    """Each memory's present text and one provider's copy of it, in a temporary database."""
+
+    def __init__(self, space: sqlite3.Connection, provider: str) -> None:
+        self.seen_up_to = 0
+        self.left_behind = 0
+        """The number of uploads, and of calls that no installed provider can read."""
+        self._space, self._provider = space, provider
+        self._tools: dict[str, Tool[Any]] = {}
+        for name in provider_names():
+            with suppress(SettingsError):  # its calls are counted as left behind
+                self._tools |= {tool.name: tool for tool in provider_class(name).tools}
+
+    def read_page(self, tx: Transaction, profile: str) -> bool:
+        """Follow the next few mirror and tool writes. Return False if there are no more."""
+        writes = EVENTS.c.session_id.is_(None) & (EVENTS.c.profile == profile)
+        page = stored.events(tx, writes, EVENTS.c.id > self.seen_up_to, limit=_WRITES_A_PAGE)
+        all_jobs = stored.jobs(tx, [event.id for event in page])
+        entries = select(ENTRIES.c.subject, ENTRIES.c.text).filter_by(profile=profile)
+        entries = entries.where(ENTRIES.c.subject.in_([e.subject for e in page if e.subject]))
+        texts = {subject: text for subject, text in tx.execute(entries)}
+        for event in page:
+            jobs = [job for job in all_jobs if job.event_id == event.id]
+            if isinstance(change := event.payload, Mirror) and (subject := event.subject):
+                if not event.is_restated:
+                    text = texts.get(subject, "")
+                    self._set(subject, target=change.target, text=text, event=event.id)
+                self._note_copies(subject, event, jobs, change.text)
+            elif isinstance(change, ToolUse):
+                self._follow_tool(event, change, jobs)
+            self.seen_up_to = event.id
+        return bool(page)
 
     def differing(self) -> Iterator[sqlite3.Row]:
-        """Oldest first. A write that is dead or discarded at this provider is not made again."""
+        """Yield the memories to send, oldest first, but no dead or discarded write again."""
         return self._space.execute(
             "SELECT * FROM memories WHERE text <> held AND text IS NOT given_up ORDER BY rowid"
         )
 
     def of_replayed_facts(self) -> set[int]:
-        """The writes to each fact that a replay has copied, and that some provider still holds."""
+        """Return the writes to each fact that a replay has copied and a provider still holds."""
         rows = self._space.execute(
             "SELECT event FROM writes WHERE subject NOT LIKE ? "
             "AND subject IN (SELECT subject FROM writes WHERE restated) "
@@ -64,33 +98,40 @@ class Ledger:
         )
         return {event for (event,) in rows}
 
-    def _mirrored(self, event: Row, jobs: Sequence[Row], change: Mirror, now: str) -> None:
-        if not _is_restated(event):
-            self._set(event.subject, target=change.target, text=now, event=event.id)
-        self._note_copies(event.subject, event, jobs, change.text)
-
-    def _called(self, event: Row, jobs: Sequence[Row], change: Change) -> None:
+    def _follow_tool(self, event: Event, use: ToolUse, jobs: Sequence[Job]) -> None:
+        """Follow any provider's tool call, even an undelivered one: the model was told "saved"."""
+        result: dict[str, Any] = next((json.loads(job.result) for job in jobs if job.result), {})
+        if is_refusal(result) or use.name == FORGET:
+            return
+        try:
+            tool = self._tools[use.name]
+            write = tool.write(tool.parse(use.arguments))
+        except (KeyError, InvalidInput):
+            self.left_behind += 1
+            return
+        if not (write and (write.remembers or write.retracts)):
+            self.left_behind += use.file_name is not None
+            return
+        ids = [*([write.ref] if write.ref else []), *ids_in_result(result)]
         provider = jobs[0].provider if jobs else ""
-        user = decode_origin(event.origin).user
         allowed = any(job.state == State.DELIVERED for job in jobs)
-        found = (self._known(provider, each, user, of_others=allowed) for each in change.ids)
+        found = (self._known(provider, each, event.origin.user, of_others=allowed) for each in ids)
         known = next(filter(None, found), None)
-        if known and (change.replaces or known["text"] == change.text):
+        if known and (write.retracts or known["text"] == write.remembers):
             subject = known["subject"]
         else:
             subject = event.subject or FACT + event.uid
-        self._set(subject, text=change.text, event=event.id)
-        self._note_copies(subject, event, jobs, change.text, change.ids)
+        self._set(subject, text=write.remembers, event=event.id)
+        self._note_copies(subject, event, jobs, write.remembers, ids)
 
     def _note_copies(
-        self, subject: str, event: Row, jobs: Sequence[Row], text: str, ids: Sequence[str] = ()
+        self, subject: str, event: Event, jobs: Sequence[Job], text: str, ids: Sequence[str] = ()
     ) -> None:
-        write = event.id, subject, _is_restated(event)
+        write = event.id, subject, event.is_restated
         self._space.execute("INSERT INTO writes VALUES (?, ?, ?)", write)
         if event.indexed_for == self._provider:
             self._set(subject, held=text)
-        origin = decode_origin(event.origin)
-        owner = origin.user, bool(origin.isolated)
+        owner = event.origin.user, bool(event.origin.isolated)
         for job in jobs:
             copies = (
                 (job.provider, each, *owner, subject) for each in (*ids, *ids_in_ref(job.ref))
@@ -121,7 +162,3 @@ class Ledger:
         changes = ", ".join(f"{name} = :{name}" for name in columns)
         sql = f"UPDATE memories SET {changes} WHERE subject = :subject"
         self._space.execute(sql, {"subject": subject, **columns})
-
-
-def _is_restated(event: Row) -> bool:
-    return bool((event.caller_key or "").startswith(job_actions.RESTATED))
