@@ -46,3 +46,66 @@ class Status(JournalFigures):
     spooled: int
     transport: Literal["redis", "in-process"] | None
     problems: list[Problem]
+
+
+class NotDeleted(TypedDict):
+    """A reason why a provider keeps something, and the number of writes that it covers."""
+
+    reason: str
+    writes: int
+
+
+class ProviderErasure(TypedDict):
+    """What has become of the forgotten writes at one provider."""
+
+    provider: str
+    writes: int
+    pending_jobs: list[int]
+    waiting_for: str | None
+    not_deleted: list[NotDeleted]
+
+
+class RemainingCopy(TypedDict):
+    """A place that may still hold forgotten text."""
+
+    place: str
+    note: str
+
+
+class ForgetReport(TypedDict):
+    """What `Client.forget` has erased or, in a dry run, would erase."""
+
+    erased: bool
+    turns: int
+    entries: int
+    tool_calls: int
+    titles: int
+    """The number of sessions that lose their title or a person's name."""
+    cancelled: int
+    sessions: list[str]
+    excerpts: list[str]
+    providers: list[ProviderErasure]
+    remains: list[RemainingCopy]
+
+
+class PruneReport(TypedDict):
+    """What `Client.prune` has dropped or, in a dry run, would drop."""
+
+    pruned: bool
+    turns: int
+    events: int
+    kept: int
+    freed_bytes: int | None
+
+
+class SwitchReport(TypedDict):
+    """The change that `Client.switch` has made, and the amounts that it has queued for replay."""
+
+    provider: str
+    former: str | None
+    sessions: int
+    turns: int
+    entries: int
+    facts: int
+    characters: int
+    notes: list[str]

@@ -1,7 +1,8 @@
 """Commands that erase history: `forget` and `prune`."""
 
 import sys
-from typing import Annotated, Any
+from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
@@ -10,6 +11,7 @@ from memspool.cli.terminal import fail, say, say_json
 from memspool.cli.transfer import open_existing
 from memspool.history.forget import forget as forget_history
 from memspool.history.prune import prune as prune_history
+from memspool.results import ForgetReport, ProviderErasure
 from memspool.text.quantities import counted
 
 _SESSIONS_NAMED = 10
@@ -32,7 +34,7 @@ def forget(
     if [session, user, match].count(None) != 2:
         fail("say what to forget with exactly one of --session, --user and --match")
 
-    def show(report: dict[str, Any]) -> None:
+    def show(report: ForgetReport) -> None:
         if note := other_profile_note(home):
             report["remains"].insert(0, {"place": "Another profile", "note": note})
         if as_json:
@@ -78,7 +80,7 @@ def prune(
         say(f"The journal is {report['freed_bytes'] / 1e6:.1f} MB smaller.")
 
 
-def _show(report: dict[str, Any], profile: str) -> None:
+def _show(report: ForgetReport, profile: str) -> None:
     erased = report["erased"]
     counts = (
         (report["turns"], "turn"),
@@ -103,7 +105,7 @@ def _show(report: dict[str, Any], profile: str) -> None:
         say(f"  {place['place']}: {place['note']}.")
 
 
-def _show_provider(report: dict[str, Any], *, erased: bool) -> None:
+def _show_provider(report: ProviderErasure, *, erased: bool) -> None:
     name, writes = report["provider"], report["writes"]
     deletable = writes - sum(kept["writes"] for kept in report["not_deleted"])
     if jobs := report["pending_jobs"]:
@@ -121,6 +123,6 @@ def _show_provider(report: dict[str, Any], *, erased: bool) -> None:
         say(f"{name}: {what}: {kept['reason']}.", "yellow")
 
 
-def _some(items: list[object], most: int) -> str:
+def _some(items: Sequence[object], most: int) -> str:
     more = f", and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(map(str, items[:most])) + more

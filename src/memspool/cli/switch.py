@@ -2,7 +2,7 @@
 
 import sys
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -11,6 +11,7 @@ from memspool.cli.terminal import fail, say, say_json, shown_progress
 from memspool.config.profile import resolve_home
 from memspool.config.settings import NO_PROVIDER
 from memspool.history.switch import switch_home
+from memspool.results import SwitchReport
 from memspool.text.quantities import counted
 
 
@@ -27,7 +28,7 @@ def switch(
     """Change the provider. What is pending still goes to the one that it was meant for."""
     place = resolve_home(home)
 
-    def run(*, dry_run: bool) -> dict[str, Any]:
+    def run(*, dry_run: bool) -> SwitchReport:
         with shown_progress() as progress:
             return switch_home(place, provider, replay=replay, dry_run=dry_run, progress=progress)
 
@@ -53,7 +54,7 @@ def switch(
         say(note, "yellow")
 
 
-def _show(report: dict[str, Any], *, replay: bool, dry_run: bool) -> None:
+def _show(report: SwitchReport, *, replay: bool, dry_run: bool) -> None:
     name, former, amounts = report["provider"], report["former"], _amounts(report)
     if dry_run:
         sent = f", and be sent {amounts or 'nothing'}" if replay else ""
@@ -71,9 +72,9 @@ def _show(report: dict[str, Any], *, replay: bool, dry_run: bool) -> None:
         say(f"To give it the history too, run `memspool switch {name} --replay`.")
 
 
-def _amounts(report: dict[str, Any]) -> str:
+def _amounts(report: SwitchReport) -> str:
     """Describe what a replay sends, or return an empty string if it sends nothing."""
-    if not any(report[name] for name in ("turns", "entries", "facts")):
+    if not (report["turns"] or report["entries"] or report["facts"]):
         return ""
     return (
         f"{counted(report['turns'], 'turn')} in {counted(report['sessions'], 'session')}, "

@@ -15,7 +15,7 @@ from memspool.ingest.runtime import Runtime
 from memspool.journal.queue import backlog, providers
 from memspool.journal.records import audiences, sessions
 from memspool.journal.records.events import Appender
-from memspool.results import Status, ToolSchema
+from memspool.results import ForgetReport, PruneReport, Status, SwitchReport, ToolSchema
 
 AgentContext = Literal["primary", "subagent", "cron", "flush"]
 File = str | os.PathLike[str] | BinaryIO
@@ -95,9 +95,7 @@ class Client:
 
         return export_history(self._runtime, _file(destination, "write"))
 
-    def switch(
-        self, provider: str, *, replay: bool = False, dry_run: bool = False
-    ) -> dict[str, Any]:
+    def switch(self, provider: str, *, replay: bool = False, dry_run: bool = False) -> SwitchReport:
         """Change the provider. With `replay`, it is sent the history that it lacks."""
         from memspool.history.switch import switch_provider
 
@@ -110,15 +108,13 @@ class Client:
         user: str | None = None,
         match: str | None = None,
         dry_run: bool = False,
-    ) -> dict[str, Any]:
+    ) -> ForgetReport:
         """Erase one session, one user, or all that has a text, here and at the providers."""
         from memspool.history.forget import forget
 
         return forget(self._runtime, session=session, user=user, match=match, dry_run=dry_run)
 
-    def prune(
-        self, older_than: str | float | timedelta, *, dry_run: bool = False
-    ) -> dict[str, Any]:
+    def prune(self, older_than: str | float | timedelta, *, dry_run: bool = False) -> PruneReport:
         """Drop delivered history that is older than "90d", a `timedelta`, or so many seconds."""
         from memspool.history.prune import prune
 

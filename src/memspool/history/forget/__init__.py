@@ -1,7 +1,6 @@
 """Forgets a session, a user, or all that holds a text."""
 
 import os
-from collections.abc import Iterator
 
 from sqlalchemy import delete, select
 
@@ -11,13 +10,13 @@ from memspool.history.forget import report
 from memspool.history.forget.choice import Choice
 from memspool.history.forget.eraser import Eraser
 from memspool.history.forget.finding import search
-from memspool.history.importing.run import is_running
 from memspool.history.importing.memory_files import TARGETS, entries_in
+from memspool.history.importing.run import is_running
 from memspool.ingest.runtime import Runtime
-from memspool.journal.search import recall_state
 from memspool.journal.records import memory_files, tombstones
 from memspool.journal.records.tombstones import Tombstone
 from memspool.journal.schema import PROVIDERS, REQUESTS
+from memspool.journal.search import recall_state
 from memspool.results import ForgetReport
 
 _WAIT_SECONDS = 15.0
@@ -97,8 +96,8 @@ def _add_tombstones(runtime: Runtime, choice: Choice, in_files: list[str]) -> No
         tombstones.add(tx, runtime.profile.name, (Tombstone(mark, tx.now) for mark in marks))
 
 
-def _clear_traces(runtime: Runtime, choice: Choice) -> Iterator[tuple[str, str]]:
-    """Clear requests, caches and the database's files. Yield each place where that fails."""
+def _clear_traces(runtime: Runtime, choice: Choice) -> list[tuple[str, str]]:
+    """Clear requests, caches and the database's files. List each place where that fails."""
     profile = runtime.profile.name
     requests = select(*REQUESTS.c["id", "origin", "payload", "reply"]).filter_by(profile=profile)
     with runtime.database.write() as tx:
@@ -112,11 +111,13 @@ def _clear_traces(runtime: Runtime, choice: Choice) -> Iterator[tuple[str, str]]
         for name in {runtime.profile.settings.provider, *known}:
             recall_state.invalidate(tx, profile, name)
     _drop_refused(runtime, choice)
+    remains = []
     if not (runtime.cache.purge() or runtime.cache.purge()):
         note = "it did not answer; its cached recall is never shown again, and expires in a day"
-        yield "Redis", note
+        remains.append(("Redis", note))
     if left := runtime.database.scrub():
-        yield "The database server", left
+        remains.append(("The database server", left))
+    return remains
 
 
 def _drop_refused(runtime: Runtime, choice: Choice) -> None:

@@ -15,18 +15,18 @@ from memspool.config.record import Record
 from memspool.config.settings import NO_PROVIDER, PREFIX
 from memspool.config.sources import environment
 from memspool.errors import InvalidInput, SettingsError
-from memspool.history.pacing import LOCK_TIMEOUT
 from memspool.history.importing.run import Progress, unwatched
+from memspool.history.pacing import LOCK_TIMEOUT
 from memspool.history.switch.replay import Replay
 from memspool.ingest import arguments
 from memspool.ingest.runtime import Runtime
 from memspool.journal import Database, open_journal
 from memspool.journal.queue import backlog
-from memspool.journal.search import recall_state
 from memspool.journal.queue.streams import StreamPolicy
 from memspool.journal.records import sessions
 from memspool.journal.records.events import Appender
 from memspool.journal.schema import SESSIONS
+from memspool.journal.search import recall_state
 from memspool.providers.contract import Provider
 from memspool.providers.outcomes import Misconfigured
 from memspool.providers.registry import load_provider, provider_class

@@ -19,7 +19,7 @@ from memspool.events import FORGET, Mirror, ToolUse
 from memspool.history import stored
 from memspool.history.scratch import scratch
 from memspool.history.stored import Event, Job
-from memspool.journal import Database, Transaction
+from memspool.journal import Database
 from memspool.journal.queue.jobs import State
 from memspool.journal.records.versions import FACT, ids_in_ref, ids_in_result, is_refusal
 from memspool.journal.schema import ENTRIES, EVENTS
@@ -42,10 +42,9 @@ _SCHEMA = """
 def read_ledger(database: Database, profile: Profile) -> Iterator["Ledger"]:
     """Read all of a profile's memory writes into a ledger for its provider."""
     with scratch(_SCHEMA) as space:
-        ledger, more = Ledger(space, profile.settings.provider), True
-        while more:
-            with database.read() as tx:
-                more = ledger.read_page(tx, profile.name)
+        ledger = Ledger(space, profile.settings.provider)
+        while ledger.read_page(database, profile.name):
+            pass
         yield ledger
 
 
@@ -62,14 +61,15 @@ class Ledger:
             with suppress(SettingsError):  # its calls are counted as left behind
                 self._tools |= {tool.name: tool for tool in provider_class(name).tools}
 
-    def read_page(self, tx: Transaction, profile: str) -> bool:
+    def read_page(self, database: Database, profile: str) -> bool:
         """Follow the next few mirror and tool writes. Return False if there are no more."""
         writes = EVENTS.c.session_id.is_(None) & (EVENTS.c.profile == profile)
-        page = stored.events(tx, writes, EVENTS.c.id > self.seen_up_to, limit=_WRITES_A_PAGE)
-        all_jobs = stored.jobs(tx, [event.id for event in page])
         entries = select(ENTRIES.c.subject, ENTRIES.c.text).filter_by(profile=profile)
-        entries = entries.where(ENTRIES.c.subject.in_([e.subject for e in page if e.subject]))
-        texts = {subject: text for subject, text in tx.execute(entries)}
+        with database.read() as tx:
+            page = stored.events(tx, writes, EVENTS.c.id > self.seen_up_to, limit=_WRITES_A_PAGE)
+            all_jobs = stored.jobs(tx, [event.id for event in page])
+            theirs = ENTRIES.c.subject.in_([event.subject for event in page if event.subject])
+            texts = {row.subject: row.text for row in tx.execute(entries.where(theirs))}
         for event in page:
             jobs = [job for job in all_jobs if job.event_id == event.id]
             if isinstance(change := event.payload, Mirror) and (subject := event.subject):
