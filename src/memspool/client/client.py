@@ -10,7 +10,7 @@ from memspool.client import status
 from memspool.client.session import Session
 from memspool.errors import InvalidInput, JournalUnreachable
 from memspool.ingest import arguments
-from memspool.ingest.origin import is_background, origin_here
+from memspool.ingest.arguments import is_background, origin_here
 from memspool.ingest.runtime import Runtime
 from memspool.journal.queue import backlog, providers
 from memspool.journal.records import audiences, sessions

@@ -93,7 +93,7 @@ class Session:
             return list(map(digest, _clean(cleaner, transcript)[0]))
 
         excerpts = passages.of_turn(turn, author)
-        self._runtime.write(
+        self._runtime.outbox.put(
             NewTurn(self._origin, self._parents, turn, excerpts, digests, author, key, digest_all)
         )
 
@@ -106,7 +106,7 @@ class Session:
         """
         change = self._change(action, target, text, old_text)
         if self._may_write():
-            self._runtime.write(EntryChange(self._origin, change))
+            self._runtime.outbox.put(EntryChange(self._origin, change))
 
     def pre_compress(self, messages: Messages) -> None:
         """Save whatever is new in `messages` before the agent drops them from its context."""
@@ -134,7 +134,7 @@ class Session:
         """Journal what is new as turns, then `finish`. A message too large is raised last."""
         messages, refused = _clean(self._runtime.cleaner, given)
         digests = list(map(digest, messages))
-        self._runtime.write(Transcript(self._origin, self._parents, messages, digests, finish))
+        self._runtime.outbox.put(Transcript(self._origin, self._parents, messages, digests, finish))
         if refused:
             raise refused
 

@@ -42,7 +42,7 @@ def begin_tool(runtime: Runtime, origin: Origin, name: str, arguments: object) -
     if "tool_wait" not in settings.model_fields_set:
         seconds = max(seconds, tools[name].seconds)
     if write:
-        job = runtime.write(ToolWrite(origin, use, write.remembers, write.ref, write.retracts))
+        job = runtime.outbox.put(ToolWrite(origin, use, write.remembers, write.ref, write.retracts))
         return lambda: _wait(runtime, job, seconds) | left_out
     return lambda: read(runtime, origin, use, seconds)
 

@@ -9,7 +9,7 @@ from typing import Any
 from memspool.hermes import state
 from memspool.hermes.session import HermesSession
 from memspool.ingest import arguments
-from memspool.ingest.origin import is_background, origin_here
+from memspool.ingest.arguments import is_background, origin_here
 from memspool.ingest.runtime import Runtime
 from memspool.journal.records import audiences
 

@@ -48,7 +48,7 @@ class HermesSession(Session):
 
     def resume(self) -> None:
         """Record that an earlier session is being continued."""
-        self._runtime.write(Resumption(self._origin))
+        self._runtime.outbox.put(Resumption(self._origin))
 
     def delegation(self, task: str, result: str, child_session_id: str) -> None:
         """Store a subagent's task and result as the assistant's words, so neither is the user's."""
@@ -59,11 +59,11 @@ class HermesSession(Session):
         turn = Turn((Message("assistant", text),))
         cleaner.check(turn)
         key = f"{undo.DELEGATION}{child_session_id or uuid.uuid4()}"
-        self._runtime.write(Aside(self._origin, self._parents, turn, key))
+        self._runtime.outbox.put(Aside(self._origin, self._parents, turn, key))
 
     def undo_last(self) -> None:
         """Take back the latest turn."""
-        self._runtime.write(Undo(self._origin, self._parents, None))
+        self._runtime.outbox.put(Undo(self._origin, self._parents, None))
 
     def undo(self, undone: Sequence[Undone]) -> None:
         """Take back one turn for each message, however often that message is given."""
@@ -77,7 +77,7 @@ class HermesSession(Session):
             if e.name not in done
         ]
         if asked:
-            runtime.write(Undo(self._origin, parents, asked))
+            runtime.outbox.put(Undo(self._origin, parents, asked))
 
     def memory_written(self, action: str, target: str, text: str, old_text: str | None) -> None:
         """Journal a change that Hermes's memory tool has made."""
@@ -88,7 +88,7 @@ class HermesSession(Session):
             return self._read_entries(change.target) if exists else None
 
         if self._may_write():
-            self._runtime.write(FileChange(self._origin, change, file_entries))
+            self._runtime.outbox.put(FileChange(self._origin, change, file_entries))
 
     def compare_memory_files(self, turn_began: float) -> None:
         """Journal edits to the memory files. One from before this turn is the last speaker's."""

@@ -1,11 +1,13 @@
-"""Decides what is stored. Everything an agent hands over passes through here before the commit."""
+"""Cleans everything that an agent hands over, and recognises files that hold credentials."""
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path, PurePath
 from typing import Any
 
+from memspool.config.profile import hermes_root
 from memspool.errors import EventTooLarge, InvalidInput
 from memspool.events import Message, Payload, ToolCall, encode
 from memspool.text.redact import REDACTED, is_credential, redact
@@ -37,16 +39,40 @@ _MERGED_START = "[PRIOR CONTEXT"
 _MERGED_END = "[END OF PRIOR CONTEXT"
 _SUMMARY_END = re.compile(r"--- END OF CONTEXT SUMMARY[^\n]{0,200}?---")
 
+# Files that hold credentials, by their name, their place or their content.
+_NAME = re.compile(
+    r"\.env(?:[._~-].*)?|.+\.env|\.envrc|[._]netrc|\.(?:pgpass|npmrc|pypirc|htpasswd|my\.cnf)"
+    r"|\.git-credentials|\.vault-token|id_(?:rsa|dsa|ecdsa|ed25519)(?:_sk)?|kubeconfig"
+    r"|.+\.(?:p12|pfx|ppk|jks|keystore|kdbx|tfstate)|\.?(?:credentials|secrets)\.(?:json|toml|ya?ml)"
+    r"|auth\.json|.*oauth\.json|client_secret.*\.json|webhook_subscriptions\.json|bws_cache\.json"
+    r"|(?:mem0|honcho|supermemory)\.json|ov(?:cli)?\.conf(?:\..*)?",
+    re.DOTALL,
+).fullmatch
+_TEMPLATE = re.compile(r"\.env[._-](?:example|sample|template|dist)|(?:example|sample)\.env")
+_DIRECTORY = re.compile(
+    r"/(?:\.(?:ssh|gnupg|aws|azure|kube|docker|git|password-store)|\.config/(?:gh|gcloud)"
+    r"|mcp-tokens)/"
+).search
+_SYSTEM = re.compile(r"/(?:proc|sys|run/secrets|etc/(?:g?shadow-?|ssh|ssl/private))(?:/|$)").match
+_IN_A_HOME = re.compile(
+    r"(?:profiles/[^/]+/)?(?:config\.yaml[^/]*|(?:memspool|auth|hindsight|skills/\.hub)(?:/.*)?)"
+).fullmatch
+_PRIVATE_KEY = re.compile(
+    rb"-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----(?s:.){0,200}?[A-Za-z0-9+/]{40}"
+).search
+
 
 @dataclass(frozen=True)
 class Cleaner:
+    """Turns raw messages into storable ones: no images, recalled context or credentials."""
+
     limit: int
     secrets: tuple[str, ...] = ()
     ends_only: int | None = None
     """Keep no more of a text than this many characters at each end."""
 
     def text(self, text: str) -> str:
-        """Ordinary text comes back unchanged."""
+        """Clean a text. Ordinary text comes back unchanged."""
         text = _without_injected_blocks(_without_images(text))
         if (end := self.ends_only) and len(text) > 2 * end:
             return f"{self.text(text[:end])}\n{self.text(text[-end:])}"
@@ -54,7 +80,7 @@ class Cleaner:
         return redact(storable(text), self.secrets)
 
     def content(self, content: object, depth: int = 0) -> str:
-        """A message's `content`, in any of its shapes, as text."""
+        """Turn a message's `content`, in any of its shapes, into clean text."""
         if content is None or isinstance(content, str):
             return self.text(content or "")
         if not isinstance(content, list | tuple):
@@ -66,7 +92,7 @@ class Cleaner:
         return " ".join(filter(None, (marker, *texts)))
 
     def value(self, value: object, depth: int = 0) -> Any:
-        """A structure, such as a tool's arguments, as clean JSON values."""
+        """Turn a structure, such as a tool's arguments, into clean JSON values."""
         _check_depth(depth)
         if value is None or isinstance(value, bool | int | float):
             return value
@@ -84,7 +110,7 @@ class Cleaner:
         return f"[{len(value)} bytes]" if isinstance(value, bytes) else self.text(str(value))
 
     def message(self, raw: object) -> Message | None:
-        """None for what is not conversation. Only known keys are read, so private ones stay out."""
+        """Clean a message, or return None if it is not conversation. Unknown keys stay out."""
         role = role_of(raw)
         if role not in ("user", "assistant", "tool"):
             return None
@@ -106,6 +132,7 @@ class Cleaner:
         )
 
     def check(self, payload: Payload) -> None:
+        """Raise `EventTooLarge` if a payload is over the limit."""
         self._check_size(size_of(payload))
 
     def _part(self, part: object, depth: int) -> str:
@@ -142,10 +169,12 @@ class Cleaner:
 
 
 def size_of(payload: Payload) -> int:
+    """Return a payload's size as stored, in bytes."""
     return len(encode(payload).encode())
 
 
 def role_of(raw: object) -> str:
+    """Return a raw message's role, which is "tool" for a tool's result in any format."""
     if not isinstance(raw, Mapping) or not isinstance(raw.get("role"), str):
         raise InvalidInput("each message must be a dict with a role")
     role: str = raw["role"].strip().lower()
@@ -156,6 +185,7 @@ def role_of(raw: object) -> str:
 
 
 def without_summary(text: str, *, flagged: bool = False) -> str:
+    """Remove the summary that Hermes puts into a message when it compresses its context."""
     start = text.lstrip()
     if start.startswith(_MERGED_START) and _MERGED_END in start:
         return start.partition(_MERGED_END)[0].partition("]")[2].strip()
@@ -163,6 +193,35 @@ def without_summary(text: str, *, flagged: bool = False) -> str:
         end = _SUMMARY_END.search(text)
         return text[end.end() :].strip() if end else ""
     return text
+
+
+def named_as_credential(path: PurePath) -> bool:
+    """Say whether the names in a path, on disk or in an archive, suggest credentials."""
+    name = path.name.lower()
+    by_name = _NAME(name) and not _TEMPLATE.fullmatch(name)
+    return bool(by_name or _DIRECTORY(f"/{path.as_posix().lower()}/"))
+
+
+class CredentialFiles:
+    """Recognises the files that a tool must never upload."""
+
+    def __init__(self, home: Path, settings: Iterable[Path], secrets: Iterable[str]) -> None:
+        self._root = hermes_root(home)
+        own = (home / ".env", home / "auth.json", home / "config.yaml", *settings)
+        self._own = [path for path in own if path.exists()]
+        self._secrets = [secret.encode(errors="surrogateescape") for secret in secrets]
+
+    def covers(self, path: Path) -> bool:
+        """Say whether a path may hold credentials, as it is written or as its links lead."""
+        real = path.resolve()
+        in_home = real.is_relative_to(self._root) and _IN_A_HOME(str(real.relative_to(self._root)))
+        if in_home or _SYSTEM(str(real)) or named_as_credential(path) or named_as_credential(real):
+            return True
+        return real.exists() and any(map(real.samefile, self._own))
+
+    def found_in(self, content: bytes) -> bool:
+        """Say whether the content holds a private key, or one of the user's own keys."""
+        return any(secret in content for secret in self._secrets) or bool(_PRIVATE_KEY(content))
 
 
 def _as_mapping(value: object, what: str) -> Mapping[str, Any]:
@@ -192,7 +251,7 @@ def _without_images(text: str) -> str:
 
 
 def _without_injected_blocks(text: str) -> str:
-    """A tag that is never closed, or opened again first, is someone talking about the tag."""
+    """Remove recalled context. A tag that is left open is someone talking about the tag."""
     kept = []
     position = 0
     opened: dict[str, int] = {}

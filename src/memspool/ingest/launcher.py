@@ -15,7 +15,7 @@ _STOP_SECONDS = 30
 
 
 def start(profile: Profile) -> bool:
-    """Start the stack without waiting for it. False if one runs already."""
+    """Start the stack without waiting for it. Return False if one runs already."""
     files = StackFiles(profile.home)
     try:
         # The lock is taken here and inherited, so a second starter sees a stack from this moment.
@@ -34,7 +34,7 @@ def start(profile: Profile) -> bool:
 
 
 def stop(home: Path) -> bool:
-    """Ask the stack to stop, and wait until it has. False if none was running."""
+    """Ask the stack to stop, and wait until it has. Return False if none was running."""
     files = StackFiles(home)
     deadline = time.monotonic() + _STOP_SECONDS
     was_running = False
@@ -67,7 +67,7 @@ def _spawn(profile: Profile, files: StackFiles, lock: int) -> None:
 
 
 def _environment(profile: Profile) -> dict[str, str]:
-    """This process's variables, less those that it loaded from a home's `.env`.
+    """Return this process's variables, less those that it loaded from a home's `.env`.
 
     The stack reads its own `.env` afresh. An inherited copy would go stale, or be another home's.
     """

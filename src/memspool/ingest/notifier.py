@@ -1,4 +1,4 @@
-"""Rings the broker off the caller's thread. A lost ring costs only time: sweepers look too."""
+"""Notifies workers off the caller's thread. A lost notification only leaves work to a scheduler."""
 
 import logging
 import os
@@ -16,7 +16,7 @@ _IDLE_SECONDS = 10
 
 
 class _Notifier:
-    """One thread for all clients of a process, alive only while there is something to ring."""
+    """One thread for all clients of a process, alive only while there is something to send."""
 
     def __init__(self) -> None:
         self.busy = threading.Lock()
@@ -32,9 +32,9 @@ class _Notifier:
                 self._waiting.put((redis_url, notification))
             if not self._running:
                 try:
-                    threading.Thread(target=self._run, name="memspool-ringer", daemon=True).start()
+                    threading.Thread(target=self._run, name="memspool-notify", daemon=True).start()
                 except RuntimeError as error:  # the interpreter is exiting, or out of threads
-                    log.warning("Leaving a ring to the sweeper: %s", error)
+                    log.warning("Leaving a notification to the scheduler: %s", error)
                 else:
                     self._running = True
 
@@ -72,14 +72,13 @@ _parents: list[_Notifier] = []
 
 
 def notify(redis_url: str, notification: Notification) -> None:
+    """Queue a notification for the broker, and return at once."""
     _notifier.notify(redis_url, notification)
 
 
 def _start_afresh() -> None:
     global _notifier
-    _parents.append(
-        _notifier
-    )  # if collected, it would shut down sockets that the parent still uses
+    _parents.append(_notifier)  # if collected, it would close sockets that the parent uses
     _notifier = _Notifier()
 
 

@@ -1,4 +1,4 @@
-"""What a client's sessions share: the settings, the journal, and the way to a worker."""
+"""Holds what a client's sessions share: the settings, the journal, and the way to a worker."""
 
 import logging
 import os
@@ -16,7 +16,6 @@ from memspool.events import Origin, Payload
 from memspool.ingest import launcher, notifier
 from memspool.ingest.cleaning import Cleaner
 from memspool.ingest.outbox import Outbox
-from memspool.ingest.writes import Write
 from memspool.journal import Transaction, open_journal
 from memspool.journal.queue import requests, workers
 from memspool.journal.queue.streams import ReadyStream, StreamPolicy
@@ -31,16 +30,17 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _RESTART_SECONDS = 1.0  # between attempts to start a stack that does not stay up
-_FOLLOW_SECONDS = 5.0  # between looks at the provider that a fleet's workers use
+_FOLLOW_SECONDS = 5.0  # between checks of the provider that a fleet's workers use
 
 
 class Runtime:
+    """One home's open journal, outbox and recall cache, with its current settings and provider."""
+
     def __init__(self, home: Home, *, forwards: bool = True) -> None:
-        self._watch = Watch(resolve_home(home), remember=forwards)  # a mere look records nothing
+        self._watch = Watch(resolve_home(home), remember=forwards)  # read-only use records nothing
         profile = self._watch.load()
         self._secrets: tuple[str, ...] = ()
         provider, incomplete = provider_for_agent(profile, self._watch)
-        self._adopt(profile, provider)
         self.database = open_journal(profile)
         self.cache = RecallCache(self.database, profile)
         self.stack = StackFiles(profile.home)
@@ -48,8 +48,9 @@ class Runtime:
         self.outdated = False
         """The settings now name another profile, journal or Redis. That takes a new runtime."""
         self._started_at = -_RESTART_SECONDS
-        self.outbox = Outbox(self.database, profile, self._tell_worker)
+        self.outbox = Outbox(self.database, profile, self._notify_worker)
         self.spool = self.outbox.spool
+        self._adopt(profile, provider)
         self._follows_workers = _names_no_provider(profile)
         self._follow_at = 0.0
         self._follow_workers()
@@ -60,13 +61,14 @@ class Runtime:
 
     @cached_property
     def route(self) -> str:
+        """The name under which the broker routes this profile's tasks."""
         return route_of(self.database.id, self.profile.name)
 
     def refresh(self) -> None:
-        """Take up edited settings. A bad edit must not cost a turn, so it only gets reported."""
+        """Reload edited settings. A bad edit must not cost a turn, so it only gets reported."""
         try:
             if profile := self._watch.reload():
-                self._take_up(profile)
+                self._reload(profile)
             self._follow_workers()
         except SettingsError as error:
             self.settings_problem = str(error)
@@ -74,15 +76,11 @@ class Runtime:
 
     @contextmanager
     def appending(self) -> Iterator[Appender]:
-        """A durable transaction, after which a worker is told."""
+        """Open a durable transaction for appending events, and notify a worker afterwards."""
         with self.database.write() as tx:
             appender = Appender(tx, self.profile.name, self.profile.settings.provider, self.style)
             yield appender
-        self._tell_worker(appender.woken)
-
-    def write(self, write: Write) -> int | None:
-        """Keep an agent's write, whether or not the journal is in reach. Returns a tool's job."""
-        return self.outbox.put(write, self.style)
+        self._notify_worker(appender.woken)
 
     def ask(
         self,
@@ -94,29 +92,32 @@ class Runtime:
         urgent: bool = True,
         provider: str | None = None,
     ) -> int:
-        """One that is not `urgent` is left to the sweeper, as a ring takes time from the agent."""
+        """Ask a worker to read from the provider, and return the request's id.
+
+        One that is not `urgent` is left to the scheduler, as notifying takes time from the agent.
+        """
         name, provider = self.profile.name, provider or self.profile.settings.provider
         with self.database.write(durable=False, timeout=timeout) as tx:
             request = requests.ask(tx, name, provider, origin, payload, lifetime)
             self.outbox.unsaved.save(tx, name)
-        self.find_worker()  # again, in case the stack took its leave before this commit
+        self.find_worker()  # again, in case the stack stopped before this commit
         if urgent:
             self._notify(Notification(payload.kind, self.route, name, provider, request=request))
         return request
 
-    def wait_for(self, look: Callable[[Transaction], T], seconds: float) -> T:
-        """Poll the journal until `look` finds something, or time is up."""
+    def wait_for(self, query: Callable[[Transaction], T], seconds: float) -> T:
+        """Poll the journal until `query` finds something, or time is up."""
         started = time.monotonic()
         while True:
             with self.database.read() as tx:
-                found = look(tx)
+                found = query(tx)
             waited = time.monotonic() - started
             if found or waited >= seconds:
                 return found
             time.sleep(min(0.002 + waited / 20, 0.05, seconds - waited))
 
     def find_worker(self, *, start: bool | None = None) -> bool:
-        """Whether a worker is running or on its way. This starts the local stack if it may."""
+        """Say whether a worker is running or starting. Start the local stack if allowed."""
         try:
             if self.stack.running():
                 return True
@@ -134,11 +135,12 @@ class Runtime:
         return False
 
     def close(self) -> None:
+        """Stop forwarding the spool, and release every connection."""
         self.outbox.stop()
         self.cache.close()
         self.database.close()
 
-    def _take_up(self, profile: Profile) -> None:
+    def _reload(self, profile: Profile) -> None:
         self.outdated = profile.identity != self.profile.identity
         if self.outdated:
             raise SettingsError("profile, database_url or redis_url changed; restart this program")
@@ -149,7 +151,6 @@ class Runtime:
         if incomplete and profile.settings.provider == self.profile.settings.provider:
             raise incomplete
         self._adopt(profile, provider)
-        self.outbox.profile = profile
         self._follows_workers, self._follow_at = follows, 0.0
         self.settings_problem = str(incomplete) if incomplete else None
 
@@ -169,7 +170,6 @@ class Runtime:
         if name != self.profile.settings.provider:
             profile = _with_provider(self.profile, name)
             self._adopt(profile, provider_for_agent(profile, self._watch)[0])
-            self.outbox.profile = profile
         self._follow_at = time.monotonic() + _FOLLOW_SECONDS
 
     def _adopt(self, profile: Profile, provider: Provider | None) -> None:
@@ -181,13 +181,14 @@ class Runtime:
         keys = (*self._secrets, *(provider.secrets if provider else ()))
         self._secrets = secrets_in(os.environ, profile.files.env, keys=keys)
         self.cleaner = Cleaner(profile.settings.max_event_bytes, self._secrets)
-        self.profile = profile
+        self.profile = self.outbox.profile = profile
+        self.outbox.style = self.style
 
-    def _tell_worker(self, woken: list[ReadyStream]) -> None:
+    def _notify_worker(self, woken: list[ReadyStream]) -> None:
         if not self.profile.in_fleet:
             self.find_worker()
-        for waiting in woken:
-            self._notify(Notification.for_stream(self.route, self.profile.name, waiting))
+        for stream in woken:
+            self._notify(Notification.for_stream(self.route, self.profile.name, stream))
 
     def _notify(self, notification: Notification) -> None:
         if url := redis_url(self.profile):

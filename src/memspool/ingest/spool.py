@@ -1,4 +1,4 @@
-"""Writes that wait on the agent's disk for a journal that is out of reach, one file to each.
+"""Keeps writes on the agent's disk while the journal is out of reach, one file for each.
 
 The files are numbered in order. The directory exists only while it has one, so that a single
 `stat` tells a writer whether it must queue behind them.
@@ -36,7 +36,7 @@ _THREADS: dict[tuple[int, str], threading.Lock] = {}
 
 @dataclass(frozen=True)
 class Envelope:
-    """What was true when a write was accepted."""
+    """The id of a write, and the profile, provider and time at which it was accepted."""
 
     id: str
     profile: str
@@ -46,19 +46,23 @@ class Envelope:
 
 
 class Spool:
+    """One home's directory of waiting writes."""
+
     def __init__(self, home: Path) -> None:
         self.directory = state_dir(home) / "spool"
         self.refused = state_dir(home) / "spool-refused"
         self._path = str(self.directory)
 
     def exists(self) -> bool:
+        """Say whether the directory exists, and so whether a write may be waiting."""
         return os.path.isdir(self._path)  # noqa: PTH112 - runs on every write, where pathlib is slow
 
     def count(self) -> int:
+        """Count the waiting writes."""
         return len(_names(self.directory))
 
     def has_more_than(self, count: int) -> bool:
-        """At a cost that does not grow with the spool."""
+        """Say whether more than `count` writes wait, at a cost that does not grow with them."""
         try:
             with os.scandir(self.directory) as entries:
                 writes = (entry for entry in entries if _is_write(entry.name))
@@ -67,7 +71,7 @@ class Spool:
             return False
 
     def names(self) -> list[str]:
-        """Oldest first, with no gap.
+        """List the files, oldest first and with no gap.
 
         A listing may show a file that came meanwhile, and miss an earlier one that did. A second
         listing is whole as far as the first one reached.
@@ -76,7 +80,7 @@ class Spool:
         return sorted(name for name in _names(self.directory) if name <= last)
 
     def add(self, envelope: Envelope, write: Write) -> None:
-        """It is on disk when this returns."""
+        """Store a write, which is on disk when this returns."""
         record = {
             "format": _FORMAT,
             "envelope": _adapter(Envelope).dump_python(envelope),
@@ -91,7 +95,7 @@ class Spool:
                     _sync(directory)
 
     def read(self, path: Path) -> tuple[Envelope, Write] | None:
-        """None if another process has just forwarded it."""
+        """Read a write, or return None if another process has just forwarded it."""
         try:
             record = json.loads(path.read_bytes())
             if record["format"] > _FORMAT:
@@ -104,7 +108,7 @@ class Spool:
             raise InvalidInput("the file is damaged") from None
 
     def remove(self, path: Path) -> bool:
-        """False if it was gone."""
+        """Delete a file, and return False if it was gone."""
         try:
             path.unlink()
         except FileNotFoundError:
@@ -112,13 +116,14 @@ class Spool:
         return True
 
     def set_aside(self, path: Path) -> None:
-        """The journal will never take this one, and it must not hold up the rest."""
+        """Move away a write that the journal refuses, so that it does not hold up the rest."""
         with self._locked():
             self.refused.mkdir(mode=0o700, exist_ok=True)
             if path.exists():
                 path.replace(self.refused / path.name)
 
     def remove_if_empty(self) -> bool:
+        """Delete the directory if no write waits, and return whether none does."""
         if self.has_more_than(0):  # without keeping writers from the lock
             return False
         with self._locked():
@@ -130,7 +135,7 @@ class Spool:
             return not self.has_more_than(0)
 
     def _place(self, data: bytes, write_id: str) -> bool:
-        """The slow part comes before the lock, at which every writer of this home queues."""
+        """Write a draft, which is slow, and only then take the lock to give it its number."""
         draft = self.directory / f"{write_id}.draft"
         self.directory.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
@@ -153,7 +158,7 @@ class Spool:
 
     @contextmanager
     def _locked(self) -> Iterator[int]:
-        """Yields the lock file's descriptor. The file holds the last number given out.
+        """Lock the spool, and yield the lock file. That holds the last number given out.
 
         The lock only keeps numbers rising if the clock is set back, so no write is lost for it.
         """

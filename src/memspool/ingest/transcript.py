@@ -19,7 +19,7 @@ _EXCHANGES_SEARCHED = 8
 
 
 def digest(message: Message) -> str:
-    """Tool traffic goes by its ids, since compression shortens old arguments and results."""
+    """Digest a message. Tool traffic goes by its ids, since compression shortens its text."""
     identity = message.tool_call_id or " ".join(c.id + c.name for c in message.tool_calls)
     text = f"{message.role} {identity or message.text.strip()}"
     part = _ASKS if message.role == "user" else _REPLIES if message.is_reply else _WORKS
@@ -27,22 +27,26 @@ def digest(message: Message) -> str:
 
 
 def asks(digest: str) -> bool:
+    """Say whether a digest is of a user's message."""
     return digest.startswith(_ASKS)
 
 
 def ends_in_reply(digests: Sequence[str]) -> bool:
+    """Say whether the last digest is of the assistant's answer."""
     return digests[-1].startswith(_REPLIES)
 
 
 @dataclass(frozen=True)
 class Alignment:
+    """How a transcript lines up with the messages seen."""
+
     new: list[int]
     """Indexes into the transcript."""
     merged: list[str | int]
     """Both sequences as one: a digest for a known message, an index for a new one."""
 
     def exchanges(self, messages: Sequence[Message]) -> Iterator[list[int]]:
-        """The new messages, grouped by the user's message that they follow."""
+        """Group the new messages by the user's message that they follow."""
         group: list[int] = []
         for index in self.new:
             if group and any(m.role == "user" for m in messages[group[-1] + 1 : index + 1]):
@@ -80,7 +84,7 @@ def align(seen: list[str], digests: list[str]) -> Alignment:
 
 
 def _other_reply(seen: list[str], digests: list[str], matches: dict[int, int], index: int) -> bool:
-    """Whether the same question got another answer, and so was asked again."""
+    """Say whether the same question got another answer, and so was asked again."""
     before, now = _last_of_exchange(seen, matches[index]), _last_of_exchange(digests, index)
     answered = seen[before].startswith(_REPLIES) and digests[now].startswith(_REPLIES)
     return answered and now not in matches and seen[before] not in digests[index : now + 1]
@@ -105,7 +109,7 @@ def _last_of_exchange(digests: list[str], index: int) -> int:
 
 
 def _matches(seen: list[str], digests: list[str]) -> dict[int, int]:
-    """Positions in `seen` by position in `digests`, both rising."""
+    """Map positions in `digests` to positions in `seen`, both rising."""
     same = shared_start(seen, digests)
     old, given = seen[same:], digests[same:]
     # Reversed, because of equal matches the first is taken, and agents keep the latest.
@@ -122,7 +126,7 @@ def _matches(seen: list[str], digests: list[str]) -> dict[int, int]:
 def exchange_of(
     cleaner: Cleaner, transcript: Sequence[object], user: str, assistant: str
 ) -> list[Message]:
-    """This turn's messages in the transcript, at a cost that does not grow with it.
+    """Find this turn's messages in the transcript, at a cost that does not grow with it.
 
     The turn is usually last, but a host that reports turns from a queue may be some way ahead.
     """

@@ -1,4 +1,4 @@
-"""Everything that an agent writes, cleaned and not yet applied to the journal.
+"""Defines each write that an agent can make, and how it is applied to the journal.
 
 A write is a value, so that the spool can keep it while the journal is out of reach. Spooled writes
 outlive an upgrade: never rename a class or a field, and give a new field a default.
@@ -26,7 +26,7 @@ from memspool.journal.search.passages import Passage
 # So that a long transcript never keeps other writers waiting.
 _TURNS_PER_COMMIT = 100
 _CHARS_PER_COMMIT = 200_000
-_AHEAD_KEPT = 200
+_UNCONFIRMED_KEPT = 200
 # Each commit aligns the whole transcript anew, since another writer may have added to the chat. To
 # keep the total linear, it then goes on storing for at least this many times as long.
 _STORING_PER_ALIGNING = 3
@@ -36,23 +36,27 @@ Lazy = Annotated[
     PlainSerializer(lambda get: get()),
     PlainValidator(lambda value: lambda: value),
 ]
-"""Worked out only if it is needed, or if the write is spooled."""
+"""A list that is computed only if it is needed, or if the write is spooled."""
 
 Finish = Literal["checkpoint", "interval", "ended"]
 
 
 class Applied(NamedTuple):
+    """The result of applying a write, which needs a further transaction unless `whole`."""
+
     whole: bool = True
-    """False if the write needs a further transaction."""
     job: int | None = None
 
 
 @dataclass(frozen=True)
 class Write(ABC):
+    """Something that an agent has handed over, checked and cleaned."""
+
     origin: Origin
 
     @abstractmethod
-    def apply(self, appender: Appender, settings: Settings) -> Applied: ...
+    def apply(self, appender: Appender, settings: Settings) -> Applied:
+        """Make the change within the appender's transaction."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,8 @@ class _InSession(Write):
 
 @dataclass(frozen=True)
 class NewTurn(_InSession):
+    """A finished turn, from `sync_turn`. It counts once, even if a transcript brought it first."""
+
     turn: Turn
     excerpts: list[Passage]
     digests: list[str]
@@ -81,7 +87,7 @@ class NewTurn(_InSession):
         if self.key is not None and session.has_key(self.key):
             return Applied()
         turn, digests, excerpts = self.turn, self.digests, self.excerpts
-        if earlier := self._take_ahead(session):
+        if earlier := self._take_unconfirmed(session):
             rest = _not_among(digests, earlier.digests)
             if not rest:
                 session.assign_key(earlier.event_id, self.key)
@@ -92,7 +98,7 @@ class NewTurn(_InSession):
         session.extend_seen(digests)
         return Applied()
 
-    def _take_ahead(self, session: SessionWriter) -> UnconfirmedTurn | None:
+    def _take_unconfirmed(self, session: SessionWriter) -> UnconfirmedTurn | None:
         """Find this turn among those that a transcript brought before their `sync_turn` came."""
         for position, earlier in enumerate(session.ahead):
             same_end = not ends_in_reply(earlier.digests) or earlier.digests[-1] == self.digests[-1]
@@ -113,7 +119,7 @@ class NewTurn(_InSession):
 
 @dataclass(frozen=True)
 class Transcript(_InSession):
-    """What is new in it becomes turns. Applying a part of it twice does no harm."""
+    """A whole conversation, whose new messages become turns. Applying it twice does no harm."""
 
     messages: list[Message]
     digests: list[str]
@@ -130,19 +136,19 @@ class Transcript(_InSession):
         return Applied()
 
     def _add_some(self, appender: Appender, session: SessionWriter, limit: int) -> bool:
-        """True once nothing new is left."""
+        """Store one commit's share of the new messages, and return whether none is left."""
         tx, profile, messages, digests = appender.tx, appender.profile, self.messages, self.digests
         began = time.monotonic()
         alignment = align(session.seen(), digests)
         if not alignment.new:
             return True
         aligned = time.monotonic()
-        goes_on_until = aligned + _STORING_PER_ALIGNING * (aligned - began)
+        store_until = aligned + _STORING_PER_ALIGNING * (aligned - began)
         added: set[int] = set()
         ahead = list(session.ahead)
         room = _CHARS_PER_COMMIT
         for count, exchange in enumerate(alignment.exchanges(messages)):
-            if (room <= 0 or count >= _TURNS_PER_COMMIT) and time.monotonic() >= goes_on_until:
+            if (room <= 0 or count >= _TURNS_PER_COMMIT) and time.monotonic() >= store_until:
                 break
             room -= sum(len(messages[i].text) for i in exchange)
             first = messages[exchange[0]]
@@ -158,7 +164,7 @@ class Transcript(_InSession):
                 ahead.append(UnconfirmedTurn(event_id, new, author))
             elif ahead and not ends_in_reply(ahead[-1].digests):  # a turn caught half-way goes on
                 ahead[-1] = UnconfirmedTurn(event_id, ahead[-1].digests + new, ahead[-1].author)
-        session.set_ahead(ahead[-_AHEAD_KEPT:])
+        session.set_ahead(ahead[-_UNCONFIRMED_KEPT:])
         merged = (m for m in alignment.merged if isinstance(m, str) or m in added)
         seen = [m if isinstance(m, str) else digests[m] for m in merged]
         transcripts.replace(tx, profile, self.origin.session_id, seen)
@@ -167,7 +173,7 @@ class Transcript(_InSession):
 
 @dataclass(frozen=True)
 class Aside(_InSession):
-    """A turn that is in no transcript."""
+    """A turn that is in no transcript, such as a subagent's result."""
 
     turn: Turn
     key: str
@@ -188,8 +194,8 @@ class Asked:
     before: float
     after: float = 0
 
-    def began(self, exchange: undo.Exchange) -> bool:
-        """An interrupted message may stand before the words."""
+    def started(self, exchange: undo.Exchange) -> bool:
+        """Say whether this message started the exchange, perhaps after an interrupted one."""
         asked = exchange.asked
         same = asked.split() == self.words.split() or asked.endswith(f"\n\n{self.words}")
         return same and not exchange.undone and self.after < exchange.created_at < self.before
@@ -197,8 +203,10 @@ class Asked:
 
 @dataclass(frozen=True)
 class Undo(_InSession):
+    """A request to take back turns."""
+
     undone: list[Asked] | None
-    """None for the last turn."""
+    """The messages to take back, or None for the last turn."""
 
     def apply(self, appender: Appender, settings: Settings) -> Applied:
         tx, profile, chats = appender.tx, appender.profile, [self.origin.session_id, *self.parents]
@@ -209,13 +217,15 @@ class Undo(_InSession):
             return Applied()
         done = undo.names(tx, profile, chats)
         for each in (each for each in self.undone if each.name not in done):
-            if exchange := next(filter(each.began, exchanges), None):
+            if exchange := next(filter(each.started, exchanges), None):
                 undo.take_back(tx, profile, exchange, each.name)
         return Applied()
 
 
 @dataclass(frozen=True)
 class Resumption(Write):
+    """Notice that an agent has resumed a session."""
+
     def apply(self, appender: Appender, settings: Settings) -> Applied:
         sessions.resume(appender.tx, appender.profile, self.origin.session_id)
         return Applied()
@@ -223,6 +233,8 @@ class Resumption(Write):
 
 @dataclass(frozen=True)
 class EntryChange(Write):
+    """A change to a memory entry, from `Session.mirror`."""
+
     change: Mirror
 
     def apply(self, appender: Appender, settings: Settings) -> Applied:
@@ -247,6 +259,8 @@ class FileChange(Write):
 
 @dataclass(frozen=True)
 class ToolWrite(Write):
+    """A call of a provider's tool that changes its memories."""
+
     use: ToolUse
     remembers: str
     ref: str | None
@@ -266,7 +280,7 @@ BY_NAME: dict[str, type[Write]] = {
 
 
 def _not_among(digests: list[str], stored: list[str]) -> list[int]:
-    """Counted, as some models give every tool call the same id."""
+    """Return the indexes of new digests. Repeats count, as some models reuse a tool call id."""
     left = Counter(stored)
     rest = []
     for index, each in enumerate(digests):
@@ -277,6 +291,7 @@ def _not_among(digests: list[str], stored: list[str]) -> list[int]:
 
 
 def within_limit(messages: list[Message], limit: int) -> Iterator[Turn]:
+    """Group messages into turns of at most `limit` bytes."""
     part: list[Message] = []
     size = 0
     for message in messages:

@@ -109,7 +109,7 @@ def test_match_reaches_tool_traffic_uploads_and_titles(offline, home):
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("plan.txt", "Летим на Занзибар")
     upload = ToolUse("upload", {}, "plans", base64.b64encode(packed.getvalue()).decode(), True)
-    offline._runtime.write(ToolWrite(Origin(session_id="s"), upload, "", None, False))
+    offline._runtime.outbox.put(ToolWrite(Origin(session_id="s"), upload, "", None, False))
 
     report = forget(offline, match="занзибар")
 

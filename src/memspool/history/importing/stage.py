@@ -12,8 +12,8 @@ from memspool.history.importing import fields
 from memspool.history.importing.hermes_messages import conversation
 from memspool.history.importing.items import Broken, Chat, Item, Said
 from memspool.history.importing.run import Run
+from memspool.ingest.arguments import is_background
 from memspool.ingest.cleaning import role_of, without_summary
-from memspool.ingest.origin import is_background
 from memspool.ingest.transcript import digest
 
 SCHEMA = """
