@@ -109,3 +109,37 @@ class SwitchReport(TypedDict):
     facts: int
     characters: int
     notes: list[str]
+
+
+class ImportProblem(TypedDict):
+    """A line or a file that could not be imported."""
+
+    file: str
+    place: str
+    cause: str
+
+
+class HistoryCounts(TypedDict):
+    """How much history was imported or exported."""
+
+    sessions: int
+    turns: int
+    entries: int
+
+
+class ImportReport(HistoryCounts):
+    """What `Client.import_history` returns. `docs/history.md` explains each count."""
+
+    known: int
+    skipped: int
+    forgotten: int
+    queued: int
+    broken: int
+    problems: list[ImportProblem]
+
+
+class ExportReport(HistoryCounts):
+    """What `Client.export_history` returns, with the jobs that are unfinished."""
+
+    pending: int
+    dead: int

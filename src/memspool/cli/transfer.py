@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO, TextIO
+from typing import Annotated, BinaryIO, TextIO
 
 import typer
 
@@ -13,6 +13,7 @@ from memspool.cli.terminal import complain, fail, say, say_json, shown_progress
 from memspool.config.profile import Profile
 from memspool.history.importing.run import amounts
 from memspool.ingest.runtime import Runtime
+from memspool.results import ImportReport
 
 _STANDARD = Path("-")
 
@@ -98,15 +99,15 @@ def _bytes_of(stream: TextIO | None, name: str) -> BinaryIO:
     return stream.buffer
 
 
-def _summary(result: dict[str, Any], *, dry_run: bool) -> Iterator[str]:
+def _summary(result: ImportReport, *, dry_run: bool) -> Iterator[str]:
     yield f"{'Would import' if dry_run else 'Imported'} {amounts(result)}."
-    labels = {
-        "known": "Seen before, whether kept, forgotten or pruned since",
-        "skipped": "Left out as undone, or as cron's and subagents'",
-        "forgotten": "Left out as forgotten or pruned",
-        "broken": "Broken, and not imported",
+    counts = {
+        "Seen before, whether kept, forgotten or pruned since": result["known"],
+        "Left out as undone, or as cron's and subagents'": result["skipped"],
+        "Left out as forgotten or pruned": result["forgotten"],
+        "Broken, and not imported": result["broken"],
     }
-    yield from (f"{label}: {result[name]:,}." for name, label in labels.items() if result[name])
+    yield from (f"{label}: {count:,}." for label, count in counts.items() if count)
     if dry_run:
         yield f"Would send: {result['queued']:,}."
     elif result["queued"]:

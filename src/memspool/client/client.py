@@ -4,7 +4,7 @@ import io
 import os
 import time
 from datetime import timedelta
-from typing import Any, BinaryIO, Literal, Self
+from typing import BinaryIO, Literal, Self
 
 from memspool.client import status
 from memspool.client.session import Session
@@ -15,7 +15,15 @@ from memspool.ingest.runtime import Runtime
 from memspool.journal.queue import backlog, providers
 from memspool.journal.records import audiences, sessions
 from memspool.journal.records.events import Appender
-from memspool.results import ForgetReport, PruneReport, Status, SwitchReport, ToolSchema
+from memspool.results import (
+    ExportReport,
+    ForgetReport,
+    ImportReport,
+    PruneReport,
+    Status,
+    SwitchReport,
+    ToolSchema,
+)
 
 AgentContext = Literal["primary", "subagent", "cron", "flush"]
 File = str | os.PathLike[str] | BinaryIO
@@ -77,7 +85,7 @@ class Client:
         dry_run: bool = False,
         index_only: bool = False,
         user_id: str | None = None,
-    ) -> dict[str, Any]:
+    ) -> ImportReport:
         """Add past conversations and memories, each once. A broken line is in `problems`."""
         from memspool.history.importing.files import import_history
 
@@ -89,7 +97,7 @@ class Client:
             user_id=user_id,
         )
 
-    def export_history(self, destination: File) -> dict[str, Any]:
+    def export_history(self, destination: File) -> ExportReport:
         """Write the whole history as JSON Lines, which `import_history` reads."""
         from memspool.history.export import export_history
 

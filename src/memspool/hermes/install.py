@@ -31,7 +31,8 @@ from memspool.events import Origin
 from memspool.hermes.takeover import take_over, unused_answer
 from memspool.history.importing.files import history_of, import_history
 from memspool.history.importing.memory_files import TARGETS, entries_in, path_of
-from memspool.history.importing.run import Progress, amounts, unwatched
+from memspool.history.importing.run import amounts
+from memspool.history.pacing import Progress, unwatched
 from memspool.ingest import launcher
 from memspool.ingest.runtime import Runtime
 from memspool.journal.queue import backlog, job_search
@@ -283,7 +284,7 @@ def _index(runtime: Runtime, path: Path, progress: Progress) -> dict[str, Any]:
     """Index one file. A memory file is indexed once, and then the plugin follows its changes."""
     target = next((each for each in TARGETS if path_of(runtime, each).name == path.name), None)
     if target is None:
-        return import_history(runtime, path, index_only=True, progress=progress, unasked=True)
+        return dict(import_history(runtime, path, index_only=True, progress=progress, unasked=True))
     profile = runtime.profile
     with runtime.database.read() as tx:
         if memory_files.last_seen(tx, profile.name, target) is not None:
@@ -293,4 +294,4 @@ def _index(runtime: Runtime, path: Path, progress: Progress) -> dict[str, Any]:
         appender = Appender(tx, profile.name, profile.settings.provider)
         entries = entries_in(runtime, target)
         memory_files.compare(appender, Origin(session_id="import"), target, entries)
-    return result
+    return dict(result)

@@ -18,8 +18,8 @@ from memspool.config.profile import Profile
 from memspool.errors import InvalidInput
 from memspool.events import Kind, Message, Origin, SessionEnd, Turn
 from memspool.history.importing import fields, state_db
+from memspool.history.importing.fields import Chat
 from memspool.history.importing.hermes_messages import conversation
-from memspool.history.importing.items import Chat
 from memspool.history.importing.state_db import as_text
 from memspool.ingest import arguments
 from memspool.ingest.cleaning import Cleaner

@@ -1,7 +1,7 @@
 """Splits long work into short transactions, so that live turns never wait long for the lock."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -9,12 +9,19 @@ from memspool.journal import Database, Transaction
 
 T = TypeVar("T")
 
+Progress = Callable[[str, int], None]
+"""Is told what is being counted, such as `messages read`, and the count so far."""
+
 LOCK_TIMEOUT = 30.0
 EVENTS_PER_COMMIT = 20
 CHARS_PER_COMMIT = 50_000
 
 _DELETIONS_PER_COMMIT = 100
 _PAUSE_SECONDS = 0.001  # the write lock has no queue; let others have it
+
+
+def unwatched(what: str, count: int) -> None:
+    """Ignore progress, for a caller that shows none."""
 
 
 @contextmanager

@@ -146,7 +146,7 @@ def test_a_turn_that_comes_live_during_the_import_is_not_doubled(home, offline, 
 
 
 @pytest.mark.parametrize("broken", range(8))
-def test_mending_a_line_adds_that_line_alone(home, offline, broken):
+def test_fixing_a_line_adds_that_line_alone(home, offline, broken):
     whole = lines(*exchanges(range(4))).splitlines()
     damaged = [line[:20] if number == broken else line for number, line in enumerate(whole)]
     [problem] = imported(offline, "\n".join(damaged))["problems"]
@@ -293,12 +293,12 @@ def test_a_stray_nul_does_not_make_a_memory_file_binary(offline, tmp_path):
     assert imported(offline, tmp_path / "USER.md")["entries"] == 2
 
 
-def test_a_file_that_is_cut_short_is_not_said_to_be_unread(offline):
+def test_a_document_that_is_cut_short_is_refused_whole(home, offline):
     whole = json.dumps(exchanges(range(3)), indent=2)
-    result = imported(offline, whole.removesuffix("]"))
-    [problem] = result["problems"]
-    assert result["turns"] == 3
-    assert problem["cause"].endswith("the file is cut short")
+    with pytest.raises(InvalidInput, match=r"line 25: .*the file is cut short"):
+        imported(offline, whole.removesuffix("]"))
+    assert home.turns() == []
+    assert imported(offline, whole)["turns"] == 3
 
 
 def test_a_broken_line_with_both_sides_of_a_turn_counts_once(offline):

@@ -8,11 +8,10 @@ from datetime import datetime
 import pytest
 
 from memspool import InvalidInput
-from memspool.history.importing import json_text
+from memspool.history.importing import json_records
 from memspool.history.importing.chat_log import items_of
-from memspool.history.importing.fields import time_in
-from memspool.history.importing.items import Broken, Chat, Said
-from memspool.history.importing.json_stream import walk
+from memspool.history.importing.fields import Broken, Chat, Said, time_in
+from memspool.history.importing.json_records import walk
 from support.chat import assistant, exchanges, user
 from support.transfer import lines
 
@@ -25,7 +24,7 @@ PRETTY = json.dumps({"id": "s", "messages": exchanges(range(3)), "user_id": "u1"
 
 @pytest.fixture(params=[24, 1 << 17], ids=["longer than the window", "short"], autouse=True)
 def window(request, monkeypatch):
-    monkeypatch.setattr(json_text, "_WINDOW", request.param)
+    monkeypatch.setattr(json_records, "_WINDOW", request.param)
     return request.param
 
 
@@ -46,9 +45,14 @@ def read(text):
         lines({"user": "Zoë's café", "assistant": "Noted"}, *MESSAGES[2:]),
         lines(*({"Role": m["role"].upper(), "Content": m["content"]} for m in MESSAGES)),
         codecs.BOM_UTF8 + lines(*MESSAGES).replace("\n", "\r\n\r\n").encode(),
-        "```json\n// a note\n" + json.dumps(MESSAGES).replace("}", ",}") + "\n```",
+        "```json\n// a note\n" + json.dumps(MESSAGES) + "\n```",
+        "".join(json.dumps(message, indent=2) for message in MESSAGES),
+        "\ufeff".join(map(json.dumps, MESSAGES)) + "\x1a",
+        json.dumps(MESSAGES).replace("}, ", "},\r"),
+        json.dumps(MESSAGES).replace("}, ", "}\n,"),
+        "[\n" + json.dumps(MESSAGES) + "\n]",
     ],
-    ids=range(10),
+    ids=range(15),
 )
 def test_each_shape_gives_the_same_conversation(text):
     said, _, broken = read(text)
@@ -61,39 +65,77 @@ def test_a_user_named_after_the_messages_is_not_missed():
     assert chat.fields["user_id"] == "u1"
 
 
+MALFORMED = [
+    (b'{"role": "user", "content": "cut sho', "not valid JSON"),
+    (b'{"role": "user", "content": "open"', "not valid JSON"),
+    (b"a stray line", "not valid JSON"),
+    (b'{"role": "user", "content": "comma",}', "not valid JSON"),
+    (b'{"role": "user", "content": "caf\xe9"}', "not UTF-8"),
+    (b"[" * 5000, "nested too deep"),
+]
+NO_MESSAGES = [
+    (b"42", "not a message"),
+    (b'{"role": "narrator", "content": "x"}', "its role"),
+    (b"[" * 20 + b"]" * 20, "nested too deep"),
+]
+LINES, ARRAY = (b"", b"\n", b""), (b"[", b",\n", b"]")
+FIRST, SECOND = (json.dumps(message).encode() for message in MESSAGES[:2])
+
+
 @pytest.mark.parametrize(
-    ("line", "cause"),
-    [
-        (b'{"role": "user", "content": "cut sho', "not valid JSON"),
-        (b'{"role": "user", "content": "open"', "not valid JSON"),
-        (b"a stray line", "not valid JSON"),
-        (b"42", "not a message"),
-        (b'{"role": "narrator", "content": "x"}', "its role"),
-        (b'{"role": "user", "content": "caf\xe9"}', "not UTF-8"),
-        (b"[" * 5000, "nested too deep"),
-    ],
-    ids=range(7),
-)
-@pytest.mark.parametrize(
-    "around", [(b"", b"\n", b""), (b"[", b",\n", b"]")], ids=["lines", "array"]
+    ("around", "line", "cause"),
+    [(LINES, *each) for each in MALFORMED + NO_MESSAGES] + [(ARRAY, *each) for each in NO_MESSAGES],
+    ids=range(12),
 )
 def test_a_broken_line_costs_only_itself(line, cause, around):
-    first, second = (json.dumps(message).encode() for message in MESSAGES[:2])
-    said, _, [broken] = read(around[0] + around[1].join([first, line, second]) + around[2])
+    said, _, [broken] = read(around[0] + around[1].join([FIRST, line, SECOND]) + around[2])
     assert [each.fields["content"] for each in said] == ["Zoë's café", "Noted"]
     assert broken.place == "line 2"
     assert cause in broken.cause
 
 
-def test_a_fault_in_an_indented_file_costs_one_message():
-    said, [chat], [broken] = read(PRETTY.replace('"question 1"', '"question 1'))
-    assert len(said) == 5
-    assert (broken.place, chat.fields["user_id"]) == ("line 14", "u1")
+@pytest.mark.parametrize("before", [0, 1])
+@pytest.mark.parametrize("after", [1, 2])
+def test_a_line_may_be_cut_anywhere(monkeypatch, before, after):
+    monkeypatch.setattr(json_records, "_WINDOW", 1000)
+    whole = json.dumps({"id": "cut", "messages": MESSAGES[2:]}).encode()
+    for end in range(1, len(whole)):
+        said, _, [broken] = read(b"\n".join([*[FIRST] * before, whole[:end], *[SECOND] * after]))
+        assert (len(said), broken.place) == (before + after, f"line {before + 1}")
 
 
-def test_a_file_cut_short_keeps_what_it_has():
-    said, [chat], broken = read(PRETTY[: PRETTY.index("answer 2")])
-    assert (len(said), chat.fields["id"], broken[0].place) == (5, "s", "line 26")
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [*MALFORMED[:-1], (b"[" * 5000 + b"]" * 5000, "nested too deep")],
+    ids=range(6),
+)
+def test_a_malformed_document_is_refused_by_line(line, cause):
+    place = 4 if line.endswith(b'"open"') else 3  # only the next line shows that it is left open
+    with pytest.raises(InvalidInput, match=f"^line {place}: {cause}") as refusal:
+        read(b"[\n" + b",\n".join([FIRST, line, SECOND]) + b"]")
+    assert "content" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (PRETTY.replace('"question 1"', '"question 1'), "line 14: not valid JSON"),
+        (PRETTY.replace('"s",', "s,"), "line 2: not valid JSON"),
+        (PRETTY[: PRETTY.index("answer 2")], "line 26: .*never closed"),
+    ],
+    ids=range(3),
+)
+def test_a_fault_in_an_indented_file_is_named(text, said):
+    with pytest.raises(InvalidInput, match=said):
+        read(text)
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_document_has_the_values_that_python_wrote(indent):
+    numbers = [0.1, 1e300, -(2**70), float("nan"), float("inf"), float("-inf"), True, None]
+    message = user('NaN, \ud83d "}] -Infinity \udc00 \U0001f408\u2028\\', extra=numbers)
+    [said], _, broken = read(json.dumps([message], indent=indent))
+    assert (repr(said.fields), broken) == (repr(message), [])
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,8 @@ Count = Annotated[int, Field(ge=0, lt=2**62)]
 
 
 class Session(BaseModel):
+    """A conversation of one user."""
+
     type: Literal["session"] = "session"
     origin: Origin
     provider: str
@@ -44,6 +46,8 @@ class Session(BaseModel):
 
 
 class Transcript(BaseModel):
+    """A run of the digests of a session's messages."""
+
     type: Literal["transcript"] = "transcript"
     session: str
     start: Count
@@ -51,6 +55,8 @@ class Transcript(BaseModel):
 
 
 class Try(BaseModel):
+    """One attempt at a job."""
+
     number: Count
     finished_at: FiniteFloat
     outcome: str
@@ -59,6 +65,8 @@ class Try(BaseModel):
 
 
 class Job(BaseModel):
+    """An event's delivery to one provider."""
+
     provider: str
     stream: str
     position: Count
@@ -79,16 +87,20 @@ class Job(BaseModel):
 
     @classmethod
     def from_columns(cls, columns: dict[str, Any]) -> "Job":
+        """Build a job from its row in the journal."""
         loaded = {name: json.loads(columns[name] or "null") for name in _JSON_COLUMNS}
         return cls.model_validate(columns | loaded)
 
     def columns(self) -> dict[str, Any]:
+        """Return the job as the journal stores it."""
         columns = {**vars(self), "state": self.state.value}
         dumped = {n: json.dumps(columns[n]) for n in _JSON_COLUMNS if columns[n] is not None}
         return columns | dumped
 
 
 class Event(BaseModel):
+    """A turn or another write, with its jobs."""
+
     type: Literal["event"] = "event"
     uid: str
     kind: Kind
@@ -105,11 +117,14 @@ class Event(BaseModel):
     jobs: list[Job] = []
 
     def content(self) -> Payload:
+        """Return the payload as the class that its kind has."""
         payload: Payload = _adapter(self.kind).validate_python(self.payload)
         return payload
 
 
 class Receipt(BaseModel):
+    """What a provider was sent of pruned history, so that it can still be forgotten there."""
+
     type: Literal["receipt"] = "receipt"
     provider: str
     stream: str
@@ -118,18 +133,24 @@ class Receipt(BaseModel):
 
 
 class Tombstone(BaseModel):
+    """A digest of something forgotten or pruned."""
+
     type: Literal["tombstone"] = "tombstone"
     mark: str
     up_to: FiniteFloat
 
 
 class IdClaim(BaseModel):
+    """The platform that keeps a gateway user's id unqualified."""
+
     type: Literal["id_claim"] = "id_claim"
     digest: str
     platform: str
 
 
 class End(BaseModel):
+    """The last line, which counts the others."""
+
     type: Literal["end"] = "end"
     records: Count
 
@@ -140,10 +161,12 @@ _RECORD: TypeAdapter[Record] = TypeAdapter(Annotated[Record, Field(discriminator
 
 
 def is_header(value: object) -> bool:
+    """Say whether a value is the first line of an export."""
     return isinstance(value, dict) and str(value.get("format")).strip().lower() == FORMAT
 
 
 def check_version(header: dict[str, Any]) -> None:
+    """Raise unless this release can read the export that has this header."""
     try:
         version = float(header["version"])
     except (KeyError, TypeError, ValueError):
@@ -156,13 +179,14 @@ def check_version(header: dict[str, Any]) -> None:
 
 
 def dump(record: Record) -> bytes:
+    """Encode a record as one line."""
     fields = record.model_dump(exclude_defaults=True)
     text = json.dumps({"type": record.type, **fields}, ensure_ascii=False, separators=(",", ":"))
     return text.encode(errors="backslashreplace") + b"\n"
 
 
 def load(value: object) -> Record:
-    """The error names the field, and never its value."""
+    """Validate a decoded line. The error names the field, and never its value."""
     try:
         record = _RECORD.validate_python(_storable(value))
         if isinstance(record, Event) and record.kind not in _PAYLOADS:

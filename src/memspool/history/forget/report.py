@@ -13,7 +13,7 @@ from memspool.history.forget.eraser import Tally
 from memspool.history.forget.finding import Found
 from memspool.history.forget.receipts import recipient
 from memspool.history.importing import state_db
-from memspool.history.importing.items import Chat, Said
+from memspool.history.importing.fields import Chat, Said
 from memspool.history.importing.memory_files import TARGETS, entries_in, path_of
 from memspool.ingest.runtime import Runtime
 from memspool.journal import Transaction

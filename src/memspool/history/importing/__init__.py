@@ -1,1 +1,1 @@
-"""Readers of the files that hold conversations. None writes to the journal."""
+"""Imports history from files. Start at `files.py`; Hermes's plugin uses the readers too."""

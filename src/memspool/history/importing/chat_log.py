@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from memspool.errors import InvalidInput
-from memspool.history.importing.fields import first_of
-from memspool.history.importing.items import Broken, Chat, Item, Said
-from memspool.history.importing.json_stream import Closed, Opened, Record, Step, walk
+from memspool.history.importing.fields import Broken, Chat, Item, Said, first_of
+from memspool.history.importing.json_records import Closed, Opened, Record, Step, walk
 from memspool.text.safe import normalized
 
 _ROLES = {
@@ -33,7 +32,7 @@ class _List:
 
 
 def read_messages(path: Path) -> Iterator[dict[str, Any]]:
-    """All of a file's messages, as one conversation. Raises at the first fault."""
+    """Yield all of a file's messages as one conversation, and raise at the first fault."""
     try:
         with path.open("rb") as file:
             for item in items_of(walk(file)):
@@ -48,7 +47,7 @@ def read_messages(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def items_of(steps: Iterable[Step]) -> Iterator[Item]:
-    """Each list of messages is a conversation, unless the messages name their own."""
+    """Yield messages and conversations. Each list is one, unless its messages name their own."""
     lists = [_List("file", Opened("line 1", {}))]
     named = None
     for number, step in enumerate(steps):
@@ -78,7 +77,7 @@ def items_of(steps: Iterable[Step]) -> Iterator[Item]:
 
 
 def _inside(lists: list[_List]) -> dict[str, Any]:
-    """A list of conversations may say whose they all are."""
+    """Return the user that an enclosing list names for all of its conversations."""
     users = (first_of(each.opened.fields, "user_id") for each in reversed(lists))
     return next(({"user_id": user} for user in users if user is not None), {})
 

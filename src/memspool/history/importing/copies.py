@@ -42,6 +42,7 @@ class _History:
 
 
 def mark_copies(stage: Stage, chat: StagedChat) -> None:
+    """Mark a chat's messages that repeat its own earlier ones or its parent's."""
     sql = "SELECT id FROM messages WHERE chat = ? AND state = 'cut' ORDER BY id"
     cuts = [id for (id,) in stage.space.execute(sql, [chat.id])]
     if cuts:
@@ -67,7 +68,7 @@ def mark_copies(stage: Stage, chat: StagedChat) -> None:
 
 
 def _part(stage: Stage, chat: StagedChat, start: int, *states: State) -> Iterable[Staged]:
-    """From one compression to the next."""
+    """Return the messages from one compression to the next."""
     rest = stage.messages(chat.id, State.CUT, *states, after=start)
     return takewhile(lambda each: each.state is not State.CUT, rest)
 
@@ -87,7 +88,7 @@ def _inherited(stage: Stage, chat: StagedChat) -> _History:
 
 
 def _mark_heads(stage: Stage, chat: StagedChat) -> None:
-    """Before a summary, the chat's first messages may stand again."""
+    """Mark the chat's first messages where they stand again before a summary."""
     first: list[Staged] = []
     recent: deque[Staged] = deque(maxlen=_HEAD)
     for each in stage.messages(chat.id, State.SAID, State.INHERITED, State.CUT):
@@ -108,7 +109,7 @@ def _digests(messages: list[Staged]) -> list[str]:
 
 
 def _join_unanswered(stage: Stage, chat: StagedChat) -> None:
-    """Hermes joins a message that got no reply to the next, and the plugin sees them so."""
+    """Join a message that got no reply to the next, as Hermes does before the plugin sees it."""
     last = None
     for each in stage.messages(chat.id):
         if each.state is not State.SAID or not asks(each.digest):

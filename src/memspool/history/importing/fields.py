@@ -1,4 +1,7 @@
-"""Reads the fields of a conversation or a message, in the forms that files have them."""
+"""What a reader finds in a file, and how to read its fields in the forms that files have them.
+
+An item's `place` is where a user can find it, such as `line 7`.
+"""
 
 import json
 import re
@@ -6,7 +9,7 @@ import time
 from contextlib import suppress
 from datetime import datetime
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from memspool.errors import InvalidInput
 from memspool.events import Origin
@@ -21,11 +24,40 @@ _TIME_FORMS = "like 2025-03-31T14:00:00Z, or seconds since 1970"
 _LABELS = ("chat_id", "chat_name", "chat_type", "thread_id", "user_name", "user_id_alt")
 
 
+class Said(NamedTuple):
+    """A message in OpenAI's shape. It may also have the columns of Hermes's `messages` table."""
+
+    chat: str
+    place: str
+    fields: dict[str, Any]
+    by_hermes: bool = False
+
+
+class Chat(NamedTuple):
+    """What is known of a conversation. It may come before its messages or after them."""
+
+    chat: str
+    place: str
+    fields: dict[str, Any]
+
+
+class Broken(NamedTuple):
+    """Something that cannot be imported, and why."""
+
+    place: str
+    cause: str
+
+
+Item = Said | Chat | Broken
+
+
 def first_of(fields: dict[str, Any], *names: str) -> Any:
+    """Return the first of these fields that is neither null nor empty."""
     return next((fields[name] for name in names if fields.get(name) not in (None, "")), None)
 
 
 def name_in(fields: dict[str, Any], *names: str) -> str | None:
+    """Read an id or a name, which may be written as a number."""
     value = first_of(fields, *names)
     if isinstance(value, float) and value.is_integer():
         value = int(value)
@@ -33,6 +65,7 @@ def name_in(fields: dict[str, Any], *names: str) -> str | None:
 
 
 def flag_in(fields: dict[str, Any], name: str, default: bool = False) -> bool:
+    """Read a flag, which may be written as a number or a word."""
     value = first_of(fields, name)
     return default if value is None else str(value).lower() not in ("0", "0.0", "false", "no")
 
@@ -67,7 +100,7 @@ def _numeric_time(number: float) -> float:
 
 
 def object_in(fields: dict[str, Any], name: str) -> dict[str, Any]:
-    """Hermes keeps some as JSON in a string, and ignores one that is damaged."""
+    """Read an object. Hermes keeps some as JSON in a string, and ignores one that is damaged."""
     value = fields.get(name)
     if isinstance(value, str):
         with suppress(ValueError):
@@ -76,12 +109,13 @@ def object_in(fields: dict[str, Any], name: str) -> dict[str, Any]:
 
 
 def user_in(fields: dict[str, Any]) -> str | None:
+    """Read the user's id, if there is one."""
     is_name = isinstance(fields.get("user"), str | int)
     return name_in(fields, "user_id", "userid", *["user"] * is_name)
 
 
 def origin_in(fields: dict[str, Any], cleaner: Cleaner) -> Origin:
-    """As the plugin would have recorded it. The session's id is empty if the file has none."""
+    """Read the origin that the plugin would have recorded. Its session's id may be empty."""
     known = object_in(fields, "origin_json") | {k: v for k, v in fields.items() if v is not None}
     labels = {name: name_in(known, name) for name in (*_LABELS, "parent_session_id")}
     labels["gateway_session_key"] = name_in(known, "session_key")

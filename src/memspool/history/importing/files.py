@@ -1,28 +1,29 @@
-"""Imports history from files, telling by each what it holds."""
+"""Imports history from files, and tells what kind of history each one holds."""
 
 import os
 import re
 from contextlib import closing, nullcontext
 from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO, cast
 
 from memspool.errors import InvalidInput
 from memspool.history.export import records
 from memspool.history.importing import state_db
 from memspool.history.importing.chat_log import items_of
-from memspool.history.importing.conversations import import_conversations
-from memspool.history.importing.items import Broken
-from memspool.history.importing.json_stream import Record, walk
+from memspool.history.importing.fields import Broken
+from memspool.history.importing.json_records import Record, walk
 from memspool.history.importing.memory_entries import import_entries
 from memspool.history.importing.memory_files import TARGETS
 from memspool.history.importing.restoring import restore
-from memspool.history.importing.run import Progress, Run, announced, unwatched
-from memspool.history.pacing import LOCK_TIMEOUT
+from memspool.history.importing.run import Run, announced
+from memspool.history.importing.writer import import_conversations
+from memspool.history.pacing import LOCK_TIMEOUT, Progress, unwatched
 from memspool.ingest import arguments
 from memspool.ingest.runtime import Runtime
 from memspool.journal import open_journal
 from memspool.journal.records import identity
+from memspool.results import ImportReport
 
 _OF_A_HOME = ("state.db", "memories/MEMORY.md", "memories/USER.md")
 _DATABASE = re.compile(r"\.(db|sqlite3?)(\W|$)")
@@ -38,12 +39,10 @@ def import_history(
     user_id: str | None = None,
     progress: Progress = unwatched,
     unasked: bool = False,
-) -> dict[str, Any]:
-    """From a file, a folder, or a binary file object with JSON in it. Safe to repeat.
+) -> ImportReport:
+    """Import a file, a folder, or a binary file object with JSON in it. This is safe to repeat.
 
-    `user_id` owns what the source gives to nobody. Returns the counts of the new `sessions`,
-    `turns` and `entries`; of those `known`, `skipped`, `forgotten` and `queued` for the provider;
-    and of `broken` lines, the first of which are `problems`, each a `file`, `place` and `cause`.
+    `user_id` is the user for messages that name none.
     """
     runtime.refresh()
     user_id = arguments.user_id(user_id)
@@ -66,15 +65,16 @@ def import_history(
                 identity.touch(tx)
     if run.counts["queued"] and not dry_run:
         runtime.find_worker()
-    return {**run.counts, "problems": run.problems}
+    return cast(ImportReport, run.counts | {"problems": run.problems})
 
 
 def history_of(home: Path) -> list[Path]:
+    """List the files in which a Hermes home has history."""
     return [home / name for name in _OF_A_HOME if (home / name).is_file()]
 
 
 def _import_folder(run: Run, folder: Path) -> None:
-    """One file's failure does not stop the others."""
+    """Import a folder's files. One file's failure does not stop the others."""
     paths = history_of(folder) or sorted(filter(_is_history, folder.iterdir()))
     if not paths:
         raise InvalidInput(f"{folder} holds no state.db, MEMORY.md, USER.md, .json or .jsonl file")
@@ -105,7 +105,7 @@ def _import(run: Run, source: Path | BinaryIO) -> None:
 
 
 def _import_file(run: Run, path: Path) -> None:
-    """A database is known by its name: opening it to look would drop this process's locks on it."""
+    """Import a file by its name: opening a database to look would drop this process's locks."""
     name = path.name.lower()
     path.stat()
     if _DATABASE.search(name) and ".json" not in name:

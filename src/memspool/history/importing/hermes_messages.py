@@ -37,12 +37,12 @@ _ASIDES = re.compile(
 
 
 def conversation(messages: Sequence[Any] | None) -> list[Any]:
-    """Works on a copy, as Hermes may be adding to the list on another thread."""
+    """Return the messages that were really said. Another thread may be adding to the list."""
     return [kept for message in list(messages or ()) if (kept := _kept(message)) is not None]
 
 
 def users_words(content: Any) -> Any:
-    """Empty if there are none."""
+    """Return the user's own words in a message's content, which may be empty."""
     if not isinstance(content, str):
         return content
     if content.startswith(_SKILL):

@@ -1,6 +1,6 @@
 """Works out what a staged conversation adds to the messages that the journal has seen.
 
-It is `client.transcript.align` for a conversation of any length: exchanges are paired on disk, by
+This is `ingest.transcript.align` for a conversation of any length. Exchanges are paired on disk by
 their question and their reply, one with one, so that words really said twice count twice.
 """
 
@@ -40,6 +40,8 @@ _PARTLY = " UNION ALL ".join(
 
 @dataclass(frozen=True)
 class Exchange:
+    """A question with what answers it, and those of its messages that the journal lacks."""
+
     messages: list[Staged]
     new: list[Staged]
     position: int
@@ -47,7 +49,7 @@ class Exchange:
 
 
 def exchanges(messages: Iterable[T], digest_of: Callable[[T], str]) -> Iterator[list[T]]:
-    """One starts with a user's message, and ends with the first reply."""
+    """Split messages into exchanges, each from a user's message to the first reply."""
     part: list[T] = []
     for each in messages:
         before, this = digest_of(part[-1]) if part else None, digest_of(each)
@@ -60,6 +62,8 @@ def exchanges(messages: Iterable[T], digest_of: Callable[[T], str]) -> Iterator[
 
 
 class Comparison:
+    """Compares one staged chat with the digests that the journal has seen of it."""
+
     def __init__(self, stage: Stage, chat: int, seen: Iterable[str]) -> None:
         self._stage, self._chat, self._space = stage, chat, stage.space
         self._space.execute("DELETE FROM seen")
@@ -70,7 +74,7 @@ class Comparison:
             self.length += len(part)
 
     def exchanges(self, *, older: bool) -> Iterator[Exchange]:
-        """`older` says that the file's come first, should the two have nothing in common."""
+        """Yield the file's exchanges. If `older`, they come first where the two share none."""
         if self.length:
             self._pair()
         shares = self._first("SELECT 1 FROM seen WHERE pair IS NOT NULL")
@@ -122,7 +126,7 @@ class Comparison:
 
 
 def _with_gaps(messages: Iterable[Staged]) -> Iterator[Staged]:
-    """A file may lack what a summary stands for. The reply after it is then another question's."""
+    """Mark where a file lacks what a summary stands for: the next reply is another question's."""
     cut, unanswered = None, False
     for each in messages:
         if each.state in (State.SAID, State.INHERITED):

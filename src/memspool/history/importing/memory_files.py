@@ -14,6 +14,7 @@ _BETWEEN_ENTRIES = re.compile(r"^[ \t]*§[ \t]*$", re.MULTILINE)
 
 
 def path_of(runtime: Runtime, target: Target) -> Path:
+    """Return the path of the home's own memory file."""
     return _path(runtime.profile.home, target)
 
 
@@ -29,7 +30,7 @@ def read_errors(home: Path) -> list[SettingsError]:
 
 
 def entries_in(runtime: Runtime, target: Target, path: Path | None = None) -> list[str]:
-    """As the journal would store them. The file is the home's own, unless `path` is given."""
+    """Return the entries of `path`, or of the home's own file, as the journal would store them."""
     parts = _BETWEEN_ENTRIES.split(read_text(path or path_of(runtime, target)))
     texts = (runtime.cleaner.text(part).strip() for part in parts)
     return [text for text in dict.fromkeys(texts) if text]

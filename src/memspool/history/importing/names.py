@@ -1,7 +1,7 @@
 """Says whose a conversation is, and names one that its file leaves without an id.
 
 Such a name comes from how the conversation opens, so it holds when the file is renamed, grows or
-has a broken line mended. Conversations that open alike get names from more of their exchanges.
+has a broken line fixed. Conversations that open alike get names from more of their exchanges.
 """
 
 import hashlib
@@ -11,9 +11,10 @@ from itertools import islice
 
 from memspool.events import Origin, encode
 from memspool.history.importing.matching import exchanges
+from memspool.history.importing.run import Run
 from memspool.history.importing.stage import Stage, StagedChat, State
 from memspool.ingest.transcript import asks, ends_in_reply
-from memspool.journal import Transaction, imports
+from memspool.journal import Transaction
 from memspool.journal.records import transcripts
 
 SCHEMA = "CREATE TABLE names (name PRIMARY KEY, taken);"
@@ -22,28 +23,21 @@ _OPENING = 60  # messages
 _SAME = 0.75  # the share of its opening that a conversation keeps through small edits
 
 
-def origin_of(
-    tx: Transaction, profile: str, stage: Stage, chat: StagedChat, user_id: str | None
-) -> Origin:
-    """Hermes records no user for a branch, or for a caller of its API server."""
+def origin_of(tx: Transaction, run: Run, stage: Stage, chat: StagedChat) -> Origin:
+    """Settle a chat's user and id. Hermes records no user for a branch, or an API caller."""
     origin = chat.origin
-    if not origin.user and (known := _known_origin(tx, profile, stage, chat)):
-        labels = {**(known.labels or {}), **(origin.labels or {})}
-        origin = replace(origin, user_id=known.user_id, labels=labels or None)
-    if not origin.user and user_id:
-        origin = replace(origin, user_id=user_id)
+    if not origin.user and chat.by_hermes:
+        live = list(run.sessions_named(tx, origin.session_id).values())
+        parent = stage.parent_of(chat)
+        if known := live[0] if len(live) == 1 else parent.origin if parent else None:
+            labels = {**(known.labels or {}), **(origin.labels or {})}
+            origin = replace(origin, user_id=known.user_id, labels=labels or None)
+    if not origin.user and run.user_id:
+        origin = replace(origin, user_id=run.user_id)
     if not origin.session_id:
-        origin = replace(origin, session_id=_name(tx, profile, stage, chat, origin.user))
+        origin = replace(origin, session_id=_name(tx, run.profile, stage, chat, origin.user))
     stage.set(chat.id, origin=encode(origin))
     return origin
-
-
-def _known_origin(tx: Transaction, profile: str, stage: Stage, chat: StagedChat) -> Origin | None:
-    if not chat.by_hermes:
-        return None
-    live = list(imports.sessions_named(tx, profile, chat.origin.session_id).values())
-    parent = stage.parent_of(chat)
-    return live[0] if len(live) == 1 else parent.origin if parent else None
 
 
 def _name(tx: Transaction, profile: str, stage: Stage, chat: StagedChat, user: str) -> str:
@@ -77,7 +71,7 @@ def _name(tx: Transaction, profile: str, stage: Stage, chat: StagedChat, user: s
 
 
 def _take(stage: Stage, name: str, claims: int = 1) -> int:
-    """How many conversations of this file had claimed the name before."""
+    """Claim a name, and return how many conversations of this file had claimed it before."""
     sql = (
         "INSERT INTO names VALUES (:name, :claims) "
         "ON CONFLICT (name) DO UPDATE SET taken = taken + :claims RETURNING taken - :claims"

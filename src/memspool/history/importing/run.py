@@ -1,38 +1,49 @@
-"""One import: its options, its counts, and its turns at the journal's write lock."""
+"""One import: its options, its counts, and the queries that every kind of source needs."""
 
 import fcntl
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
+
+from sqlalchemy import bindparam, exists, select
 
 from memspool.config.files import privately, try_lock
 from memspool.config.profile import state_dir
-from memspool.events import Origin
-from memspool.history.importing.items import Broken
-from memspool.history.pacing import short_write
+from memspool.events import Kind, Origin, decode_origin
+from memspool.history.importing.fields import Broken
+from memspool.history.pacing import Progress, short_write
 from memspool.ingest.runtime import Runtime
 from memspool.journal import Database, Transaction
 from memspool.journal.records import audiences, tombstones
 from memspool.journal.records.events import Appender
+from memspool.journal.schema import EVENTS, JOBS, SESSIONS, STREAMS
+from memspool.results import ImportProblem
 from memspool.text.quantities import counted
 
-Progress = Callable[[str, int], None]
-"""Told what is being counted, such as `messages read`, and the count so far."""
+Count = Literal["sessions", "turns", "entries", "known", "skipped", "forgotten", "queued", "broken"]
 
-_COUNTS = ("sessions", "turns", "entries", "known", "skipped", "forgotten", "queued", "broken")
+UNSENT = EVENTS.c.undone_as.is_(None) & ~exists().select_from(JOBS.join(STREAMS)).where(
+    JOBS.c.event_id == EVENTS.c.id,
+    (STREAMS.c.provider == bindparam("provider")) | EVENTS.c.indexed_for.is_(None),
+)
+"""An event was only indexed, and `provider` lacks it. What came live is for a replay to send."""
+
+_SESSIONS_NAMED = (
+    select(SESSIONS.c.id, SESSIONS.c.origin)
+    .filter_by(profile=bindparam("profile"), name=bindparam("name"))
+    .order_by(SESSIONS.c.id)
+)
 _PROBLEMS_LISTED = 1000
 _LOCK = "import.lock"
 
 
-def unwatched(what: str, count: int) -> None:
-    """The progress of a caller who shows none."""
-
-
 @dataclass
 class Run:
+    """An import that is under way."""
+
     runtime: Runtime
     database: Database
     """A connection of its own, so that an agent's threads never wait for its reads."""
@@ -41,37 +52,51 @@ class Run:
     user_id: str | None
     progress: Progress
     unasked: bool = False
-    """It is part of an install, and the user has not chosen the file."""
+    """Whether an install runs it, so that the user has not chosen the file."""
     began_at: float = math.inf
     """By the journal's clock."""
     file: str = ""
-    counts: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_COUNTS, 0))
-    problems: list[dict[str, Any]] = field(default_factory=list)
+    counts: dict[Count, int] = field(default_factory=lambda: dict.fromkeys(get_args(Count), 0))
+    problems: list[ImportProblem] = field(default_factory=list)
 
     @property
     def profile(self) -> str:
+        """The name of the profile that receives the history."""
         return self.runtime.profile.name
-
-    @property
-    def isolate_users(self) -> bool | None:
-        return self.runtime.profile.settings.isolate_users
 
     def scoped(self, origin: Origin, *, by_hermes: bool) -> Origin:
         """Record how private the words are. A user named for the import is no gateway's."""
         by_hermes = by_hermes and origin.user != self.user_id
-        return audiences.scoped(origin, self.isolate_users, by_hermes=by_hermes)
+        return audiences.scoped(
+            origin, self.runtime.profile.settings.isolate_users, by_hermes=by_hermes
+        )
 
     def has_lost(self, tx: Transaction, origin: Origin) -> bool:
         """Say whether this session or user has been forgotten since the import began."""
         return tombstones.has_all_of(tx, self.profile, origin, self.began_at)
 
-    def count(self, name: str, number: int = 1) -> None:
+    def sessions_named(self, tx: Transaction, name: str) -> dict[int, Origin]:
+        """Return a chat's sessions by their ids, one for each user who spoke in it."""
+        rows = tx.execute(_SESSIONS_NAMED, profile=self.profile, name=name)
+        return {id: decode_origin(origin) for id, origin in rows}
+
+    def send(self, appender: Appender, events: Sequence[tuple[int, str, str]]) -> None:
+        """Queue stored events, each an id, a kind and an origin, unless this is a dry run."""
+        tx, isolate = appender.tx, self.runtime.profile.settings.isolate_users
+        for id, kind, stored in () if self.dry_run else events:
+            origin = decode_origin(stored)
+            origin = audiences.scope_stored(tx, id, origin, appender.provider, isolate)
+            appender.send(id, Kind(kind), origin)
+
+    def count(self, name: Count, number: int = 1) -> None:
+        """Add to one of the counts, and show the progress."""
         self.counts[name] += number
         if name in ("turns", "known"):
             self.progress("turns done", self.counts["turns"] + self.counts["known"])
 
     def report(self, broken: Broken) -> None:
-        problem = {"file": self.file, **vars(broken)}
+        """Count something that cannot be imported, and list it if it is among the first."""
+        problem = ImportProblem(file=self.file, place=broken.place, cause=broken.cause)
         if [problem] == self.problems[-1:]:  # one line may hold both sides of a turn
             return
         self.count("broken")
@@ -80,7 +105,7 @@ class Run:
 
     @contextmanager
     def appending(self) -> Iterator[Appender]:
-        """In a dry run it is a snapshot, and the caller writes nothing."""
+        """Begin a short write. In a dry run it is a snapshot, and the caller writes nothing."""
         database, style = self.database, self.runtime.style
         name = self.runtime.profile.settings.provider
         with database.read() if self.dry_run else short_write(database) as tx:
@@ -107,6 +132,7 @@ def is_running(home: Path) -> bool:
         return False
 
 
-def amounts(counts: dict[str, Any]) -> str:
+def amounts(counts: Mapping[str, Any]) -> str:
+    """Say in words how many turns, sessions and entries were imported or exported."""
     turns, sessions = counted(counts["turns"], "turn"), counted(counts["sessions"], "session")
     return f"{turns}, {sessions} and {counted(counts['entries'], 'entry')}"

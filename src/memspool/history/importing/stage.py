@@ -2,15 +2,15 @@
 
 import sqlite3
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 from memspool.errors import InvalidInput
 from memspool.events import Message, Origin, Turn, decode_origin, decode_turn, encode
 from memspool.history.importing import fields
+from memspool.history.importing.fields import Broken, Chat, Item, Said
 from memspool.history.importing.hermes_messages import conversation
-from memspool.history.importing.items import Broken, Chat, Item, Said
 from memspool.history.importing.run import Run
 from memspool.ingest.arguments import is_background
 from memspool.ingest.cleaning import role_of, without_summary
@@ -28,17 +28,18 @@ _TIMES = ("timestamp", "created_at", "create_time", "time", "date", "ts")
 
 
 class State(StrEnum):
+    """What a staged message has turned out to be."""
+
     SAID = "said"
     UNDONE = "undone"
-    COPY = "copy"
-    """Of an earlier message of its own chat."""
-    INHERITED = "inherited"
-    """A copy of a message of the chat's parent."""
-    CUT = "cut"
-    """No message, but the place of a compression."""
+    COPY = "copy"  # of an earlier message of its own chat
+    INHERITED = "inherited"  # a copy of a message of the chat's parent
+    CUT = "cut"  # no message, but the place of a compression
 
 
 class Staged(NamedTuple):
+    """A staged message. `message` decodes its `body`."""
+
     id: int
     state: State
     digest: str
@@ -51,8 +52,9 @@ class Staged(NamedTuple):
         return decode_turn(self.body).messages[0]
 
 
-@dataclass(frozen=True)
-class StagedChat:
+class StagedChat(NamedTuple):
+    """A staged conversation."""
+
     id: int
     origin: Origin
     parent: str | None
@@ -63,12 +65,15 @@ class StagedChat:
 
 
 class Stage:
+    """One file's conversations, in a scratch database."""
+
     def __init__(self, run: Run, space: sqlite3.Connection) -> None:
         self.space = space
         self._run = run
         self._cleaner = run.runtime.cleaner
 
     def fill(self, items: Iterable[Item]) -> None:
+        """Stage a reader's items, and report those that cannot be imported."""
         for number, item in enumerate(items, 1):
             self._run.progress("messages read", number)
             try:
@@ -87,7 +92,7 @@ class Stage:
                 self._run.report(Broken(item.place, cause))
 
     def chats(self) -> Iterator[StagedChat]:
-        """Oldest first, but a parent before its children. Each comes once."""
+        """Yield each chat once, oldest first, but a parent before its children."""
         for (id,) in self.space.execute("SELECT id FROM chats ORDER BY started, id"):
             line: list[StagedChat] = []
             sql = "UPDATE chats SET done = TRUE WHERE id = ? AND done IS NULL"
@@ -98,10 +103,11 @@ class Stage:
             yield from reversed(line)
 
     def parent_of(self, chat: StagedChat) -> StagedChat | None:
+        """Return the chat that this one branches from, if the file has it."""
         return self._chat("name", chat.parent) if chat.parent else None
 
     def messages(self, chat: int, *states: State, after: int = 0) -> Iterator[Staged]:
-        """In any state, if none is given. The caller may change those that it has had."""
+        """Yield a chat's messages in these states, or in any. The caller may change them."""
         sql = f"SELECT {', '.join(Staged._fields)} FROM messages WHERE chat = ? AND id > ?"
         while rows := self.space.execute(f"{sql} ORDER BY id LIMIT 50", [chat, after]).fetchall():
             after = rows[-1]["id"]
@@ -109,16 +115,19 @@ class Stage:
             yield from (each for each in staged if not states or each.state in states)
 
     def mark(self, ids: Iterable[int], state: State) -> None:
+        """Set the state of these messages."""
         sql = "UPDATE messages SET state = ? WHERE id = ?"
         self.space.executemany(sql, [(state.value, id) for id in ids])
 
     def rewrite(self, staged: Staged, message: Message) -> Staged:
+        """Put another message in a staged one's place."""
         staged = staged._replace(digest=digest(message), body=encode(Turn((message,))))
         sql = "UPDATE messages SET digest = ?, body = ? WHERE id = ?"
         self.space.execute(sql, [staged.digest, staged.body, staged.id])
         return staged
 
     def set(self, chat: int, **columns: object) -> None:
+        """Set columns of a chat."""
         changes = ", ".join(f"{name} = :{name}" for name in columns)
         self.space.execute(f"UPDATE chats SET {changes} WHERE id = :id", {"id": chat, **columns})
 
@@ -153,7 +162,7 @@ class Stage:
         self._join_namesake(row["id"], origin)
 
     def _join_namesake(self, chat: int, origin: Origin) -> None:
-        """A second conversation under one id goes on from the first, or starts by repeating it."""
+        """Add a second conversation under one id to the first, less what it repeats of that."""
         first = self._chat("name", origin.session_id)
         if first is None or first.id == chat:
             return

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from memspool.errors import InvalidInput
-from memspool.history.importing.items import Broken, Chat, Item, Said
+from memspool.history.importing.fields import Broken, Chat, Item, Said
 
 _JSON = "\0json:"
 _IMAGE = re.compile(r"^\[screenshot\]$\n?", re.MULTILINE)
@@ -18,13 +18,14 @@ _PAGE = 200
 
 
 def connect(path: Path, timeout: float) -> sqlite3.Connection:
-    """In a read-only folder, such as a backup's, SQLite cannot make the files of a WAL."""
+    """Open the database to read, even in a read-only folder, where SQLite can make no WAL."""
     at_rest = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
     uri = f"{path.absolute().as_uri()}?{'immutable=1' if at_rest else 'mode=ro'}"
     return sqlite3.connect(uri, uri=True, timeout=timeout)
 
 
 def decoded(content: Any) -> Any:
+    """Return a message's content, decoded if Hermes stored it as JSON."""
     is_json = isinstance(content, str) and content.startswith(_JSON)
     return json.loads(content.removeprefix(_JSON)) if is_json else content
 
@@ -38,7 +39,7 @@ def as_text(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def items_in(path: Path) -> Iterator[Item]:
-    """Page by page, so that no read keeps Hermes from writing, with or without its WAL."""
+    """Yield the sessions, then the messages, in pages so that no read keeps Hermes from writing."""
     try:
         with closing(connect(path, timeout=30)) as state:
             state.text_factory = bytes
@@ -59,8 +60,8 @@ def items_in(path: Path) -> Iterator[Item]:
                 yield _said(row, f"message {number}")
     except sqlite3.Error as error:
         is_other = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB
-        cure = "; if it is JSON, give it a name that ends in .json" if is_other else ""
-        raise InvalidInput(f"it cannot be read as Hermes's state.db ({error}){cure}") from None
+        remedy = "; if it is JSON, give it a name that ends in .json" if is_other else ""
+        raise InvalidInput(f"it cannot be read as Hermes's state.db ({error}){remedy}") from None
 
 
 def _rows(state: sqlite3.Connection, table: str) -> Iterator[tuple[int, dict[str, Any]]]:

@@ -1,23 +1,31 @@
-"""Journals what one staged conversation adds, a few turns to a transaction."""
+"""Journals what a file's conversations add, a few turns to a transaction."""
 
+import json
 import time
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
+from sqlalchemy import Row, bindparam, case, func, select, update
+
 from memspool.events import Kind, Origin, SessionEnd, Turn
+from memspool.history.importing import matching, names
+from memspool.history.importing.copies import mark_copies
+from memspool.history.importing.fields import Item
 from memspool.history.importing.matching import GAP, Comparison, Exchange
-from memspool.history.importing.run import Run
-from memspool.history.importing.stage import Stage, StagedChat, State
+from memspool.history.importing.run import UNSENT, Run
+from memspool.history.importing.stage import SCHEMA, Stage, StagedChat, State
 from memspool.history.pacing import CHARS_PER_COMMIT, EVENTS_PER_COMMIT
+from memspool.history.scratch import scratch
 from memspool.ingest.transcript import asks
 from memspool.ingest.writes import within_limit
-from memspool.journal import Transaction, imports
+from memspool.journal import Transaction
 from memspool.journal.records import audiences, sessions, tombstones, transcripts
 from memspool.journal.records.events import Appender
 from memspool.journal.records.sessions import UnconfirmedTurn
+from memspool.journal.schema import EVENTS, SESSIONS
 from memspool.journal.search import passages
 from memspool.journal.search.passages import Passage
 
@@ -26,6 +34,40 @@ _MOST_JOINED = 100
 # A commit rewrites every digest that follows its turns. To keep the total cost linear, its size
 # grows by that of an ordinary commit each time this many digests follow.
 _REWRITTEN_PER_SHARE = 50_000
+
+_UNSENT_EVENTS = (
+    select(EVENTS.c.id, EVENTS.c.kind, EVENTS.c.origin)
+    .where(EVENTS.c.session_id == bindparam("session"), EVENTS.c.id > bindparam("after"), UNSENT)
+    .order_by(EVENTS.c.id)
+    .limit(bindparam("limit"))
+)
+_BEGAN = select(func.min(EVENTS.c.created_at)).where(EVENTS.c.session_id.in_(bindparam("ids")))
+# A session that an agent has open keeps its own end, and recall does not show it these turns.
+_UPDATE_SESSION = update(SESSIONS).filter_by(id=bindparam("session"))
+_COUNT_TURN = _UPDATE_SESSION.values(
+    turns=SESSIONS.c.turns + 1,
+    context_from=case(
+        (SESSIONS.c.close_at.is_(None), bindparam("event")), else_=SESSIONS.c.context_from
+    ),
+)
+
+
+def import_conversations(run: Run, items: Iterable[Item]) -> None:
+    """Stage a file's conversations, find the copies, and journal what is new."""
+    with scratch(SCHEMA + names.SCHEMA + matching.SCHEMA) as space:
+        staged = Stage(run, space)
+        staged.fill(items)
+        for chat in staged.chats():
+            if not chat.skipped:
+                mark_copies(staged, chat)
+            left_out = staged.messages(chat.id, *([] if chat.skipped else [State.UNDONE]))
+            run.count("skipped", sum(asks(each.digest) for each in left_out))
+            if not chat.skipped:
+                with run.database.read() as tx:
+                    origin = names.origin_of(tx, run, staged, chat)
+                if run.unasked and origin.platform == "api_server" and not origin.user:
+                    continue  # it may be any caller's, and would be recalled as the owner's
+                Writer(run, staged, chat, origin).write()
 
 
 class _Overtaken(Exception):
@@ -51,6 +93,8 @@ class _Open:
 
 @dataclass
 class Writer:
+    """Journals one staged conversation."""
+
     run: Run
     stage: Stage
     chat: StagedChat
@@ -64,6 +108,7 @@ class Writer:
     _settled: int = 0
 
     def write(self) -> None:
+        """Add the turns that the journal lacks, and compare again if it changes meanwhile."""
         if not self.run.index_only:
             self._send_indexed()
         before = self.run.counts["turns"]
@@ -77,24 +122,27 @@ class Writer:
         self.run.count("sessions", self.run.counts["turns"] > before)
 
     def _send_indexed(self) -> None:
-        """What an earlier import left unsent."""
-        provider = self.run.runtime.profile.settings.provider
-        with self.run.database.read() as tx:
-            named = imports.sessions_named(tx, self.run.profile, self.origin.session_id)
-            behind = [id for id in named if imports.unsent(tx, provider, id, 0, limit=1)]
-        for session in behind:
-            after = 0
+        """Send what an earlier import only indexed."""
+        run, provider = self.run, self.run.runtime.profile.settings.provider
+
+        def unsent(
+            tx: Transaction, session: int, after: int, limit: int
+        ) -> Sequence[Row[int, str, str]]:
+            page = {"session": session, "after": after, "limit": limit}
+            return tx.execute(_UNSENT_EVENTS, provider=provider, **page).all()
+
+        with run.database.read() as tx:
+            named = run.sessions_named(tx, self.origin.session_id)
+            behind = [(id, 0) for id in named if unsent(tx, id, 0, limit=1)]
+        for session, after in behind:
             while True:
-                with self.run.appending() as appender:
-                    events = imports.unsent(
-                        appender.tx, provider, session, after, EVENTS_PER_COMMIT
-                    )
-                    if not self.run.dry_run:
-                        imports.send(appender, events, self.run.isolate_users)
-                self.run.count("queued", sum(event.kind == Kind.TURN for event in events))
+                with run.appending() as appender:
+                    events = unsent(appender.tx, session, after, EVENTS_PER_COMMIT)
+                    run.send(appender, events)
+                run.count("queued", sum(kind == Kind.TURN for _, kind, _ in events))
                 if len(events) < EVENTS_PER_COMMIT:
                     break
-                after = events[-1].id
+                after = events[-1][0]
 
     def _write_new(self) -> None:
         batch: list[_Addition] = []
@@ -114,8 +162,8 @@ class Writer:
         with self.run.database.read() as tx:
             self._version = transcripts.version(tx, profile, name)
             comparison = Comparison(self.stage, self.chat.id, transcripts.each(tx, profile, name))
-            named = list(imports.sessions_named(tx, profile, name))
-            began = imports.began(tx, named) if named else None
+            named = list(self.run.sessions_named(tx, name))
+            began = tx.execute(_BEGAN, ids=named).scalar() if named else None
             origin = tombstones.cleared(tx, profile, self.origin)
         self._length, self._inserted, self._total = comparison.length, [], 0
         at = self.chat.started
@@ -167,7 +215,7 @@ class Writer:
                 self._end(appender, session, SessionEnd("ended"))
 
     def _add_digests(self, tx: Transaction, batch: list[_Addition]) -> None:
-        """Add those of forgotten turns too, or resuming the session would bring them back."""
+        """Add the batch's digests, even of forgotten turns, which a resume would bring back."""
         runs: dict[int, list[str]] = defaultdict(list)
         for each in batch:
             runs[each.exchange.position] += [message.digest for message in each.exchange.new]
@@ -191,14 +239,15 @@ class Writer:
         appender.at = owed.at = addition.at
         for turn, excerpts in addition.turns:
             added = appender.append(addition.origin, turn, session_id=session, excerpts=excerpts)
-            imports.count_turn(tx, session, added.event_id)
+            tx.execute(_COUNT_TURN, session=session, event=added.event_id)
             owed.turns += 1
         recent = time.time() - (addition.at or 0) < _UNDER_WAY_SECONDS
         if final and recent and self.chat.by_hermes and not self.chat.ended:
             digests = [each.digest for each in addition.exchange.messages]
-            imports.expect(
-                tx, session, UnconfirmedTurn(added.event_id, digests, addition.origin.author)
-            )
+            expected = UnconfirmedTurn(added.event_id, digests, addition.origin.author)
+            stored = tx.execute(select(SESSIONS.c.ahead).filter_by(id=session)).scalar()
+            ahead = json.dumps([*json.loads(stored or "[]"), vars(expected)])
+            tx.execute(_UPDATE_SESSION, session=session, ahead=ahead)  # its agent may yet report it
         if not final and owed.turns >= self.run.runtime.profile.settings.commit_turns:
             self._end(appender, session, SessionEnd("interval"))
 
@@ -210,7 +259,7 @@ class Writer:
 
 
 def _joined(exchanges: Iterator[Exchange]) -> Iterator[Exchange]:
-    """What the assistant adds after its reply belongs to the same turn."""
+    """Join what the assistant adds after its reply to the same turn."""
     held = None
     for each in exchanges:
         first = each.messages[0].digest

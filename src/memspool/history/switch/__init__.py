@@ -15,8 +15,7 @@ from memspool.config.record import Record
 from memspool.config.settings import NO_PROVIDER, PREFIX
 from memspool.config.sources import environment
 from memspool.errors import InvalidInput, SettingsError
-from memspool.history.importing.run import Progress, unwatched
-from memspool.history.pacing import LOCK_TIMEOUT
+from memspool.history.pacing import LOCK_TIMEOUT, Progress, unwatched
 from memspool.history.switch.replay import Replay
 from memspool.ingest import arguments
 from memspool.ingest.runtime import Runtime

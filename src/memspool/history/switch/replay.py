@@ -15,8 +15,7 @@ from sqlalchemy import Exists, Row, bindparam, func, select, update
 from memspool.config.profile import Profile
 from memspool.events import Action, Kind, Mirror, Origin, SessionEnd, decode_origin
 from memspool.history import stored
-from memspool.history.importing.run import Progress
-from memspool.history.pacing import EVENTS_PER_COMMIT, short_write
+from memspool.history.pacing import EVENTS_PER_COMMIT, Progress, short_write
 from memspool.history.scratch import scratch
 from memspool.history.switch.ledger import ENTRY, read_ledger
 from memspool.journal import Database, Transaction
