@@ -61,9 +61,7 @@ def make_app(redis_url: str | None, **transport_options: float) -> Any:
     app.conf.update(
         # Not broker_read_url or broker_write_url: a worker hands those to Flower, password and all.
         broker_url=url,
-        broker_transport_options={"polling_interval": 0.01}
-        if redis_url is None
-        else transport_options,
+        broker_transport_options=transport_options if redis_url else {"polling_interval": 0.01},
         task_ignore_result=True,
         result_backend_thread_safe=True,  # or each new thread reads every package's entry points
         task_publish_retry=False,

@@ -67,9 +67,8 @@ def _recall(context: ProfileContext, request: Request, recall: Recall, epoch: in
 
 def _cache(context: ProfileContext, request: Request, epoch: int, memories: list[Memory]) -> None:
     with context.database.read() as tx:
-        if recall_state.epoch(tx, context.name, request.provider) != epoch:
-            return
-        if erasures.under_way(tx, context.name, request.provider):
+        outdated = recall_state.epoch(tx, context.name, request.provider) != epoch
+        if outdated or erasures.under_way(tx, context.name, request.provider):
             return
     kept = [replace(m, text=storable(m.text[:_LONGEST_MEMORY])) for m in memories[:_MOST_MEMORIES]]
     scope = audiences.cache_scope(request.origin)

@@ -19,7 +19,7 @@ from memspool.config.sources import HomeFiles, parse
 from memspool.errors import MemspoolError, SettingsError
 from memspool.journal import Database, open_journal
 from memspool.journal.db.sqlite.database import SqliteDatabase
-from memspool.journal.db.sqlite.errors import explain
+from memspool.journal.db.sqlite.files import explain
 from memspool.journal.records import identity
 from memspool.providers.contract import Provider
 from memspool.providers.registry import active_provider, provider_class

@@ -14,10 +14,8 @@ from memspool.journal.db.database import NOW, Transaction
 from memspool.journal.queue.jobs import State, in_state
 from memspool.journal.schema import ATTEMPTS, EVENTS, JOBS, STREAMS
 
-_SUMMARY = select(
-    *(JOBS.c.id, EVENTS.c.kind, STREAMS.c.provider, JOBS.c.state, JOBS.c.attempts),
-    *(EVENTS.c.created_at, JOBS.c.error),
-).select_from(JOBS.join(STREAMS).join(EVENTS))
+_JOB = JOBS.c.id, EVENTS.c.kind, STREAMS.c.provider, JOBS.c.state, JOBS.c.attempts
+_SUMMARY = select(*_JOB, EVENTS.c.created_at, JOBS.c.error).join_from(JOBS, STREAMS).join(EVENTS)
 _HISTORY = select(*ATTEMPTS.c["number", "finished_at", "outcome", "error"]).order_by("number")
 _EVENT_UID = select(EVENTS.c.uid).join(JOBS).where(JOBS.c.id == bindparam("id"))
 _OUTCOME = text("""

@@ -27,8 +27,7 @@ from memspool.journal.db.clock import ClockWatch
 from memspool.journal.db.database import Database, Transaction
 from memspool.journal.db.sqlite import integrity, space
 from memspool.journal.db.sqlite.channel import Channel, connect, wrap
-from memspool.journal.db.sqlite.errors import damaged, explain
-from memspool.journal.db.sqlite.files import DatabaseFile, JournalFiles, inode_of
+from memspool.journal.db.sqlite.files import DatabaseFile, JournalFiles, damaged, explain, inode_of
 from memspool.journal.db.sqlite.integrity import LastCheck
 
 log = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""Tells whether SQLite's write-ahead log still belongs to the database file beside it.
+"""A journal's files: whether the write-ahead log belongs to the database, and why they fail.
 
 `hermes import` and `cp` write a backup over the file and leave the log. SQLite would lay the log's
 pages over the backup, which corrupts it. So each writer leaves an empty marker file, named after
@@ -7,17 +7,19 @@ that is in the log. Any other header means that the file was overwritten. A log 
 always kept.
 """
 
+import errno
 import hashlib
 import logging
 import os
 import shutil
+import sqlite3
 import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from memspool.config.files import privately
-from memspool.journal.db.sqlite.errors import damaged
+from memspool.errors import JournalDamaged, JournalError
 
 log = logging.getLogger(__name__)
 
@@ -223,6 +225,38 @@ class JournalFiles:
             return [path for path in self.path.parent.iterdir() if path.name.startswith(prefix)]
         except FileNotFoundError:
             return []
+
+
+def damaged(path: Path, reason: str | None) -> JournalDamaged:
+    """Build the error for a damaged journal."""
+    return JournalDamaged(
+        f"the journal {path} is damaged ({reason}); run `memspool down`, then restore a backup, "
+        "salvage it with sqlite3's .recover, or move it aside to start afresh"
+    )
+
+
+def explain(error: BaseException, path: Path) -> JournalError:
+    """Say in a user's terms why SQLite or the operating system failed, and what to do."""
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    number = error.errno if isinstance(error, OSError) else None
+    reason = error.strerror if isinstance(error, OSError) else str(error)
+    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or "no such table" in str(error):
+        return damaged(path, reason)
+    if code == sqlite3.SQLITE_FULL or number in (errno.ENOSPC, errno.EDQUOT):
+        return JournalError(f"the disk that holds the journal {path} is full; free some space")
+    if code == sqlite3.SQLITE_IOERR:
+        return JournalError(
+            f"the journal {path} could not be written ({reason}); "
+            "the disk is full, over a quota or failing"
+        )
+    if code == sqlite3.SQLITE_BUSY:
+        return JournalError(f"the journal {path} is locked by another program; close that program")
+    if number or code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_PERM):
+        return JournalError(
+            f"the journal {path} is not writable ({reason}); "
+            "check the owner and permissions of the file and its directory"
+        )
+    return JournalError(f"the journal {path} failed: {reason}")
 
 
 def _stamp(status: os.stat_result) -> Stamp:
