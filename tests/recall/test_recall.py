@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from memspool.client.prefetch import _wait
+from memspool.client.provider_recall import _wait
 from memspool.config.settings import Settings
 from memspool.ingest import cleaning
 from memspool.journal.queue.providers import Breaker, Health

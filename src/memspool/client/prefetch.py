@@ -1,90 +1,77 @@
-"""Recalls for the current message, within a bounded wait."""
+"""Recalls for one message: finds candidates, ranks them, drops the irrelevant, and composes."""
 
-import logging
-import statistics
 import time
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
-from memspool.config.settings import Settings
-from memspool.errors import JournalError
-from memspool.events import Origin, Recall
+from memspool.client.provider_recall import ProviderRecall
+from memspool.events import Origin
 from memspool.ingest.runtime import Runtime
-from memspool.journal.queue import providers, requests
-from memspool.journal.queue.providers import Breaker, Health
-from memspool.journal.queue.totals import Lookup
-from memspool.journal.records import audiences, events, sessions
-from memspool.journal.search import recall_state
-from memspool.journal.search.searcher import Searcher
-from memspool.recall import ranking
-from memspool.recall.compose import compose
-from memspool.text.terms import query_terms
-
-log = logging.getLogger(__name__)
+from memspool.journal.search.searcher import Bounds, Searcher
+from memspool.recall import ranking, relevance, retrieval
+from memspool.recall.candidates import Candidate
+from memspool.recall.compose import Composer
+from memspool.recall.meaning import Similar
+from memspool.recall.query import Query, analyse
+from memspool.recall.retrieval import Found
 
 _QUERY_CHARS = 2000
 _CLEANED_CHARS = 10_000  # at each end; enough to hold whole a key that reaches into the query
-_REQUEST_SECONDS = 30.0
-_LOCK_SECONDS = 0.1
+_EARLIER_MESSAGES = 3
 
 
-def prefetch(runtime: Runtime, origin: Origin, message: object, *, asked_before: bool) -> str:
-    """Ask a worker for the provider's answer, search the index meanwhile, and compose both."""
-    started = time.monotonic()
-    name, settings = runtime.profile.name, runtime.profile.settings
-    query = _query(runtime, message)
-    words = query_terms(query)
+@dataclass(frozen=True)
+class Ranked:
+    """Everything that was considered for a message, best first."""
 
-    with runtime.database.read() as tx:
-        first = not asked_before and not sessions.has_turns(tx, name, origin)
-        health = providers.health(tx, name, settings.provider)
-        overdue = requests.longest_recall(tx, name, settings.provider)
-    wait = _wait(settings, health, overdue, first=first)
-    request = _ask(runtime, origin, query, urgent=wait > 0)
-
-    with runtime.database.read() as tx:
-        searcher = Searcher(runtime.database, tx, name, origin)
-        sought = words if settings.recall_history else []
-        hits = ranking.search_history(searcher, sought, settings.recall_chars)
-
-    if request is not None and (left := started + wait - time.monotonic()) > 0:
-        runtime.wait_for(lambda tx: not requests.is_open(tx, request), left)
-
-    shared = runtime.provider and runtime.provider.is_shared_for(origin)
-    with runtime.database.read() as tx:
-        epoch = recall_state.epoch(tx, name, settings.provider)
-        retractions = events.pending_retractions(tx, name, None if shared else origin.user)
-    answers = runtime.cache.recent(settings.provider, audiences.cache_scope(origin), epoch)
-    chosen = ranking.choose_memories(answers, request, words, retractions)
-    fresh = any(answer.request == request for answer in answers)
-    lookup = Lookup.FRESH if fresh else Lookup.HIT if chosen else Lookup.MISS
-    runtime.outbox.unsaved.count(settings.provider, lookup.value)
-    return compose(chosen, hits, words, settings.recall_chars)
+    query: Query
+    candidates: list[Candidate] = field(default_factory=list)
+    by_meaning: bool = False
 
 
-def _query(runtime: Runtime, message: object) -> str:
+def context_of(
+    runtime: Runtime, origin: Origin, ranked: Ranked, budget: int, *, skip_seen: bool
+) -> str:
+    """Write the relevant candidates as a context, and leave its verdict on each candidate."""
+    chosen = relevance.select(ranked.query, ranked.candidates, by_meaning=ranked.by_meaning)
+    composer = Composer(origin, frozenset(ranked.query.weights), budget)
+    shown = composer.fit(chosen)
+    return composer.write(runtime.seen.drop_from(origin.session_id, shown) if skip_seen else shown)
+
+
+def find(
+    runtime: Runtime, origin: Origin, message: object, bounds: Bounds, *, asked_before: bool
+) -> Ranked:
+    """Search the index while workers ask the provider and the embedding model, and rank it all."""
+    database, name = runtime.database, runtime.profile.name
+    text = _cleaned(runtime, message)
+    query = analyse(text, (database.clock or time.time)())
+    with database.read() as tx:
+        searcher = Searcher(tx, database.id, name, origin, bounds)
+        if query.leans_back:
+            earlier = searcher.last_asked(tx, _EARLIER_MESSAGES)
+            query = query.after([hit.text.partition(": ")[2] for hit in earlier])
+    provider = ProviderRecall(runtime, origin, query, asked_before=asked_before)
+    searches = runtime.profile.settings.recall_history and not query.is_empty
+    found = Found({}, {}, 0)
+    if searches:
+        with database.read() as tx:
+            found = retrieval.by_words(tx, searcher, query)
+    similar = nearest(runtime, origin, query)
+    if similar and searches:
+        with database.read() as tx:
+            retrieval.by_meaning(tx, searcher, similar.passages, found)
+    candidates = ranking.rank(query, found, provider.memories(), similar, origin.repository)
+    return Ranked(query, candidates, by_meaning=similar is not None)
+
+
+def nearest(runtime: Runtime, origin: Origin, query: Query) -> Similar | None:
+    """PLACEHOLDER for the request to a worker."""
+    return None
+
+
+def _cleaned(runtime: Runtime, message: object) -> str:
     """Clean the message. Of a long paste keep the ends, as the question is at one of them."""
     cleaner = replace(runtime.cleaner, limit=2**62, ends_only=_CLEANED_CHARS)
     text = cleaner.content(message).strip()
     half = _QUERY_CHARS // 2
     return text if len(text) <= _QUERY_CHARS else f"{text[: half - 1]}\n{text[-half:]}"
-
-
-def _ask(runtime: Runtime, origin: Origin, query: str, *, urgent: bool) -> int | None:
-    if not any(map(str.isalnum, query)) or not runtime.find_worker():
-        return None
-    settings = runtime.profile.settings
-    lifetime = max(_REQUEST_SECONDS, settings.recall_wait, settings.first_recall_wait)
-    try:
-        return runtime.ask(origin, Recall(query), lifetime, _LOCK_SECONDS, urgent=urgent)
-    except JournalError as error:
-        log.warning("Recalling without the provider: %s", error)
-        return None
-
-
-def _wait(settings: Settings, health: Health, overdue: float, *, first: bool) -> float:
-    """Wait only as long as the provider's record gives reason to expect an answer."""
-    typical = max(overdue, statistics.median_low(health.recall_seconds or (0,)))
-    wait = settings.recall_wait if typical <= settings.recall_wait else 0
-    if first and health.breaker is Breaker.CLOSED and typical <= settings.first_recall_wait:
-        return max(wait, settings.first_recall_wait)
-    return wait

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
-from memspool.client.prefetch import prefetch
+from memspool.client.prefetch import Ranked, context_of, find
 from memspool.client.tool_calls import Answer, begin_tool
 from memspool.errors import EventTooLarge, InvalidInput, JournalBusy, JournalUnreachable
 from memspool.events import Action, Message, Mirror, Origin, Target, Turn
@@ -14,6 +14,7 @@ from memspool.ingest.runtime import Runtime
 from memspool.ingest.transcript import digest, exchange_of
 from memspool.ingest.writes import EntryChange, Finish, NewTurn, Transcript
 from memspool.journal.search import passages
+from memspool.journal.search.searcher import Bounds
 from memspool.providers.contract import Provider
 
 log = logging.getLogger(__name__)
@@ -44,21 +45,35 @@ class Session:
         provider = self._provider()
         return f"# Memory\n{provider.system_prompt}\n{_PROMPT}" if provider else ""
 
-    def prefetch(self, message: Content) -> str:
-        """Recall what bears on this message, in at most `recall_chars` characters, or nothing."""
+    def prefetch(self, message: Content, budget: int | None = None, skip_seen: bool = False) -> str:
+        """Recall what bears on this message, or nothing, in at most `budget` characters.
+
+        The default budget is the setting `recall_chars`. `skip_seen` leaves out what such calls
+        have returned since the last `pre_compress`, for agents that keep that in their context.
+        """
+        return self._recall(message, budget, skip_seen)[0]
+
+    def _recall(
+        self, message: Content, budget: int | None, skip_seen: bool
+    ) -> tuple[str, Ranked | None]:
         arguments.content(message, "message")
-        provider = self._provider()
-        if not (provider and provider.recalls and self._runtime.profile.settings.recall_chars):
-            return ""
+        runtime, origin, provider = self._runtime, self._origin, self._provider()
+        if budget is None:
+            budget = runtime.profile.settings.recall_chars
+        elif isinstance(budget, bool) or not isinstance(budget, int) or budget < 0:
+            raise InvalidInput("budget must be a whole number of characters, 0 or more")
+        if not (provider and provider.recalls and budget):
+            return "", None
         asked_before, self._has_recalled = self._has_recalled, True
-        if self._runtime.outbox.out_of_reach:
-            return ""
+        if runtime.outbox.out_of_reach:
+            return "", None
         try:
-            with self._runtime.database.short_timeouts():
-                return prefetch(self._runtime, self._origin, message, asked_before=asked_before)
+            with runtime.database.short_timeouts():
+                ranked = find(runtime, origin, message, Bounds(), asked_before=asked_before)
         except (JournalBusy, JournalUnreachable) as error:
             log.warning("Nothing can be recalled: %s", error)
-            return ""
+            return "", None
+        return context_of(runtime, origin, ranked, budget, skip_seen=skip_seen), ranked
 
     def sync_turn(
         self,
@@ -111,12 +126,14 @@ class Session:
     def pre_compress(self, messages: Messages) -> None:
         """Save whatever is new in `messages` before the agent drops them from its context."""
         transcript = arguments.transcript(messages)
+        self._runtime.seen.clear(self._origin.session_id)
         if self._may_write():
             self._save_transcript(transcript, "checkpoint")
 
     def end(self, messages: Messages | None = None) -> None:
         """Save whatever is new in `messages`, and have the provider commit the session."""
         transcript = arguments.transcript(messages)
+        self._runtime.seen.clear(self._origin.session_id)
         if self._may_write():
             self._save_transcript(transcript, "ended")
 

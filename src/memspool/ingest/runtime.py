@@ -23,6 +23,7 @@ from memspool.journal.records.events import Appender
 from memspool.providers.contract import Provider
 from memspool.providers.registry import provider_for_agent
 from memspool.recall.cache import RecallCache
+from memspool.recall.seen import Seen
 from memspool.tasks.broker import Notification, route_of
 
 log = logging.getLogger(__name__)
@@ -43,6 +44,7 @@ class Runtime:
         provider, incomplete = provider_for_agent(profile, self._watch)
         self.database = open_journal(profile)
         self.cache = RecallCache(self.database, profile)
+        self.seen = Seen()
         self.stack = StackFiles(profile.home)
         self.settings_problem = str(incomplete) if incomplete else None
         self.outdated = False

@@ -16,6 +16,7 @@ from sqlalchemy import (
     ForeignKey,
     Index,
     Integer,
+    LargeBinary,
     MetaData,
     Named,
     Table,
@@ -23,6 +24,7 @@ from sqlalchemy import (
     TypedColumns,
     false,
     text,
+    true,
 )
 
 METADATA = MetaData()
@@ -361,10 +363,51 @@ class _Passages(_Numbered):
     platform: Named[str | None] = _text()
     group_id: Named[str | None] = _text()
     session_id: Named[int | None] = Column(_ID)
-    position: Named[int] = Column(BigInteger)  # its place among its session's passages
+    position: Named[int] = Column(BigInteger)  # its message's place in the session
+    part: Named[int] = Column(server_default=text("0"))  # its own place in that message
+    parts: Named[int] = Column(server_default=text("1"))
+    lead: Named[bool] = Column(server_default=true())  # false deep inside a long message
+    role: Named[str | None] = _text()  # NULL until an earlier release's passage is replaced
+    project: Named[str | None] = _text()  # the path of the agent's repository
     created_at: Named[float]
     text: Named[str] = _text()
     terms: Named[str] = _text()
+
+
+class _Vectors(TypedColumns):
+    """The embedding of a lead passage."""
+
+    passage_id: Named[int] = _link("passages", primary_key=True)
+    model: Named[str] = _text()
+    vector: Named[bytes] = Column(LargeBinary)
+
+
+class _Copies(_Numbered):
+    """A local copy of the memories that a provider lists for one audience."""
+
+    provider: Named[str] = _text()
+    scope: Named[str] = _text()
+    user_id: Named[str] = _text()
+    origin: Named[str] = _text()  # as whom the provider is asked
+    version: Named[str] = _text()  # random, and changed with the memories
+    complete: Named[bool] = _flag()  # the provider has no more than these
+    used_at: Named[float]
+    listed_at: Named[float | None]
+    due_at: Named[float | None]  # when it is listed again
+
+
+class _CopiedMemories(TypedColumns):
+    """One memory of a copy, with its search terms and its embedding."""
+
+    id: Named[int] = Column(_ID, primary_key=True)
+    copy_id: Named[int] = _link("copies")
+    ref: Named[str | None] = _text()
+    text: Named[str] = _text()
+    terms: Named[str] = _text()
+    standing: Named[bool] = _flag()
+    updated_at: Named[float | None]
+    model: Named[str | None] = _text()
+    vector: Named[bytes | None] = Column(LargeBinary)
 
 
 class _RecallCache(_Numbered):
@@ -383,10 +426,19 @@ class _Meta(TypedColumns):
 
 
 PASSAGES = Table("passages", METADATA, _Passages, sqlite_autoincrement=True)
+VECTORS = Table("vectors", METADATA, _Vectors)
+COPIES = Table("copies", METADATA, _Copies, sqlite_autoincrement=True)
+COPIED_MEMORIES = Table("copied_memories", METADATA, _CopiedMemories, sqlite_autoincrement=True)
 RECALL_CACHE = Table("recall_cache", METADATA, _RecallCache, sqlite_autoincrement=True)
 META = Table("meta", METADATA, _Meta)
 
 _index(PASSAGES, "event_id")
-_index(PASSAGES, "session_id, position")
-_index(PASSAGES, "profile", where="platform IS NULL AND user_id <> ''", name="unfilled")
+_index(PASSAGES, "session_id, position, part", name="order")
+_index(PASSAGES, "profile, user_id, lead, created_at", name="of_user")
+_index(
+    PASSAGES, "profile, group_id, lead, created_at", where="group_id IS NOT NULL", name="of_group"
+)
+_index(PASSAGES, "profile, event_id", where="role IS NULL", name="outdated")
+_index(COPIES, "profile, provider, scope", unique=True, name="scope")
+_index(COPIED_MEMORIES, "copy_id")
 _index(RECALL_CACHE, "profile, scope")

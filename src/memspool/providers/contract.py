@@ -97,6 +97,8 @@ class Memory:
     ref: str | None = None
     standing: bool = False
     """True of a profile or summary, which bears on every message."""
+    updated_at: float | None = None
+    """When the provider stored or last changed it, in seconds since the epoch, if it says so."""
 
 
 class Adapter(ABC):
@@ -141,6 +143,14 @@ class Adapter(ABC):
     ) -> list[Memory]:
         """Recall, passing early results to `so_far`. They are used until the slow part returns."""
         return self.recall(query, origin)
+
+    def list_memories(self, origin: Origin, limit: int) -> list[Memory]:
+        """List what `recall` could return for this origin. Called only if `Provider.lists` is true.
+
+        Return `limit` of them, the newest if there is a choice, or all if there are fewer. Workers
+        keep a copy, which is searched for each message with no wait for the provider.
+        """
+        raise NotImplementedError
 
     def forget(self, job: Job[Forget]) -> Mapping[str, str]:
         """Delete what earlier writes stored. Called only if `Provider.cannot_forget` is None.
@@ -216,6 +226,8 @@ class Provider(ABC):
     """False if the user has opted out: no turn or mirror write is journaled. Tools still work."""
     recalls = True
     """False if the user has opted out: `prefetch` returns nothing. Tools still work."""
+    lists = False
+    """The adapter has `list_memories`, and a search of that list can stand in for its `recall`."""
     cannot_forget: str | None = _NO_WAY
     """Why `memspool forget` can delete nothing there. None if the adapter has `forget`, in which
     case its refs and steps must hold no conversation text."""

@@ -1,74 +1,146 @@
-"""Writes the recalled context within its budget of characters."""
+"""Writes the chosen memories and passages as the model reads them, within a budget of characters.
+
+    Remembered:
+    - A memory of the provider's
+
+    From earlier conversations:
+    [2025-03-14]
+    User: A message, whose later lines
+      are indented
+    […]
+    Assistant: … a part of a long reply …
+
+Each conversation has a heading, and the best comes first. `[…]` stands where messages are left out.
+Only Memspool's own lines start at the margin, so no stored text can pass for a label or a heading.
+"""
 
 import re
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from pathlib import PurePath
 
+from memspool.events import Origin
 from memspool.journal.search.searcher import Hit
+from memspool.recall.candidates import Candidate
 from memspool.text.split import split
-from memspool.text.terms import fold, terms
+from memspool.text.terms import terms
 
 _MEMORIES_HEADING = "Remembered:"
 _HISTORY_HEADING = "From earlier conversations:"
-_DATE_CHARS = len("[2000-01-01]\n")
+_GAP = "[…]"
 _SHORTEST_QUOTE = 40
+_OF_ANOTHER_USER = {"User": "Another user", "About the user": "About another user"}
 # Hermes wraps recalled text in this tag, so no recalled text may open or close it.
 _FENCE = re.compile(r"<(?=[\s/]*+memory-context)", re.IGNORECASE)
+_LOOKS_OURS = re.compile(
+    r"\W*(?:(?:another |about (?:the|another) )?user|assistant|system|human|note|remembered|"
+    r"from earlier conversations)(?: \(.*\))?\W*[:：]|\s*\[(?:\d{4}-\d\d-\d\d|…\])",
+    re.IGNORECASE,
+)
 
 
-def compose(memories: Sequence[str], hits: Sequence[Hit], words: list[str], budget: int) -> str:
-    """Write the context. Memories get half of the budget, and whatever the history leaves."""
-    history_need = sum(len(hit.text) + _DATE_CHARS + 1 for hit in hits) + len(_HISTORY_HEADING) + 2
-    share = max(budget // 2, budget - history_need) if hits else budget
-    shown = _memories_that_fit(memories, words, share)
-    first = "\n- ".join([_MEMORIES_HEADING, *shown]) if shown else ""
-    second = _history_section(hits, shown, words, budget - len(first) - 2 * bool(first))
-    return _FENCE.sub("‹", "\n\n".join(filter(None, (first, second))))
+@dataclass(frozen=True)
+class Composer:
+    """Writes the context for one asker. A text that is too long is cut to where `words` are."""
+
+    asker: Origin
+    words: frozenset[str]
+    budget: int
+
+    def fit(self, chosen: Sequence[Candidate]) -> list[Candidate]:
+        """Keep those that fit, in order. Memories get half of the room, and what passages leave."""
+        passages = sum(len(each.item.text) for each in chosen if isinstance(each.item, Hit))
+        for_memories = max(self.budget // 2, self.budget - passages - 100 * bool(passages))
+        shown: list[Candidate] = []
+        room, opened = self.budget, set[object]()
+        for each in chosen:
+            item = each.item
+            if isinstance(item, Hit):
+                headings = {_HISTORY_HEADING: _HISTORY_HEADING, _block(item): self._heading(item)}
+                overhead, limit = len(f"{_GAP}\n{self._label(item)}: …  …\n"), room
+            else:
+                headings = {_MEMORIES_HEADING: _MEMORIES_HEADING + "\n"}
+                overhead, limit = len("- \n"), min(room, for_memories)
+            overhead += sum(len(text) + 1 for key, text in headings.items() if key not in opened)
+            if next(iter(headings)) not in opened:  # the best of each sort is never left out
+                self._cut(each, limit - overhead)
+            cost = overhead + len(_quoted(each.text)) if len(each.text) < limit else limit + 1
+            if cost > limit:
+                each.verdict = "no room"
+                continue
+            room -= cost
+            for_memories -= 0 if isinstance(item, Hit) else cost
+            opened.update(headings)
+            shown.append(each)
+        return shown
+
+    def write(self, shown: Sequence[Candidate]) -> str:
+        """Write what `fit` has kept."""
+        memories = [f"- {_quoted(each.text)}" for each in shown if not isinstance(each.item, Hit)]
+        blocks: dict[object, list[Hit]] = {}
+        for hit in (each.item for each in shown if isinstance(each.item, Hit)):
+            blocks.setdefault(_block(hit), []).append(hit)
+        history = [line for hits in blocks.values() for line in self._lines(hits)]
+        sections = ([_MEMORIES_HEADING, *memories], [_HISTORY_HEADING, *history])
+        return _FENCE.sub("‹", "\n\n".join("\n".join(each) for each in sections if each[1:]))
+
+    def _lines(self, hits: list[Hit]) -> list[str]:
+        lines, previous = [self._heading(hits[0])], None
+        hits = sorted(hits, key=lambda hit: (hit.position, hit.part))
+        for position, of_message in groupby(hits, lambda hit: hit.position):
+            parts = list(of_message)
+            if previous is not None and position > previous + 1:
+                lines.append(_GAP)
+            text, next_part = "", 0
+            for hit in parts:
+                if hit.part != next_part:
+                    text = f"{text.rstrip()} … ".lstrip()
+                text, next_part = text + hit.text.partition(": ")[2], hit.part + 1
+            text = text.rstrip() + " …" * (next_part < parts[-1].parts)
+            lines.append(f"{self._label(parts[0])}: {_quoted(text)}")
+            previous = position
+        return lines
+
+    def _heading(self, hit: Hit) -> str:
+        elsewhere = hit.project and hit.project != self.asker.repository
+        name = " ".join(PurePath(hit.project or "").name.replace("]", " ").split())
+        return f"[{_date(hit)}{f', in the project {name}' if elsewhere else ''}]"
+
+    def _label(self, hit: Hit) -> str:
+        """Name the speaker. In a group, another member's words must not pass for the asker's."""
+        label = " ".join(hit.text.partition(": ")[0].split())
+        return label if hit.user_id == self.asker.user else _OF_ANOTHER_USER.get(label, label)
+
+    def _cut(self, candidate: Candidate, room: int) -> None:
+        """Cut a text that is too long down to its part with the most of the query's words."""
+        text, item = candidate.text, candidate.item
+        if len(_quoted(text)) <= room or room < _SHORTEST_QUOTE:
+            return
+        parts = split(" ".join(text.split()), room - 4)
+        part = (
+            f"… {max(parts, key=lambda part: len(self.words.intersection(terms(part)))).strip()} …"
+        )
+        if isinstance(item, Hit):
+            candidate.item = item._replace(
+                text=f"{item.text.partition(': ')[0]}: {part}", part=0, parts=1
+            )
+        else:
+            candidate.item = replace(item, text=part)
 
 
-def _memories_that_fit(memories: Sequence[str], words: list[str], room: int) -> list[str]:
-    room -= len(_MEMORIES_HEADING)
-    shown: list[str] = []
-    for memory in memories:
-        text = memory if shown else _fitted(memory, words, room - len("\n- "))
-        if text and len(text) + len("\n- ") <= room:
-            shown.append(text)
-            room -= len(text) + len("\n- ")
-    return shown
+def _block(hit: Hit) -> object:
+    """Return a key that the passages of one conversation on one day share. A note is by itself."""
+    return hit.session_id or -hit.event_id, _date(hit), hit.project
 
 
-def _history_section(hits: Sequence[Hit], memories: list[str], words: list[str], room: int) -> str:
-    room -= len(_HISTORY_HEADING)
-    said = {fold(memory) for memory in memories}
-    dates: set[str] = set()
-    chosen: list[tuple[float, int, str, str]] = []
-    for hit in hits:
-        if chosen and len(hit.text) >= room:
-            continue
-        date = time.strftime("[%Y-%m-%d]", time.localtime(hit.created_at))
-        overhead = 1 if date in dates else 1 + _DATE_CHARS
-        text = hit.text if chosen else _fitted(hit.text, words, room - overhead)
-        if not text or len(text) + overhead > room:
-            continue
-        if said.isdisjoint((hit.text, fold(hit.text.partition(": ")[2]))):
-            said.add(hit.text)
-            dates.add(date)
-            room -= len(text) + overhead
-            chosen.append((hit.created_at, hit.id, date, text))
-    lines = []
-    for _, _, date, text in sorted(chosen):
-        if date in dates:
-            dates.remove(date)
-            lines.append(date)
-        lines.append(text)
-    return "\n".join([_HISTORY_HEADING, *lines]) if lines else ""
+def _date(hit: Hit) -> str:
+    return time.strftime("%Y-%m-%d", time.localtime(hit.created_at))
 
 
-def _fitted(text: str, words: list[str], room: int) -> str:
-    """Cut text that is too long to its best-matching part, so the best item is never left out."""
-    if len(text) <= room:
-        return text
-    if room < _SHORTEST_QUOTE:
-        return ""
-    part = max(split(text, room - 2), key=lambda part: len(set(words).intersection(terms(part))))
-    return f"…{part.strip()}…"
+def _quoted(text: str) -> str:
+    """Indent a text's later lines, and mark as a quotation any that looks like one of ours."""
+    first, *rest = text.splitlines() or [""]
+    later = (f"  {'> ' * bool(_LOOKS_OURS.match(line))}{line}" for line in rest if line.strip())
+    return "\n".join((first, *later))

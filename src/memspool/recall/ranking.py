@@ -1,98 +1,143 @@
-"""Ranks the journal's excerpts and the provider's memories for a message."""
+"""Gives one score to each passage and memory, from a query's words, its meaning and its context.
 
-from collections import defaultdict
-from collections.abc import Sequence
-from functools import lru_cache
-from itertools import accumulate
+The words are scored by BM25. An answer often stands next to the message that has the question's
+words, so a passage is scored as if it also held some of its neighbours' words.
+"""
 
-from memspool.journal.records.events import Retraction
-from memspool.journal.search.searcher import Hit, Searcher, rarity
-from memspool.providers.contract import Memory
-from memspool.recall.cache import Answer
-from memspool.text.terms import fold, terms
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
-_MATCHES = 50
-_CHOICE = 3  # of long passages, only enough are ranked to fill the budget so many times
-_REACH = 2
-_STEPS = [(step, 0.5 ** abs(step)) for step in range(-_REACH, _REACH + 1)]
+from memspool.journal.search.searcher import Hit
+from memspool.recall.candidates import Candidate, Remembered
+from memspool.recall.meaning import Similar
+from memspool.recall.query import Query
+from memspool.recall.retrieval import Found, rarity
+from memspool.text.terms import terms
+
 _K1, _B = 1.2, 0.75  # BM25's customary constants
-
-_SHORTEST_PART = 50  # a long entry is stored in parts
-
-
-def search_history(searcher: Searcher, words: list[str], budget: int) -> list[Hit]:
-    """Return excerpts, best and then newest first. `budget` is how many characters can be shown.
-
-    An answer often stands next to the message that has the question's words. So each passage is
-    scored by BM25 as if it also held its neighbours' words, at half the weight with each step away.
-    """
-    if not words:
-        return []
-    best, counts, total = searcher.match(words, _MATCHES)
-    before = accumulate(best.values(), initial=0)
-    ids = [each for each, size in zip(best, before, strict=False) if size <= _CHOICE * budget]
-    if not (hits := searcher.around(ids, _REACH)):
-        return []
-    rarities = {word: rarity(count, total) for word, count in counts.items()}
-    usual_length = sum(len(hit.terms) for hit in hits) / len(hits) or 1
-    places = [_place(hit) for hit in hits]
-    index_at = {place: index for index, place in enumerate(places)}
-    weights: dict[str, dict[int, float]] = {word: defaultdict(float) for word in rarities}
-    wanted = set(rarities)
-    for hit, place in zip(hits, places, strict=True):
-        held = hit.terms.split()
-        if not (shared := wanted.intersection(held)):
-            continue
-        length = 1 - _B + _B * len(hit.terms) / usual_length
-        near = [(index_at[place + step], part) for step, part in _STEPS if place + step in index_at]
-        for word in shared:
-            weight, of_word = held.count(word) / length, weights[word]
-            for index, part in near:
-                of_word[index] += weight * part
-
-    scores = [0.0] * len(hits)
-    for word, rare in rarities.items():
-        for index, weight in weights[word].items():
-            scores[index] += rare * weight / (weight + _K1)
-    return [hit for _, hit in sorted(zip(scores, hits, strict=True), reverse=True)]
+_USUAL_TERMS = 25
+_NEXT_PART, _NEXT_MESSAGE, _SECOND_MESSAGE = 0.3, 0.5, 0.25
+_LONG_REPLY = 0.5  # a reply's parts weigh less by this power of their number
+_LONG_PASTE = 0.15
+_MEANING = 1.0
+_NEAR_MEANING = 0.5
+_IN_PERIOD = 1.5
+_BY_SPEAKER = 1.3
+_OTHER_PROJECT = 0.7
+_SPEAKER = re.compile(r"([^:]*): (?:\[([^\]\n]{1,40})\] |(\w{2,20}): )?")
 
 
-def _place(hit: Hit) -> int:
-    """Number a passage so that neighbours are consecutive. A note has no neighbours."""
-    return ((hit.session_id or -hit.id) << 32) + hit.position
+def rank(
+    query: Query,
+    found: Found,
+    memories: Sequence[Remembered],
+    similar: Similar | None,
+    project: str | None,
+) -> list[Candidate]:
+    """Score everything that was found. Return it best first, and of equals the newest first."""
+    weights = _weights(query, found, memories)
+    passages = _score_passages(weights, found.hits.values(), similar)
+    candidates = [*passages, *_score_memories(weights, memories, similar)]
+    best_words = max((each.words for each in candidates), default=0) or 1
+    best_meaning = max([0.3, *(each.meaning or 0 for each in candidates)])
+    for each in candidates:
+        each.words /= best_words
+        each.score = each.words + _MEANING * max(each.meaning or 0, 0) / best_meaning
+        if isinstance(each.item, Hit):
+            each.score = _in_context(each.score, each.item, query, project)
+    return sorted(candidates, key=lambda each: (each.score, each.order), reverse=True)
 
 
-def choose_memories(
-    answers: list[Answer], request: int | None, words: list[str], retractions: Sequence[Retraction]
-) -> list[str]:
-    """List standing context, the answer to `request`, then earlier results that share its words.
-
-    If that answer has not come, the latest one follows in its place, shared words or not: a slow
-    provider's recall is always one turn behind.
-    """
-    fresh = next((answer for answer in answers if answer.request == request), None)
-    standing = next(filter(None, ([m for m in a.memories if m.standing] for a in answers)), [])
-    earlier = [m for answer in answers if answer is not fresh for m in answer.memories]
-    shared = {m: len(_terms_in(m.text).intersection(words)) for m in earlier if not m.standing}
-    relevant = sorted((m for m in shared if shared[m]), key=lambda m: -shared[m])
-    if fresh:
-        ranked = [*standing, *fresh.memories, *relevant]
-    else:
-        ranked = [*standing, *relevant, *(answers[0].memories if answers else [])]
-    # A memory that the provider has reworded since counts once, in its newest words.
-    newest = {m.ref: m for answer in reversed(answers) for m in answer.memories if m.ref}
-    current = (newest[m.ref] if m.ref else m for m in ranked)
-    kept = (m.text.strip() for m in current if not any(_retracts(r, m) for r in retractions))
-    return [text for text in dict.fromkeys(kept) if text]
+def _weights(query: Query, found: Found, memories: Sequence[Remembered]) -> dict[str, float]:
+    counts = Counter(word for memory in memories for word in memory.terms & query.weights.keys())
+    total = found.total + len(memories)
+    return {
+        word: weight * rarity(found.counts.get(word, 0) + counts[word], total)
+        for word, weight in query.weights.items()
+    }
 
 
-@lru_cache(maxsize=1000)
-def _terms_in(text: str) -> frozenset[str]:
-    return frozenset(terms(text))
+def _score_passages(
+    weights: dict[str, float], hits: Iterable[Hit], similar: Similar | None
+) -> list[Candidate]:
+    at = {_place(hit): hit for hit in hits}
+    held: dict[int, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    candidates: dict[int, Candidate] = {}
+    for hit in at.values():
+        words = hit.terms.split()
+        candidate = candidates[hit.id] = Candidate(hit, frozenset(words))
+        candidate.meaning = similar.passages.get(hit.id) if similar else None
+        if shared := candidate.terms & weights.keys():
+            frequencies = [(word, words.count(word) / _length(len(words))) for word in shared]
+            for near, share in ((hit, 1.0), *_neighbours(hit, at)):
+                of_near = held[near.id]
+                for word, frequency in frequencies:
+                    of_near[word] += frequency * share
+    for passage_id, frequencies_ in held.items():
+        _score_words(candidates[passage_id], weights, frequencies_)
+    for each, hit in zip(candidates.values(), at.values(), strict=True):
+        each.words *= _prominence(hit)
+    return list(candidates.values())
 
 
-def _retracts(retraction: Retraction, memory: Memory) -> bool:
-    if retraction.text is None:
-        return retraction.ref == memory.ref
-    gone, text = fold(retraction.text), fold(memory.text)
-    return text == gone or (len(text) >= _SHORTEST_PART and text in gone)
+def _score_memories(
+    weights: dict[str, float], memories: Sequence[Remembered], similar: Similar | None
+) -> Iterator[Candidate]:
+    nearest = similar.memories if similar else {}
+    for memory in memories:
+        shared, meaning = memory.terms & weights.keys(), nearest.get(memory.copied_id or 0)
+        if shared or meaning or memory.source in ("standing", "answer"):
+            candidate = Candidate(memory, memory.terms, meaning=meaning)
+            _score_words(candidate, weights, dict.fromkeys(shared, 1 / _length(len(memory.terms))))
+            yield candidate
+
+
+def _score_words(
+    candidate: Candidate, weights: dict[str, float], frequencies: dict[str, float]
+) -> None:
+    candidate.words = sum(weights[w] * n / (n + _K1) for w, n in frequencies.items())
+    covered = (weights[w] * (1 if w in candidate.terms else 0.5) for w in frequencies)
+    candidate.coverage = sum(covered) / (sum(weights.values()) or 1)
+
+
+def _length(count: int) -> float:
+    return 1 - _B + _B * count / _USUAL_TERMS
+
+
+def _place(hit: Hit) -> tuple[int, int, int]:
+    return hit.session_id or -hit.event_id, hit.position, hit.part
+
+
+def _neighbours(hit: Hit, at: dict[tuple[int, int, int], Hit]) -> Iterator[tuple[Hit, float]]:
+    """Yield the passages that get a share of this one's words, each with its share."""
+    session, position, part = _place(hit)
+    for step in (-1, 1):
+        if near := at.get((session, position, part + step)):
+            yield near, _NEXT_PART
+        for distance, share in ((1, _NEXT_MESSAGE), (2, _SECOND_MESSAGE)):
+            if near := at.get((session, position + step * distance, 0)):
+                yield near, share / hit.parts
+
+
+def _prominence(hit: Hit) -> float:
+    """Weigh a part of a long message less, so that it does not crowd out short statements."""
+    return float(hit.parts ** -(_LONG_REPLY if hit.role == "assistant" else _LONG_PASTE))
+
+
+def _in_context(score: float, hit: Hit, query: Query, project: str | None) -> float:
+    """Favour the time, the speaker and the project that the query is about."""
+    if query.period and query.period.start <= hit.created_at < query.period.end:
+        score = score * _IN_PERIOD if query.weights else 1.0 if hit.role != "assistant" else 0.8
+    # In a shared chat, a gateway puts the speaker's name before the words.
+    named = _SPEAKER.match(hit.text)
+    name = named and (named[2] or named[3] or named[1])
+    if (
+        name
+        and name not in ("User", "Assistant")
+        and not query.weights.keys().isdisjoint(terms(name))
+    ):
+        score *= _BY_SPEAKER
+    if project and hit.project and hit.project != project:
+        score *= _OTHER_PROJECT
+    return score

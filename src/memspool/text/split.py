@@ -1,5 +1,8 @@
 """Splits long text into parts, losing nothing."""
 
+import re
+
+_SENTENCE_END = re.compile(r"""(?:[.!?][)"'”’*]*\s|[。！？\n])\s*""")
 _BREAKS = (("\n\n",), ("\n",), (". ", "! ", "? ", "。", "！", "？"), (" ",))
 
 
@@ -12,6 +15,24 @@ def split(text: str, limit: int) -> list[str]:
         parts.append(text[start:end])
         start = end
     return [*parts, text[start:]]
+
+
+def split_sentences(text: str, size: int) -> list[str]:
+    """Split `text` into runs of whole sentences, of about `size` characters, that join to it.
+
+    A sentence is cut only if it is more than twice as long as that.
+    """
+    parts, start, end = [], 0, 0
+    for following in (*(found.end() for found in _SENTENCE_END.finditer(text)), len(text)):
+        if following - start > size and end - start >= size // 4:
+            parts.append(text[start:end])
+            start = end
+        if following - start > 2 * size:
+            *cut, rest = split(text[start:following], 2 * size)
+            parts += cut
+            start = following - len(rest)
+        end = following
+    return [*parts, text[start:]] if start < len(text) else parts
 
 
 def _last_break(text: str, earliest: int, latest: int) -> int:

@@ -85,6 +85,7 @@ _RUSSIAN = """
 
 _CHINESE = "的 了 是 在 我 你 他 她 它 们 吗 呢 吧 啊 和 与 这 那 哪 什 么 个 有 不 也 都 就"
 
+ENGLISH_STOP_WORDS = frozenset(_ENGLISH.split())
 STOP_WORDS = frozenset(f"{_ENGLISH} {_RUSSIAN} {_CHINESE}".split())
 
 

@@ -4,7 +4,7 @@ import time
 
 from memspool.journal.queue import requests, stalls, streams, workers
 from memspool.journal.records import events
-from memspool.journal.search import passages, recall_state
+from memspool.journal.search import recall_state
 from memspool.tasks.context import ProfileContext
 from memspool.workers.dispatcher import WorkerDispatcher
 from memspool.workers.periodic_task import PeriodicTask
@@ -44,7 +44,6 @@ class Maintenance:
                     stalls.record_fault(tx, context.name, fault)
                 requests.expire(tx, context.name)
                 context.cache.expire(tx)
-                passages.fill_audiences(tx, context.name)
         if (reopenings := context.database.reopenings) != self._reopenings:
             self._invalidate_recall()
             self._reopenings, self._next_beat = reopenings, now

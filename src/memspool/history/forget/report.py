@@ -140,8 +140,9 @@ def _holds(item: Chat | Said, choice: Choice, erased: Tally) -> bool:
         prompt = str(item.fields.get("system_prompt") or "")
         return item.chat in erased.sessions or any(text in prompt for text in erased.texts if text)
     texts = values_in([item.fields.get(name) for name in _SENT_TO_THE_MODEL])
-    recalled = str(item.fields.get("api_content") or "").splitlines()
-    return any(map(choice.is_in, texts)) or not erased.quotable.isdisjoint(recalled)
+    recalled = str(item.fields.get("api_content") or "")
+    quoted = recalled and any(line in recalled for line in erased.quotable)
+    return bool(quoted) or any(map(choice.is_in, texts))
 
 
 def _earlier_erasures(runtime: Runtime, tally: Tally) -> Iterator[tuple[str, str]]:

@@ -1,0 +1,13 @@
+"""Recall by meaning. Workers hold the embedding model and the vectors, and agents ask them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Similar:
+    """What is nearest to a query. Each score is a cosine, scaled so that unrelated texts get 0."""
+
+    passages: dict[int, float]
+    """By the id of a passage that the asker may see, best first."""
+    memories: dict[int, float]
+    """By the id of a memory in the asker's copy of the provider's."""

@@ -1,0 +1,89 @@
+"""Works out what a message asks for: its terms, the time that it names, and what it follows."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from memspool.recall.periods import Period, period_in
+from memspool.text.languages import without_stop_words
+from memspool.text.terms import fold, query_terms, terms
+
+_EARLIER_WEIGHT = 0.7
+_EARLIER_TERMS = 8
+_FOLLOW_UP_TERMS = 3
+
+# Words that steer a conversation. A message that has no others asks for nothing.
+_SMALL_TALK = frozenset(
+    terms("""
+    ok okay k kk yes yeah yep yup sure fine right alright nope nah hm hmm oh ah ha haha lol wow oops
+    thanks thank thx ty please pls sorry cheers welcome good great cool nice perfect awesome
+    excellent hi hello hey bye goodbye morning afternoon evening night later now well done
+    lot much got
+    continue go proceed ahead next carry keep try retry stop wait sounds looks seems works makes
+    sense let one will never mind
+    danke merci gracias grazie спасибо хорошо ладно привет 谢谢 好的 你好
+    """)
+)
+# Words with which people ask about a conversation itself.
+_ABOUT_TALKING = frozenset(
+    terms("""
+    talk discuss chat speak say tell ask mention decide agree work happen cover go conversation
+    topic remind remember recap summarise summarize summary thing please
+    """)
+)
+_ASKS_FOR_THE_PAST = re.compile(r"\b(?:did|were|was|have we|happened|recap|summar\w+|remind)\b")
+_LEANS_BACK = re.compile(
+    r"^\W*(?:and|but|so|also|what about|how about|а|и|und|et|y)\b"
+    r"|\b(?:he|him|his|she|her|hers|they|them|their|it|its|there|that one|он|она|его|её|ее|их)\b"
+)
+
+
+@dataclass(frozen=True)
+class Query:
+    """What recall looks for."""
+
+    text: str
+    """The message, after the one before it if it leans on that. This is what is embedded."""
+    weights: dict[str, float]
+    """The terms to search for. Those of an earlier message weigh less than 1."""
+    english: bool
+    period: Period | None = None
+    leans_back: bool = False
+    """It is short, and names its subject only by a pronoun or not at all."""
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it asks for nothing, as "ok thanks" does."""
+        return not (self.weights or self.period)
+
+    @property
+    def follows(self) -> bool:
+        """Whether terms of an earlier message were added."""
+        return any(weight < 1 for weight in self.weights.values())
+
+    def after(self, earlier: Sequence[str]) -> "Query":
+        """Add the subject of the latest earlier message that has one. They come newest first."""
+        added: dict[str, float] = {}
+        said = [self.text]
+        for text in earlier:
+            before = analyse(text, 0)
+            added |= dict.fromkeys(list(before.weights)[:_EARLIER_TERMS], _EARLIER_WEIGHT)
+            said.insert(0, text)
+            if not (before.leans_back or before.is_empty):
+                break
+        return replace(self, text=" ".join(said), weights=added | self.weights)
+
+
+def analyse(message: str, now: float) -> Query:
+    """Read a message. With a time and no subject, the query is for all that was said then."""
+    folded = fold(message)
+    period = period_in(folded, now)
+    subject = folded.replace(period.phrase, " ") if period else folded
+    content, english = without_stop_words(subject if period and period.relative else folded)
+    words = query_terms(content)
+    if period and _ABOUT_TALKING.issuperset(terms(subject)):
+        return Query(message, {}, english, period if _ASKS_FOR_THE_PAST.search(subject) else None)
+    if _SMALL_TALK.issuperset(words):
+        return Query(message, {}, english)
+    leans_back = len(words) <= _FOLLOW_UP_TERMS and bool(_LEANS_BACK.search(folded))
+    return Query(message, dict.fromkeys(words, 1.0), english, period, leans_back)
