@@ -66,6 +66,7 @@ def _own_environment(monkeypatch, tmp_path):
     (tmp_path / "user").mkdir()
     monkeypatch.setenv("HOME", str(tmp_path / "user"))
     monkeypatch.setenv("HERMES_HOME", str(tmp_path / "unused"))
+    monkeypatch.setenv("MEMSPOOL_EMBEDDING_MODEL", "none")
     monkeypatch.setenv("MEM0_PLATFORM_URL", "nowhere")  # in place of the vendor's address
     monkeypatch.setenv("MEMORI_API_URL_BASE", "nowhere")
     monkeypatch.setenv("SUPERMEMORY_BASE_URL", "nowhere")

@@ -32,11 +32,12 @@ from memspool.text.terms import terms
 _SAMPLE = Path(__file__).with_name("demo.jsonl")
 _SAMPLE_QUESTION = "Which port does staging use?"
 _FLUSH_SECONDS = 600
-# A short lease, so that the killed worker's streams are soon free again.
+# A short lease, so that the killed worker's streams are soon free again. No model is downloaded.
 _CONFIG = """\
 memory:
   memspool:
     provider: holographic
+    embedding_model: none
     lease_seconds: 2
     session_idle_seconds: 60
     stack_idle_seconds: 30

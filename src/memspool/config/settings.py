@@ -31,6 +31,7 @@ DEFAULT_PROVIDER = "holographic"
 NO_PROVIDER = "none"
 POSTGRES = "postgresql://"
 PREFIX = "MEMSPOOL_"
+EMBEDDING_KEY = "MEMSPOOL_EMBEDDING_API_KEY"
 _REDIS_OPTIONS = ("ssl_cert_reqs", "ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 _YEAR = 365 * 86400
 
@@ -83,6 +84,15 @@ def _redis_url(value: str) -> str:
     return value
 
 
+def _embedding_url(value: str) -> str:
+    url = urlsplit(value)
+    if url.scheme not in ("http", "https") or not url.hostname or url.query:
+        raise ValueError("should be an address such as http://localhost:11434/v1")
+    if url.username or url.password:
+        raise ValueError(f"should hold no password; put the key in {EMBEDDING_KEY}")
+    return value.rstrip("/").removesuffix("/embeddings")
+
+
 class Settings(Model):
     """The values under `memory.memspool`, which `MEMSPOOL_` variables override."""
 
@@ -108,6 +118,9 @@ class Settings(Model):
     recall_wait: float = Field(0.15, ge=0, le=600)
     first_recall_wait: float = Field(3, ge=0, le=600)
     tool_wait: float = Field(15, gt=0, le=600)
+
+    embedding_model: str | None = Field(None, max_length=1000)
+    embedding_url: Annotated[str, AfterValidator(_embedding_url)] | None = Field(None, repr=False)
 
 
 def load_settings(files: HomeFiles, *kept: Source, provider: str | None = None) -> Settings:
