@@ -7,6 +7,7 @@ space inside, and takes `*` in a filter for any value. It lets anyone change a m
 
 import re
 import uuid
+from datetime import UTC, datetime
 from urllib.parse import unquote
 
 from support.server import Reply, Request, Server
@@ -54,6 +55,7 @@ class FakeMem0(Server):
 
     def plant(self, text, user_id="hermes-user", metadata=None):
         memory = {"id": str(uuid.uuid4()), "memory": text, "user_id": user_id, "metadata": metadata}
+        memory["created_at"] = memory["updated_at"] = datetime.now(UTC).isoformat()
         self.memories[memory["id"]] = memory
         return memory["id"]
 
@@ -119,7 +121,8 @@ class FakeMem0(Server):
         if request.method == "PUT":
             if _is_too_long(request.body["text"]):
                 return _upstream_error("provider_bad_request")
-            self.memories[memory_id]["memory"] = request.body["text"]
+            now = datetime.now(UTC).isoformat()
+            self.memories[memory_id].update(memory=request.body["text"], updated_at=now)
         else:
             del self.memories[memory_id]
         return Reply(200, {"message": "Done."})

@@ -60,6 +60,7 @@ class FakePlatform(Server):
             "agent_id": agent_id,
             "metadata": metadata or {},
             "created_at": created.isoformat(),
+            "updated_at": created.isoformat(),
             "lifecycle_state": "active",
             "replaced_by": None,
         }
@@ -162,7 +163,8 @@ class FakePlatform(Server):
             del self.memories[memory_id]
             return Reply(200, {"message": "Deleted."})
         if request.method == "PUT":
-            self.memories[memory_id]["memory"] = request.body["text"]
+            now = datetime.now(UTC).isoformat()
+            self.memories[memory_id].update(memory=request.body["text"], updated_at=now)
         return Reply(200, dict(self.memories[memory_id]))
 
 

@@ -207,6 +207,43 @@ class Contract:
         if bench.context.provider(rig.provider).cannot_forget is None:
             assert [text for text in rig.stored() if text in theirs or "1234" in text] == theirs
 
+    def test_the_list_holds_what_recall_finds_and_nothing_of_another_user(
+        self, rig: Rig, bench: Bench
+    ) -> None:
+        """Check `list_memories`, if the provider declares `lists`."""
+        provider = bench.context.provider(rig.provider)
+        if not provider.lists:
+            return
+        first, second = (bench.client.session("s", user) for user in ("u@x.com", "u.x@com"))
+        texts = ["The locker code is 4471", "The cat is called Miso", "Editor is nano"]
+        for text in texts[:2]:
+            first.call_tool(*rig.add(text))
+        first.mirror("add", "user", texts[2])
+        second.call_tool(*rig.add("The locker code is 1234"))
+        assert bench.drain()
+        origin, other = (
+            Origin(session_id="s", user_id=user, isolated=True) for user in ("u@x.com", "u.x@com")
+        )
+        with bench.context.adapter(rig.provider) as adapter:
+            listed = adapter.list_memories(origin, 100)
+            assert [sum(text in memory.text for memory in listed) for text in texts] == [1, 1, 1]
+            assert not any(memory.standing for memory in listed)
+            recalled = adapter.recall("What is the locker code?", origin)
+            found = {(memory.text, memory.ref) for memory in recalled if not memory.standing}
+            assert found
+            assert found <= {(memory.text, memory.ref) for memory in listed}
+            assert len(adapter.list_memories(origin, 2)) == 2
+            if provider.cannot_isolate is None:
+                assert not any("1234" in memory.text for memory in listed)
+                [theirs] = adapter.list_memories(other, 100)
+                assert "1234" in theirs.text
+                assert adapter.list_memories(Origin(session_id="s"), 100) == []
+        if rig.deletes:
+            first.mirror("remove", "user", old_text="nano")
+            assert bench.drain()
+            with bench.context.adapter(rig.provider) as adapter:
+                assert not any("nano" in m.text for m in adapter.list_memories(origin, 100))
+
     def test_an_outage_loses_nothing(self, rig: Rig, bench: Bench, session: Session) -> None:
         with rig.outage():
             session.mirror("add", "memory", "first")

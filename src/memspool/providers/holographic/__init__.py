@@ -19,6 +19,7 @@ class Holographic(BuiltIn):
     tools = TOOLS
     local = True
     batch_turns = 100
+    lists = True
     cannot_forget = None
     cannot_isolate = None
     shared_by_default = True

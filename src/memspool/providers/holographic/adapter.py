@@ -15,6 +15,7 @@ from memspool.providers.holographic.language import statements
 from memspool.providers.holographic.lookup import Fact, Lookup
 from memspool.providers.holographic.settings import HolographicSettings
 from memspool.providers.holographic.tools import FACT_FEEDBACK, FACT_STORE, FactFeedback, FactStore
+from memspool.providers.listing import epoch_seconds
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt
 
 if HAS_NUMPY:  # now, so that the import does not count as a slow first recall
@@ -92,7 +93,12 @@ class HolographicAdapter(Adapter):
     def recall(self, query: str, origin: Origin) -> list[Memory]:
         with self._reading(origin) as sources:
             lookup = Lookup(sources, self._settings, self._settings.min_trust_threshold, _RECALLED)
-            return [Memory(fact["content"], str(fact["fact_id"])) for fact in lookup.search(query)]
+            return [_recalled(fact) for fact in lookup.search(query)]
+
+    def list_memories(self, origin: Origin, limit: int) -> list[Memory]:
+        with self._reading(origin) as sources:
+            lookup = Lookup(sources, self._settings, self._settings.min_trust_threshold, limit)
+            return [_recalled(fact) for fact in lookup.newest()]
 
     def forget(self, job: Job[Forget]) -> dict[str, str]:
         writes = [w for w in job.payload.writes if w.call not in ("sync_turns", "pre_compress")]
@@ -146,6 +152,11 @@ class HolographicAdapter(Adapter):
                 private = stack.enter_context(self._private.reading())
                 sources.append(Facts(private, self._settings, owner))
             yield [*sources, Facts(stack.enter_context(self._shared.reading()), self._settings)]
+
+
+def _recalled(fact: Fact) -> Memory:
+    updated_at = epoch_seconds(fact["updated_at"])
+    return Memory(fact["content"], str(fact["fact_id"]), updated_at=updated_at)
 
 
 def _change(facts: Facts, key: str, call: FactStore | FactFeedback) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from memspool.providers.holographic.database import index_terms
@@ -46,6 +46,12 @@ class Lookup:
         found = self._first("f.trust_score DESC", self.limit)
         return sorted(found, key=lambda fact: -fact["trust_score"])[: self.limit]
 
+    def newest(self) -> list[Fact]:
+        """Return the facts that were stored or changed last, the newest first."""
+        found = self._first("f.updated_at DESC, f.fact_id DESC", self.limit)
+        found.sort(key=lambda fact: str(fact["updated_at"] or ""), reverse=True)
+        return found[: self.limit]
+
     def search(self, query: str) -> list[Fact]:
         """Rank full-text matches by their rank, shared words and vector, times trust and age."""
         words = query_terms(query)
@@ -86,10 +92,8 @@ class Lookup:
 
     def contradictions(self) -> list[Fact]:
         """Return pairs of recent facts that share their names and little else."""
-        recent = self._first("f.updated_at DESC, f.fact_id DESC", _COMPARED_FOR_CONFLICT)
-        recent.sort(key=lambda fact: str(fact["updated_at"] or ""), reverse=True)
         described = []
-        for fact in recent[:_COMPARED_FOR_CONFLICT]:
+        for fact in replace(self, limit=_COMPARED_FOR_CONFLICT).newest():
             names = {fold(name) for name in entities(fact["content"])}
             other_words = set(terms(fact["content"])) - set(terms(" ".join(names)))
             described.append((fact, names, other_words))

@@ -23,6 +23,7 @@ class Mem0(BuiltIn):
     guarantee = Guarantee.READ_BACK
     tools = TOOLS
     batch_chars = PART_CHARS
+    lists = True
     cannot_forget = None
     cannot_isolate: str | None = None
     rereads_turns = False

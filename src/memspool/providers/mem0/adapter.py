@@ -92,7 +92,10 @@ class Mem0Adapter(Adapter):
 
     def recall(self, query: str, origin: Origin) -> list[Memory]:
         found = self._backend.search(query, self._user(origin), _RECALLED)
-        return [Memory(memory.text, memory.id) for memory in found]
+        return [_recalled(memory) for memory in found]
+
+    def list_memories(self, origin: Origin, limit: int) -> list[Memory]:
+        return [_recalled(memory) for memory in self._backend.current(self._user(origin), limit)]
 
     def forget(self, job: Job[Forget]) -> dict[str, str]:
         user = self._user(job.origin)
@@ -223,6 +226,10 @@ class Mem0Adapter(Adapter):
 
 def _digest(user_id: str) -> str:
     return f"memspool-{hashlib.sha256(user_id.encode()).hexdigest()}"
+
+
+def _recalled(memory: Stored) -> Memory:
+    return Memory(memory.text, memory.id, updated_at=memory.updated_at)
 
 
 def _listed(memory: Stored) -> dict[str, str]:

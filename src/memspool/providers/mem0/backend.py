@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import quote
 
 from memspool.providers.contract import Steps
+from memspool.providers.listing import epoch_seconds
 from memspool.providers.outcomes import Unavailable, Unknown
 from memspool.text.safe import storable
 
@@ -29,6 +30,7 @@ class Stored:
     """None for a fact that the platform drew from the assistant's words."""
     replaced_by: str | None
     """The memory with which the platform has superseded or merged this one."""
+    updated_at: float | None
 
 
 class Backend(ABC):
@@ -79,6 +81,10 @@ class Backend(ABC):
         """Return one page of the user's memories, and whether another follows."""
 
     @abstractmethod
+    def current(self, user: str, limit: int) -> list[Stored]:
+        """List up to `limit` of the memories that `search` looks among."""
+
+    @abstractmethod
     def update(self, memory_id: str, text: str, user: str) -> bool:
         """Replace a memory's text. Returns False if there is no such memory."""
 
@@ -109,6 +115,7 @@ def results_in(reply: object) -> list[Stored] | None:
             item["metadata"] if isinstance(item.get("metadata"), dict) else {},
             item.get("user_id"),
             item.get("replaced_by"),
+            epoch_seconds(item.get("updated_at") or item.get("created_at")),
         )
         for item in results
     ]

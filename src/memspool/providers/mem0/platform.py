@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from memspool.providers.contract import Steps
 from memspool.providers.http import HttpApi, NotFound, segment
+from memspool.providers.listing import read_pages
 from memspool.providers.mem0.backend import (
     MARKER,
     QUERY_CHARS,
@@ -105,10 +107,10 @@ class Platform(Backend):
         return None
 
     def page(self, user: str, number: int, size: int) -> tuple[list[Stored], bool]:
-        reply: Any = {"results": []}
-        with self._ignoring_absence(user):
-            reply = self._list({"user_id": user}, number, size)
-        return memories_read(reply), bool(reply.get("next"))
+        return self._page(user, number, size)
+
+    def current(self, user: str, limit: int) -> list[Stored]:
+        return read_pages(partial(self._page, user, latest_only=True), limit, _LARGEST_PAGE)
 
     def update(self, memory_id: str, text: str, user: str) -> bool:
         return self._change("PUT", memory_id, user, json={"text": text})
@@ -138,6 +140,14 @@ class Platform(Backend):
             return []
         body = {"query": query, "filters": {"user_id": user}, **options}
         return memories_read(self._api.read("POST", "/v3/memories/search/", json=body))
+
+    def _page(
+        self, user: str, number: int, size: int, **options: bool
+    ) -> tuple[list[Stored], bool]:
+        reply: Any = {"results": []}
+        with self._ignoring_absence(user):
+            reply = self._list({"user_id": user}, number, size, **options)
+        return memories_read(reply), bool(reply.get("next"))
 
     def _list(self, filters: dict[str, Any], page: int, size: int, **options: bool) -> Any:
         query, body = {"page": page, "page_size": size}, {"filters": filters, **options}

@@ -102,6 +102,9 @@ class Server(Backend):
         listed = self._list(user, min(number * size + 1, self.longest_list))
         return last_page(listed, number, size)
 
+    def current(self, user: str, limit: int) -> list[Stored]:
+        return self._list(user, min(limit, self.longest_list))
+
     def update(self, memory_id: str, text: str, user: str) -> bool:
         with _embedding(text):
             return self._change("PUT", memory_id, user, json={"text": text})

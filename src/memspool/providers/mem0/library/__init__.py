@@ -82,6 +82,9 @@ class Library(Backend):
         listed = self._find("list", {"user_id": user}, top_k=number * size + 1)
         return last_page(listed, number, size)
 
+    def current(self, user: str, limit: int) -> list[Stored]:
+        return self._find("list", {"user_id": user}, top_k=limit)
+
     def update(self, memory_id: str, text: str, user: str) -> bool:
         return self._change("update", memory_id, text=text)
 
