@@ -143,3 +143,41 @@ class ExportReport(HistoryCounts):
 
     pending: int
     dead: int
+
+
+class SearchResult(TypedDict):
+    """An excerpt or a memory that `Session.search` has found."""
+
+    id: str
+    text: str
+    score: float
+    """Higher is better. It compares the results of one search, and no others."""
+    source: Literal["conversation", "note", "provider"]
+    speaker: str | None
+    """In a conversation: "User", "Assistant", or the author's name."""
+    session_id: str | None
+    created_at: float | None
+    """Seconds since the epoch. None for a memory that the provider gives no time."""
+
+
+class SessionSummary(TypedDict):
+    """A conversation that `Client.sessions` lists, with the times of its first and last turns."""
+
+    id: str
+    title: str | None
+    platform: str
+    project: str | None
+    """The path of the repository in which the agent ran."""
+    turns: int
+    created_at: float
+    updated_at: float
+
+
+class StoredMemory(TypedDict):
+    """A memory that `Client.memories` lists."""
+
+    id: str
+    text: str
+    source: Literal["memory", "user", "provider"]
+    """A mirrored entry of MEMORY.md or of USER.md, or one of the provider's own memories."""
+    updated_at: float | None

@@ -92,9 +92,9 @@ def test_a_home_that_was_not_there_is_pointed_out(make_home):
 
 
 def test_recall_says_when_the_provider_is_late(bench, home, mem0):
-    home.configure(first_recall_wait=30)
+    home.configure(tool_wait=30)
     bench.serve()
     assert "not answered" not in run(home, "recall", "the cat").stderr
-    home.configure(first_recall_wait=0.1)
+    home.configure(tool_wait=0.1)
     mem0.fault = lambda request: mem0.hang()
     assert "not answered" in run(home, "recall", "the cat").stderr

@@ -12,6 +12,7 @@ from memspool.cli import (
     hermes,
     jobs,
     memory,
+    sessions,
     setup,
     stack,
     status,
@@ -40,6 +41,7 @@ for command in (
     stack.pause,
     stack.resume,
     memory.recall,
+    memory.search,
     memory.tool,
     transfer.import_,
     transfer.export,
@@ -54,6 +56,7 @@ for command in (
     app.command(command.__name__.rstrip("_"), short_help=summary)(command)
 app.add_typer(hermes.app, name="hermes")
 app.add_typer(jobs.app, name="jobs")
+app.add_typer(sessions.app, name="sessions")
 
 
 def _print_version(wanted: bool) -> None:

@@ -14,7 +14,7 @@ import typer
 from rich.table import Table
 
 from memspool.cli.options import JsonOption, UsedHomeOption
-from memspool.cli.terminal import complain, console, plain, say, say_json
+from memspool.cli.terminal import complain, console, local_time, plain, say, say_json
 from memspool.errors import InvalidInput
 from memspool.events import Kind
 from memspool.ingest import arguments
@@ -234,13 +234,16 @@ def _table(found: list[Found], history: Mapping[int, list[dict[str, Any]]]) -> T
         column.no_wrap = True
     table.columns[-1].overflow = "fold"
     for job in found:
-        cells = (job.id, job.kind, job.state, job.attempts, _time(job.created_at), job.error or "")
+        cells = (
+            job.id,
+            job.kind,
+            job.state,
+            job.attempts,
+            local_time(job.created_at),
+            job.error or "",
+        )
         table.add_row(*map(plain, cells))
         for each in history.get(job.id, ()):
-            attempt = (each["outcome"], f"#{each['number']}", _time(each["finished_at"]))
+            attempt = (each["outcome"], f"#{each['number']}", local_time(each["finished_at"]))
             table.add_row("", "", *map(plain, (*attempt, each["error"] or "")), style="dim")
     return table
-
-
-def _time(moment: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))

@@ -1,39 +1,79 @@
-"""Commands that show what the agent would get."""
+"""Commands that show what is remembered, and what the agent would get."""
 
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
 
-from memspool.cli.options import HomeOption, JsonOption, UsedHomeOption
-from memspool.cli.terminal import complain, say, say_json
+from memspool.cli import explanation
+from memspool.cli.options import HomeOption, JsonOption, UsedHomeOption, UserOption
+from memspool.cli.terminal import complain, indented, local_time, say, say_json
 from memspool.client.client import Client
-from memspool.errors import JournalError
+from memspool.client.search import MOST_RESULTS
 from memspool.events import Kind
 from memspool.ingest.runtime import Runtime
-from memspool.journal.queue import requests
-
-UserOption = Annotated[str | None, typer.Option("--user", help="Act as this user.", metavar="ID")]
+from memspool.journal.queue import providers, requests
 
 
 def recall(
     text: Annotated[str, typer.Argument(help="A user's message.")],
     user: UserOption = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Show each candidate's scores, and why it was cut.")
+    ] = False,
     home: UsedHomeOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Print the context that a new session would get for a message."""
     with Client(home) as client:
-        before = _open_recalls(client._runtime)
-        context = client.session(str(uuid.uuid4()), user).prefetch(text)
-        if _open_recalls(client._runtime) - before:
-            complain("the provider has not answered yet; run this again in a moment")
+        runtime, session = client._runtime, client.session(str(uuid.uuid4()), user)
+        with _warning_of_gaps(runtime):
+            context, ranked = session._recall(text, patience=runtime.profile.settings.tool_wait)
+        details = explanation.explain(runtime, ranked) if explain and ranked else {}
+    if ranked is None:
+        complain("recall is off, by recall_chars or the provider's settings, or cannot be used now")
     if as_json:
-        say_json({"context": context})
-    elif context:
+        say_json({"context": context, **details})
+        return
+    if details:
+        explanation.show(details)
+        say("")
+    if context:
         say(context)
     else:
         typer.echo("Nothing was recalled.", err=True)
+
+
+def search(
+    text: Annotated[str, typer.Argument(help="What to look for.")],
+    user: UserOption = None,
+    limit: Annotated[int, typer.Option(min=1, max=MOST_RESULTS, help="The most results.")] = 10,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="From 2025-03-14, 2025-03-14T09:30, 7d...")
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Up to then. A date includes its day.")
+    ] = None,
+    home: UsedHomeOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Search past conversations and memories."""
+    with Client(home) as client, _warning_of_gaps(client._runtime):
+        results = client.session(str(uuid.uuid4()), user).search(text, limit, since, until)
+    if as_json:
+        say_json(results)
+    elif not results:
+        typer.echo("Nothing was found.", err=True)
+    else:
+        for each in results:
+            at, session = each["created_at"], each["session_id"]
+            source = each["speaker"] or each["source"].title()
+            facts = f"{each['score']:.2f}", at and local_time(at), source
+            heading = (*facts, session and f"in session {' '.join(session.split())}")
+            say("  ".join(map(str, filter(None, heading))), "bold")
+            say(indented(each["text"]))
 
 
 def tool(
@@ -50,10 +90,26 @@ def tool(
     raise typer.Exit(1 if "error" in result else 0)
 
 
+@contextmanager
+def _warning_of_gaps(runtime: Runtime) -> Iterator[None]:
+    """Say afterwards if the provider had no part in the answer, and why."""
+    before = _open_recalls(runtime)
+    yield
+    settings = runtime.profile.settings
+    with runtime.database.read() as tx:
+        error = providers.health(tx, runtime.profile.name, settings.provider).recall_error
+    if _open_recalls(runtime) - before:
+        complain(
+            f"the provider has not answered within {settings.tool_wait:g} s, so its memories may "
+            "be missing; see `memspool status`"
+        )
+    elif not runtime.find_worker(start=False):
+        complain("no worker is running, so the provider was not asked; see `memspool status`")
+    elif error:
+        complain(f"the provider's memories may be missing, as its last recall failed: {error}")
+
+
 def _open_recalls(runtime: Runtime) -> set[int]:
-    try:
-        with runtime.database.short_timeouts(), runtime.database.read() as tx:
-            asked = requests.unanswered(tx, runtime.profile.name)
-    except JournalError:  # the recall itself says so
-        return set()
+    with runtime.database.read() as tx:
+        asked = requests.unanswered(tx, runtime.profile.name)
     return {request.id for request in asked if request.kind is Kind.RECALL}

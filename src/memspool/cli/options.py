@@ -41,6 +41,7 @@ SilentHomeOption = Annotated[Path | None, typer.Option("--home", help=_HOME)]
 """For a command that deals with Hermes's choice of profile itself."""
 UsedHomeOption = Annotated[Path | None, typer.Option("--home", help=_HOME, callback=_warn_if_new)]
 """For a command that would report a mistyped home as a healthy one."""
+UserOption = Annotated[str | None, typer.Option("--user", help="Act as this user.", metavar="ID")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 HermesOption = Annotated[
     Path | None, typer.Option(metavar="PROGRAM", help="The hermes program, if not on PATH.")

@@ -27,6 +27,16 @@ def say(text: str, style: str = "") -> None:
     console.print(plain(text, style))
 
 
+def indented(text: str) -> str:
+    """Indent each line of a user's text, so that none can pass for a line of the command's own."""
+    return "\n".join(f"    {line}".rstrip() for line in text.splitlines())
+
+
+def local_time(moment: float) -> str:
+    """Write seconds since the epoch as a local date and time, to the minute."""
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
+
+
 def say_json(value: object) -> None:
     """Print JSON, with escapes if the terminal could not show it otherwise."""
     text = json.dumps(value, indent=2, ensure_ascii=False)

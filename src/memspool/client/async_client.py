@@ -95,6 +95,7 @@ class AsyncSession(_AsyncWrapper[Session]):
 
     system_prompt = _waiting(Session.system_prompt)
     prefetch = _waiting(Session.prefetch)
+    search = _waiting(Session.search)
     sync_turn = _writing(Session.sync_turn)
     mirror = _writing(Session.mirror)
     pre_compress = _writing(Session.pre_compress)
@@ -130,6 +131,7 @@ class AsyncClient(_AsyncWrapper[Client]):
 
     tools = _waiting(Client.tools)
     status = _after_writes(Client.status)
+    sessions = _after_writes(Client.sessions)
     import_history = _after_writes(Client.import_history)
     export_history = _after_writes(Client.export_history)
     switch = _after_writes(Client.switch)

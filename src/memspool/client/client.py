@@ -6,7 +6,7 @@ import time
 from datetime import timedelta
 from typing import BinaryIO, Literal, Self
 
-from memspool.client import status
+from memspool.client import listings, status
 from memspool.client.session import Session
 from memspool.errors import InvalidInput, JournalUnreachable
 from memspool.ingest import arguments
@@ -20,6 +20,7 @@ from memspool.results import (
     ForgetReport,
     ImportReport,
     PruneReport,
+    SessionSummary,
     Status,
     SwitchReport,
     ToolSchema,
@@ -77,6 +78,10 @@ class Client:
         """Report counts, workers and problems, as `memspool status --json` prints them."""
         self._runtime.refresh()
         return status.report(self._runtime)
+
+    def sessions(self, user_id: str | None = None) -> list[SessionSummary]:
+        """List a user's conversations, the latest first. None is the profile's owner."""
+        return listings.sessions(self._runtime, user_id)
 
     def import_history(
         self,

@@ -13,10 +13,13 @@ from memspool.recall.compose import Composer
 from memspool.recall.meaning import Similar
 from memspool.recall.query import Query, analyse
 from memspool.recall.retrieval import Found
+from memspool.recall.seen import keep_unseen
+from memspool.text.terms import query_terms
 
 _QUERY_CHARS = 2000
 _CLEANED_CHARS = 10_000  # at each end; enough to hold whole a key that reaches into the query
 _EARLIER_MESSAGES = 3
+_FOUND_PER_RESULT = 4
 
 
 @dataclass(frozen=True)
@@ -28,34 +31,45 @@ class Ranked:
     by_meaning: bool = False
 
 
-def context_of(
-    runtime: Runtime, origin: Origin, ranked: Ranked, budget: int, *, skip_seen: bool
-) -> str:
+def context_of(origin: Origin, ranked: Ranked, budget: int, seen: set[int] | None) -> str:
     """Write the relevant candidates as a context, and leave its verdict on each candidate."""
     chosen = relevance.select(ranked.query, ranked.candidates, by_meaning=ranked.by_meaning)
     composer = Composer(origin, frozenset(ranked.query.weights), budget)
     shown = composer.fit(chosen)
-    return composer.write(runtime.seen.drop_from(origin.session_id, shown) if skip_seen else shown)
+    return composer.write(shown if seen is None else keep_unseen(shown, seen))
 
 
 def find(
-    runtime: Runtime, origin: Origin, message: object, bounds: Bounds, *, asked_before: bool
+    runtime: Runtime,
+    origin: Origin,
+    message: object,
+    bounds: Bounds,
+    *,
+    asked_before: bool,
+    patience: float = 0,
+    limit: int = 0,
 ) -> Ranked:
-    """Search the index while workers ask the provider and the embedding model, and rank it all."""
+    """Search the index while workers ask the provider and the embedding model, and rank it all.
+
+    With `patience`, it waits so many seconds for the workers. A `limit` makes this a search for so
+    many results, whose words are neither small talk nor a follow-up.
+    """
     database, name = runtime.database, runtime.profile.name
     text = _cleaned(runtime, message)
     query = analyse(text, (database.clock or time.time)())
+    if limit and query.is_empty:
+        query = replace(query, weights=dict.fromkeys(query_terms(text), 1.0))
     with database.read() as tx:
         searcher = Searcher(tx, database.id, name, origin, bounds)
-        if query.leans_back:
+        if query.leans_back and not limit:
             earlier = searcher.last_asked(tx, _EARLIER_MESSAGES)
             query = query.after([hit.text.partition(": ")[2] for hit in earlier])
-    provider = ProviderRecall(runtime, origin, query, asked_before=asked_before)
+    provider = ProviderRecall(runtime, origin, query, asked_before=asked_before, patience=patience)
     searches = runtime.profile.settings.recall_history and not query.is_empty
     found = Found({}, {}, 0)
     if searches:
         with database.read() as tx:
-            found = retrieval.by_words(tx, searcher, query)
+            found = retrieval.by_words(tx, searcher, query, _FOUND_PER_RESULT * limit)
     similar = nearest(runtime, origin, query)
     if similar and searches:
         with database.read() as tx:

@@ -33,7 +33,13 @@ class ProviderRecall:
     """Asks a worker for the provider's answer when it is made, and collects that later."""
 
     def __init__(
-        self, runtime: Runtime, origin: Origin, query: Query, *, asked_before: bool
+        self,
+        runtime: Runtime,
+        origin: Origin,
+        query: Query,
+        *,
+        asked_before: bool,
+        patience: float = 0,
     ) -> None:
         self._runtime, self._origin = runtime, origin
         started = time.monotonic()
@@ -42,7 +48,7 @@ class ProviderRecall:
             first = not asked_before and not sessions.has_turns(tx, name, origin)
             health = providers.health(tx, name, settings.provider)
             overdue = requests.longest_recall(tx, name, settings.provider)
-        wait = _wait(settings, health, overdue, first=first)
+        wait = patience or _wait(settings, health, overdue, first=first)
         self._deadline = started + wait
         self._request = _ask(runtime, origin, query.text, urgent=wait > 0)
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
 from memspool.client.prefetch import Ranked, context_of, find
+from memspool.client.search import search
 from memspool.client.tool_calls import Answer, begin_tool
 from memspool.errors import EventTooLarge, InvalidInput, JournalBusy, JournalUnreachable
 from memspool.events import Action, Message, Mirror, Origin, Target, Turn
@@ -16,6 +17,8 @@ from memspool.ingest.writes import EntryChange, Finish, NewTurn, Transcript
 from memspool.journal.search import passages
 from memspool.journal.search.searcher import Bounds
 from memspool.providers.contract import Provider
+from memspool.results import SearchResult
+from memspool.text.times import Moment
 
 log = logging.getLogger(__name__)
 
@@ -51,11 +54,28 @@ class Session:
         The default budget is the setting `recall_chars`. `skip_seen` leaves out what such calls
         have returned since the last `pre_compress`, for agents that keep that in their context.
         """
-        return self._recall(message, budget, skip_seen)[0]
+        seen = self._runtime.seen.of(self._origin.session_id) if skip_seen else None
+        return self._recall(message, budget, seen)[0]
+
+    def search(
+        self, query: str, limit: int = 10, since: Moment | None = None, until: Moment | None = None
+    ) -> list[SearchResult]:
+        """Find up to `limit` excerpts and memories, at most 50, the best first.
+
+        `since` and `until` take a datetime, a date, ISO text, epoch seconds or an age such as "7d".
+        It waits up to `tool_wait` for the provider, and raises if the journal is out of reach.
+        """
+        return search(self._runtime, self._origin, query, limit, since, until)
 
     def _recall(
-        self, message: Content, budget: int | None, skip_seen: bool
+        self,
+        message: Content,
+        budget: int | None = None,
+        seen: set[int] | None = None,
+        *,
+        patience: float = 0,
     ) -> tuple[str, Ranked | None]:
+        """Do `prefetch` without what is in `seen`, and return the candidates too."""
         arguments.content(message, "message")
         runtime, origin, provider = self._runtime, self._origin, self._provider()
         if budget is None:
@@ -69,11 +89,13 @@ class Session:
             return "", None
         try:
             with runtime.database.short_timeouts():
-                ranked = find(runtime, origin, message, Bounds(), asked_before=asked_before)
+                ranked = find(
+                    runtime, origin, message, Bounds(), asked_before=asked_before, patience=patience
+                )
         except (JournalBusy, JournalUnreachable) as error:
             log.warning("Nothing can be recalled: %s", error)
             return "", None
-        return context_of(runtime, origin, ranked, budget, skip_seen=skip_seen), ranked
+        return context_of(origin, ranked, budget, seen), ranked
 
     def sync_turn(
         self,

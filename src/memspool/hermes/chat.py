@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from memspool.hermes import state
+from memspool.hermes.blocks import Blocks
 from memspool.hermes.session import HermesSession
 from memspool.ingest import arguments
 from memspool.ingest.arguments import is_background, origin_here
@@ -33,6 +34,7 @@ class Chat:
         self.session_id = session_id
         self.user_id: Any = facts.get("user_id")
         self.author: str | None = None
+        self.blocks = Blocks()
         self._facts = dict(facts)
         self._first_session_id = session_id
         self._parents: dict[str, list[str]] = {}

@@ -95,7 +95,7 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
     def prefetch(self, query: str, *, session_id: str = "", **_: Any) -> str:
         context = ""
         with self._guarded("recall failed"):
-            context = self._session(session_id).prefetch(query)
+            context = self._session(session_id).prefetch_unseen(query, self._chat.blocks)
         if self._warn:
             if self._failures:
                 self._tell()
@@ -120,6 +120,7 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
         **_: Any,
     ) -> None:
         with self._guarded("a turn could not be stored"):
+            self._chat.blocks.confirm(messages)
             who = turn_author or {}
             author = who.get("name") or who.get("id") or self._chat.author
             session = self._session(session_id, who.get("id"))
@@ -161,6 +162,7 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
         self, messages: Sequence[Any], *, require_checkpoint: bool = False, **_: Any
     ) -> str:
         self._compressing = True
+        self._chat.blocks.clear()
         with self._guarded("a checkpoint could not be stored", reraise=require_checkpoint):
             self._session().pre_compress(conversation(messages))
         self._tell()
@@ -188,6 +190,8 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
         **_: Any,
     ) -> None:
         left, self._compressing = self._chat.session_id, False
+        if reason != "branch":  # which alone keeps the whole transcript
+            self._chat.blocks.clear()
         if new_session_id and new_session_id != left:
             self.on_session_end()  # which `/resume` and `/branch` leave out
             continues = not reset and reason != "resume"

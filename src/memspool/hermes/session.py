@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from memspool.client.session import Messages, Session
 from memspool.errors import JournalBusy, JournalUnreachable, SettingsError
 from memspool.events import Message, Target, Turn
+from memspool.hermes.blocks import Blocks, are_kept
 from memspool.hermes.state import Undone
 from memspool.history.importing.hermes_messages import users_words
 from memspool.history.importing.memory_files import TARGETS, entries_in, path_of
@@ -30,6 +31,17 @@ _inodes: dict[Path, int] = {}
 
 class HermesSession(Session):
     """A session with the operations that only Hermes's hooks need."""
+
+    def prefetch_unseen(self, message: str, blocks: Blocks) -> str:
+        """Do `prefetch` with `skip_seen`, where only the blocks that Hermes has kept are seen."""
+        kept = are_kept(self._origin.platform, self._runtime.profile.files.config)
+        if not (kept and isinstance(message, str)):
+            return self.prefetch(message)
+        before = blocks.seen_with(message)
+        seen = set(before)
+        context, _ = self._recall(message, seen=seen)
+        blocks.add(message, context, seen - before)
+        return context
 
     def with_interrupted(self, user: Any, messages: Messages) -> Any:
         """Return the user's message, with any interrupted one that Hermes joined but left out."""

@@ -37,8 +37,9 @@ class Found:
         self.hits.update((hit.id, hit) for hit in hits)
 
 
-def by_words(tx: Transaction, searcher: Searcher, query: Query, wanted: int = _BY_WORDS) -> Found:
+def by_words(tx: Transaction, searcher: Searcher, query: Query, wanted: int = 0) -> Found:
     """Find the passages that hold the most of a query's rare words, with their neighbours."""
+    wanted = max(wanted, _BY_WORDS)
     holders = searcher.holders(tx, list(query.weights))
     found = Found({}, {word: each.count for word, each in holders.items()}, searcher.total)
     scores: dict[int, float] = defaultdict(float)

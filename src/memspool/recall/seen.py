@@ -6,26 +6,30 @@ from memspool.recall.candidates import Candidate
 _SESSIONS_KEPT = 1000
 
 
+def keep_unseen(shown: list[Candidate], seen: set[int]) -> list[Candidate]:
+    """Return the candidates whose keys are not in `seen`, and add their keys to it."""
+    keys = [
+        hash((each.order, each.text) if isinstance(each.item, Hit) else each.text) for each in shown
+    ]
+    for each, key in zip(shown, keys, strict=True):
+        if key in seen:
+            each.verdict = "already seen"
+    seen.update(keys)
+    return [each for each in shown if each.verdict == "shown"]
+
+
 class Seen:
     """What this process has recalled for its latest sessions. A restart forgets it."""
 
     def __init__(self) -> None:
         self._by_session: dict[str, set[int]] = {}
 
-    def drop_from(self, session: str, shown: list[Candidate]) -> list[Candidate]:
-        """Return those that the session has not been shown, and note that it has now."""
+    def of(self, session: str) -> set[int]:
+        """Return the keys of what a session was shown, for `keep_unseen` to add to."""
         seen = self._by_session[session] = self._by_session.pop(session, set())
         for oldest in list(self._by_session)[:-_SESSIONS_KEPT]:
             self._by_session.pop(oldest, None)
-        keys = [
-            hash((each.order, each.text) if isinstance(each.item, Hit) else each.text)
-            for each in shown
-        ]
-        for each, key in zip(shown, keys, strict=True):
-            if key in seen:
-                each.verdict = "already seen"
-        seen.update(keys)
-        return [each for each in shown if each.verdict == "shown"]
+        return seen
 
     def clear(self, session: str) -> None:
         """Forget what a session was shown, as its agent has dropped that from its context."""
