@@ -36,6 +36,10 @@ def texts_of(item):
     return [m["content"].partition(": ")[2] for m in messages if m["role"] == "user"]
 
 
+def _fact(text):
+    return {"id": str(uuid.uuid5(uuid.NAMESPACE_OID, text)), "text": text}
+
+
 class FakeHindsight(Server):
     request_class = HindsightRequest
 
@@ -91,7 +95,7 @@ class FakeHindsight(Server):
                 self.templates[bank] = {k: v for k, v in request.body.items() if k != "version"}
                 return Reply(200, {"bank_id": bank, "config_applied": "bank" in request.body})
             case "GET", ["memories", "list"]:
-                return self._memories(bank, int(request.query["limit"]))
+                return self._memories(bank, int(request.query["limit"]), request.query.get("type"))
             case "POST", ["memories"]:
                 return self._retain(bank, request.body)
             case "POST", ["memories", "recall"]:
@@ -171,8 +175,14 @@ class FakeHindsight(Server):
         page = {"items": found[offset : offset + limit], "total": len(found)}
         return Reply(200, page | {"limit": limit, "offset": offset})
 
-    def _memories(self, bank, limit):
-        found = [{"id": name, "text": item["content"]} for name, item in self.banks[bank].items()]
+    def _memories(self, bank, limit, kind):
+        """Each text is an observation. The list has the newest first."""
+        found = [
+            _fact(text) | {"fact_type": "observation", "mentioned_at": item.get("timestamp")}
+            for item in self.items(bank)
+            for text in texts_of(item)
+            if kind in (None, "observation")
+        ][::-1]
         page = {"items": found[:limit], "total": len(found)}
         return Reply(200, page | {"limit": limit, "offset": 0})
 
@@ -186,8 +196,7 @@ class FakeHindsight(Server):
         if bank not in self.banks:
             return Reply(404, {"detail": f"Bank '{bank}' not found"})
         found = self._found(bank, query)
-        results = [{"id": str(uuid.uuid5(uuid.NAMESPACE_OID, t)), "text": t} for t in found]
-        return Reply(200, {"results": results})
+        return Reply(200, {"results": [_fact(text) for text in found]})
 
     def _delete(self, bank, name):
         if self.banks.get(bank, {}).pop(name, None) is None:

@@ -58,6 +58,8 @@ class FakeSupermemory(Server):
         self.lasting, self.recent = [], []
         """The profile of each namespace that `profiles` does not name."""
         self.profiles = {}
+        self.replaced = set()
+        """The texts of memories that have a later version. They are listed, and never found."""
         self._numbers = itertools.count(1000)
 
     def configure(self, home, url=None, **settings):
@@ -101,6 +103,8 @@ class FakeSupermemory(Server):
                 return self._profile(namespace)
             case "POST", "list/documents":
                 return self._list(namespace, request.query, request.body)
+            case "POST", "list/memories":
+                return self._list_memories(namespace, request.query)
         return _error(404, "Not found")
 
     def _in(self, namespace):
@@ -171,7 +175,7 @@ class FakeSupermemory(Server):
             source = {"document": {**document.shown(), "system": _WHEN}}
             for kind, id, text in kinds[mode]:
                 similarity = len(asked & _words(text)) / max(len(asked), 1)
-                if similarity >= body.get("threshold", 0.3):
+                if similarity >= body.get("threshold", 0.3) and text not in self.replaced:
                     hit = {"id": id, kind: text, "similarity": similarity, "metadata": {}}
                     hit |= {"isLatest": True, "isInference": False, "system": _WHEN}
                     results.append(hit | ({"included": source} if "include" in body else {}))
@@ -190,16 +194,18 @@ class FakeSupermemory(Server):
     def _list(self, namespace, query, body):
         wanted = {each["field"]: each["value"] for each in body["filter"]["operands"]}
         matching = [d for d in self._in(namespace) if wanted.items() <= d.metadata.items()][::-1]
-        page, limit = int(query["page"]), int(query["limit"])
-        if limit > 100:
-            return _error(400, "Invalid limit")
-        documents = [
-            {**each.shown(), "url": None, "content": each.content}
-            for each in matching[(page - 1) * limit : page * limit]
+        documents = [{**each.shown(), "url": None, "content": each.content} for each in matching]
+        return _page("documents", documents, query)
+
+    def _list_memories(self, namespace, query):
+        flags = dict.fromkeys(("isStatic", "isInference", "isForgotten"), False)
+        usual = {"metadata": {}, "version": 1, "system": _WHEN, **flags}
+        memories = [
+            {"id": id, "memory": text, "isLatest": text not in self.replaced, **usual}
+            for document in self._in(namespace)
+            for id, text in document.memories.items()
         ]
-        pages = {"totalItems": len(matching), "totalPages": -(-len(matching) // limit)}
-        rest = {"chunks": [], "memories": [], "pagination": {"currentPage": page, **pages}}
-        return Reply(200, {"documents": documents, **rest})
+        return _page("memories", memories[::-1], query)
 
 
 class SupermemoryRig(HttpRig):
@@ -235,6 +241,15 @@ class SupermemoryRig(HttpRig):
 
     def outage(self):
         return self.fake.outage()
+
+
+def _page(kind, items, query):
+    page, limit = int(query["page"]), int(query["limit"])
+    if limit > 100:
+        return _error(400, "Invalid limit")
+    pages = {"currentPage": page, "totalItems": len(items), "totalPages": -(-len(items) // limit)}
+    empty = {"documents": [], "chunks": [], "memories": [], "pagination": pages}
+    return Reply(200, empty | {kind: items[(page - 1) * limit : page * limit]})
 
 
 def _error(status, message):

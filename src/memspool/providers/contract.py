@@ -147,8 +147,9 @@ class Adapter(ABC):
     def list_memories(self, origin: Origin, limit: int) -> list[Memory]:
         """List what `recall` could return for this origin. Called only if `Provider.lists` is true.
 
-        Return `limit` of them, the newest if there is a choice, or all if there are fewer. Workers
-        keep a copy, which is searched for each message with no wait for the provider.
+        Return `limit` of them, the newest if there is a choice, or all if there are fewer. Each has
+        the text and `ref` that `recall` gives it, and none is standing. Workers keep a copy, which
+        is searched for each message with no wait for the provider.
         """
         raise NotImplementedError
 

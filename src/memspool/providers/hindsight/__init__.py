@@ -42,6 +42,8 @@ class Hindsight(BuiltIn):
         self.local = settings.embedded
         self.captures = settings.auto_retain
         self.recalls = settings.auto_recall and settings.memory_mode != "tools"
+        # A reflection cannot be listed, and a server that ignored the tags would list too much.
+        self.lists = not (settings.recalls_by_reflecting or settings.recall_tags)
         self.tools = () if settings.memory_mode == "context" else tools_within(settings.seconds)
         self.gather_turns = max(settings.retain_every_n_turns, 1)
         self.batch_turns = max(self.gather_turns, profile.settings.batch_turns)

@@ -20,6 +20,7 @@ from memspool.providers.hindsight.settings import (
     bank_from,
     private_bank,
 )
+from memspool.providers.listing import newest
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt
 from memspool.providers.parts import Said, send_in_parts
 from memspool.text.sequences import interleave
@@ -100,6 +101,10 @@ class HindsightAdapter(Adapter):
             return [Memory(settings.recall_prompt_preamble, standing=True), *found]
         return found
 
+    def list_memories(self, origin: Origin, limit: int) -> list[Memory]:
+        own, shared = self._in_banks(origin, lambda bank: self._server.list_facts(bank, limit))
+        return newest(own + shared, limit)
+
     def forget(self, job: Job[Forget]) -> dict[str, str]:
         forgetting.forget(self._server, job, self._bank(job.origin), self._shared(job.origin))
         return {"": _TRACES}
@@ -139,13 +144,17 @@ class HindsightAdapter(Adapter):
 
     def _facts(self, query: str, origin: Origin, seconds: float) -> list[Memory]:
         """Recall from the origin's banks. Their scores do not compare, so their ranks alternate."""
-        own = self._server.recall(self._bank(origin), query, seconds)
-        if not origin.isolated:
-            return own
+        own, shared = self._in_banks(origin, lambda bank: self._server.recall(bank, query, seconds))
+        return interleave(own, shared)
+
+    def _in_banks(
+        self, origin: Origin, read: Callable[[str], list[Memory]]
+    ) -> tuple[list[Memory], list[Memory]]:
+        """Read the origin's bank and, for an isolated user, what else the shared bank holds."""
+        own = read(self._bank(origin))
+        shared = read(self._shared(origin)) if origin.isolated else []
         known = {fact.text for fact in own}
-        shared = self._server.recall(self._shared(origin), query, seconds)
-        others = (fact for fact in shared if fact.text not in known)
-        return interleave(own, others)
+        return own, [fact for fact in shared if fact.text not in known]
 
     def _reflect(self, query: str, origin: Origin, seconds: float) -> str:
         """Reflect on each of the origin's banks, as one reflection cannot span two."""

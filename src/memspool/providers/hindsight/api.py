@@ -12,6 +12,7 @@ from memspool.config.sources import HomeFiles
 from memspool.providers.contract import Memory
 from memspool.providers.hindsight.settings import CLOUD_URL, HindsightSettings
 from memspool.providers.http import Failure, HttpApi, NotFound, segment
+from memspool.providers.listing import epoch_seconds
 from memspool.providers.network import Network
 from memspool.providers.outcomes import (
     Misconfigured,
@@ -184,8 +185,17 @@ class Server(ABC):
         results = reply.get("results") if isinstance(reply, dict) else None
         if not isinstance(results, list) or not all(map(_is_fact, results)):
             raise Unavailable("Hindsight answered a recall with something other than results")
-        facts = (fact for fact in results if fact["text"])
-        return [Memory(storable(fact["text"]), str(fact.get("id") or "") or None) for fact in facts]
+        return _memories(results)
+
+    def list_facts(self, bank: str, limit: int) -> list[Memory]:
+        """Return the bank's `limit` newest facts of each type that `recall` asks for."""
+        kinds = dict.fromkeys(kind.lower() for kind in self._settings.recall_types)
+        facts = []
+        for wanted in [{"type": kind} for kind in kinds] or [{}]:
+            facts += self._items(bank, "/memories/list", "memories", {**wanted, "limit": limit})
+        if not all(map(_is_fact, facts)):
+            raise Unavailable("Hindsight answered with something other than memories")
+        return _memories(facts)
 
     def reflect(self, bank: str, query: str, seconds: float) -> str:
         """Return the answer that the server's model writes from the bank's memories."""
@@ -264,6 +274,19 @@ class Remote(Server):
 
 def _is_fact(item: object) -> bool:
     return isinstance(item, dict) and isinstance(item.get("text"), str)
+
+
+def _memories(facts: list[dict[str, Any]]) -> list[Memory]:
+    """Convert facts, dated by when they were said, as consolidation moves their `updated_at`."""
+    return [
+        Memory(
+            storable(fact["text"]),
+            str(fact.get("id") or "") or None,
+            updated_at=epoch_seconds(fact.get("mentioned_at")),
+        )
+        for fact in facts
+        if fact["text"]
+    ]
 
 
 def _route(bank: str, path: str) -> str:

@@ -34,6 +34,8 @@ class Supermemory(BuiltIn):
         self.settings = settings = load_settings(profile.files)
         self.secrets = [settings.api_key] if settings.api_key else []
         self.captures, self.recalls = settings.auto_capture, settings.auto_recall
+        # The other modes also search the passages of every document, which are too many to copy.
+        self.lists = settings.search_mode == "memories"
         self.batch_turns = profile.settings.batch_turns
         allowed = list(
             dict.fromkeys([settings.container(profile.name), *settings.custom_containers])

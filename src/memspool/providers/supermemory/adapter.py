@@ -10,6 +10,7 @@ from memspool.config.profile import Profile
 from memspool.errors import InvalidInput
 from memspool.events import Forget, Mirror, Origin, ToolUse, Turn
 from memspool.providers.contract import Adapter, Job, Memory
+from memspool.providers.listing import newest
 from memspool.providers.network import Network
 from memspool.providers.outcomes import NOTHING_TO_SEND, Receipt, Rejected, Unfinished, Unknown
 from memspool.providers.parts import Said, send_batch, send_in_parts
@@ -90,12 +91,16 @@ class SupermemoryAdapter(Adapter):
         settings, containers = self._settings, self._containers(origin)
         lasting, recent = _joined([self._profile_of(each, origin) for each in containers])
         hits = api.search(containers, query, settings.search_mode, settings.max_recall_results)
-        found = [Memory(hit.text, hit.id) for hit in hits]
+        found = [_recalled(hit) for hit in hits]
         room = self._profile.settings.recall_chars // 4
         for text, ref in lasting:
             room -= len(text)
             found.append(Memory(text, ref, standing=room >= 0))
         return [*found, *(Memory(text, ref) for text, ref in recent)]
+
+    def list_memories(self, origin: Origin, limit: int) -> list[Memory]:
+        hits = (hit for each in self._containers(origin) for hit in each.memories(limit))
+        return newest(map(_recalled, hits), limit)
 
     def forget(self, job: Job[Forget]) -> dict[str, str]:
         return erase(job, self._shared(job.origin), self._settings.custom_containers, self._named)
@@ -205,6 +210,10 @@ def _copies_by_hermes(container: Container, change: Mirror) -> list[str]:
     entries = container.documents(type=documents.ENTRY, target=change.target)
     theirs = (entry for entry in entries if documents.MARKER not in entry.metadata)
     return [entry.id for entry in theirs if entry.content.strip() == change.previous.strip()]
+
+
+def _recalled(hit: Hit) -> Memory:
+    return Memory(hit.text, hit.id, updated_at=hit.updated_at)
 
 
 def _result(hit: Hit) -> dict[str, Any]:

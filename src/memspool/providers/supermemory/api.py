@@ -7,6 +7,7 @@ from typing import Any
 from memspool.events import Origin
 from memspool.providers.digests import digest
 from memspool.providers.http import Failure, HttpApi, NotFound, segment
+from memspool.providers.listing import epoch_seconds, read_pages
 from memspool.providers.network import Network
 from memspool.providers.outcomes import Misconfigured, ProviderError, Unavailable, Unknown
 from memspool.providers.supermemory.documents import MARKER, is_note
@@ -34,6 +35,7 @@ class Hit:
     """A piece of a document, as against a memory that was drawn from one."""
     note: str | None = None
     """The id of the note that it comes from."""
+    updated_at: float | None = None
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,19 @@ class Container:
             yield from (each for each in found if metadata.items() <= each.metadata.items())
             if not found or page == _object(reply.get("pagination")).get("totalPages"):
                 return
+
+    def memories(self, limit: int) -> list[Hit]:
+        """List the newest memories, less those that a later version has replaced."""
+
+        def page(number: int, size: int) -> tuple[list[Hit], bool]:
+            query = {"page": number, "limit": size, "sort": "updatedAt", "order": "desc"}
+            path = f"{self._path}/list/memories"
+            reply = _object(self._api.read("POST", path, params=query, json={}))
+            items = _items(reply.get("memories"))
+            more = bool(items) and number != _object(reply.get("pagination")).get("totalPages")
+            return _hits([item for item in items if item.get("isLatest", True)]), more
+
+        return read_pages(page, limit, _PAGE)
 
     def delete(self, ids: Sequence[str]) -> None:
         """Delete documents with their memories. One that is gone already is no error."""
@@ -183,6 +198,7 @@ def _hit(item: dict[str, Any]) -> Hit:
         similarity if isinstance(similarity, int | float) and 0 <= similarity <= 1 else None,
         passage=not item.get("memory"),
         note=storable(str(note)) if note else None,
+        updated_at=epoch_seconds(_object(item.get("system")).get("updatedAt")),
     )
 
 
