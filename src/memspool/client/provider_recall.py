@@ -1,21 +1,25 @@
-"""Gets the provider's memories for a message, within a bounded wait."""
+"""Gets the provider's memories for a message: from its copy, the cache, or a short wait."""
 
 import logging
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 from memspool.config.settings import Settings
 from memspool.errors import JournalError
 from memspool.events import Origin, Recall
 from memspool.ingest.runtime import Runtime
-from memspool.journal.queue import providers, requests
+from memspool.journal import Transaction
+from memspool.journal.queue import requests
 from memspool.journal.queue.providers import Breaker, Health
 from memspool.journal.queue.totals import Lookup
-from memspool.journal.records import audiences, events, sessions
+from memspool.journal.records import events, sessions
 from memspool.journal.records.events import Retraction
-from memspool.journal.search import recall_state
+from memspool.journal.search import copies, provider_state
+from memspool.journal.search.copies import Pace
+from memspool.journal.search.provider_state import Copy, ProviderState
 from memspool.providers.contract import Memory
 from memspool.recall.cache import Answer
 from memspool.recall.candidates import MemorySource, Remembered
@@ -26,11 +30,14 @@ log = logging.getLogger(__name__)
 
 _REQUEST_SECONDS = 30.0
 _LOCK_SECONDS = 0.1
-_SHORTEST_PART = 50  # a long entry is stored in parts
+_OWN_ANSWER_SECONDS = 2.0
+_COPIES_DECODED = 16
+
+_ByText = dict[str, Remembered]
 
 
 class ProviderRecall:
-    """Asks a worker for the provider's answer when it is made, and collects that later."""
+    """Asks a worker for the provider's answer, if that is of use, and collects it later."""
 
     def __init__(
         self,
@@ -41,72 +48,186 @@ class ProviderRecall:
         asked_before: bool,
         patience: float = 0,
     ) -> None:
-        self._runtime, self._origin = runtime, origin
-        started = time.monotonic()
-        name, settings = runtime.profile.name, runtime.profile.settings
+        self._runtime, self._origin, self._empty = runtime, origin, query.is_empty
+        started, settings = time.monotonic(), runtime.profile.settings
         with runtime.database.read() as tx:
-            first = not asked_before and not sessions.has_turns(tx, name, origin)
-            health = providers.health(tx, name, settings.provider)
-            overdue = requests.longest_recall(tx, name, settings.provider)
-        wait = patience or _wait(settings, health, overdue, first=first)
-        self._deadline = started + wait
-        self._request = _ask(runtime, origin, query.text, urgent=wait > 0)
+            first = not asked_before and not sessions.has_turns(tx, runtime.profile.name, origin)
+            state = self._read(tx)
+        copy, local = state.copy, _is_local(runtime)
+        copied = bool(copy and copy.complete)
+        stale = copy.stale if copy else bool(runtime.provider and runtime.provider.lists)
+        wait = _wait(settings, state.health, state.overdue, first=first, copied=copied, local=local)
+        wait = patience or wait
+        if query.is_empty:
+            asks = first and not copied  # for the standing context
+        else:  # a slow server is still asked now and then, to learn whether it has become quick
+            asks = wait > 0 or not copied or (stale and not local)
+        self._request: int | None = None
+        try:
+            if asks and any(map(str.isalnum, query.text)):
+                self._request = _ask(runtime, origin, query.text, urgent=wait > 0)
+            elif stale and runtime.find_worker():
+                _ask_for_listing(runtime, origin, _LOCK_SECONDS)
+        except JournalError as error:
+            log.warning("Recalling without the provider: %s", error)
+        self._deadline = started + wait if self._request and wait else None
 
     def memories(self) -> list[Remembered]:
-        """Wait out the rest of the bound, and list every memory that may bear on the message."""
-        runtime, origin, request = self._runtime, self._origin, self._request
-        name, provider = runtime.profile.name, runtime.profile.settings.provider
-        if request is not None and (left := self._deadline - time.monotonic()) > 0:
-            runtime.wait_for(lambda tx: not requests.is_open(tx, request), left)
-        shared = runtime.provider and runtime.provider.is_shared_for(origin)
-        with runtime.database.read() as tx:
-            epoch = recall_state.epoch(tx, name, provider)
-            retractions = events.pending_retractions(tx, name, None if shared else origin.user)
-        answers = runtime.cache.recent(provider, audiences.cache_scope(origin), epoch)
-        memories = _from_answers(answers, request, retractions)
+        """Wait out the rest of the bound, and list every memory that may bear on the message.
+
+        Standing context comes first, and then this message's answer in the provider's order.
+        """
+        runtime, request = self._runtime, self._request
+        provider = runtime.profile.settings.provider
+        if request and self._deadline:
+            if (left := self._deadline - time.monotonic()) > 0:
+                runtime.wait_for(lambda tx: not requests.is_open(tx, request), left)
+            with runtime.database.read() as tx:
+                self._read(tx)
+        answers = runtime.cache.recent(provider, self._origin, self._epoch, self._stored)
+        memories = _without(self._retractions, _merged(answers, request, self._copied))
+        if self._empty:
+            memories = [each for each in memories if each.source == "standing"]
         fresh = any(answer.request == request for answer in answers)
         lookup = Lookup.FRESH if fresh else Lookup.HIT if memories else Lookup.MISS
         runtime.outbox.unsaved.count(provider, lookup.value)
         return memories
 
+    def _read(self, tx: Transaction) -> ProviderState:
+        """Read all that the journal has to add, which is mostly one statement."""
+        runtime, origin = self._runtime, self._origin
+        state = _state(tx, runtime, origin)
+        provider = runtime.profile.settings.provider
+        self._epoch, self._copied = state.epoch, _decoded(tx, state.copy)
+        self._stored = runtime.cache.in_journal(tx, provider, origin) if state.cached else []
+        self._retractions = _retractions(tx, runtime, origin) if state.retracting else []
+        return state
 
-def _from_answers(
-    answers: list[Answer], request: int | None, retractions: Sequence[Retraction]
-) -> list[Remembered]:
-    """List the newest standing context, then each other memory once, in its newest words."""
-    standing = next(filter(None, ([m for m in a.memories if m.standing] for a in answers)), [])
-    sources: list[tuple[Memory, MemorySource]] = [(memory, "standing") for memory in standing]
-    for answer in sorted(answers, key=lambda answer: answer.request != request):
-        source: MemorySource = "answer" if answer.request == request else "earlier answer"
-        sources += [(memory, source) for memory in answer.memories if not memory.standing]
-    found: dict[str, Remembered] = {}
-    for memory, source in sources:
-        text = memory.text.strip()
-        if text and not any(_retracts(each, memory) for each in retractions):
-            remembered = Remembered(text, _terms_in(text), source, memory.ref, memory.updated_at)
-            found.setdefault(memory.ref or text, remembered)
-    return list(found.values())
+
+def listed_memories(
+    runtime: Runtime, origin: Origin, seconds: float
+) -> tuple[list[Remembered], Copy | None]:
+    """Return the memories in an asker's copy, and its state, which is None if there is no copy.
+
+    If it is not current and a worker runs, wait up to `seconds` for a listing. The wait is in vain
+    until the pace allows another, so a copy that is complete gets a second at most.
+    """
+    if not (runtime.provider and runtime.provider.lists):
+        return [], None
+
+    def settled(tx: Transaction) -> bool:
+        copy = _state(tx, runtime, origin).copy
+        return bool(copy and (copy.current or copy.error))
+
+    with runtime.database.read() as tx:
+        copy = _state(tx, runtime, origin).copy
+    if not (copy and copy.current) and runtime.find_worker():
+        _ask_for_listing(runtime, origin, None)
+        renewing = copy and copy.complete and not copy.stale
+        runtime.wait_for(settled, min(seconds, 1) if renewing else seconds)
+    with runtime.database.read() as tx:
+        copy = _state(tx, runtime, origin).copy
+        return _without(_retractions(tx, runtime, origin), [*_decoded(tx, copy).values()]), copy
+
+
+def _is_local(runtime: Runtime) -> bool:
+    return bool(runtime.provider and runtime.provider.local)
+
+
+def _state(tx: Transaction, runtime: Runtime, origin: Origin) -> ProviderState:
+    name, provider = runtime.profile.name, runtime.profile.settings.provider
+    return provider_state.read(tx, name, provider, origin, local=_is_local(runtime))
 
 
 def _ask(runtime: Runtime, origin: Origin, query: str, *, urgent: bool) -> int | None:
-    if not any(map(str.isalnum, query)) or not runtime.find_worker():
+    """Ask for an answer. The worker that takes the request renews a stale copy too."""
+    if not runtime.find_worker():
         return None
     settings = runtime.profile.settings
     lifetime = max(_REQUEST_SECONDS, settings.recall_wait, settings.first_recall_wait)
-    try:
-        return runtime.ask(origin, Recall(query), lifetime, _LOCK_SECONDS, urgent=urgent)
-    except JournalError as error:
-        log.warning("Recalling without the provider: %s", error)
-        return None
+    return runtime.ask(origin, Recall(query), lifetime, _LOCK_SECONDS, urgent=urgent)
 
 
-def _wait(settings: Settings, health: Health, overdue: float, *, first: bool) -> float:
-    """Wait only as long as the provider's record gives reason to expect an answer."""
+def _ask_for_listing(runtime: Runtime, origin: Origin, timeout: float | None) -> None:
+    name, provider = runtime.profile.name, runtime.profile.settings.provider
+    with runtime.database.write(durable=False, timeout=timeout) as tx:
+        copies.note_use(tx, name, provider, origin)
+        copies.renew(tx, name, provider, origin, Pace.of(local=_is_local(runtime)))
+
+
+def _wait(
+    settings: Settings,
+    health: Health,
+    overdue: float,
+    *,
+    first: bool,
+    copied: bool = False,
+    local: bool = False,
+) -> float:
+    """Return the longest wait that applies, and that the provider's record says is long enough.
+
+    A complete copy makes most waits needless. One that the user has set always applies.
+    """
+    chosen, working = settings.model_fields_set, health.breaker is Breaker.CLOSED
+    waits = []
+    if "recall_wait" in chosen or not (copied and local):
+        waits.append(settings.recall_wait)
+    if working and not copied and "recall_wait" not in chosen:
+        limited = first and "first_recall_wait" in chosen
+        waits += [] if limited else [_OWN_ANSWER_SECONDS]
+    if working and first and (not copied or "first_recall_wait" in chosen):
+        waits.append(settings.first_recall_wait)
     typical = max(overdue, statistics.median_low(health.recall_seconds or (0,)))
-    wait = settings.recall_wait if typical <= settings.recall_wait else 0
-    if first and health.breaker is Breaker.CLOSED and typical <= settings.first_recall_wait:
-        return max(wait, settings.first_recall_wait)
-    return wait
+    return max((wait for wait in waits if typical <= wait), default=0)
+
+
+@lru_cache(maxsize=_COPIES_DECODED)
+def _decoded_versions(version: str) -> list[_ByText]:
+    """Return the list that holds this version's memories, once they have been read."""
+    return []
+
+
+def _decoded(tx: Transaction, copy: Copy | None) -> _ByText:
+    if copy is None:
+        return {}
+    if not (decoded := _decoded_versions(copy.version)):
+        found: _ByText = {}
+        for copied_id, ref, text, words, standing, updated_at in copies.memories(tx, copy.id):
+            source: MemorySource = "standing" if standing else "copy"
+            found[text] = Remembered(
+                text, frozenset(words.split()), source, ref, updated_at, copied_id
+            )
+        decoded.append(found)
+    return decoded[0]
+
+
+def _merged(answers: list[Answer], request: int | None, copied: _ByText) -> list[Remembered]:
+    """List each memory once. The copy's words for it replace those of an earlier answer."""
+    if not answers:
+        return list(copied.values())
+    standing = next(filter(None, ([m for m in a.memories if m.standing] for a in answers)), [])
+    fresh = [m for a in answers if a.request == request for m in a.memories if not m.standing]
+    earlier = [m for a in answers if a.request != request for m in a.memories if not m.standing]
+
+    def remembered(memories: list[Memory], source: MemorySource) -> Iterator[Remembered]:
+        for memory in memories:
+            if known := copied.get(text := memory.text.strip()):
+                yield replace(known, source=source, ref=memory.ref or known.ref)
+            elif text:
+                yield Remembered(text, _terms_in(text), source, memory.ref, memory.updated_at)
+
+    found: _ByText = {}
+    refs: set[str | None] = set()
+    for each in (
+        *remembered(standing, "standing"),
+        *remembered(fresh, "answer"),
+        *copied.values(),
+        *remembered([m for m in earlier if m.text not in copied], "earlier answer"),
+    ):
+        if each.ref is None or each.ref not in refs:
+            found.setdefault(each.text, each)
+            refs.add(each.ref)
+    return list(found.values())
 
 
 @lru_cache(maxsize=1000)
@@ -114,8 +235,23 @@ def _terms_in(text: str) -> frozenset[str]:
     return frozenset(terms(text))
 
 
-def _retracts(retraction: Retraction, memory: Memory) -> bool:
-    if retraction.text is None:
-        return retraction.ref == memory.ref
-    gone, text = fold(retraction.text), fold(memory.text)
-    return text == gone or (len(text) >= _SHORTEST_PART and text in gone)
+def _retractions(tx: Transaction, runtime: Runtime, origin: Origin) -> list[Retraction]:
+    """List the undelivered removals that are the asker's, or from a store that all users see."""
+    name, provider = runtime.profile.name, runtime.provider
+    if provider and provider.is_shared_for(origin):
+        return events.pending_retractions(tx, name, None)
+    shared = bool(provider and provider.shared_by_default)
+    return events.pending_retractions(tx, name, origin.user, or_shared=shared)
+
+
+def _without(retractions: Sequence[Retraction], memories: list[Remembered]) -> list[Remembered]:
+    refs = {each.ref for each in retractions if each.text is None}
+    texts = {fold(each.text) for each in retractions if each.text is not None}
+
+    def is_retracted(text: str) -> bool:
+        may_be_part = len(text) >= copies.SHORTEST_PART
+        return text in texts or (may_be_part and any(text in gone for gone in texts))
+
+    if refs:
+        memories = [each for each in memories if each.ref not in refs]
+    return [each for each in memories if not is_retracted(fold(each.text))] if texts else memories

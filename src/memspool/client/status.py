@@ -15,6 +15,7 @@ from memspool.journal.queue.jobs import State
 from memspool.journal.queue.providers import Breaker
 from memspool.journal.queue.streams import GATHER_SECONDS
 from memspool.journal.records import identity
+from memspool.journal.search import copies
 from memspool.providers.contract import Provider
 from memspool.results import JournalFigures, Status
 from memspool.tasks.broker import route_of
@@ -170,13 +171,14 @@ def _from_journal(runtime: Runtime) -> tuple[JournalFigures, list[Problem]]:
         last_failed = partial(job_search.last_failed, tx, name)
         failed = last_failed(State.PENDING) or last_failed(State.DEAD)
         health = providers.health(tx, name, runtime.profile.settings.provider)
+        unlisted = copies.last_error(tx, name, runtime.profile.settings.provider)
         figures: JournalFigures = {
             "pending": counts[State.PENDING],
             "delivered": counts[State.DELIVERED],
             "dead": counts[State.DEAD],
             "oldest_pending_seconds": round(_age(tx, name), 3),
             "paused": health.paused,
-            "last_error": failed.error if failed else health.recall_error,
+            "last_error": failed.error if failed else health.recall_error or unlisted,
             "workers": [{"pid": each.pid, "host": each.host} for each in workers.alive(tx, name)],
         }
         problems = [

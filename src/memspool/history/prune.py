@@ -22,6 +22,7 @@ from memspool.journal.queue.jobs import UNFINISHED, State
 from memspool.journal.records import erasures, tombstones
 from memspool.journal.records.tombstones import Tombstone
 from memspool.journal.schema import ENTRIES, EVENTS, JOBS, RECEIPTS, SESSIONS, STREAMS
+from memspool.journal.search import copies
 from memspool.results import PruneReport
 from memspool.text.quantities import seconds_in
 
@@ -62,6 +63,8 @@ def prune(
                 if not dry_run:
                     _drop(tx, profile, events, receipts.held_already(events, recipient_of))
     if not dry_run:
+        with database.write() as tx:
+            copies.drop_unused(tx, profile, seconds)
         database.shrink()
     return {
         "pruned": not dry_run,

@@ -392,7 +392,11 @@ class _Copies(_Numbered):
     version: Named[str] = _text()  # random, and changed with the memories
     complete: Named[bool] = _flag()  # the provider has no more than these
     used_at: Named[float]
-    listed_at: Named[float | None]
+    store: Named[str | None] = _text()  # a digest of the place that was listed
+    error: Named[str | None] = _text()  # why the last listing failed
+    tried_at: Named[float | None]  # when the last listing began
+    listed_at: Named[float | None]  # when the last one that succeeded began
+    changed_at: Named[float | None]  # the last delivery that may have changed the memories
     due_at: Named[float | None]  # when it is listed again
 
 
@@ -406,6 +410,7 @@ class _CopiedMemories(TypedColumns):
     terms: Named[str] = _text()
     standing: Named[bool] = _flag()
     updated_at: Named[float | None]
+    expected_until: Named[float | None]  # it was delivered, and no listing has had it yet
     model: Named[str | None] = _text()
     vector: Named[bytes | None] = Column(LargeBinary)
 
@@ -440,5 +445,7 @@ _index(
 )
 _index(PASSAGES, "profile, event_id", where="role IS NULL", name="outdated")
 _index(COPIES, "profile, provider, scope", unique=True, name="scope")
+_index(COPIES, "profile, provider, user_id", name="of_user")
+_index(COPIES, "profile, provider, due_at", where="due_at IS NOT NULL", name="due")
 _index(COPIED_MEMORIES, "copy_id")
 _index(RECALL_CACHE, "profile, scope")

@@ -1,10 +1,10 @@
-"""Caches each user's recent answers from the provider, in Redis or else in a journal table."""
+"""Caches each audience's recent answers from the provider, in Redis or else in a journal table."""
 
 import hashlib
 import json
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -13,8 +13,11 @@ from sqlalchemy import bindparam, delete, insert, select
 
 from memspool.config.profile import Profile
 from memspool.config.stack import redis_url
+from memspool.events import Origin
 from memspool.journal.db.database import NOW, Database, Transaction
+from memspool.journal.records import audiences
 from memspool.journal.schema import RECALL_CACHE
+from memspool.journal.search.recall_state import user_key
 from memspool.providers.contract import Memory
 
 log = logging.getLogger(__name__)
@@ -38,7 +41,7 @@ class Answer:
 
     request: int
     epoch: int
-    """The provider's `recall_epoch` from before it was asked. A later one invalidates this."""
+    """The user's epoch from before the provider was asked. A later one invalidates this."""
     memories: list[Memory]
 
 
@@ -51,18 +54,22 @@ class RecallCache:
         self._client: tuple[str, Any] | None = None
         self._paused_until = 0.0
 
-    def recent(self, provider: str, user: str, epoch: int) -> list[Answer]:
-        """Return a user's answers from this epoch, newest first."""
-        key = self._key(provider, user)
-        values = self._in_redis(lambda redis: redis.lrange(key, 0, -1)) or []
-        with self._database.read() as tx:
-            values.extend(tx.execute(_RECENT, of=self._profile.name, key=key).scalars())
-        answers = [answer for answer in map(_decode, values) if answer.epoch == epoch]
+    def in_journal(self, tx: Transaction, provider: str, asker: Origin) -> Sequence[str]:
+        """Read those of an audience's answers that Redis did not take, to be passed to `recent`."""
+        key = self._key(provider, asker)
+        return tx.execute(_RECENT, of=self._profile.name, key=key).scalars().all()
+
+    def recent(
+        self, provider: str, asker: Origin, epoch: int, in_journal: Sequence[str]
+    ) -> list[Answer]:
+        """Return an audience's answers from this epoch, newest first."""
+        values = self._in_redis(lambda redis: redis.lrange(self._key(provider, asker), 0, -1)) or []
+        answers = [each for each in map(_decode, [*values, *in_journal]) if each.epoch == epoch]
         return sorted(answers, key=lambda answer: -answer.request)
 
-    def add(self, provider: str, user: str, answer: Answer) -> None:
+    def add(self, provider: str, asker: Origin, answer: Answer) -> None:
         """Store an answer, in the journal if Redis does not take it."""
-        key, value = self._key(provider, user), json.dumps(asdict(answer), ensure_ascii=False)
+        key, value = self._key(provider, asker), json.dumps(asdict(answer), ensure_ascii=False)
 
         def push(redis: Any) -> Any:
             steps = redis.pipeline().lpush(key, value).ltrim(key, 0, _ANSWERS_KEPT - 1)
@@ -78,10 +85,11 @@ class RecallCache:
         answers = delete(RECALL_CACHE).filter_by(profile=self._profile.name)
         tx.execute(answers.where(RECALL_CACHE.c.expires_at <= NOW))
 
-    def purge(self) -> bool:
-        """Erase this profile's answers from Redis after a new epoch. Return False on failure."""
+    def purge(self, user: str | None = None) -> bool:
+        """Erase a user's answers, or all, from Redis after a new epoch. Return False on failure."""
+        keys = f"{self._prefix}:*" if user is None else f"{self._prefix}:*:{user_key(user)}:*"
         done = self._in_redis(
-            lambda redis: list(map(redis.delete, redis.scan_iter(f"{self._prefix}:*", count=1000)))
+            lambda redis: list(map(redis.delete, redis.scan_iter(keys, count=1000)))
         )
         return done is not None or redis_url(self._profile) is None
 
@@ -99,8 +107,9 @@ class RecallCache:
     def _prefix(self) -> str:
         return f"memspool:recall:{self._database.id}:{_digest(self._profile.name)}"
 
-    def _key(self, provider: str, user: str) -> str:
-        return f"{self._prefix}:{provider}:{_digest(user)}"
+    def _key(self, provider: str, asker: Origin) -> str:
+        scope = _digest(audiences.cache_scope(asker))
+        return f"{self._prefix}:{provider}:{user_key(asker.user)}:{scope}"
 
     def _in_redis(self, action: Callable[[Any], Any]) -> Any:
         """Run `action`, or return None if Redis is absent or fails: a cache is worth no error."""

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from memspool.config.profile import Profile, Watch
 from memspool.config.record import SettingsIncomplete
-from memspool.config.settings import DEFAULT_PROVIDER
+from memspool.config.settings import DEFAULT_PROVIDER, NO_PROVIDER
 from memspool.errors import JournalUnreachable, SettingsError
 from memspool.journal import Transaction, open_journal
 from memspool.journal.queue import providers, workers
@@ -123,6 +123,13 @@ class ProfileContext:
                 self._refuse_unchosen_default(name, provider)
                 self._providers[name] = provider
             return self._providers[name]
+
+    def usable_provider(self, name: str) -> Provider | None:
+        """Return a provider, or None if its settings are wrong, which each use of it records."""
+        try:
+            return None if name == NO_PROVIDER else self.provider(name)
+        except Misconfigured:
+            return None
 
     def _refuse_unchosen_default(self, name: str, provider: Provider) -> None:
         """Make no new store for an agent that fell back on the default before any worker ran."""

@@ -19,17 +19,16 @@ from memspool.journal.queue.jobs import Attempt, Lease
 from memspool.journal.queue.providers import Breaker, Health
 from memspool.journal.queue.streams import LeaseLost, ReadyStream
 from memspool.journal.records import erasures
-from memspool.journal.search import passages, recall_state
+from memspool.journal.search import passages
 from memspool.providers.contract import Guarantee
 from memspool.providers.outcomes import (
-    Misconfigured,
     ProviderError,
     Receipt,
     Rejected,
     Unfinished,
     Unknown,
 )
-from memspool.tasks import calls, policy
+from memspool.tasks import calls, invalidation, policy
 from memspool.tasks.context import ProfileContext
 
 log = logging.getLogger(__name__)
@@ -171,12 +170,13 @@ class _Run:
         self._leased_at = leased_at
         self._wait = 0.0
         self._failed: Delivery | None = None
+        self._outdated_for: str | None = None
+        self._provider = context.usable_provider(lease.provider)
         self._limits = context.limits(lease.provider)
-        try:
-            provider = context.provider(lease.provider)
+        if provider := self._provider:
             self._batch_limits = provider.batch_turns, provider.batch_chars
             reads_back = provider.guarantee is Guarantee.READ_BACK
-        except Misconfigured:
+        else:
             self._batch_limits, reads_back = (1, 0), True  # the attempt will put this on record
         self._settle_seconds = self._settings.settle_seconds if reads_back else 0
 
@@ -216,7 +216,7 @@ class _Run:
             for each in batch:
                 log.debug("Job %d is delivered", each.id, extra=_about(self.lease, each))
         if batch[0].retracts:
-            self._context.cache.purge()
+            self._context.cache.purge(self._outdated_for)
         return following
 
     def log_failure(self) -> None:
@@ -255,6 +255,9 @@ class _Run:
 
     def _complete(self, tx: Transaction, batch: list[Delivery], receipt: Receipt) -> None:
         first = batch[0]
+        self._outdated_for = invalidation.after_delivery(
+            tx, self.lease, self._provider, first, receipt
+        )
         settled = jobs.complete(tx, self.lease, batches.ids(batch), receipt.ref, receipt.result)
         if settled < len(batch):
             streams.fence(tx, self.lease, self._settings.lease_seconds)
@@ -264,8 +267,6 @@ class _Run:
             passages.remove_event(tx, first.event_id)
         if erasures.in_payload(first.payload):
             erasures.anonymize(tx, first.event_id)
-        if first.retracts:
-            recall_state.invalidate(tx, *self._key)
         totals.delivered(tx, *self._key, [each.queued_at for each in batch])
 
     def _fail(self, tx: Transaction, batch: list[Delivery], error: ProviderError) -> None:

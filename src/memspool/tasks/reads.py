@@ -7,11 +7,13 @@ from typing import Any
 
 from memspool.errors import MemspoolError, describe
 from memspool.events import CHECK, Origin, Recall, ToolUse
+from memspool.journal import Transaction
 from memspool.journal.queue import providers, requests
 from memspool.journal.queue.requests import Request
 from memspool.journal.records import audiences, erasures
-from memspool.journal.search import recall_state
-from memspool.providers.contract import Memory
+from memspool.journal.search import copies, provider_state, recall_state
+from memspool.journal.search.copies import Pace
+from memspool.providers.contract import Memory, Provider
 from memspool.providers.outcomes import Misconfigured, Starting
 from memspool.recall.cache import Answer
 from memspool.tasks.context import ProfileContext
@@ -25,9 +27,12 @@ _LONGEST_MEMORY = 20_000
 
 def answer(context: ProfileContext, request_id: int) -> str | None:
     """Put a request to the provider, once, and return what went wrong, if anything did."""
+    name = context.profile.settings.provider
+    active = context.usable_provider(name)
     with context.database.write(durable=False) as tx:
         request = requests.take(tx, request_id, context.name)
-        epoch = recall_state.epoch(tx, context.name, request.provider) if request else 0
+        provider = active if request and request.provider == name else None
+        epoch = _begin_recall(tx, context, request, provider) if request else 0
     if request and request.payload == CHECK:
         context.refresh()  # the settings were written a moment ago
     if request and isinstance(request.payload, Recall):
@@ -35,6 +40,22 @@ def answer(context: ProfileContext, request_id: int) -> str | None:
     if request and isinstance(request.payload, ToolUse):
         return _tool(context, request, request.payload)
     return None
+
+
+def _begin_recall(
+    tx: Transaction, context: ProfileContext, request: Request, provider: Provider | None
+) -> int:
+    """Have a recall's copy made or renewed, if need be, and return the asker's epoch."""
+    if not isinstance(request.payload, Recall):
+        return 0
+    key = context.name, request.provider, request.origin
+    local = bool(provider and provider.local)
+    state = provider_state.read(tx, *key, local=local)
+    if provider and provider.lists:
+        copies.note_use(tx, *key)
+        if state.copy and state.copy.stale:
+            copies.renew(tx, *key, Pace.of(local=local))
+    return state.epoch
 
 
 def _recall(context: ProfileContext, request: Request, recall: Recall, epoch: int) -> str | None:
@@ -67,12 +88,11 @@ def _recall(context: ProfileContext, request: Request, recall: Recall, epoch: in
 
 def _cache(context: ProfileContext, request: Request, epoch: int, memories: list[Memory]) -> None:
     with context.database.read() as tx:
-        outdated = recall_state.epoch(tx, context.name, request.provider) != epoch
-        if outdated or erasures.under_way(tx, context.name, request.provider):
+        current = recall_state.epoch(tx, context.name, request.provider, request.origin.user)
+        if current != epoch or erasures.under_way(tx, context.name, request.provider):
             return
     kept = [replace(m, text=storable(m.text[:_LONGEST_MEMORY])) for m in memories[:_MOST_MEMORIES]]
-    scope = audiences.cache_scope(request.origin)
-    context.cache.add(request.provider, scope, Answer(request.id, epoch, kept))
+    context.cache.add(request.provider, request.origin, Answer(request.id, epoch, kept))
 
 
 def _origin(context: ProfileContext, request: Request) -> Origin:

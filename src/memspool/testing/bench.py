@@ -17,6 +17,7 @@ from memspool.journal.schema import ATTEMPTS
 from memspool.tasks import reads
 from memspool.tasks.context import ProfileContext
 from memspool.tasks.delivery import Report, deliver
+from memspool.tasks.listing import Lister
 
 
 class Bench:
@@ -26,6 +27,7 @@ class Bench:
         self.client = Client(home)
         self.context = ProfileContext(Profile.load(home))
         self.context.refresh()
+        self._lister, self._listing = Lister(self.context), threading.Lock()
         self._offset = 0.0
         self._stop = threading.Event()
         self._threads: list[threading.Thread] = []
@@ -60,9 +62,15 @@ class Bench:
         for _ in range(rounds):
             if not self.sweep():
                 if not self.client.status()["pending"]:
+                    self.refresh_copies()
                     return True
                 self.advance(61)
         return False
+
+    def refresh_copies(self) -> None:
+        """List the provider's memories for each audience whose copy is due."""
+        with self._listing:
+            self._lister.tick()
 
     def attempts(self) -> list[str]:
         """Return the outcome of every attempt so far."""
@@ -74,15 +82,17 @@ class Bench:
         """Act as a worker in the background, for calls that wait on one."""
         self._beat()
         self._start(self._keep_beating)
+        self._start(self._keep_listing)
         self._start(self._serve, deliveries)
         return self
 
     def idle(self) -> None:
-        """Wait until every request has been answered."""
+        """Wait until every request has been answered, and every copy that is due is renewed."""
         for _ in range(3000):
             with self.context.database.read() as tx:
-                if not requests.unanswered(tx, self.context.name):
-                    return
+                asked = requests.unanswered(tx, self.context.name)
+            if not asked:
+                return self.refresh_copies()
             time.sleep(0.01)
         raise AssertionError("a request was never answered")
 
@@ -102,6 +112,10 @@ class Bench:
         """Record heartbeats on a separate thread, as a worker does during a slow delivery."""
         while not self._stop.wait(1):
             self._beat()
+
+    def _keep_listing(self) -> None:
+        while not self._stop.wait(0.05):
+            self.refresh_copies()
 
     def _serve(self, deliveries: bool) -> None:
         started: set[int] = set()

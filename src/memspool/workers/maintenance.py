@@ -4,7 +4,7 @@ import time
 
 from memspool.journal.queue import requests, stalls, streams, workers
 from memspool.journal.records import events
-from memspool.journal.search import recall_state
+from memspool.journal.search import copies, recall_state
 from memspool.tasks.context import ProfileContext
 from memspool.workers.dispatcher import WorkerDispatcher
 from memspool.workers.periodic_task import PeriodicTask
@@ -54,13 +54,15 @@ class Maintenance:
             self._next_cleanup = now + _CLEANUP_SECONDS
             with context.database.write(durable=False) as tx:
                 recall_state.expire_notes(tx, context.name)
+                copies.drop_unused(tx, context.name)
                 events.expire_write_ids(tx, context.name)
 
     def _invalidate_recall(self) -> None:
-        """Drop the cached answers after a restore, as they belong to the history that is gone."""
+        """Drop the cached answers and copies after a restore, as they are of another history."""
         context = self._context
         with context.database.write() as tx:
             recall_state.invalidate(tx, context.name, context.profile.settings.provider)
+            copies.drop_all(tx, context.name)
         context.cache.purge()
 
     def leave(self) -> None:

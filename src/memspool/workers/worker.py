@@ -16,6 +16,7 @@ from memspool.providers.outcomes import ProviderError
 from memspool.tasks.app import Tasks
 from memspool.tasks.broker import fault_of
 from memspool.tasks.context import ProfileContext
+from memspool.tasks.listing import Lister
 from memspool.workers.celery_internals import build_controller, request_stop
 from memspool.workers.dispatcher import WorkerDispatcher
 from memspool.workers.maintenance import Maintenance
@@ -67,6 +68,8 @@ class Worker:
             maintenance.scheduler = scheduling
             maintaining = start(f"the maintenance of {name}", maintenance.tick, 0.1)
             self._periodic_tasks += [scheduling, maintaining]
+            # Not among those, as a slow provider is no reason to restart the worker.
+            start(f"the copying of {name}", Lister(context).tick, 0.25, until=self._stopping)
         threading.Thread(target=self._watch, daemon=True).start()
         try:
             controller.start()

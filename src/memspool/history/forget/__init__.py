@@ -16,7 +16,7 @@ from memspool.ingest.runtime import Runtime
 from memspool.journal.records import memory_files, tombstones
 from memspool.journal.records.tombstones import Tombstone
 from memspool.journal.schema import PROVIDERS, REQUESTS
-from memspool.journal.search import recall_state
+from memspool.journal.search import copies, recall_state
 from memspool.results import ForgetReport
 
 _WAIT_SECONDS = 15.0
@@ -97,7 +97,7 @@ def _add_tombstones(runtime: Runtime, choice: Choice, in_files: list[str]) -> No
 
 
 def _clear_traces(runtime: Runtime, choice: Choice) -> list[tuple[str, str]]:
-    """Clear requests, caches and the database's files. List each place where that fails."""
+    """Clear requests, caches, copies and the database's files. List each place where that fails."""
     profile = runtime.profile.name
     requests = select(*REQUESTS.c["id", "origin", "payload", "reply"]).filter_by(profile=profile)
     with runtime.database.write() as tx:
@@ -110,6 +110,7 @@ def _clear_traces(runtime: Runtime, choice: Choice) -> list[tuple[str, str]]:
         known = tx.execute(select(PROVIDERS.c.provider).filter_by(profile=profile)).scalars()
         for name in {runtime.profile.settings.provider, *known}:
             recall_state.invalidate(tx, profile, name)
+        copies.drop_all(tx, profile)
     _drop_refused(runtime, choice)
     remains = []
     if not (runtime.cache.purge() or runtime.cache.purge()):

@@ -25,7 +25,7 @@ from memspool.journal.queue.streams import StreamPolicy
 from memspool.journal.records import sessions
 from memspool.journal.records.events import Appender
 from memspool.journal.schema import SESSIONS
-from memspool.journal.search import recall_state
+from memspool.journal.search import copies, recall_state
 from memspool.providers.contract import Provider
 from memspool.providers.outcomes import Misconfigured
 from memspool.providers.registry import load_provider, provider_class
@@ -120,6 +120,7 @@ def hand_over(home: Path, changed: list[Path]) -> list[str]:
             sessions.close_idle(Appender(tx, profile.name, name))
             if changed:  # what it recalled when it was last active is out of date
                 recall_state.invalidate(tx, profile.name, name)
+                copies.drop_all(tx, profile.name)
         _find_worker(runtime)
         return [*_work_for_others(runtime.database, profile), *_restart_notes(profile, changed)]
 

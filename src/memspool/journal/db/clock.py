@@ -57,6 +57,7 @@ class ClockWatch:
         move(schema.OWNERS, "seen_at")
         move(schema.REQUESTS, "created_at expires_at")
         move(schema.RECALL_CACHE, "expires_at")
+        move(schema.COPIES, "used_at tried_at listed_at changed_at due_at")
         successes = select(PROVIDERS.c.profile, PROVIDERS.c.provider, PROVIDERS.c.succeeded_at)
         for profile, provider, stored in tx.execute(
             successes.where(self._watched(PROVIDERS))

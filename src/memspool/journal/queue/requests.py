@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import bindparam, func, select, true, update
+from sqlalchemy import bindparam, select, update
 
 from memspool.errors import UnreadableEvent
 from memspool.events import Kind, Origin, Payload, decode, decode_origin, encode
@@ -19,11 +19,6 @@ _LIVE = _OF_PROFILE & (REQUESTS.c.expires_at > NOW)
 _ASK = upsert(REQUESTS).values(created_at=NOW).on_conflict_do_nothing().returning(REQUESTS.c.id)
 _OPEN = select(*REQUESTS.c["id", "provider", "kind", "created_at", "taken"]).where(_LIVE)
 _UNANSWERED = _OPEN.filter_by(reply=None).order_by(REQUESTS.c.id.desc())
-_RECALL_BEGAN = (
-    select(func.min(REQUESTS.c.created_at))
-    .filter_by(provider=bindparam("provider"), kind=Kind.RECALL.value, taken=true(), reply=None)
-    .where(_LIVE)
-)
 _UPDATE = update(REQUESTS).where(_THIS)
 _TAKE = _UPDATE.where(_LIVE, ~REQUESTS.c.taken).values(created_at=NOW).returning(REQUESTS)
 _REPLY = select(REQUESTS.c.reply).where(_THIS)
@@ -75,12 +70,6 @@ def unanswered(tx: Transaction, profile: str) -> list[Unanswered]:
         Unanswered(row.id, row.provider, Kind.of_task_for(row.kind), row.created_at, row.taken)
         for row in tx.execute(_UNANSWERED, of=profile)
     ]
-
-
-def longest_recall(tx: Transaction, profile: str, provider: str) -> float:
-    """Return for how many seconds the provider has been working on its oldest open recall."""
-    began = tx.execute(_RECALL_BEGAN, of=profile, provider=provider).scalar()
-    return 0.0 if began is None else tx.now - began
 
 
 def take(tx: Transaction, request_id: int, profile: str) -> Request | None:

@@ -20,6 +20,7 @@ from memspool.journal.queue.jobs import State
 from memspool.journal.records import sessions, tombstones
 from memspool.journal.records.events import Appender, Retraction
 from memspool.journal.schema import ATTEMPTS, EVENTS, JOBS, STREAMS
+from memspool.journal.search import copies, recall_state
 
 IN_ANY_STATE = jobs.in_state(*State)
 """A condition that lets SQLite find a stream's jobs by the index that starts with their state."""
@@ -38,6 +39,8 @@ def queue(appender: Appender, provider: str, stream: str, origin: Origin, forget
     """Queue an erasure, and return its job's id."""
     to_provider = replace(appender, provider=provider)
     appended = to_provider.append(origin, _as_tool(forget), retracts=_RETRACTION, stream=stream)
+    recall_state.invalidate(appender.tx, appender.profile, provider)
+    copies.drop_all(appender.tx, appender.profile)
     return appended.delivery_id
 
 

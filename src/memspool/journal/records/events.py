@@ -24,7 +24,7 @@ _APPEND = insert(EVENTS).returning(EVENTS.c.id)
 _WAS_APPLIED = select(APPLIED_WRITES.c.id).filter_by(id=bindparam("id"))
 _MARK_APPLIED = insert(APPLIED_WRITES).values(applied_at=NOW)
 _RETRACTIONS = (
-    select(JOBS.c.retracts)
+    select(JOBS.c.retracts, EVENTS.c.user_id, EVENTS.c.origin)
     .join_from(JOBS, EVENTS)
     .where(JOBS.c.retracts.is_not(None), jobs.UNFINISHED, EVENTS.c.profile == bindparam("profile"))
     .where(EVENTS.c.user_id == func.coalesce(bindparam("user"), EVENTS.c.user_id))
@@ -121,7 +121,7 @@ class Appender:
             tx, self.profile, self.provider, stream, kind, self.style.gather_turns
         )
         if retracts:
-            recall_state.invalidate(tx, self.profile, self.provider)
+            recall_state.invalidate(tx, self.profile, self.provider, origin.user)
         if woken and not woken.background:  # schedulers announce those, when there is room
             self.woken.append(woken)
         stored = json.dumps(vars(retracts)) if retracts else None
@@ -144,10 +144,25 @@ def expire_write_ids(tx: Transaction, profile: str) -> None:
     tx.execute(delete(APPLIED_WRITES).filter_by(profile=profile).where(old))
 
 
-def pending_retractions(tx: Transaction, profile: str, user: str | None) -> list[Retraction]:
-    """List the memories that this user, or with None anyone, has removed and the provider has."""
-    rows = tx.execute(_RETRACTIONS, profile=profile, user=user)
-    return [Retraction(**json.loads(row.retracts)) for row in rows]
+def pending_retractions(
+    tx: Transaction, profile: str, user: str | None, *, or_shared: bool = False
+) -> list[Retraction]:
+    """List the memories that this user, or with None anyone, has removed and the provider has.
+
+    `or_shared` adds those that anyone has removed whose memories are not isolated.
+    """
+    rows = tx.execute(_RETRACTIONS, profile=profile, user=None if or_shared else user)
+    return [
+        Retraction(**json.loads(row.retracts))
+        for row in rows
+        if user in (None, row.user_id) or not decode_origin(row.origin).isolated
+    ]
+
+
+def retraction_of(tx: Transaction, job_id: int) -> Retraction | None:
+    """Return the memory that a job removes or replaces."""
+    stored = tx.execute(select(JOBS.c.retracts).filter_by(id=job_id)).scalar()
+    return Retraction(**json.loads(stored)) if stored else None
 
 
 def turns_before(

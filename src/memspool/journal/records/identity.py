@@ -81,7 +81,7 @@ def _original_exists(stored: dict[str, str]) -> bool:
 
 
 def _adopt(tx: Transaction, old_name: str, new_name: str) -> None:
-    for cleared in (schema.WORKERS, schema.REQUESTS, schema.RECALL_CACHE):
+    for cleared in (schema.WORKERS, schema.REQUESTS, schema.RECALL_CACHE, schema.COPIES):
         tx.execute(delete(cleared))
     in_use = select(schema.STREAMS.c.id).filter_by(profile=new_name).limit(1)
     if old_name == new_name or tx.execute(in_use).scalar():

@@ -158,6 +158,12 @@ def lines_of(tx: Transaction, event_ids: Sequence[int]) -> set[str]:
     return {line for line in lines if len(line) >= _TELLING_CHARS}
 
 
+def note_of(tx: Transaction, event_id: int) -> str:
+    """Return the text that is indexed for a tool's write."""
+    parts = select(PASSAGES.c.text).filter_by(event_id=event_id).order_by(PASSAGES.c.id)
+    return "".join(text.partition(": ")[2] for text in tx.execute(parts).scalars())
+
+
 def remove_event(tx: Transaction, event_id: int) -> None:
     """Remove an event's passages."""
     tx.execute(delete(PASSAGES).filter_by(event_id=event_id))

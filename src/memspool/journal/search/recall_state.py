@@ -1,4 +1,7 @@
-"""The recall epoch, which invalidates what is cached of a provider, and its adapter's notes."""
+"""The recall epochs, which invalidate what is cached of a provider, and its adapter's notes.
+
+A user's epoch is the sum of two counters: the provider's, and the user's own among the notes.
+"""
 
 import hashlib
 import json
@@ -6,15 +9,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import bindparam, delete, select, update
+from sqlalchemy import bindparam, delete, func, select, update
 
 from memspool.journal.db.database import NOW, Database, Transaction, upsert
 from memspool.journal.schema import NOTES, PROVIDERS, RECALL_CACHE
 
 _UNUSED_SECONDS = 30 * 86400
+_ANY_USER = "any user"  # counts every user's removals, as a note may be about anyone
 
 _KEY: dict[str, object] = {"profile": bindparam("profile"), "provider": bindparam("provider")}
-_EPOCH = select(PROVIDERS.c.recall_epoch).filter_by(**_KEY)
+_OF_ALL = select(PROVIDERS.c.recall_epoch).filter_by(**_KEY).correlate(None).scalar_subquery()
+_OF_ONE = select(NOTES.c.counted).filter_by(**_KEY, name=bindparam("counter")).scalar_subquery()
+EPOCH = func.coalesce(_OF_ALL, 0) + func.coalesce(_OF_ONE, 0)
+"""A user's epoch, given the `profile`, the `provider`, and the user's key as `counter`."""
+_EPOCH = select(EPOCH)
 _NEXT_EPOCH = upsert(PROVIDERS).on_conflict_do_update(
     index_elements=PROVIDERS.primary_key, set_={"recall_epoch": PROVIDERS.c.recall_epoch + 1}
 )
@@ -30,15 +38,30 @@ _PUT = _NEW.on_conflict_do_update(
 )
 
 
-def epoch(tx: Transaction, profile: str, provider: str) -> int:
-    """Return the current epoch. An answer is valid only in the epoch in which it was asked for."""
-    return tx.execute(_EPOCH, profile=profile, provider=provider).scalar() or 0
+def user_key(user: str) -> str:
+    """Return a digest that stands for a user in the names of counters and cached answers."""
+    return hashlib.blake2b(user.encode(), digest_size=12, person=b"recall").hexdigest()
 
 
-def invalidate(tx: Transaction, profile: str, provider: str) -> None:
-    """Begin a new epoch, which invalidates answers that are cached or in flight. Counts stay."""
-    tx.execute(_NEXT_EPOCH, profile=profile, provider=provider, recall_epoch=1)
-    tx.execute(_DROP_ANSWERS, profile=profile)
+def epoch(tx: Transaction, profile: str, provider: str, user: str | None = None) -> int:
+    """Return a user's epoch, or with None one that ends whenever any user's does.
+
+    An answer is valid only in the epoch in which it was asked for.
+    """
+    counter = _ANY_USER if user is None else user_key(user)
+    return tx.execute(_EPOCH, profile=profile, provider=provider, counter=counter).scalar() or 0
+
+
+def invalidate(tx: Transaction, profile: str, provider: str, user: str | None = None) -> None:
+    """Begin a new epoch for a user or for all, which invalidates answers cached or in flight."""
+    if user is None:
+        tx.execute(_NEXT_EPOCH, profile=profile, provider=provider, recall_epoch=1)
+        tx.execute(_DROP_ANSWERS, profile=profile)
+    else:
+        for counter in (user_key(user), _ANY_USER):
+            tx.execute(_COUNT, profile=profile, provider=provider, name=counter, counted=1).all()
+        theirs = _DROP_ANSWERS.where(RECALL_CACHE.c.scope.contains(f":{user_key(user)}:"))
+        tx.execute(theirs, profile=profile)
     tx.execute(_DROP_NOTES, of=profile, value=None)
 
 

@@ -92,11 +92,15 @@ def _copies() -> None:
         *map(_required, ("profile", "provider", "scope", "user_id", "origin", "version")),
         _required("complete", sa.Boolean, sa.false()),
         _required("used_at", sa.Double),
-        sa.Column("listed_at", sa.Double),
-        sa.Column("due_at", sa.Double),
+        *(sa.Column(name, sa.Text) for name in ("store", "error")),
+        *(sa.Column(name, sa.Double) for name in ("tried_at", "listed_at", "changed_at", "due_at")),
         sqlite_autoincrement=True,
     )
     op.execute("CREATE UNIQUE INDEX ix_copies_scope ON copies (profile, provider, scope)")
+    op.execute("CREATE INDEX ix_copies_of_user ON copies (profile, provider, user_id)")
+    op.execute(
+        "CREATE INDEX ix_copies_due ON copies (profile, provider, due_at) WHERE due_at IS NOT NULL"
+    )
     op.create_table(
         "copied_memories",
         sa.Column("id", _ID, primary_key=True),
@@ -106,6 +110,7 @@ def _copies() -> None:
         _required("terms"),
         _required("standing", sa.Boolean, sa.false()),
         sa.Column("updated_at", sa.Double),
+        sa.Column("expected_until", sa.Double),
         sa.Column("model", sa.Text),
         sa.Column("vector", sa.LargeBinary),
         sqlite_autoincrement=True,
