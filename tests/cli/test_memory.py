@@ -73,3 +73,28 @@ def test_with_no_stack_running_the_first_run_gives_the_answer(bench, home, comma
     done = run(home, command, "Which Skoda do I drive?")
     assert "I drive a Skoda" in done.stdout
     assert done.stderr == ""
+
+
+def test_memories_lists_each_once_on_its_first_run_and_for_its_own_user(bench, home):
+    session = bench.client.session("s", "ada")
+    session.mirror("add", "user", "Likes figs")
+    session.sync_turn("I drive a Skoda", "Nice.")
+    assert bench.drain()
+    without_worker = run(home, "memories", "--user", "ada")
+    assert without_worker.stdout == "USER.md\n  - Likes figs\n"
+    assert "no worker is running" in without_worker.stderr
+
+    bench.serve()
+    listed = run(home, "memories", "--user", "ada").stdout
+    assert listed == "USER.md\n  - Likes figs\nAt mem0\n  - I drive a Skoda\n"
+    assert [each["source"] for each in bench.client.memories("ada")] == ["user", "provider"]
+    owners = run(home, "memories", "--json")
+    assert (json.loads(owners.stdout), owners.stderr) == ([], "")
+
+
+def test_memories_says_when_the_provider_fails_or_cannot_list(bench, home, mem0):
+    bench.serve()
+    with mem0.outage():
+        assert "as it failed" in run(home, "memories").stderr
+    home.configure(provider="byterover")
+    assert "byterover cannot list" in run(home, "memories").stderr

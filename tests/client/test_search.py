@@ -129,5 +129,7 @@ def test_the_asyncio_forms(home):
             await session.sync_turn("The gate is green", "Nice.")
             assert texts(await session.search("gate", limit=1)) == ["The gate is green"]
             assert [each["id"] for each in await client.sessions()] == ["chat"]
+            await session.mirror("add", "user", "Likes figs")
+            assert texts(await client.memories()) == ["Likes figs"]
 
     asyncio.run(main())

@@ -42,6 +42,7 @@ for command in (
     stack.resume,
     memory.recall,
     memory.search,
+    memory.memories,
     memory.tool,
     transfer.import_,
     transfer.export,

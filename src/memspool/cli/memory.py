@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Annotated
 
 import typer
@@ -10,6 +10,7 @@ import typer
 from memspool.cli import explanation
 from memspool.cli.options import HomeOption, JsonOption, UsedHomeOption, UserOption
 from memspool.cli.terminal import complain, indented, local_time, say, say_json
+from memspool.client import listings
 from memspool.client.client import Client
 from memspool.client.search import MOST_RESULTS
 from memspool.events import Kind
@@ -74,6 +75,27 @@ def search(
             heading = (*facts, session and f"in session {' '.join(session.split())}")
             say("  ".join(map(str, filter(None, heading))), "bold")
             say(indented(each["text"]))
+
+
+def memories(
+    user: UserOption = None, home: UsedHomeOption = None, as_json: JsonOption = False
+) -> None:
+    """List the mirrored entries and the provider's memories."""
+    with closing(Runtime(home)) as runtime:
+        found, gap = listings.memories(runtime, user)
+        provider = runtime.profile.settings.provider
+    if as_json:
+        say_json(found)
+    elif not found:
+        typer.echo("No memories.", err=True)
+    else:
+        headings = {"user": "USER.md", "memory": "MEMORY.md", "provider": f"At {provider}"}
+        for source, heading in headings.items():
+            if texts := [each["text"] for each in found if each["source"] == source]:
+                say(heading, "bold")
+                say("\n".join(f"  - {indented(text).lstrip()}" for text in texts))
+    if gap:
+        complain(gap)
 
 
 def tool(

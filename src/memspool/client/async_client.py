@@ -132,6 +132,7 @@ class AsyncClient(_AsyncWrapper[Client]):
     tools = _waiting(Client.tools)
     status = _after_writes(Client.status)
     sessions = _after_writes(Client.sessions)
+    memories = _after_writes(Client.memories)
     import_history = _after_writes(Client.import_history)
     export_history = _after_writes(Client.export_history)
     switch = _after_writes(Client.switch)

@@ -1,6 +1,7 @@
 """`Client`: the entry point for an agent."""
 
 import io
+import logging
 import os
 import time
 from datetime import timedelta
@@ -22,9 +23,12 @@ from memspool.results import (
     PruneReport,
     SessionSummary,
     Status,
+    StoredMemory,
     SwitchReport,
     ToolSchema,
 )
+
+log = logging.getLogger(__name__)
 
 AgentContext = Literal["primary", "subagent", "cron", "flush"]
 File = str | os.PathLike[str] | BinaryIO
@@ -82,6 +86,16 @@ class Client:
     def sessions(self, user_id: str | None = None) -> list[SessionSummary]:
         """List a user's conversations, the latest first. None is the profile's owner."""
         return listings.sessions(self._runtime, user_id)
+
+    def memories(self, user_id: str | None = None) -> list[StoredMemory]:
+        """List a user's mirrored entries, then the provider's other memories if it can list them.
+
+        It waits up to `tool_wait` for the provider's list. If that is not whole, it logs a warning.
+        """
+        found, gap = listings.memories(self._runtime, user_id)
+        if gap:
+            log.warning("%s", gap)
+        return found
 
     def import_history(
         self,

@@ -4,12 +4,16 @@ from typing import Literal, TypedDict
 
 from sqlalchemy import bindparam, func, select
 
+from memspool.client.provider_recall import listed_memories
+from memspool.client.search import memory_id
 from memspool.errors import InvalidInput
 from memspool.events import Kind, decode_origin, decode_turn
 from memspool.ingest import arguments
 from memspool.ingest.runtime import Runtime
+from memspool.journal.records import audiences
 from memspool.journal.records.entries import WRITES_IT
 from memspool.journal.schema import ENTRIES, EVENTS, SESSIONS
+from memspool.journal.search.provider_state import Copy
 from memspool.results import SessionSummary, StoredMemory
 
 _TURNS = (
@@ -80,8 +84,46 @@ def messages(runtime: Runtime, session_id: object, user_id: object) -> list[Said
     ]
 
 
-def entries(runtime: Runtime, user_id: object) -> list[StoredMemory]:
-    """List a user's mirrored entries of MEMORY.md and USER.md."""
+def memories(runtime: Runtime, user_id: object) -> tuple[list[StoredMemory], str | None]:
+    """Do `Client.memories`, and say why the provider may have others, if it may."""
+    runtime.refresh()
+    settings = runtime.profile.settings
+    origin = arguments.origin_here(runtime.cleaner, "memspool-memories", user_id, None, None)
+    origin = audiences.scoped(origin, settings.isolate_users, by_hermes=False)
+    entries = _entries(runtime, user_id)
+    listed, copy = listed_memories(runtime, origin, settings.tool_wait)
+    mirrored = {each["text"] for each in entries}
+    others = [
+        StoredMemory(
+            id=memory_id(each.ref, each.text),
+            text=each.text,
+            source="provider",
+            updated_at=each.updated_at,
+        )
+        for each in listed
+        if each.text not in mirrored
+    ]
+    return entries + others, _gap(runtime, copy)
+
+
+def _gap(runtime: Runtime, copy: Copy | None) -> str | None:
+    name = runtime.profile.settings.provider
+    if not (runtime.provider and runtime.provider.lists):
+        return (
+            f"{name} cannot list its memories, so they are left out; `memspool search` finds them"
+        )
+    if copy and copy.error:
+        return f"{name}'s memories may be missing or out of date, as it failed: {copy.error}"
+    if not (copy and copy.current) and not runtime.find_worker(start=False):
+        return f"{name}'s memories may be missing, as no worker is running; see `memspool status`"
+    if not copy or copy.stale:
+        return f"{name} has not listed its memories in time; see `memspool status`"
+    if not copy.complete:
+        return f"{name} may have more memories than these; `memspool search` finds them"
+    return None if copy.current else f"{name} may not yet have listed what it was just sent"
+
+
+def _entries(runtime: Runtime, user_id: object) -> list[StoredMemory]:
     with runtime.database.read() as tx:
         rows = tx.execute(_ENTRIES, **_audience(runtime, user_id)).all()
     return [
