@@ -25,6 +25,21 @@ class Worker(TypedDict):
     host: str
 
 
+class IndexStatus(TypedDict):
+    """How far the history is indexed for recall."""
+
+    model: str | None
+    multilingual: bool | None
+    """False if only English messages are recalled by meaning. None until the model is loaded."""
+    passages: int
+    """The number of excerpts that a model should embed."""
+    embedded: int
+    outdated: int
+    """The number of an earlier release's excerpts that wait to be split anew."""
+    words_only: str | None
+    """Why recall is by words alone, or None if the model is at work."""
+
+
 class JournalFigures(TypedDict):
     """The part of `Status` that is read from the journal. It has Nones if that is out of reach."""
 
@@ -35,6 +50,7 @@ class JournalFigures(TypedDict):
     paused: bool | None
     last_error: str | None
     workers: list[Worker]
+    index: IndexStatus | None
 
 
 class Status(JournalFigures):

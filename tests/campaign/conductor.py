@@ -117,5 +117,6 @@ def _adapter_installed(directory):
         if not name.startswith(("MEMSPOOL_", "CELERY_"))
     }
     variables |= {"PYTHONPATH": os.pathsep.join(path), "no_proxy": "127.0.0.1"}
+    variables["MEMSPOOL_EMBEDDING_MODEL"] = "none"
     with patch.dict(os.environ, variables, clear=True), patch("sys.path", [*sys.path, *path]):
         yield

@@ -55,12 +55,20 @@ def down(home: HomeOption = None) -> None:
 
 def flush(
     home: UsedHomeOption = None,
-    timeout: Annotated[float, typer.Option(min=0, metavar="S", help="Seconds to wait.")] = 30,
+    timeout: Annotated[
+        float | None,
+        typer.Option(min=0, metavar="S", help="Seconds to wait: 30, or 3600 with --index."),
+    ] = None,
+    index: Annotated[
+        bool, typer.Option("--index", help="Also wait until everything is indexed for recall.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Deliver now, starting the local stack if need be. Exits with 1 if work is left."""
+    if timeout is None:
+        timeout = 3600 if index else 30
     with closing(Runtime(home)) as runtime:
-        done = client.flush(runtime, timeout, start=True)
+        done = client.flush(runtime, timeout, start=True, index=index)
         report = health.report(runtime)
     show(report, as_json)
     if not done:
@@ -68,6 +76,8 @@ def flush(
         left = (report["pending"] or 0) + report["spooled"]
         if report["pending"] is None and not left:
             fail("the journal is out of reach, so it is unknown what is pending")
+        if index and not left:
+            fail(f"the index is not complete after {timeout:g} s; a running worker goes on with it")
         fail(f"still pending {why}: {left}; nothing is lost")
 
 

@@ -16,6 +16,7 @@ from rich.table import Table
 
 from memspool.cli.options import JsonOption, UsedHomeOption
 from memspool.cli.terminal import console, plain, say, say_json
+from memspool.client import index
 from memspool.client import status as health
 from memspool.errors import MemspoolError
 from memspool.ingest.runtime import Runtime
@@ -130,5 +131,6 @@ def _rows(report: Status) -> dict[str, object]:
         "Dead": report["dead"],
         "Workers": (workers or "none") if known else None,
         "Transport": report["transport"],
+        "Recall": report["index"] and index.describe(report["index"]),
         "Last error": None if report["problems"] else report["last_error"],
     }

@@ -155,14 +155,14 @@ class AsyncClient(_AsyncWrapper[Client]):
         make = self._bound(Client.session, id, user_id, platform, **options)
         return AsyncSession(self, arguments.name(id, "id"), make)
 
-    async def flush(self, timeout: float = 30) -> bool:
+    async def flush(self, timeout: float = 30, index: bool = False) -> bool:
         """Do `Client.flush` in rounds, so that a cancelled one does not go on in its thread."""
         deadline = time.monotonic() + arguments.seconds(timeout, "timeout")
         while deadline - (started := time.monotonic()) > RETRY_NOW_SECONDS:
-            done = await self._flush(RETRY_NOW_SECONDS)
+            done = await self._flush(RETRY_NOW_SECONDS, index)
             if done or time.monotonic() - started < RETRY_NOW_SECONDS:
                 return done  # a round that ends early saw no use in waiting
-        return await self._flush(max(deadline - started, 0))
+        return await self._flush(max(deadline - started, 0), index)
 
     async def close(self) -> None:
         """Release connections, once the writes that were called are on disk."""

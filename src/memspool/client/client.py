@@ -8,6 +8,7 @@ from datetime import timedelta
 from typing import BinaryIO, Literal, Self
 
 from memspool.client import listings, status
+from memspool.client.index import wait_until_indexed
 from memspool.client.session import Session
 from memspool.errors import InvalidInput, JournalUnreachable
 from memspool.ingest import arguments
@@ -74,9 +75,12 @@ class Client:
         provider = self._runtime.provider
         return [tool.schema() for tool in provider.tools] if provider else []
 
-    def flush(self, timeout: float = 30) -> bool:
-        """Try waiting and held work now, and wait. Return True once nothing is pending."""
-        return flush(self._runtime, timeout)
+    def flush(self, timeout: float = 30, index: bool = False) -> bool:
+        """Try waiting and held work now, and wait. Return True once nothing is pending.
+
+        With `index`, also wait until all is indexed, and raise if the model cannot be loaded.
+        """
+        return flush(self._runtime, timeout, index=index)
 
     def status(self) -> Status:
         """Report counts, workers and problems, as `memspool status --json` prints them."""
@@ -158,7 +162,9 @@ class Client:
         self.close()
 
 
-def flush(runtime: Runtime, timeout: float, *, start: bool | None = None) -> bool:
+def flush(
+    runtime: Runtime, timeout: float, *, start: bool | None = None, index: bool = False
+) -> bool:
     """Do `Client.flush`. `start` overrides the setting `autostart`."""
     arguments.seconds(timeout, "timeout")
     runtime.refresh()
@@ -166,6 +172,8 @@ def flush(runtime: Runtime, timeout: float, *, start: bool | None = None) -> boo
     while True:
         try:
             outcome = _flush_once(runtime, deadline, start)
+            if index and outcome is not None:
+                outcome = wait_until_indexed(runtime, deadline, start) and outcome
         except JournalUnreachable:  # `status` says so
             outcome = None
         if outcome is not None or time.monotonic() >= deadline:

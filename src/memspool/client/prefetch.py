@@ -2,15 +2,17 @@
 
 import time
 from dataclasses import dataclass, field, replace
+from functools import partial
 
+from memspool.client import index
 from memspool.client.provider_recall import ProviderRecall
 from memspool.events import Origin
 from memspool.ingest.runtime import Runtime
+from memspool.journal.search import index_state
 from memspool.journal.search.searcher import Bounds, Searcher
 from memspool.recall import ranking, relevance, retrieval
 from memspool.recall.candidates import Candidate
 from memspool.recall.compose import Composer
-from memspool.recall.meaning import Similar
 from memspool.recall.query import Query, analyse
 from memspool.recall.retrieval import Found
 from memspool.recall.seen import keep_unseen
@@ -61,26 +63,26 @@ def find(
         query = replace(query, weights=dict.fromkeys(query_terms(text), 1.0))
     with database.read() as tx:
         searcher = Searcher(tx, database.id, name, origin, bounds)
+        state = index_state.get(tx, name)
         if query.leans_back and not limit:
             earlier = searcher.last_asked(tx, _EARLIER_MESSAGES)
             query = query.after([hit.text.partition(": ")[2] for hit in earlier])
     provider = ProviderRecall(runtime, origin, query, asked_before=asked_before, patience=patience)
     searches = runtime.profile.settings.recall_history and not query.is_empty
     found = Found({}, {}, 0)
-    if searches:
-        with database.read() as tx:
-            found = retrieval.by_words(tx, searcher, query, _FOUND_PER_RESULT * limit)
-    similar = nearest(runtime, origin, query)
+    if patience and query.weights:
+        state = index.wait_for_model(runtime, patience)
+    ask = partial(runtime.meaning.asking, runtime.profile, runtime.route, state)
+    with ask(origin, query, bounds, patience) as answer:
+        if searches:
+            with database.read() as tx:
+                found = retrieval.by_words(tx, searcher, query, _FOUND_PER_RESULT * limit)
+        similar = answer()
     if similar and searches:
         with database.read() as tx:
             retrieval.by_meaning(tx, searcher, similar.passages, found)
     candidates = ranking.rank(query, found, provider.memories(), similar, origin.repository)
     return Ranked(query, candidates, by_meaning=similar is not None)
-
-
-def nearest(runtime: Runtime, origin: Origin, query: Query) -> Similar | None:
-    """PLACEHOLDER for the request to a worker."""
-    return None
 
 
 def _cleaned(runtime: Runtime, message: object) -> str:

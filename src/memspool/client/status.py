@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
+from memspool.client import index
 from memspool.config.profile import Profile
 from memspool.config.stack import StackFiles
 from memspool.errors import JournalBusy, JournalDamaged, JournalError, JournalUnreachable
@@ -56,6 +57,7 @@ def report(runtime: Runtime) -> Status:
             paused=None,
             last_error=str(error),
             workers=[],
+            index=None,
         )
         in_journal = [cause_and_remedy(error)]
     problems += [*in_journal, *spool_problems(runtime.spool)]
@@ -180,6 +182,7 @@ def _from_journal(runtime: Runtime) -> tuple[JournalFigures, list[Problem]]:
             "paused": health.paused,
             "last_error": failed.error if failed else health.recall_error or unlisted,
             "workers": [{"pid": each.pid, "host": each.host} for each in workers.alive(tx, name)],
+            "index": index.report(tx, runtime.profile),
         }
         problems = [
             *worker_problems(tx, runtime.profile, runtime.database.id),

@@ -121,6 +121,7 @@ class Settings(Model):
 
     embedding_model: str | None = Field(None, max_length=1000)
     embedding_url: Annotated[str, AfterValidator(_embedding_url)] | None = Field(None, repr=False)
+    embedding_wait: float | None = Field(None, gt=0, le=600)
 
 
 def load_settings(files: HomeFiles, *kept: Source, provider: str | None = None) -> Settings:

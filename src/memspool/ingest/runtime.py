@@ -23,6 +23,7 @@ from memspool.journal.records.events import Appender
 from memspool.providers.contract import Provider
 from memspool.providers.registry import provider_for_agent
 from memspool.recall.cache import RecallCache
+from memspool.recall.meaning.request import Asker
 from memspool.recall.seen import Seen
 from memspool.tasks.broker import Notification, route_of
 
@@ -45,6 +46,7 @@ class Runtime:
         self.database = open_journal(profile)
         self.cache = RecallCache(self.database, profile)
         self.seen = Seen()
+        self.meaning = Asker()
         self.stack = StackFiles(profile.home)
         self.settings_problem = str(incomplete) if incomplete else None
         self.outdated = False
@@ -140,6 +142,7 @@ class Runtime:
         """Stop forwarding the spool, and release every connection."""
         self.outbox.stop()
         self.cache.close()
+        self.meaning.close()
         self.database.close()
 
     def _reload(self, profile: Profile) -> None:

@@ -374,11 +374,11 @@ class _Passages(_Numbered):
     terms: Named[str] = _text()
 
 
-class _Vectors(TypedColumns):
-    """The embedding of a lead passage."""
+class _Vectors(_Numbered):
+    """The embedding of a lead passage, with one signed byte for each dimension."""
 
-    passage_id: Named[int] = _link("passages", primary_key=True)
-    model: Named[str] = _text()
+    passage_id: Named[int] = _link("passages")
+    model: Named[str] = _text()  # a digest of what made it
     vector: Named[bytes] = Column(LargeBinary)
 
 
@@ -431,7 +431,7 @@ class _Meta(TypedColumns):
 
 
 PASSAGES = Table("passages", METADATA, _Passages, sqlite_autoincrement=True)
-VECTORS = Table("vectors", METADATA, _Vectors)
+VECTORS = Table("vectors", METADATA, _Vectors, sqlite_autoincrement=True)
 COPIES = Table("copies", METADATA, _Copies, sqlite_autoincrement=True)
 COPIED_MEMORIES = Table("copied_memories", METADATA, _CopiedMemories, sqlite_autoincrement=True)
 RECALL_CACHE = Table("recall_cache", METADATA, _RecallCache, sqlite_autoincrement=True)
@@ -444,6 +444,8 @@ _index(
     PASSAGES, "profile, group_id, lead, created_at", where="group_id IS NOT NULL", name="of_group"
 )
 _index(PASSAGES, "profile, event_id", where="role IS NULL", name="outdated")
+_index(VECTORS, "passage_id", unique=True)
+_index(VECTORS, "profile, model, id", name="order")
 _index(COPIES, "profile, provider, scope", unique=True, name="scope")
 _index(COPIES, "profile, provider, user_id", name="of_user")
 _index(COPIES, "profile, provider, due_at", where="due_at IS NOT NULL", name="due")

@@ -20,6 +20,7 @@ from memspool.tasks.listing import Lister
 from memspool.workers.celery_internals import build_controller, request_stop
 from memspool.workers.dispatcher import WorkerDispatcher
 from memspool.workers.maintenance import Maintenance
+from memspool.workers.meaning.server import MeaningServer
 from memspool.workers.periodic_task import PeriodicTask
 from memspool.workers.scheduler import Scheduler
 
@@ -45,6 +46,7 @@ class Worker:
             Maintenance(context, self._id, self._dispatcher) for context in self.contexts.values()
         ]
         self._stopping = threading.Event()
+        self._meaning = MeaningServer(self.contexts, self._stopping)
         self._stopped = threading.Event()
         self._consuming = threading.Event()
         self._connected = False
@@ -70,6 +72,7 @@ class Worker:
             self._periodic_tasks += [scheduling, maintaining]
             # Not among those, as a slow provider is no reason to restart the worker.
             start(f"the copying of {name}", Lister(context).tick, 0.25, until=self._stopping)
+        self._meaning.start(after=self._consuming)
         threading.Thread(target=self._watch, daemon=True).start()
         try:
             controller.start()
@@ -126,6 +129,7 @@ class Worker:
         try:
             for maintenance in self._maintenance:
                 maintenance.leave()
+            self._meaning.leave()
         except JournalError as error:
             log.warning("Could not release the leases and remove the heartbeat: %s", error)
 

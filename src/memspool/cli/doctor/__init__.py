@@ -27,6 +27,7 @@ _CHECKS: dict[str, Check] = {
     "workers": delivery.workers,
     "provider": provider.access,
     "queue": delivery.queue,
+    "recall": delivery.recall,
     "users": provider.isolation,
     "files": file_modes,
     "profiles": other_profiles,

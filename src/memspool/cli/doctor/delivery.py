@@ -14,7 +14,7 @@ from memspool.cli.doctor.context import (
     skipped,
     warning,
 )
-from memspool.client import status
+from memspool.client import index, status
 from memspool.config.profile import Profile
 from memspool.config.settings import PREFIX, Settings
 from memspool.config.stack import StackFiles, redis_url
@@ -23,9 +23,11 @@ from memspool.ingest.spool import Spool
 from memspool.journal.queue import backlog
 from memspool.journal.queue import workers as heartbeats
 from memspool.journal.queue.jobs import State
+from memspool.journal.search import index_state
 from memspool.tasks.broker import fault_of
 
 _REDIS_SECONDS = 3
+_ONLY_VARIABLES = ("flower_password", "embedding_api_key")
 _NO_SETTINGS = skipped("the settings cannot be read")
 
 
@@ -40,7 +42,7 @@ def settings(context: DoctorContext) -> Iterator[Finding]:
     elif profile:
         yield ok(f"The profile {profile.name} in {profile.home} uses {profile.settings.provider}.")
     for source in profile.files.variables(PREFIX) if profile else ():
-        for key in sorted(source.values.keys() - {*Settings.model_fields, "flower_password"}):
+        for key in sorted(source.values.keys() - {*Settings.model_fields, *_ONLY_VARIABLES}):
             yield warning(f"{source.label(key)} is not a setting.", "Fix its name, or remove it.")
     for unreadable in read_errors(context.home):
         yield problem(*status.cause_and_remedy(unreadable))
@@ -128,6 +130,20 @@ def queue(context: DoctorContext) -> Iterator[Finding]:
     yield from (problem(*each) for each in problems)
     if not problems:
         yield ok(f"Pending: {counts[State.PENDING]}. Delivered: {counts[State.DELIVERED]}.")
+
+
+def recall(context: DoctorContext) -> Iterator[Finding]:
+    """Say how recall searches. A model that fails is a warning, as words still work."""
+    if context.profile is None or context.database is None:
+        yield _without_journal(context)
+        return
+    with context.database.read() as tx:
+        report, state = index.report(tx, context.profile), index_state.get(tx, context.profile.name)
+    line = f"Recall is {index.describe(report)}."
+    if state.failed and state.words_only == report["words_only"]:
+        yield warning(line, "Workers keep trying, and `memspool flush --index` tries at once.")
+    else:
+        yield ok(line)
 
 
 def obstacle_to(path: Path) -> Finding | None:

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+TEXT_VERSION = 1
+"""Raise it with each change of `text_to_embed`, so that journals are embedded again."""
+
 
 @dataclass(frozen=True)
 class Similar:
@@ -11,3 +14,8 @@ class Similar:
     """By the id of a passage that the asker may see, best first."""
     memories: dict[int, float]
     """By the id of a memory in the asker's copy of the provider's."""
+
+
+def text_to_embed(passage: str) -> str:
+    """Return what stands for a passage: its words, without the speaker's label."""
+    return passage.partition(": ")[2].strip() or passage

@@ -18,6 +18,7 @@ from memspool.journal import Database, open_journal
 from memspool.journal.db.sqlite.files import inode_of
 from memspool.journal.queue import backlog, requests, workers
 from memspool.journal.records import sessions
+from memspool.journal.search import index_state
 from memspool.tasks.broker import route_of
 from memspool.workers import logs
 from memspool.workers.local import private_redis
@@ -215,9 +216,10 @@ def _worker_activity(database: Database, profile: Profile, worker: _Child) -> tu
     try:
         with database.read() as tx:
             alive = workers.alive(tx, profile.name)
+            indexing = bool(alive) and index_state.get(tx, profile.name).busy
         idle = min((each.idle_seconds for each in alive), default=math.inf)
         heard = worker.process is not None and any(each.pid == worker.process.pid for each in alive)
-        return heard, 0 if _has_work(database, profile) else idle
+        return heard, 0 if indexing or _has_work(database, profile) else idle
     except JournalDamaged:
         raise
     except JournalError as error:

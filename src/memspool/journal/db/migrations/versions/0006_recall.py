@@ -79,10 +79,15 @@ def _full_text_index() -> None:
 def _vectors() -> None:
     op.create_table(
         "vectors",
-        _link("passage_id", "passages", primary_key=True),
+        sa.Column("id", _ID, primary_key=True),
+        _required("profile"),
+        _link("passage_id", "passages", nullable=False),
         _required("model"),
         _required("vector", sa.LargeBinary),
+        sqlite_autoincrement=True,
     )
+    op.execute("CREATE UNIQUE INDEX ix_vectors_passage_id ON vectors (passage_id)")
+    op.execute("CREATE INDEX ix_vectors_order ON vectors (profile, model, id)")
 
 
 def _copies() -> None:

@@ -1,0 +1,1 @@
+"""A worker's part in recall: it indexes in the background, and answers questions by meaning."""

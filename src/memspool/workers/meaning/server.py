@@ -1,0 +1,124 @@
+"""Takes agents' questions to the indexers: from a private Unix socket, or from a fleet's Redis."""
+
+import json
+import logging
+import shutil
+import socketserver
+import threading
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from memspool.errors import describe
+from memspool.recall.meaning.request import LIST_SECONDS, Question, answer_key, questions_key
+from memspool.tasks.context import ProfileContext
+from memspool.workers.local import private_redis
+from memspool.workers.meaning.indexer import Indexer
+from memspool.workers.meaning.models import Models
+from memspool.workers.periodic_task import PeriodicTask
+
+log = logging.getLogger(__name__)
+
+_AT_ONCE = 8  # a question beyond these is answered with nothing, so that none pile up
+_LARGEST_QUESTION = 256 * 1024
+_TICK_SECONDS = 0.2
+
+
+class MeaningServer:
+    """A worker's indexers, one for each profile. It listens once one of them has a model."""
+
+    def __init__(self, contexts: Mapping[str, ProfileContext], stopping: threading.Event) -> None:
+        models = Models()
+        self._contexts = contexts
+        self._indexers = {
+            route: Indexer(context, models, self._listen, stopping)
+            for route, context in contexts.items()
+        }
+        self._stopping = stopping
+        self._slots = threading.Semaphore(_AT_ONCE)
+        self._lock = threading.Lock()
+        self._redis: Any = None
+        self._server: socketserver.ThreadingUnixStreamServer | None = None
+        self._path: Path | None = None
+
+    def start(self, after: threading.Event) -> None:
+        """Begin to index once `after` is set."""
+        for route, indexer in self._indexers.items():
+            name = f"the indexing of {self._contexts[route].name}"
+            PeriodicTask(name, indexer.tick, _TICK_SECONDS, after, self._stopping)
+
+    def leave(self) -> None:
+        """Remove the socket, and hand the indexing over."""
+        with self._lock:
+            if self._path:
+                shutil.rmtree(self._path.parent, ignore_errors=True)
+        for indexer in self._indexers.values():
+            indexer.leave()
+
+    def _listen(self) -> str | None:
+        url = next(iter(self._contexts.values())).profile.settings.redis_url
+        with self._lock:
+            if url and self._redis is None:
+                self._listen_to_redis(url)
+            # A cleaner of temporary files may take the socket.
+            elif not (url or self._stopping.is_set() or (self._path and self._path.exists())):
+                self._listen_on_socket()
+            return str(self._path) if self._path else None
+
+    def _listen_on_socket(self) -> None:
+        answer = self._answer
+
+        class Handler(socketserver.StreamRequestHandler):
+            timeout = LIST_SECONDS
+
+            def handle(self) -> None:
+                try:
+                    if line := self.rfile.readline(_LARGEST_QUESTION):
+                        self.wfile.write(answer(line) + b"\n")
+                except OSError:
+                    log.debug("An agent did not wait for its answer")
+
+        class Server(socketserver.ThreadingUnixStreamServer):
+            daemon_threads = True
+            request_queue_size = 64
+
+        if self._server:
+            self._server.shutdown()
+            self._server.server_close()
+        self._path = private_redis.new_socket().with_name("meaning.sock")
+        self._server = Server(str(self._path), Handler)
+        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+
+    def _listen_to_redis(self, url: str) -> None:
+        import redis
+
+        self._redis = redis.Redis.from_url(url, socket_timeout=5, socket_connect_timeout=5)
+        start = partial(PeriodicTask, "the questions in Redis", self._answer_next, 0)
+        for _ in range(_AT_ONCE // 2):
+            start(until=self._stopping)
+
+    def _answer_next(self) -> None:
+        keys = [questions_key(route) for route, each in self._indexers.items() if each.is_ready]
+        if not keys:
+            self._stopping.wait(_TICK_SECONDS)
+        elif popped := self._redis.blpop(keys, 0.5):
+            asked = json.loads(popped[1])
+            key, answer = answer_key(asked["route"], asked["id"]), self._answer(popped[1])
+            self._redis.pipeline().lpush(key, answer).expire(key, LIST_SECONDS).execute()
+
+    def _answer(self, request: bytes) -> bytes:
+        if not self._slots.acquire(blocking=False):
+            return b"null"
+        try:
+            fields = json.loads(request)
+            question = Question(*(fields[name] for name in Question._fields))
+            indexer = self._indexers.get(question.route)
+            if not (similar := indexer and indexer.answer(question)):
+                return b"null"
+            return json.dumps({k: list(v.items()) for k, v in vars(similar).items()}).encode()
+        except Exception as error:  # noqa: BLE001 - the agent recalls by words
+            log.error("A question by meaning failed: %s", describe(error))
+            return b"null"
+        finally:
+            self._slots.release()
