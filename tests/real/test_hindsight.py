@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import threading
+import time
 import uuid
 from pathlib import Path
 
@@ -317,6 +318,28 @@ class TestServer:
         forget(client, user="u@x.com")
         assert client.flush(120)
         assert (private.documents(), names(bob)) == ([], ["Loft", "Rex"])
+
+    @pytest.mark.parametrize("types", ["observation", "world, observation"])
+    def test_the_list_is_what_recall_searches(self, use, home, make_bench, types):
+        use(recall_types=types)
+        client = home.client()
+        said = {None: "The office is called Loft", "ann": "The cat is called Miso"}
+        for user_id, text in {**said, "bob": "The dog is called Rex"}.items():
+            client.session("s", user_id).mirror("add", "user", text)
+        assert client.flush(120)
+        ann, new = (Origin(session_id="s", user_id=name, isolated=True) for name in ("ann", "new"))
+        with make_bench(home).context.adapter("hindsight") as adapter:
+            until(lambda: len(adapter.list_memories(ann, 1000)) == 2 * len(types.split()), 90)
+            listed = adapter.list_memories(ann, 1000)
+            assert set(listed) == set(adapter.recall("What is called?", ann))
+            assert {memory.text for memory in listed} == set(said.values())
+            assert all(abs(memory.updated_at - time.time()) < 600 for memory in listed)
+            assert adapter.list_memories(ann, 1) == listed[:1]
+            assert {memory.text for memory in adapter.list_memories(new, 1000)} == {said[None]}
+
+            client.session("s", "ann").mirror("remove", "user", old_text="Miso")
+            assert client.flush(120)
+            assert "Miso" not in str(adapter.list_memories(ann, 1000))
 
     def test_a_user_id_may_be_longer_than_a_banks_name(self, use, home):
         use(recall_types="world", bank_id_template="{user}")

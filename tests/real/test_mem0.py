@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
+import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -55,6 +56,7 @@ client.get(memory_id=added["id"])
 client.update(memory_id=added["id"], text="Likes dates")
 client.get(memory_id=added["id"])
 client.delete(memory_id=added["id"])
+client.get_all(filters={"user_id": "hermes-user"}, page=1, page_size=200, latest_only=True)
 """
 
 
@@ -263,6 +265,27 @@ def test_forget_deletes_turns_entries_and_added_facts(library, home, make_bench)
 
 
 @both_versions
+def test_the_list_has_more_than_the_librarys_default_and_only_the_users_own(
+    library, home, make_bench
+):
+    bench = make_bench(library.serve(home))
+    texts = [f"Locker {n} is free" for n in range(25)]
+    for text in texts:
+        bench.client.session("s", "Ann Lee").call_tool("mem0_add", {"content": text})
+    say(bench.client, "Locker 99 is mine")
+    assert bench.drain()
+    ann = Origin(session_id="s", user_id="Ann Lee", isolated=True)
+    with bench.context.adapter("mem0") as adapter:
+        listed = adapter.list_memories(ann, 1000)
+        recalled = adapter.recall("Which locker is free?", ann)
+        [owners] = adapter.list_memories(Origin(session_id="s"), 1000)
+    assert sorted(memory.text for memory in listed) == sorted(texts)
+    assert set() < set(recalled) < set(listed)
+    assert owners.text == "Locker 99 is mine"
+    assert abs(owners.updated_at - time.time()) < 600
+
+
+@both_versions
 def test_a_user_with_a_space_keeps_their_memories_and_can_change_them(library, home, make_bench):
     library.serve(home)
     settings = library.settings()
@@ -428,8 +451,10 @@ def test_platform_requests_equal_those_of_the_vendors_client(home, make_bench):
         session.call_tool("mem0_list", {"page_size": 20})
         session.call_tool("mem0_update", {"memory_id": added, "text": "Likes dates"})
         session.call_tool("mem0_delete", {"memory_id": added})
+        with bench.context.adapter("mem0") as adapter:
+            adapter.list_memories(Origin(session_id="s"), 1000)
 
-    assert len(list(requests(theirs))) == 8
+    assert len(list(requests(theirs))) == 9
     assert list(requests(ours)) == list(requests(theirs))
 
 

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from memspool.providers import Origin
 from support.hermes import Hermes, calling, script
 from support.model import Model
 from support.programs import installed
@@ -49,6 +50,7 @@ assert found.results[0].chunk == "Editor is helix"
 assert client.memories.forget("hermes", ids=[body["id"]]).count == 0
 client.documents.get("hermes", body["id"])
 assert client.documents.delete("hermes", ids=[body["id"]]).count == 1
+client.list("hermes", "memories", page=1, limit=100, sort="updatedAt", order="desc")
 """
 
 
@@ -110,6 +112,8 @@ def test_requests_equal_those_of_the_vendors_client(home, make_bench, fake):
     session.call_tool("supermemory_profile", {})
     [hit] = session.call_tool("supermemory_search", {"query": "helix"})["results"]
     session.call_tool("supermemory_forget", {"id": hit["id"]})
+    with bench.context.adapter("supermemory") as adapter:
+        adapter.list_memories(Origin(session_id="s"), 1000)
 
     with FakeSupermemory() as other:
         run(installed("supermemory") / "5.0.1", CLIENT, other.url, KEY, json.dumps(fake.adds[0]))
@@ -118,4 +122,4 @@ def test_requests_equal_those_of_the_vendors_client(home, make_bench, fake):
         for f in (fake, other)
     )
     assert ours == theirs
-    assert len(ours) == 8
+    assert len(ours) == 9
