@@ -7,6 +7,7 @@ from sqlalchemy import ColumnElement, bindparam, select
 
 from memspool.events import Kind, Origin, Payload, Turn, decode, decode_origin
 from memspool.journal import Transaction
+from memspool.journal.queue.jobs import State
 from memspool.journal.records import job_actions, tombstones
 from memspool.journal.schema import EVENTS, JOBS, STREAMS
 
@@ -50,6 +51,11 @@ class Job(NamedTuple):
     provider: str
     stream: str
 
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether it is pending or dead."""
+        return self.state in (State.PENDING, State.DEAD)
+
 
 def among(column: ColumnElement[int], ids: Sequence[int]) -> ColumnElement[bool]:
     """Build an `IN` for any number of ids. They go into the SQL, as parameters have a limit."""
@@ -65,9 +71,9 @@ def events(tx: Transaction, *where: ColumnElement[bool], limit: int | None = Non
     ]
 
 
-def jobs(tx: Transaction, event_ids: Sequence[int], *where: ColumnElement[bool]) -> list[Job]:
-    """Load those jobs of these events that meet the conditions, oldest first."""
+def jobs(tx: Transaction, event_ids: Sequence[int]) -> list[Job]:
+    """Load these events' jobs, oldest first. A state in the query could make it scan a backlog."""
     columns = JOBS.c["id", "event_id", "stream_id", "state", "ref", "result"]
     query = select(*columns, STREAMS.c.provider, STREAMS.c.name).join_from(JOBS, STREAMS)
-    query = query.where(among(JOBS.c.event_id, event_ids), *where).order_by(JOBS.c.id)
+    query = query.where(among(JOBS.c.event_id, event_ids)).order_by(JOBS.c.id)
     return list(map(Job._make, tx.execute(query)))

@@ -143,7 +143,7 @@ class Eraser:
         ids = sorted(set(versions.with_versions(tx, self._profile, chosen)) - self._counted)
         self._counted.update(ids)
         events, tally = stored.events(tx, among(EVENTS.c.id, ids)), self.tally
-        tally.cancelled += len(stored.jobs(tx, ids, jobs.UNFINISHED))
+        tally.cancelled += sum(job.is_unfinished for job in stored.jobs(tx, ids))
         if not self._choice.match:
             tally.quotable |= passages.lines_of(tx, ids)
         for event in events:
@@ -206,9 +206,9 @@ class Eraser:
         self._queue(appender, writes)
         standing = entries.take(tx, self._profile, [e.subject for e in events if e.subject])
         last = {e.subject: (e, e.payload) for e in events if isinstance(e.payload, Mirror)}
-        sent_here = STREAMS.c.provider == appender.provider
+        sent = {job.event_id for job in stored.jobs(tx, ids) if job.provider == appender.provider}
         survivors = [
-            (event, change, bool(stored.jobs(tx, [event.id], sent_here)))
+            (event, change, event.id in sent)
             for event, change in last.values()
             if event.subject in standing and not self._takes_entry(event.origin, change.text)
         ]
@@ -276,7 +276,7 @@ def delete_events(tx: Transaction, ids: Sequence[int]) -> None:
 
     A worker that is sending one finds it gone when it settles, and keeps the stream until then.
     """
-    cancelled = stored.jobs(tx, ids, jobs.UNFINISHED)
+    cancelled = [job for job in stored.jobs(tx, ids) if job.is_unfinished]
     for job in cancelled:
         jobs.hand_on_steps(tx, job.id)
     tx.execute(delete(EVENTS).where(among(EVENTS.c.id, ids)))

@@ -96,6 +96,6 @@ def _search_replies(
             found.quoted.append(event_id)
     return {
         job.event_id
-        for job in stored.jobs(tx, ids, JOBS.c.result.is_not(None))
+        for job in stored.jobs(tx, ids)
         if job.result and any(map(choice.is_in, values_in(json.loads(job.result))))
     }
