@@ -60,6 +60,12 @@ def test_each_shape_gives_the_same_conversation(text):
     assert (len({each.chat for each in said}), broken) == (1, [])
 
 
+def test_a_line_may_have_trailing_commas(monkeypatch):
+    monkeypatch.setattr(json_records, "_WINDOW", 1000)
+    said, _, broken = read('[{"role": "user", "content": "[1,] \\",}",}, ]\n' * 2)
+    assert ([each.fields["content"] for each in said], broken) == (['[1,] ",}'] * 2, [])
+
+
 def test_a_user_named_after_the_messages_is_not_missed():
     _, [chat], _ = read(PRETTY)
     assert chat.fields["user_id"] == "u1"
@@ -69,7 +75,7 @@ MALFORMED = [
     (b'{"role": "user", "content": "cut sho', "not valid JSON"),
     (b'{"role": "user", "content": "open"', "not valid JSON"),
     (b"a stray line", "not valid JSON"),
-    (b'{"role": "user", "content": "comma",}', "not valid JSON"),
+    (b'{"role": "user" "content": "no comma"}', "not valid JSON"),
     (b'{"role": "user", "content": "caf\xe9"}', "not UTF-8"),
     (b"[" * 5000, "nested too deep"),
 ]

@@ -34,6 +34,8 @@ _DECODER = json.JSONDecoder(strict=False)
 _GAP = re.compile(r"[\s,\ufeff\u200b\x1a]*(?:(?://|#|```).*)?", re.DOTALL)
 # A first line that is left open and not followed by a whole record, or is followed by a key.
 _DOCUMENT = re.compile(r'.*(?:[\[{,]\s*\n(?![\[{].*[\]}]\s*\n).|\n\s*"\w+"\s*:)')
+# Commas before a closing bracket. The group passes over strings and other commas.
+_LAST_COMMAS = re.compile(r""",[\s,]*+(?=[\]}])|("(?:[^"\\]|\\.)*+"?|,[\s,]*+)""")
 _ESCAPE = re.compile(r"\\.")
 _BRACKET, _PAST_QUOTE = re.compile(r"[^\]}]*[\]}]|[^\]}]+"), re.compile(r'(?!\Z)[^"]*[^\]}]*.?')
 # Python writes these words where JSON has no number. They pass through ijson as random digits.
@@ -131,6 +133,8 @@ def _first_value(line: int, text: str, lines: _Lines) -> Iterator[Step]:
         text[:end].encode()
     except json.JSONDecodeError as error:
         is_long = not text.endswith("\n")
+        if not is_long and (fixed := _LAST_COMMAS.sub(r"\1", text)) != text:
+            return _first_value(line, fixed, lines)
         if text[0] not in "[{" or not (is_long or _opens_document(line, text, lines)):
             raise _NotJson(line, f"not valid JSON ({error.msg.removesuffix(' at')})") from None
         events = _events(line, text, lines, lines.put_back)
