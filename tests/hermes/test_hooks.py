@@ -402,6 +402,24 @@ def test_a_thousand_requests_leak_nothing(home, start):
     assert len(home.turns()) == 1005
 
 
+def test_no_turn_waits_for_sqlalchemy_to_be_imported(offline, home):
+    program = """
+import sys
+from memspool.hermes.plugin import MemspoolProvider
+plugin = MemspoolProvider()
+plugin.initialize("first")
+before = set(sys.modules)
+plugin.sync_turn("The cat is called Miso", "Nice")
+plugin.on_memory_write("add", "user", "Has a cat")
+plugin.on_session_switch("second", reset=True)
+print(plugin.prefetch("cat"))
+print([name for name in sys.modules.keys() - before if name.startswith("sqlalchemy")])
+"""
+    printed = home.python(program).communicate()[0]
+    assert "Miso" in printed
+    assert printed.endswith("\n[]\n")
+
+
 def test_the_entry_point_loads_the_plugin_without_celery(home):
     [point] = entry_points(group="hermes_agent.memory_providers", name="memspool")
     program = f"""

@@ -9,10 +9,8 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import lru_cache
 from typing import Any, TypeVar, TypeVarTuple, overload
 
-import sqlalchemy
 from sqlalchemy import (
     ColumnElement,
     Connection,
@@ -20,13 +18,13 @@ from sqlalchemy import (
     Double,
     Engine,
     Executable,
+    Row,
     Select,
     bindparam,
     create_engine,
     event,
     false,
     select,
-    text,
     true,
     union_all,
 )
@@ -36,7 +34,6 @@ from sqlalchemy.sql.selectable import TypedReturnsRows
 
 from memspool.journal.schema import METADATA
 
-Row = Any  # TRANSITIONAL
 _Columns = TypeVarTuple("_Columns")
 _Item = TypeVar("_Item")
 
@@ -79,7 +76,7 @@ class Transaction:
 
     def paged(
         self, statement: Select[*_Columns], /, **parameters: object
-    ) -> Iterator[sqlalchemy.Row[*_Columns]]:
+    ) -> Iterator[Row[*_Columns]]:
         """Yield more rows than memory should hold, in the order of their first column, an id."""
         key, after = statement.selected_columns[0], 0
         page = statement.where(key > bindparam("after")).order_by(key).limit(_PAGE_ROWS)
@@ -89,32 +86,6 @@ class Transaction:
             if len(rows) < _PAGE_ROWS:
                 return
             after = rows[-1][0]
-
-    # TRANSITIONAL from here to the end of the class.
-    def run(self, sql: str, /, **parameters: object) -> int:
-        return self.execute(_text(sql), **parameters).rowcount
-
-    def run_each(self, sql: str, rows: Sequence[dict[str, object]]) -> None:
-        self.execute_many(_text(sql), rows)
-
-    def rows(self, sql: str, /, **parameters: object) -> Sequence[Row]:
-        return self.execute(_text(sql), **parameters).all()
-
-    def row(self, sql: str, /, **parameters: object) -> Row | None:
-        return next(iter(self.rows(sql, **parameters)), None)
-
-    def one(self, sql: str, /, **parameters: object) -> Row:
-        [row] = self.rows(sql, **parameters)
-        return row
-
-    def value(self, sql: str, /, **parameters: object) -> Any:
-        row = self.row(sql, **parameters)
-        return None if row is None else row[0]
-
-
-@lru_cache(maxsize=1000)
-def _text(sql: str) -> Executable:  # TRANSITIONAL
-    return text(sql).bindparams(*[bindparam("ids", expanding=True)] * (":ids" in sql))
 
 
 def chunks(items: Sequence[_Item]) -> Iterator[Sequence[_Item]]:
