@@ -249,12 +249,7 @@ _FLAT_PAYLOADS: dict[Kind, type[Payload]] = {
 
 def encode(value: Payload | Origin) -> str:
     """Return the JSON in which the journal stores a payload or an origin."""
-    return json.dumps(
-        {"v": PAYLOAD_VERSION, **_fields(value)},
-        default=_fields,
-        ensure_ascii=False,
-        separators=(",", ":"),
-    )
+    return _ENCODER.encode({"v": PAYLOAD_VERSION, **_fields(value)})
 
 
 def decode_origin(data: str) -> Origin:
@@ -281,6 +276,9 @@ def decode(kind: Kind, data: str) -> Payload:
 
 def _fields(value: object) -> dict[str, Any]:
     return {name: item for name, item in vars(value).items() if item not in (None, ())}
+
+
+_ENCODER = json.JSONEncoder(default=_fields, ensure_ascii=False, separators=(",", ":"))
 
 
 def _load(data: str) -> dict[str, Any]:

@@ -9,7 +9,6 @@ import logging
 import math
 import os
 import time
-import uuid
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import closing, nullcontext
@@ -69,7 +68,7 @@ class Outbox:
         """Commit a write, or else spool it. Return the id of a tool's job, unless spooled."""
         profile, database = self.profile, self._database
         provider = profile.settings.provider
-        envelope = Envelope(uuid.uuid4().hex, profile.name, provider, self.style, time.time())
+        envelope = Envelope(os.urandom(16).hex(), profile.name, provider, self.style, time.time())
         with database.short_timeouts():
             if not self.spool.exists() or self._caught_up():
                 try:

@@ -211,4 +211,4 @@ def _close(appender: Appender, row: _Stored, end: SessionEnd) -> None:
 
 
 def _unconfirmed(stored: str | None) -> list[UnconfirmedTurn]:
-    return [UnconfirmedTurn(**fields) for fields in json.loads(stored or "[]")]
+    return [UnconfirmedTurn(**fields) for fields in json.loads(stored)] if stored else []
