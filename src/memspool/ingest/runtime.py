@@ -185,7 +185,7 @@ class Runtime:
         self.outbox.style = self.style
 
     def _notify_worker(self, woken: list[ReadyStream]) -> None:
-        if not self.profile.in_fleet:
+        if self.profile.settings.autostart and not self.profile.in_fleet:
             self.find_worker()
         for stream in woken:
             self._notify(Notification.for_stream(self.route, self.profile.name, stream))

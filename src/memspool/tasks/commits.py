@@ -2,19 +2,33 @@
 
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
+from memspool.events import Kind
 from memspool.journal import Database, Transaction
+from memspool.journal.queue import totals
+from memspool.journal.queue.providers import Health
 
 T = TypeVar("T")
 
 
+class SharedTransaction(Transaction):
+    """A transaction of several tasks, with the bookkeeping that they need do only once."""
+
+    def __init__(self, tx: Transaction) -> None:
+        super().__init__(tx.connection, tx.now)
+        self.delivered: dict[tuple[str, str], list[float]] = defaultdict(list)
+        """By profile and provider, when each job that it settles was queued, for the totals."""
+        self.working: dict[tuple[str, Kind], Health] = {}
+        """The providers, with the kind of event, whose success it has put on record."""
+
+
 @dataclass
 class _Entry:
-    work: Callable[[Transaction], Any]
+    work: Callable[[SharedTransaction], Any]
     done: bool = False
     result: Any = None
     error: BaseException | None = None
@@ -30,7 +44,7 @@ class SharedCommits:
         self._changed = threading.Condition()
         self._committing = False
 
-    def run(self, work: Callable[[Transaction], T]) -> T:
+    def run(self, work: Callable[[SharedTransaction], T]) -> T:
         """Run `work` in a transaction, which is on disk when this returns, or undone if it raises.
 
         The work may run on another thread, and more than once: another's failure undoes it too.
@@ -57,13 +71,16 @@ class SharedCommits:
         group: list[_Entry] = []
         working = False
         try:
-            with self._database.write() as tx:
+            with self._database.write() as opened:
+                tx = SharedTransaction(opened)
                 closes_at = time.monotonic() + self._open_seconds
                 while self._waiting and (not group or time.monotonic() < closes_at):
                     group.append(entry := self._waiting.popleft())
                     working = True
                     entry.result = entry.work(tx)
                     working = False
+                for (profile, provider), queued_at in tx.delivered.items():
+                    totals.delivered(tx, profile, provider, queued_at)
         except BaseException as error:  # noqa: BLE001 - raised on the threads that it concerns
             if working:
                 self._waiting.extendleft(reversed(group[:-1]))

@@ -12,7 +12,7 @@ from memspool.config.profile import Profile, Watch
 from memspool.config.record import SettingsIncomplete
 from memspool.config.settings import DEFAULT_PROVIDER
 from memspool.errors import JournalUnreachable, SettingsError
-from memspool.journal import Transaction, open_journal
+from memspool.journal import open_journal
 from memspool.journal.queue import providers, workers
 from memspool.journal.queue.jobs import Lease
 from memspool.journal.queue.limits import Limits
@@ -22,7 +22,7 @@ from memspool.providers.outcomes import Misconfigured
 from memspool.providers.registry import load_provider
 from memspool.recall.cache import RecallCache
 from memspool.tasks.broker import route_of
-from memspool.tasks.commits import SharedCommits
+from memspool.tasks.commits import SharedCommits, SharedTransaction
 from memspool.tasks.ownership import Ownership
 
 log = logging.getLogger(__name__)
@@ -190,7 +190,7 @@ class ProfileContext:
             ownership.claim()
         self.listens = self.serves(self.profile.settings.provider)
 
-    def record(self, work: Callable[[Transaction], T]) -> T:
+    def record(self, work: Callable[[SharedTransaction], T]) -> T:
         """Record what a provider has done, waiting out an outage so as not to send it again."""
         deadline = time.monotonic() + _OUTAGE_SECONDS
         while True:

@@ -30,6 +30,7 @@ from memspool.providers.outcomes import (
     Unknown,
 )
 from memspool.tasks import calls, policy
+from memspool.tasks.commits import SharedTransaction
 from memspool.tasks.context import ProfileContext
 
 log = logging.getLogger(__name__)
@@ -235,7 +236,7 @@ class _Run:
             log.warning("Job %d will be tried again: %s", job.id, report.error, extra=about)
 
     def _settle(
-        self, tx: Transaction, batch: list[Delivery], outcome: Receipt | ProviderError
+        self, tx: SharedTransaction, batch: list[Delivery], outcome: Receipt | ProviderError
     ) -> list[Delivery]:
         if isinstance(outcome, Receipt):
             self._complete(tx, batch, outcome)
@@ -253,7 +254,7 @@ class _Run:
             self._fail(tx, batch, outcome)
         return []
 
-    def _complete(self, tx: Transaction, batch: list[Delivery], receipt: Receipt) -> None:
+    def _complete(self, tx: SharedTransaction, batch: list[Delivery], receipt: Receipt) -> None:
         first = batch[0]
         settled = jobs.complete(tx, self.lease, batches.ids(batch), receipt.ref, receipt.result)
         if settled < len(batch):
@@ -266,7 +267,7 @@ class _Run:
             erasures.anonymize(tx, first.event_id)
         if first.retracts:
             recall_state.invalidate(tx, *self._key)
-        totals.delivered(tx, *self._key, [each.queued_at for each in batch])
+        tx.delivered[self._key] += [each.queued_at for each in batch]
 
     def _fail(self, tx: Transaction, batch: list[Delivery], error: ProviderError) -> None:
         self._failed = first = batch[0]
@@ -316,13 +317,15 @@ class _Run:
         providers.return_probe(tx, *self._key)
         self._release(tx)
 
-    def _provider_works(self, tx: Transaction, delivered: Delivery) -> Health | None:
+    def _provider_works(self, tx: SharedTransaction, delivered: Delivery) -> Health | None:
         """Record a success, and return the provider's health unless that has changed it."""
+        key, recovered = (self.lease.provider, delivered.kind), delivered.failures > 0
+        if key in tx.working and not recovered:
+            return tx.working[key]
         before = providers.health(tx, *self._key)
-        recovered = delivered.failures > 0
         providers.record_success(tx, *self._key, before, delivered.kind, recovered=recovered)
         if before.breaker is Breaker.CLOSED:
-            return before
+            return tx.working.setdefault(key, before)
         streams.retry_now(tx, self.lease.profile)
         return None
 
