@@ -1,8 +1,10 @@
 """The copy of a provider's memories, and the wait for its answer, against the fake Mem0."""
 
 import shutil
+import sqlite3
 import threading
 import time
+from contextlib import closing
 
 import pytest
 
@@ -313,6 +315,41 @@ def test_a_copied_home_and_an_export_have_no_copy(bench, mem0, copy_for, make_ho
         shutil.copytree(bench.home.path, clone.path, dirs_exist_ok=True)
         assert copied(clone) == [CAT]
         assert (clone.client().session("s").prefetch("my cat"), copied(clone)) == ("", [])
+
+
+def test_only_the_owner_of_a_local_store_lists_it(make_bench, home, copy_for):
+    owner = make_bench(home)
+    owner.client.session("s").mirror("add", "user", CAT)
+    assert owner.context.serves("holographic")
+    owner.drain()
+    copy_for(bench=make_bench(home))
+    assert copied(home) == []
+    owner.refresh_copies()
+    assert copied(home) == [CAT]
+
+
+@pytest.mark.sqlite
+@pytest.mark.slow
+def test_a_real_worker_copies_and_drops_the_copy_at_a_restore_and_a_forget(home, mem0):
+    van = mem0.plant("Owns a van", "ada@example.com")
+    client = home.use_mem0(mem0).configure(first_recall_wait=60).client()
+    session = client.session("s", "ada@example.com")
+    assert session.prefetch("Which van?") == remembered("Owns a van")
+    until(lambda: copied(home))
+    backup = home.path / "backup"
+    with closing(sqlite3.connect(home.journal)) as source, closing(sqlite3.connect(backup)) as copy:
+        source.backup(copy)
+    del mem0.memories[van]
+    backup.replace(home.journal)
+    until(lambda: client.status()["workers"] and not copied(home))
+
+    session.sync_turn(CAT, "Nice")
+    assert client.flush(60)
+    until(lambda: session.prefetch("my cat") and copied(home) == [CAT])
+    client.forget(user="ada@example.com")
+    assert home.sql("SELECT * FROM copies") == mem0.texts() == []
+    assert b"Miso" not in (stored := home.state_bytes())
+    assert b"ada@example.com" not in stored
 
 
 def test_each_memory_counts_once_and_a_fresh_answer_keeps_its_order():

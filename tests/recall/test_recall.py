@@ -7,9 +7,6 @@ from memspool.client.provider_recall import _wait
 from memspool.config.settings import Settings
 from memspool.ingest import cleaning
 from memspool.journal.queue.providers import Breaker, Health
-from memspool.providers.contract import Memory
-from memspool.recall import ranking
-from memspool.recall.cache import Answer
 from support.chat import exchanges
 from support.waiting import until
 
@@ -40,7 +37,7 @@ def test_each_message_gets_its_own_fact_from_the_first_turn_on(make_bench, home,
     session = client.session("s")
     assert session.prefetch("What is my cat called?") == "Remembered:\n- The cat is called Miso"
     assert session.prefetch("Which port for staging?") == "Remembered:\n- Staging uses port 8443"
-    assert len(mem0.requests) == 2
+    assert sum(request.is_search for request in mem0.requests) == 2
 
 
 def test_undelivered_turns_are_recalled_with_their_date(offline):
@@ -196,30 +193,19 @@ def test_tools_answer_by_their_deadline_and_leave_no_row(make_bench, home, mem0)
 @pytest.mark.parametrize(
     ("health", "overdue", "first", "later"),
     [
-        (Health(), 0, 3, 0.15),
-        (Health(recall_seconds=(0.02, 0.9, 0.03)), 0, 3, 0.15),
-        (Health(recall_seconds=(0.5, 0.5)), 0, 3, 0),
+        (Health(), 0, 3, 2),
+        (Health(recall_seconds=(0.02, 0.9, 0.03)), 0, 3, 2),
+        (Health(recall_seconds=(0.5, 0.5)), 0, 3, 2),
+        (Health(recall_seconds=(2.5, 2.5)), 0, 3, 0),
         (Health(recall_seconds=(20,)), 0, 0, 0),
         (Health(), 5, 0, 0),
         (Health(breaker=Breaker.OPEN, recall_seconds=(0.5,)), 0, 0, 0),
     ],
-    ids=["unknown", "quick", "slow", "timing out", "hanging", "down"],
+    ids=["unknown", "quick", "slow", "slower", "timing out", "hanging", "down"],
 )
 def test_the_wait_follows_the_providers_record(health, overdue, first, later):
     waits = [_wait(Settings(), health, overdue, first=is_first) for is_first in (True, False)]
     assert waits == [first, later]
-
-
-def test_standing_context_comes_first_and_reworded_memories_count_once():
-    answers = [
-        Answer(2, 0, [Memory("Drinks green tea", "1")]),
-        Answer(
-            1,
-            0,
-            [Memory("Drinks tea", "1"), Memory("Owns a van"), Memory("A nurse", standing=True)],
-        ),
-    ]
-    assert ranking.choose_memories(answers, 2, ["tea"], []) == ["A nurse", "Drinks green tea"]
 
 
 def test_a_session_that_ended_recalls_its_own_turns(offline):

@@ -108,7 +108,7 @@ def install(home: Path, progress: Progress = unwatched) -> list[str]:
         *index_past(home, progress),
         *unused_answer(profile),
         f"From its next start, Hermes uses {name} through Memspool.",
-        f"A turn waits at most {profile.settings.recall_wait:g} s for the provider's recall. To "
+        "A turn searches a copy of the provider's memories, or waits briefly for its recall. To "
         "wait for every answer, as stock Hermes does, set memory.memspool.recall_wait to 7.",
     ]
 

@@ -355,7 +355,7 @@ def test_the_first_message_gets_its_own_recall(use, fake, home, method):
     )
     context = bench.serve().client.session("s").prefetch("Which cat is mine?")
     assert context.index("Trust these.") < context.index("Miso")
-    [request] = fake.requests
+    [request] = [each for each in fake.requests if each.method == "POST"]  # a listing is a GET
     assert (request.path.rpartition("/")[2], request.body["query"]) == (method, "Which cat is")
 
 

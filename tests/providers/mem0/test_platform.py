@@ -180,7 +180,8 @@ def test_rerank_is_the_search_tools_default_and_never_slows_recall(
     session.call_tool("mem0_search", {"query": "figs", "rerank": argument})
     session.prefetch("Which fruit?")
     bench.idle()
-    assert [request.body["rerank"] for request in cloud.requests] == [sent, False]
+    searches = [request.body for request in cloud.requests if "query" in request.body]
+    assert [search["rerank"] for search in searches] == [sent, False]
 
 
 def test_a_superseded_memory_is_listed_as_such_and_never_recalled(bench, cloud):

@@ -90,7 +90,7 @@ def test_an_imported_turn_waits_from_its_import_on(bench):
 
 
 def test_cache_lookups_are_counted_with_no_commit_of_their_own(make_bench, home, mem0, monkeypatch):
-    bench = make_bench(home.use_mem0(mem0).configure(first_recall_wait=60, recall_wait=0))
+    bench = make_bench(home.use_mem0(mem0).configure(recall_wait=60))
     mem0.plant("The cat is called Miso")
     session = bench.client.session("s")
     database, commits = bench.client._runtime.database, []
