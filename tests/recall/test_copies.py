@@ -13,6 +13,7 @@ from memspool.config.settings import Settings
 from memspool.journal.queue import providers
 from memspool.journal.queue.providers import Breaker, Health
 from memspool.providers.contract import Memory
+from memspool.recall import retrieval
 from memspool.recall.cache import Answer
 from memspool.tasks import listing
 from memspool.tasks.listing import Lister
@@ -197,6 +198,22 @@ def test_a_tools_note_is_recalled_once_at_every_stage(bench, mem0, copy_for):
     assert count(mem0, is_listing) == 3
 
 
+def test_a_note_that_is_delivered_in_the_middle_of_a_recall_is_found(bench, copy_for, monkeypatch):
+    session = copy_for()
+    session.call_tool("mem0_add", {"content": CAT})
+    search = retrieval.by_words
+
+    def deliver_and_search(*arguments):
+        other = threading.Thread(target=bench.sweep)
+        other.start()
+        other.join()
+        return search(*arguments)
+
+    monkeypatch.setattr(retrieval, "by_words", deliver_and_search)
+    assert "Miso" in session.prefetch("my cat")
+    assert bench.client.status()["delivered"] == 1
+
+
 @pytest.mark.parametrize("listed", [True, False])
 def test_a_memory_that_a_tool_deletes_leaves_the_copy_at_once(bench, mem0, copy_for, listed):
     session = copy_for()
@@ -318,7 +335,7 @@ def test_a_copied_home_and_an_export_have_no_copy(bench, mem0, copy_for, make_ho
 
 
 def test_only_the_owner_of_a_local_store_lists_it(make_bench, home, copy_for):
-    owner = make_bench(home)
+    owner = make_bench(home.configure(provider="holographic"))
     owner.client.session("s").mirror("add", "user", CAT)
     assert owner.context.serves("holographic")
     owner.drain()

@@ -52,7 +52,7 @@ class ProviderRecall:
         started, settings = time.monotonic(), runtime.profile.settings
         with runtime.database.read() as tx:
             first = not asked_before and not sessions.has_turns(tx, runtime.profile.name, origin)
-            state = self._read(tx)
+            state = _state(tx, runtime, origin)
         copy, local = state.copy, _is_local(runtime)
         copied = bool(copy and copy.complete)
         stale = copy.stale if copy else bool(runtime.provider and runtime.provider.lists)
@@ -70,38 +70,31 @@ class ProviderRecall:
                 _ask_for_listing(runtime, origin, _LOCK_SECONDS)
         except JournalError as error:
             log.warning("Recalling without the provider: %s", error)
-        self._deadline = started + wait if self._request and wait else None
+        self._deadline = started + wait
 
     def memories(self) -> list[Remembered]:
         """Wait out the rest of the bound, and list every memory that may bear on the message.
 
         Standing context comes first, and then this message's answer in the provider's order.
         """
-        runtime, request = self._runtime, self._request
+        runtime, origin, request = self._runtime, self._origin, self._request
         provider = runtime.profile.settings.provider
-        if request and self._deadline:
-            if (left := self._deadline - time.monotonic()) > 0:
-                runtime.wait_for(lambda tx: not requests.is_open(tx, request), left)
-            with runtime.database.read() as tx:
-                self._read(tx)
-        answers = runtime.cache.recent(provider, self._origin, self._epoch, self._stored)
-        memories = _without(self._retractions, _merged(answers, request, self._copied))
+        if request and (left := self._deadline - time.monotonic()) > 0:
+            runtime.wait_for(lambda tx: not requests.is_open(tx, request), left)
+        # Read after the index, so that a note that has just moved from it to the copy is found.
+        with runtime.database.read() as tx:
+            state = _state(tx, runtime, origin)
+            copied = _decoded(tx, state.copy)
+            stored = runtime.cache.in_journal(tx, provider, origin) if state.cached else []
+            retractions = _retractions(tx, runtime, origin) if state.retracting else []
+        answers = runtime.cache.recent(provider, origin, state.epoch, stored)
+        memories = _without(retractions, _merged(answers, request, copied))
         if self._empty:
             memories = [each for each in memories if each.source == "standing"]
         fresh = any(answer.request == request for answer in answers)
         lookup = Lookup.FRESH if fresh else Lookup.HIT if memories else Lookup.MISS
         runtime.outbox.unsaved.count(provider, lookup.value)
         return memories
-
-    def _read(self, tx: Transaction) -> ProviderState:
-        """Read all that the journal has to add, which is mostly one statement."""
-        runtime, origin = self._runtime, self._origin
-        state = _state(tx, runtime, origin)
-        provider = runtime.profile.settings.provider
-        self._epoch, self._copied = state.epoch, _decoded(tx, state.copy)
-        self._stored = runtime.cache.in_journal(tx, provider, origin) if state.cached else []
-        self._retractions = _retractions(tx, runtime, origin) if state.retracting else []
-        return state
 
 
 def listed_memories(
