@@ -6,6 +6,7 @@ from memspool.config.profile import Profile
 from memspool.errors import MemspoolError
 from memspool.ingest.runtime import Runtime
 from memspool.journal import Transaction
+from memspool.journal.queue import workers
 from memspool.journal.search import index_state, passages, vectors
 from memspool.recall.meaning.choice import why_no_model
 from memspool.results import IndexStatus
@@ -15,7 +16,7 @@ def report(tx: Transaction, profile: Profile) -> IndexStatus:
     """Describe the index. The workers' word counts, as a fleet's agents have other settings."""
     name, state = profile.name, index_state.get(tx, profile.name)
     model, words_only = state.model, state.words_only
-    if not state.is_live(tx, name):
+    if not state.is_live(workers.alive(tx, name)):
         turned_off = None if profile.in_fleet else why_no_model(profile)
         model, words_only = None if turned_off else model, turned_off or "no worker is running"
     return {
@@ -44,7 +45,9 @@ def wait_for_model(runtime: Runtime, seconds: float) -> index_state.IndexState:
 
     def has_settled(tx: Transaction) -> bool:
         state = index_state.get(tx, profile.name)
-        return state.is_live(tx, profile.name) and not (state.busy and state.words_only)
+        return state.is_live(workers.alive(tx, profile.name)) and not (
+            state.busy and state.words_only
+        )
 
     if not why_no_model(profile) and runtime.find_worker():
         runtime.wait_for(has_settled, seconds)

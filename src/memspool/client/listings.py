@@ -12,8 +12,8 @@ from memspool.ingest import arguments
 from memspool.ingest.runtime import Runtime
 from memspool.journal.records import audiences
 from memspool.journal.records.entries import WRITES_IT
+from memspool.journal.records.provider_state import Copy
 from memspool.journal.schema import ENTRIES, EVENTS, SESSIONS
-from memspool.journal.search.provider_state import Copy
 from memspool.results import SessionSummary, StoredMemory
 
 _TURNS = (

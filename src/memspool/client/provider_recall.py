@@ -15,11 +15,10 @@ from memspool.journal import Transaction
 from memspool.journal.queue import requests
 from memspool.journal.queue.providers import Breaker, Health
 from memspool.journal.queue.totals import Lookup
-from memspool.journal.records import events, sessions
+from memspool.journal.records import copies, events, provider_state, sessions
+from memspool.journal.records.copies import Pace
 from memspool.journal.records.events import Retraction
-from memspool.journal.search import copies, provider_state
-from memspool.journal.search.copies import Pace
-from memspool.journal.search.provider_state import Copy, ProviderState
+from memspool.journal.records.provider_state import Copy, ProviderState
 from memspool.providers.contract import Memory
 from memspool.recall.cache import Answer
 from memspool.recall.candidates import MemorySource, Remembered

@@ -15,8 +15,7 @@ from memspool.journal.queue import backlog, job_search, providers, stalls, worke
 from memspool.journal.queue.jobs import State
 from memspool.journal.queue.providers import Breaker
 from memspool.journal.queue.streams import GATHER_SECONDS
-from memspool.journal.records import identity
-from memspool.journal.search import copies
+from memspool.journal.records import copies, identity
 from memspool.providers.contract import Provider
 from memspool.results import JournalFigures, Status
 from memspool.tasks.broker import route_of

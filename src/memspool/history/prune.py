@@ -19,10 +19,9 @@ from memspool.history.switch.ledger import read_ledger
 from memspool.ingest.runtime import Runtime
 from memspool.journal import Transaction
 from memspool.journal.queue.jobs import UNFINISHED, State
-from memspool.journal.records import erasures, tombstones
+from memspool.journal.records import copies, erasures, tombstones
 from memspool.journal.records.tombstones import Tombstone
 from memspool.journal.schema import ENTRIES, EVENTS, JOBS, RECEIPTS, SESSIONS, STREAMS
-from memspool.journal.search import copies
 from memspool.results import PruneReport
 from memspool.text.quantities import seconds_in
 

@@ -5,9 +5,9 @@ from memspool.journal import Transaction
 from memspool.journal.queue import batches
 from memspool.journal.queue.batches import Delivery
 from memspool.journal.queue.jobs import Lease
-from memspool.journal.records import entries, erasures, events, versions
-from memspool.journal.search import copies, passages, recall_state
-from memspool.journal.search.copies import Pace
+from memspool.journal.records import copies, entries, erasures, events, versions
+from memspool.journal.records.copies import Pace
+from memspool.journal.search import passages, recall_state
 from memspool.providers.contract import Memory, Provider
 from memspool.providers.outcomes import Receipt
 from memspool.tasks.listing import as_copied

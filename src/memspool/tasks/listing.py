@@ -9,9 +9,9 @@ from memspool.events import decode_origin
 from memspool.journal import Transaction
 from memspool.journal.queue import providers
 from memspool.journal.queue.providers import Breaker
-from memspool.journal.records import audiences, erasures
-from memspool.journal.search import copies, recall_state
-from memspool.journal.search.copies import Claim, Copied, Pace
+from memspool.journal.records import audiences, copies, erasures
+from memspool.journal.records.copies import Claim, Copied, Pace
+from memspool.journal.search import recall_state
 from memspool.providers.contract import Memory, Provider
 from memspool.tasks.context import ProfileContext
 from memspool.text.safe import storable

@@ -10,9 +10,9 @@ from memspool.events import CHECK, Origin, Recall, ToolUse
 from memspool.journal import Transaction
 from memspool.journal.queue import providers, requests
 from memspool.journal.queue.requests import Request
-from memspool.journal.records import audiences, erasures
-from memspool.journal.search import copies, provider_state, recall_state
-from memspool.journal.search.copies import Pace
+from memspool.journal.records import audiences, copies, erasures, provider_state
+from memspool.journal.records.copies import Pace
+from memspool.journal.search import recall_state
 from memspool.providers.contract import Memory, Provider
 from memspool.providers.outcomes import Misconfigured, Starting
 from memspool.recall.cache import Answer

@@ -3,8 +3,8 @@
 import time
 
 from memspool.journal.queue import requests, stalls, streams, workers
-from memspool.journal.records import events
-from memspool.journal.search import copies, recall_state
+from memspool.journal.records import copies, events
+from memspool.journal.search import recall_state
 from memspool.tasks.context import ProfileContext
 from memspool.workers.dispatcher import WorkerDispatcher
 from memspool.workers.periodic_task import PeriodicTask

@@ -13,10 +13,10 @@ from memspool.history.forget.finding import search
 from memspool.history.importing.memory_files import TARGETS, entries_in
 from memspool.history.importing.run import is_running
 from memspool.ingest.runtime import Runtime
-from memspool.journal.records import memory_files, tombstones
+from memspool.journal.records import copies, memory_files, tombstones
 from memspool.journal.records.tombstones import Tombstone
 from memspool.journal.schema import PROVIDERS, REQUESTS
-from memspool.journal.search import copies, recall_state
+from memspool.journal.search import recall_state
 from memspool.results import ForgetReport
 
 _WAIT_SECONDS = 15.0

@@ -22,10 +22,10 @@ from memspool.ingest.runtime import Runtime
 from memspool.journal import Database, open_journal
 from memspool.journal.queue import backlog
 from memspool.journal.queue.streams import StreamPolicy
-from memspool.journal.records import sessions
+from memspool.journal.records import copies, sessions
 from memspool.journal.records.events import Appender
 from memspool.journal.schema import SESSIONS
-from memspool.journal.search import copies, recall_state
+from memspool.journal.search import recall_state
 from memspool.providers.contract import Provider
 from memspool.providers.outcomes import Misconfigured
 from memspool.providers.registry import load_provider, provider_class

@@ -17,10 +17,10 @@ from memspool.events import FORGET, Forget, Kind, Origin, Payload, Sent, ToolUse
 from memspool.journal.db.database import Transaction, chunks
 from memspool.journal.queue import jobs, streams
 from memspool.journal.queue.jobs import State
-from memspool.journal.records import sessions, tombstones
+from memspool.journal.records import copies, sessions, tombstones
 from memspool.journal.records.events import Appender, Retraction
 from memspool.journal.schema import ATTEMPTS, EVENTS, JOBS, STREAMS
-from memspool.journal.search import copies, recall_state
+from memspool.journal.search import recall_state
 
 IN_ANY_STATE = jobs.in_state(*State)
 """A condition that lets SQLite find a stream's jobs by the index that starts with their state."""

@@ -1,12 +1,12 @@
 """What the worker that indexes a profile tells everyone else, and how `flush --index` asks it."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields
 from functools import lru_cache
 
 from memspool.journal.db import meta
 from memspool.journal.db.database import Transaction
-from memspool.journal.queue import workers
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,9 @@ class IndexState:
     answered: int = 0
     """The last `request` after which it has indexed all that it can."""
 
-    def is_live(self, tx: Transaction, profile: str) -> bool:
-        """Say whether that worker is still running."""
-        return any((w.host, w.pid) == (self.host, self.pid) for w in workers.alive(tx, profile))
+    def is_live(self, alive: Iterable[tuple[int, str, float]]) -> bool:
+        """Say whether that worker is among those that `workers.alive` lists."""
+        return any((pid, host) == (self.pid, self.host) for pid, host, _ in alive)
 
 
 def get(tx: Transaction, profile: str) -> IndexState:

@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from memspool.journal import Transaction
+from memspool.journal.queue import workers
 from memspool.journal.search import index_state, passages
 from memspool.journal.search.index_state import IndexState
 from memspool.recall.meaning import Similar
@@ -181,7 +182,7 @@ class Indexer:
 
     def _may_take_over(self, tx: Transaction, published: IndexState, own: IndexState) -> bool:
         better = bool(published.words_only) and not own.words_only
-        return better or not published.is_live(tx, self._name)
+        return better or not published.is_live(workers.alive(tx, self._name))
 
     def _publish(self, state: IndexState) -> None:
         with self._database.write(durable=False) as tx:

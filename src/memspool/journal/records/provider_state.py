@@ -10,9 +10,9 @@ from memspool.journal.db.database import NOW, Transaction
 from memspool.journal.queue import jobs
 from memspool.journal.queue.providers import Breaker, Health
 from memspool.journal.records import audiences
+from memspool.journal.records.copies import Pace
 from memspool.journal.schema import COPIES, JOBS, PROVIDERS, RECALL_CACHE, REQUESTS
 from memspool.journal.search import recall_state
-from memspool.journal.search.copies import Pace
 
 _PROFILE, _PROVIDER = bindparam("profile", type_=Text), bindparam("provider", type_=Text)
 _OLDEST_RECALL = (
