@@ -1,19 +1,15 @@
 """Shows how recall understood a message, and what became of each candidate."""
 
-import textwrap
 from collections import Counter
 from typing import Any
 
-from rich.table import Table
-
-from memspool.cli.terminal import console, local_time, plain, say
+from memspool.cli.terminal import console, indented, local_time, plain, say
 from memspool.client.prefetch import Ranked
 from memspool.client.search import as_results
 from memspool.ingest.runtime import Runtime
 from memspool.recall.candidates import Remembered
 
-_CUT_ROWS = 25
-_TEXT_CHARS = 120
+_CUT_SHOWN = 25
 
 
 def explain(runtime: Runtime, ranked: Ranked) -> dict[str, Any]:
@@ -40,49 +36,42 @@ def explain(runtime: Runtime, ranked: Ranked) -> dict[str, Any]:
 def show(explanation: dict[str, Any]) -> None:
     """Print an explanation: all that was shown, and the best of what was cut."""
     query, candidates = explanation["query"], explanation["candidates"]
+    time = query["time"]
+    span = time and f"{time['phrase']}, {local_time(time['since'])} to {local_time(time['until'])}"
     say(f"Terms:   {' '.join(query['terms']) or 'none'}")
-    if time := query["time"]:
-        span = f"{local_time(time['since'])} to {local_time(time['until'])}"
-        say(f"Time:    {time['phrase']}, {span}")
-    else:
-        say("Time:    any")
-    if query["by_meaning"]:
-        say("Meaning: used")
-    elif query["terms"]:
-        say("Meaning: not used, so words alone answered; see `memspool status`")
-    else:
-        say("Meaning: not used, as the message names no subject")
-    if not candidates:
-        say("No candidate was found.")
-        return
-    table = Table("Score", "Words", "Coverage", "Meaning", "Verdict", "Text", box=None)
-    table.pad_edge, table.columns[-1].overflow = False, "fold"
-    for column in table.columns[:-1]:
-        column.no_wrap = True
+    say(f"Time:    {span or 'any'}")
+    say(f"Meaning: {_use_of_meaning(query)}\n")
+    say("Score  Words  Coverage  Meaning  Verdict" if candidates else "No candidate was found.")
     cut = 0
     left_out: Counter[str] = Counter()
     for each in candidates:
         is_shown = each["verdict"] == "shown"
         cut += not is_shown
-        if is_shown or cut <= _CUT_ROWS:
-            table.add_row(*map(plain, _cells(each)), style="" if is_shown else "dim")
+        if is_shown or cut <= _CUT_SHOWN:
+            _show_candidate(each, "bold" if is_shown else "")
         else:
             left_out[each["verdict"]] += 1
-    say("")
-    console.print(table, soft_wrap=False)
     if left_out:
         counts = ", ".join(f"{verdict}: {count}" for verdict, count in left_out.items())
-        say(f"There are {left_out.total()} more, which --json lists ({counts}).")
+        say(f"--json lists {left_out.total()} more ({counts}).")
 
 
-def _cells(candidate: dict[str, Any]) -> list[str]:
-    scores = [candidate[name] for name in ("score", "words", "coverage", "meaning")]
+def _use_of_meaning(query: dict[str, Any]) -> str:
+    if query["by_meaning"]:
+        return "used"
+    if not query["terms"]:
+        return "not used, as the message names no subject"
+    return "not used; `memspool status` says whether a model is ready, and for which languages"
+
+
+def _show_candidate(candidate: dict[str, Any], style: str) -> None:
+    meaning = "" if candidate["meaning"] is None else f"{candidate['meaning']:.2f}"
+    scores = "{score:5.2f}  {words:5.2f}  {coverage:8.2f}".format_map(candidate)
+    say(f"{scores}  {meaning:>7}  {candidate['verdict']}", style)
     source = candidate["speaker"] or candidate["source"].title()
     if candidate["source"] == "provider":
         source += f" ({candidate['found_in']})"
-    text = " ".join(f"{source}: {candidate['text']}".split())
-    return [
-        *("" if score is None else f"{score:.2f}" for score in scores),
-        candidate["verdict"],
-        textwrap.wrap(text, _TEXT_CHARS, max_lines=1, placeholder=" …")[0],
-    ]
+    day = local_time(candidate["created_at"])[:10] if candidate["created_at"] else ""
+    line = plain(indented(" ".join(f"{day} {source}: {candidate['text']}".split())))
+    line.truncate(console.width, overflow="crop")
+    console.print(line)

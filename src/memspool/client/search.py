@@ -74,8 +74,9 @@ def memory_id(ref: str | None, text: str) -> str:
 def _matches(ranked: Ranked, candidate: Candidate) -> bool:
     """Say whether a candidate itself matches, and does not merely stand next to one that does."""
     item, weights = candidate.item, ranked.query.weights
-    if isinstance(item, Remembered) and item.source == "answer" and candidate.meaning is None:
-        return bool(weights)  # the provider may have matched it by meaning
+    compared = ranked.by_meaning and isinstance(item, Remembered) and item.copied_id
+    if isinstance(item, Remembered) and item.source == "answer" and not compared:
+        return bool(weights)  # the provider may have matched it by meaning, which cannot be checked
     if not weights:  # the query names only a time
         return candidate.score > 0
     return not candidate.terms.isdisjoint(weights) or (candidate.meaning or 0) >= _MEANING_ALONE
