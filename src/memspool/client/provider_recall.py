@@ -47,7 +47,9 @@ class ProviderRecall:
         asked_before: bool,
         patience: float = 0,
     ) -> None:
-        self._runtime, self._origin, self._empty = runtime, origin, query.is_empty
+        self._runtime, self._origin = runtime, origin
+        # "Who am I?" has no word to search for, and yet a provider may have an answer.
+        self._empty = query.is_empty and "?" not in query.text
         started, settings = time.monotonic(), runtime.profile.settings
         with runtime.database.read() as tx:
             first = not asked_before and not sessions.has_turns(tx, runtime.profile.name, origin)
@@ -57,7 +59,7 @@ class ProviderRecall:
         stale = copy.stale if copy else bool(runtime.provider and runtime.provider.lists)
         wait = _wait(settings, state.health, state.overdue, first=first, copied=copied, local=local)
         wait = patience or wait
-        if query.is_empty:
+        if self._empty:
             asks = first and not copied  # for the standing context
         else:  # a slow server is still asked now and then, to learn whether it has become quick
             asks = wait > 0 or not copied or (stale and not local)
@@ -89,7 +91,10 @@ class ProviderRecall:
         answers = runtime.cache.recent(provider, origin, state.epoch, stored)
         memories = _without(retractions, _merged(answers, request, copied))
         if self._empty:
-            memories = [each for each in memories if each.source == "standing"]
+            # A provider that builds a context, as Honcho does, may give it on the first turn only.
+            lists = runtime.provider and runtime.provider.lists
+            kept = ("standing",) if lists else ("standing", "answer")
+            memories = [each for each in memories if each.source in kept]
         fresh = any(answer.request == request for answer in answers)
         lookup = Lookup.FRESH if fresh else Lookup.HIT if memories else Lookup.MISS
         runtime.outbox.unsaved.count(provider, lookup.value)

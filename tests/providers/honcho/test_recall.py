@@ -65,7 +65,7 @@ def test_the_base_layer_does_not_wait_for_the_dialectic(start, honcho, home):
     assert "by a lake" in meanwhile
     assert "short answers" not in meanwhile
     thought.set()
-    until(lambda: "short answers" in session.prefetch("How far is it?"))
+    until(lambda: "short answers" in session.prefetch("Which answers do I want?"))
 
 
 def test_cadences_hold_across_workers_and_restarts(start, honcho):
