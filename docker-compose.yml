@@ -74,6 +74,7 @@ services:
         source: ${HERMES_ROOT:?set it in .env}
         target: /hermes
         bind: {create_host_path: false}
+      - models:/cache
     stop_grace_period: 15s
     healthcheck:
       <<: *checks
@@ -93,3 +94,4 @@ services:
 
 volumes:
   journal:
+  models:

@@ -14,7 +14,7 @@ from memspool.hermes.install import install
 from support.command import run
 
 KEY = "k3y-" + "aB3dE5gH7j" * 3
-CHECKS = "settings journal broker workers provider queue users files profiles hermes"
+CHECKS = "settings journal broker workers provider queue recall users files profiles hermes"
 
 
 @pytest.fixture(autouse=True)

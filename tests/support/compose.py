@@ -92,6 +92,7 @@ class Services:
             mounts = {volume["target"]: volume["source"] for volume in service.get("volumes", ())}
             home = re.search(r"HERMES_HOME=(\S+)", DOCKERFILE)[1]
             image["HERMES_HOME"] = mounts.get(home, str(self._directory / name))
+            image["MEMSPOOL_EMBEDDING_MODEL"] = "none"
             image["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
         own = {key: self._here(name, value) for key, value in service["environment"].items()}
         return image | own

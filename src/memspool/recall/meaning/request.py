@@ -27,7 +27,7 @@ LIST_SECONDS = 5
 """How long a question or an answer stays in Redis if nobody takes it."""
 
 _WAIT_SECONDS, _ENDPOINT_WAIT_SECONDS = 0.1, 1.0
-_LONGEST_PAUSE_SECONDS = 30
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 2, 30
 _WAITING_QUESTIONS = 100
 _FIRST_CHARS, _LAST_CHARS = 300, 500  # a model's time grows faster than its input
 _OTHER_SCRIPT = re.compile(r"[^\W\d\x00-\u024f\u1e00-\u1eff]{2}")
@@ -126,7 +126,8 @@ class Asker:
         except TimeoutError:
             self._timeouts += 1
             if self._timeouts > 1:
-                pause = min(2 ** min(self._timeouts - 1, 10), _LONGEST_PAUSE_SECONDS)
+                doubled = _FIRST_PAUSE_SECONDS * 2 ** min(self._timeouts - 2, 10)
+                pause = min(doubled, _LONGEST_PAUSE_SECONDS)
                 self._paused_until = time.monotonic() + pause
                 log.warning("Recalling by words for %d s, as the model takes too long", pause)
         except OSError as error:  # `status` says that the worker or Redis is gone

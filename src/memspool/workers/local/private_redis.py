@@ -56,6 +56,13 @@ def shut_down(path: Path) -> None:
     if not path.parent.name.startswith(_PREFIX):
         return
     _ask(path, b"SHUTDOWN NOSAVE")
+    remove_socket(path)
+
+
+def remove_socket(path: Path) -> None:
+    """Remove a socket and the directory that `new_socket` made for it."""
+    if not path.parent.name.startswith(_PREFIX):
+        return
     try:
         path.unlink(missing_ok=True)
         path.parent.rmdir()

@@ -4,12 +4,14 @@ Every worker loads the model and answers questions, but only one writes the inde
 journal's `IndexState` names. Another takes over when that one dies or is without a model.
 """
 
+import errno
 import os
 import socket
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from memspool.journal import Transaction
@@ -20,6 +22,7 @@ from memspool.recall.meaning import Similar
 from memspool.recall.meaning.choice import Choice, ModelError, choose, why_no_model
 from memspool.recall.meaning.request import Question
 from memspool.tasks.context import ProfileContext
+from memspool.workers.local.private_redis import remove_socket
 from memspool.workers.meaning.backlog import Backlog
 from memspool.workers.meaning.models import Loader, Models
 
@@ -97,6 +100,8 @@ class Indexer:
             return more
         if not self._is_mine(published):
             self._publish(replace(state, busy=True))
+            if published.socket and published.host == state.host:
+                _remove_if_dead(Path(published.socket))
             return True
         behind = self._index(model) or self._sync()
         busy = behind or state.busy
@@ -148,7 +153,7 @@ class Indexer:
                 ]
             )
         try:
-            return self._reindex() or any([backlog.step() for backlog in self._backlogs])  # noqa: C419 - each gets its turn
+            return self._reindex() or sum(backlog.step() for backlog in self._backlogs) > 0
         except ModelError as error:
             if self._loader and not self._stopping.is_set():
                 self._loader.fail(str(error), model)
@@ -190,3 +195,11 @@ class Indexer:
             ours = self._is_mine(published) or self._may_take_over(tx, published, state)
             if ours and not self._stopping.is_set():
                 index_state.publish(tx, self._name, state)
+
+
+def _remove_if_dead(path: Path) -> None:
+    """Remove the socket that a killed worker has left behind."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.settimeout(1)
+        if probe.connect_ex(str(path)) == errno.ECONNREFUSED:
+            remove_socket(path)

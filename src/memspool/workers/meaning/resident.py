@@ -179,7 +179,8 @@ class Resident:
                 entry.left_out += len(page)
             if len(page) < _PAGE_ROWS:
                 self._audiences[audience] = entry
-                _evict()
+                if len(entry.vectors) >= _PAGE_ROWS:  # the next check sees to small ones
+                    _evict()
                 return entry
 
     def _size(self, tx: Transaction, audience: Audience, entry: _Entry) -> int:

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shutil
 import socketserver
 import threading
 from collections.abc import Mapping
@@ -51,8 +50,7 @@ class MeaningServer:
     def leave(self) -> None:
         """Remove the socket, and hand the indexing over."""
         with self._lock:
-            if self._path:
-                shutil.rmtree(self._path.parent, ignore_errors=True)
+            self._close_socket()
         for indexer in self._indexers.values():
             indexer.leave()
 
@@ -83,12 +81,17 @@ class MeaningServer:
             daemon_threads = True
             request_queue_size = 64
 
-        if self._server:
-            self._server.shutdown()
-            self._server.server_close()
+        self._close_socket()
         self._path = private_redis.new_socket().with_name("meaning.sock")
         self._server = Server(str(self._path), Handler)
-        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+        threading.Thread(target=self._server.serve_forever, args=[0.1], daemon=True).start()
+
+    def _close_socket(self) -> None:
+        if self._server and self._path:
+            self._server.shutdown()
+            self._server.server_close()
+            private_redis.remove_socket(self._path)
+            self._server = None
 
     def _listen_to_redis(self, url: str) -> None:
         import redis
