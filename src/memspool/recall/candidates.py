@@ -38,6 +38,8 @@ class Candidate:
     """Its score by the query's words, as a share of the best candidate's."""
     coverage: float = 0
     """The share of the query's weight that it holds, with its neighbours' help."""
+    matched: int = 0
+    """How many of the query's terms it holds itself."""
     meaning: float | None = None
     """Its similarity to the query, if that is known."""
     score: float = 0

@@ -59,7 +59,7 @@ class Composer:
             item = each.item
             if isinstance(item, Hit):
                 headings = {_HISTORY_HEADING: _HISTORY_HEADING, _block(item): self._heading(item)}
-                overhead, limit = len(f"{_GAP}\n{self._label(item)}: …  …\n"), room
+                overhead, limit = len(self._frame(item, _block(item) in opened)), room
             else:
                 headings = {_MEMORIES_HEADING: _MEMORIES_HEADING + "\n"}
                 overhead, limit = len("- \n"), min(room, for_memories)
@@ -102,6 +102,11 @@ class Composer:
             lines.append(f"{self._label(parts[0])}: {_quoted(text)}")
             previous = position
         return lines
+
+    def _frame(self, hit: Hit, after_another: bool) -> str:
+        """Return the most that is written around a passage's words."""
+        marks = "… " * (hit.part > 0) + " …" * (hit.part + 1 < hit.parts)
+        return f"{_GAP}\n" * after_another + f"{self._label(hit)}: {marks}\n"
 
     def _heading(self, hit: Hit) -> str:
         elsewhere = hit.project and hit.project != self.asker.repository

@@ -32,6 +32,9 @@ _ABOUT_TALKING = frozenset(
     """)
 )
 _ASKS_FOR_THE_PAST = re.compile(r"\b(?:did|were|was|have we|happened|recap|summar\w+|remind)\b")
+_PERSONAL = re.compile(
+    r"\b(?:my|our|we|(?:did|have|had|was) (?:i|you)|i (?:said|told|mentioned))\b"
+)
 _LEANS_BACK = re.compile(
     r"^\W*(?:and|but|so|also|what about|how about|а|и|und|et|y)\b"
     r"|\b(?:he|him|his|she|her|hers|they|them|their|it|its|there|that one|он|она|его|её|ее|их)\b"
@@ -50,6 +53,8 @@ class Query:
     period: Period | None = None
     leans_back: bool = False
     """It is short, and names its subject only by a pronoun or not at all."""
+    personal: bool = False
+    """It speaks of the user's own things or past, and so is likely to need memory."""
 
     @property
     def is_empty(self) -> bool:
@@ -86,4 +91,11 @@ def analyse(message: str, now: float) -> Query:
     if _SMALL_TALK.issuperset(words):
         return Query(message, {}, english)
     leans_back = len(words) <= _FOLLOW_UP_TERMS and bool(_LEANS_BACK.search(folded))
-    return Query(message, dict.fromkeys(words, 1.0), english, period, leans_back)
+    return Query(
+        message,
+        dict.fromkeys(words, 1.0),
+        english,
+        period,
+        leans_back,
+        bool(_PERSONAL.search(folded)),
+    )

@@ -16,12 +16,13 @@ from memspool.recall.retrieval import Found, rarity
 from memspool.text.terms import terms
 
 _K1, _B = 1.2, 0.75  # BM25's customary constants
+_PRIOR_TEXTS = 10  # in a tiny history, a word in half of the texts is not thereby common
 _USUAL_TERMS = 25
 _NEXT_PART, _NEXT_MESSAGE, _SECOND_MESSAGE = 0.3, 0.5, 0.25
 _LONG_REPLY = 0.5  # a reply's parts weigh less by this power of their number
 _LONG_PASTE = 0.15
-_MEANING = 1.0
-_NEAR_MEANING = 0.5
+_PROMINENCE_IN_MEANING = 0.3
+_UNKNOWN = 0.8
 _IN_PERIOD = 1.5
 _BY_SPEAKER = 1.3
 _OTHER_PROJECT = 0.7
@@ -41,11 +42,16 @@ def rank(
     candidates = [*passages, *_score_memories(weights, memories, similar)]
     best_words = max((each.words for each in candidates), default=0) or 1
     best_meaning = max([0.3, *(each.meaning or 0 for each in candidates)])
+    # One that is not among the nearest is no nearer than the last of those.
+    unknown = min(similar.passages.values(), default=0) * _UNKNOWN if similar else 0
     for each in candidates:
         each.words /= best_words
-        each.score = each.words + _MEANING * max(each.meaning or 0, 0) / best_meaning
-        if isinstance(each.item, Hit):
-            each.score = _in_context(each.score, each.item, query, project)
+        near = max(each.meaning or unknown, 0) / best_meaning
+        if isinstance(hit := each.item, Hit):
+            score = each.words + near * _prominence(hit) ** _PROMINENCE_IN_MEANING
+            each.score = _in_context(score, hit, query, project)
+        else:
+            each.score = each.words + near
     return sorted(candidates, key=lambda each: (each.score, each.order), reverse=True)
 
 
@@ -53,7 +59,8 @@ def _weights(query: Query, found: Found, memories: Sequence[Remembered]) -> dict
     counts = Counter(word for memory in memories for word in memory.terms & query.weights.keys())
     total = found.total + len(memories)
     return {
-        word: weight * rarity(found.counts.get(word, 0) + counts[word], total)
+        word: weight
+        * rarity(max(found.counts.get(word, 0) + counts[word], 1), total + _PRIOR_TEXTS)
         for word, weight in query.weights.items()
     }
 
@@ -98,6 +105,7 @@ def _score_words(
 ) -> None:
     candidate.words = sum(weights[w] * n / (n + _K1) for w, n in frequencies.items())
     covered = (weights[w] * (1 if w in candidate.terms else 0.5) for w in frequencies)
+    candidate.matched = len(frequencies.keys() & candidate.terms)
     candidate.coverage = sum(covered) / (sum(weights.values()) or 1)
 
 

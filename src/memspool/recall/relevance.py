@@ -10,8 +10,10 @@ from memspool.recall.candidates import Candidate, Remembered
 from memspool.recall.query import Query
 from memspool.text.terms import fold
 
-_COVERAGE_ALONE = 0.4
-_COVERAGE_DESPITE_MEANING = 0.6
+_COVERAGE_OF_ONE = 0.5
+_COVERAGE_OF_SEVERAL = 0.25
+_DESPITE_MEANING = 1.5
+_EASE_IF_PERSONAL = 0.7
 _MEANING = 0.35
 _MEANING_OF_PREFERENCE = 0.15
 _PREFERENCES = 2
@@ -23,10 +25,11 @@ _COMPARED = 60  # no budget has room for more, and comparing them takes the squa
 
 # How people state something about themselves that holds beyond the conversation.
 _PREFERENCE = re.compile(
-    r"\bI(?:['’]m| am| have|['’]ve)?(?: \w+ly| do| really| just| an?| strong| severe)* "
-    r"(?:always|never|only|prefer\w*|like|love|enjoy|dislike|hate|avoid|refuse|can['’]?t|cannot|"
-    r"don['’]t|do not|won['’]t|allerg\w+|aversion|intoleran\w+|vegan|vegetarian|afraid|not a fan)\b"
-    r"|\b[Mm]y favou?rite\b"
+    r"\bi(?:['’]m| am| have|['’]ve)?(?: \w+){0,3}? (?:always|never|only|prefer|(?<=i )like|"
+    r"love|enjoy|dislike|hate|avoid|refuse|allerg|aversion|intoleran|vegan|vegetarian|afraid)"
+    r"|\bi (?:can['’]?t|cannot|don['’]t|do not|won['’]t|will not|must)\b|\bmy favou?rite"
+    r"|(?:^|[.!] )(?:please )?(?:always|never|from now on)\b",
+    re.IGNORECASE,
 )
 
 
@@ -42,7 +45,7 @@ def select(query: Query, ranked: list[Candidate], *, by_meaning: bool) -> list[C
         for each in found:
             each.verdict = "shown" if each.score >= floor else "far below the best"
     chosen = [each for each in found if each.verdict == "shown"]
-    first = [*chosen[:1], *_newest_statement(chosen), *_preferences(found)]
+    first = [*chosen[:1], *_newest_statement(chosen), *_preferences(found, by_meaning)]
     for each in first:
         each.verdict = "shown"
     ordered = list({id(each): each for each in (*given, *first, *chosen)}.values())
@@ -57,9 +60,11 @@ def _answers(query: Query, candidate: Candidate, by_meaning: bool) -> bool:
     """Say whether a candidate shows that memory has something on this message."""
     if not query.weights:
         return candidate.score > 0  # it is from the time that the message asks about
-    if by_meaning and (candidate.meaning or 0) >= _MEANING:
+    ease = _EASE_IF_PERSONAL if query.personal else 1
+    if by_meaning and (candidate.meaning or 0) >= _MEANING * ease:
         return True
-    return candidate.coverage >= (_COVERAGE_DESPITE_MEANING if by_meaning else _COVERAGE_ALONE)
+    floor = _COVERAGE_OF_SEVERAL if candidate.matched > 1 else _COVERAGE_OF_ONE
+    return candidate.coverage >= floor * ease * (_DESPITE_MEANING if by_meaning else 1)
 
 
 def _is_users(candidate: Candidate) -> bool:
@@ -72,11 +77,15 @@ def _newest_statement(chosen: list[Candidate]) -> list[Candidate]:
     return sorted(on_it, key=lambda each: each.order)[-1:]
 
 
-def _preferences(found: list[Candidate]) -> list[Candidate]:
+def _preferences(found: list[Candidate], by_meaning: bool) -> list[Candidate]:
     """Pick lasting statements that bear on the message, though too loosely to pass the floor."""
-    near = [each for each in found if (each.meaning or 0) >= _MEANING_OF_PREFERENCE]
+    near = (
+        each
+        for each in found
+        if (each.meaning or 0) >= _MEANING_OF_PREFERENCE or (each.matched and not by_meaning)
+    )
     stated = [each for each in near if _is_users(each) and _PREFERENCE.search(each.text)]
-    return sorted(stated, key=lambda each: -(each.meaning or 0))[:_PREFERENCES]
+    return sorted(stated, key=lambda each: -(each.meaning or each.score))[:_PREFERENCES]
 
 
 def _distinct(query: Query, ordered: list[Candidate]) -> Iterator[Candidate]:

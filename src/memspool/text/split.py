@@ -20,11 +20,12 @@ def split(text: str, limit: int) -> list[str]:
 def split_sentences(text: str, size: int) -> list[str]:
     """Split `text` into runs of whole sentences, of about `size` characters, that join to it.
 
-    A sentence is cut only if it is more than twice as long as that.
+    The last may be half as long again, and a sentence is cut only if it is twice as long.
     """
     parts, start, end = [], 0, 0
     for following in (*(found.end() for found in _SENTENCE_END.finditer(text)), len(text)):
-        if following - start > size and end - start >= size // 4:
+        is_short_rest = len(text) - start <= size * 3 // 2
+        if following - start > size and end - start >= size // 4 and not is_short_rest:
             parts.append(text[start:end])
             start = end
         if following - start > 2 * size:
