@@ -11,7 +11,6 @@ from memspool.providers.outcomes import Unavailable
 from support import hindsight_fake
 from support.mem0_fake import FakeMem0
 from support.mem0_platform_fake import FakePlatform
-from support.memori_fake import FakeMemori, stand_in_for_the_sdk
 from support.openapi import check_traffic
 from support.server import Reply
 from support.supermemory_fake import FakeSupermemory
@@ -166,14 +165,3 @@ class TestSupermemory:
         assert listed(bench, limit=100) == []
         assert len(fake.requests) == 2
         check_traffic("supermemory-v5", fake)
-
-
-def test_memoris_list_spends_no_quota_beyond_that_of_recall(make_bench, home, monkeypatch):
-    stand_in_for_the_sdk(monkeypatch)
-    with FakeMemori() as fake:
-        fake.configure(home.path)
-        fake.facts.append(("ann", "hermes", "The shed is blue"))
-        bench = make_bench(home.configure(provider="memori"))
-        with bench.context.adapter("memori") as adapter:
-            assert adapter.recall("shed", OWNER) == listed(bench) == listed(bench) != []
-        assert len(fake.recalls()) == 1

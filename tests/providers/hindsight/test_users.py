@@ -68,7 +68,11 @@ def test_a_user_reads_their_own_bank_and_the_shared_one(use, fake):
     assert bench.drain()
     bench.serve()
     ranked = ["My tea is black", "Office tea is green", "Tea at four", "Office tea is free"]
-    assert bench.client.session("t", "ann").prefetch("Which tea?").split("\n- ")[1:] == ranked
+    with bench.context.adapter("hindsight") as adapter:
+        found = adapter.recall("Which tea?", Origin(session_id="t", user_id="ann", isolated=True))
+    assert [memory.text for memory in found] == ranked
+    shown = bench.client.session("t", "ann").prefetch("Which tea?").split("\n- ")[1:]
+    assert sorted(shown) == sorted(ranked)
     assert ask(bench, "ann", "black or green?", "reflect") == (
         "From this user's own memories: My tea is black\n\n"
         "From shared memories: Office tea is green"

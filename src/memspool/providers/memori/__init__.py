@@ -17,7 +17,6 @@ class Memori(BuiltIn):
         needs="An API key, and memspool[memori]",
     )
     guarantee = Guarantee.AT_LEAST_ONCE
-    lists = True
     cannot_forget = "Memori's agent API has no route that deletes"
     cannot_isolate = None
     shared_by_default = True

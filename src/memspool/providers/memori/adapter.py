@@ -69,9 +69,6 @@ class MemoriAdapter(Adapter):
     def recall(self, query: str, origin: Origin) -> list[Memory]:
         return self._reader.recall(query, origin, self.notes)
 
-    def list_memories(self, origin: Origin, limit: int) -> list[Memory]:
-        return [Memory(text) for text in self._reader.texts(origin, self.notes)[:limit]]
-
     def check(self, origin: Origin) -> None:
         self._reader.fetch_list(places_of(self._settings, origin)[-1])
 

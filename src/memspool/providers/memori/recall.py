@@ -61,22 +61,17 @@ class Reader:
         return own | {"shared": shared[0]} if shared else own
 
     def recall(self, query: str, origin: Origin, notes: Notes) -> list[Memory]:
-        """Rank the origin's memories here, as Memori's recall ignores its query."""
+        """Rank the place's list here. Each fetch of it spends quota, so it is kept for a while."""
         first = notes.count(f"recalls:{(origin.user, origin.session_id)}") == 1
-        texts = self.texts(origin, notes, refresh=first)
-        scored = scores(query, texts)
-        best = best_first(scored)[:_MOST_RECALLED]
-        return [Memory(texts[position]) for position in best if scored[position]]
-
-    def texts(self, origin: Origin, notes: Notes, *, refresh: bool = False) -> list[str]:
-        """List the origin's memories. Each fetch spends quota, so a list is kept for a while."""
         texts = []
         for place in places_of(self._settings, origin):
-            kept = None if refresh else notes.cached(_note_name(place))
+            kept = None if first else notes.cached(_note_name(place))
             if not kept or not 0 <= time.time() - kept["at"] < _FRESH_SECONDS:
                 kept = notes.refresh(_note_name(place), partial(self.fetch_list, place))
             texts += kept["texts"]
-        return texts
+        scored = scores(query, texts)
+        best = best_first(scored)[:_MOST_RECALLED]
+        return [Memory(texts[position]) for position in best if scored[position]]
 
     def fetch_list(self, place: Place) -> dict[str, Any]:
         """Fetch a place's memories without a query, so that they serve for any message."""
