@@ -123,7 +123,7 @@ def test_an_english_model_leaves_other_languages_to_their_words(home, serve, end
     serve(home)
     assert client.flush(index=True)
     assert [recall(client, message) for message in asked] == by_words
-    assert not set(asked) & set(endpoint.texts())
+    assert not {*asked, "Я живу в Порту", "我住在波尔图"} & set(endpoint.texts())
 
 
 def test_a_multilingual_model_is_asked_in_any_language(home, serve, endpoint):

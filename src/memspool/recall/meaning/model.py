@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from memspool.errors import describe
 from memspool.providers.outcomes import ProviderError, Rejected
-from memspool.recall.meaning import TEXT_VERSION, probes
+from memspool.recall.meaning import OTHER_SCRIPT, TEXT_VERSION, probes
 from memspool.recall.meaning.choice import Choice, ModelError
 from memspool.recall.meaning.endpoint import EndpointEncoder
 from memspool.recall.meaning.local import LocalEncoder
 
 Floats = NDArray[np.float32]
 
+_UNRELATED_BY_DEFAULT = 0.04  # what the default model gives the unrelated probes
 _TRANSLATION_MARGIN = 0.2  # by so much, a translation must be nearer than unrelated sentences
 _SEARCHING = "Represent this sentence for searching relevant passages: "
 _INSTRUCTED = "Instruct: Given a message, retrieve earlier messages that bear on it\nQuery: "
@@ -43,9 +44,10 @@ class Model:
         questions = self._queries(probes.QUESTIONS)
         self.dimensions = questions.shape[1]
         statements = self._passages(probes.STATEMENTS)
-        self._unrelated = min(_means(questions, statements)[1], 0.99)
+        unrelated = min(_means(questions, statements)[1], 0.99)
+        self._zero = max(unrelated - _UNRELATED_BY_DEFAULT, 0) / (1 - _UNRELATED_BY_DEFAULT)
         translated = (_means(self._queries(each), statements) for each in probes.TRANSLATIONS)
-        least = _TRANSLATION_MARGIN * (1 - self._unrelated)
+        least = _TRANSLATION_MARGIN * (1 - unrelated)
         self.multilingual = all(same - other > least for same, other in translated)
         made_by = self._encoder.identity, self.dimensions, self._prefixes, TEXT_VERSION
         self.key = hashlib.blake2b(repr(made_by).encode(), digest_size=6).hexdigest()
@@ -57,13 +59,16 @@ class Model:
 
     def vectors(self, texts: Sequence[str]) -> list[bytes]:
         """Embed texts for storing. Only a vector's direction is kept, in a byte per dimension."""
-        made = self._passages(texts)
+        made = np.zeros((len(texts), self.dimensions), np.float32)
+        # An English model takes all texts in another script for near neighbours of any query.
+        if known := [n for n, text in enumerate(texts) if self.multilingual or _is_latin(text)]:
+            made[known] = self._passages([texts[n] for n in known])
         largest = np.abs(made).max(axis=1, keepdims=True).clip(min=1e-9)
         return [row.tobytes() for row in np.rint(made * 127 / largest).astype(np.int8)]
 
     def scaled(self, cosine: float) -> float:
-        """Put a cosine on the scale on which this model's unrelated texts score 0."""
-        return round((cosine - self._unrelated) / (1 - self._unrelated), 4)
+        """Put a cosine on the default model's scale, on which unrelated texts score about 0."""
+        return round((cosine - self._zero) / (1 - self._zero), 4)
 
     def _queries(self, texts: Sequence[str]) -> Floats:
         return self._encode(self._encoder.queries, [self._prefixes[0] + text for text in texts])
@@ -83,6 +88,10 @@ class Model:
         if not made.size or self.dimensions not in (0, made.shape[1]):
             raise ModelError("the size of the model's vectors has changed")
         return np.asarray(made / np.linalg.norm(made, axis=1, keepdims=True).clip(min=1e-9))
+
+
+def _is_latin(text: str) -> bool:
+    return 2 * len("".join(OTHER_SCRIPT.findall(text))) <= sum(map(str.isalpha, text))
 
 
 def _means(queries: Floats, passages: Floats) -> tuple[float, float]:

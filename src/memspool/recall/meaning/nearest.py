@@ -20,7 +20,7 @@ _ROW = np.dtype(
 )
 _BLOCK_ROWS = 16_384
 _EXACT_ROWS = 6_000  # more vectors than this get a first pass by their sign bits
-_SHORTLIST = 3_000
+_SHORTLIST = 2_000
 
 
 @dataclass(frozen=True)

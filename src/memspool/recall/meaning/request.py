@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import re
 import secrets
 import socket
 import time
@@ -18,7 +17,7 @@ from memspool.events import Origin
 from memspool.journal.records.audiences import cache_scope
 from memspool.journal.search.index_state import IndexState
 from memspool.journal.search.searcher import Bounds
-from memspool.recall.meaning import Similar
+from memspool.recall.meaning import OTHER_SCRIPT, Similar
 from memspool.recall.query import Query
 
 log = logging.getLogger(__name__)
@@ -30,7 +29,6 @@ _WAIT_SECONDS, _ENDPOINT_WAIT_SECONDS = 0.1, 1.0
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 2, 30
 _WAITING_QUESTIONS = 100
 _FIRST_CHARS, _LAST_CHARS = 300, 500  # a model's time grows faster than its input
-_OTHER_SCRIPT = re.compile(r"[^\W\d\x00-\u024f\u1e00-\u1eff]{2}")
 
 
 class Question(NamedTuple):
@@ -82,7 +80,7 @@ class Asker:
     ) -> Iterator[Callable[[], Similar | None]]:
         """Send the question now, and yield a function that waits briefly for the answer."""
         settings, text = profile.settings, query.text
-        english = query.english and not _OTHER_SCRIPT.search(text)
+        english = query.english and not OTHER_SCRIPT.search(text)
         usable = not state.words_only and (english or state.multilingual)
         if not (usable and query.weights) or time.monotonic() < self._paused_until:
             yield lambda: None
