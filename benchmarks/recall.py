@@ -1,111 +1,127 @@
-"""Evidence recall of `prefetch` on LoCoMo, with no model and no worker.
+"""Measures what `prefetch` recalls, and what it wastes on messages that need nothing.
 
-    python benchmarks/recall.py locomo10.json [--at-least 0.75] [--buried 3000] [--database-url URL]
+    python benchmarks/recall.py SET.json ... --unrelated MESSAGES.json [--model none] [--quick]
 
-LoCoMo (Maharana, Lee, Tulyakov, Bansal, Barbieri and Fang, 2024) is licensed CC BY-NC 4.0, so it is
-not shipped here. `docs/benchmarks.md` gives the method and the figures.
+A set is a JSON list of conversations, each with `sessions` (a `time`, and `turns` of `user` and
+`assistant`) and `questions` (a `question`, and the texts that are its `evidence`). The published
+sets may not be shipped here. `docs/benchmarks.md` names them, and gives the method and figures.
 """
 
 import argparse
+import io
 import json
 import os
-import random
-import re
-import statistics
 import sys
 import tempfile
 import uuid
-from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from statistics import mean
 from typing import Any
 
 from memspool import Client
+from memspool.ingest import launcher
 
-CATEGORIES = {1: "multi-hop", 2: "temporal", 3: "open-domain", 4: "single-hop"}
+QUICK_CONVERSATIONS = 2
 
 
 def fold(text: str) -> str:
     return " ".join(text.split())
 
 
-def store(client: Client, conversation: dict[str, Any]) -> dict[str, str]:
-    """Sync each pair of messages as a turn. Returns the messages' texts by id."""
-    texts = {}
-    for name, messages in conversation.items():
-        if re.fullmatch(r"session_\d+", name):
-            session = client.session(name)
-            sides = [f"{message['speaker']}: {message['text']}" for message in messages]
-            for user, assistant in zip(sides[::2], [*sides[1::2], ""], strict=False):
-                session.sync_turn(user, assistant)
-            session.end()
-            texts |= {message["dia_id"]: fold(message["text"]) for message in messages}
-    return texts
+def as_chat_log(conversation: dict[str, Any]) -> io.BytesIO:
+    chats = (
+        {
+            "id": f"session {number}",
+            "started_at": session["time"],
+            "messages": [
+                {"role": role, "content": turn[role]}
+                for turn in session["turns"]
+                for role in ("user", "assistant")
+                if turn[role]
+            ],
+        }
+        for number, session in enumerate(conversation["sessions"])
+    )
+    return io.BytesIO("\n".join(map(json.dumps, chats)).encode())
 
 
-def bury(client: Client, others: list[dict[str, Any]], turns: int) -> None:
-    """Add later turns of about 2 KB, whose words are drawn from the other conversations."""
-    words = [
-        word
-        for other in others
-        for name, messages in other["conversation"].items()
-        if re.fullmatch(r"session_\d+", name)
-        for message in messages
-        for word in message["text"].split()
-    ]
-    rng = random.Random(1)
-    for number in range(turns):
-        sides = (" ".join(rng.choices(words, k=count)) for count in (40, 330))
-        client.session(f"later {number // 50}").sync_turn(*sides)
-
-
-def score(
-    sample: dict[str, Any], others: list[dict[str, Any]], later: int
-) -> Iterator[tuple[int, float]]:
-    """Each question's category, and the share of its evidence that is whole in the context."""
+@contextmanager
+def profile_with(conversation: dict[str, Any], by_meaning: bool) -> Iterator[Client]:
+    """A fresh profile that has indexed the conversation, and whose provider has no memories."""
     os.environ["MEMSPOOL_PROFILE"] = f"benchmark-{uuid.uuid4()}"
     with tempfile.TemporaryDirectory() as home, Client(home) as client:
-        texts = store(client, sample["conversation"])
-        bury(client, others, later)
-        session = client.session("questions")
-        for question in sample["qa"]:
-            # A few entries list several ids in one string. An id that names no message is a miss.
-            evidence = [
-                i for ids in question.get("evidence", []) for i in re.split(r"[;,\s]+", ids)
-            ]
-            if question["category"] in CATEGORIES and any(evidence):
-                context = fold(session.prefetch(question["question"]))
-                found = [i in texts and texts[i] in context for i in evidence if i]
-                yield question["category"], statistics.mean(found)
+        try:
+            client.import_history(as_chat_log(conversation), index_only=True)
+            if by_meaning and not client.flush(600, index=True):
+                sys.exit(f"The history was not indexed: {client.status()['index']}")
+            if by_meaning and (reason := client.status()["index"]["words_only"]):
+                sys.exit(f"Recall would be by words alone: {reason}")
+            yield client
+        finally:
+            launcher.stop(Path(home))
+
+
+def measure(
+    conversations: list[dict[str, Any]], unrelated: list[str], by_meaning: bool
+) -> tuple[list[float], list[int]]:
+    """For each question the share of its evidence that is whole in the context, and each waste."""
+    shares, wasted = [], []
+    for conversation in conversations:
+        with profile_with(conversation, by_meaning) as client:
+
+            def recall(message: str, client: Client = client) -> str:
+                return client.session(uuid.uuid4().hex).prefetch(message)
+
+            for question in conversation["questions"]:
+                context = fold(recall(question["question"]))
+                shares.append(mean(fold(text) in context for text in question["evidence"]))
+            wasted += [len(recall(message)) for message in unrelated]
+    return shares, wasted
+
+
+def read(path: Path) -> Any:
+    return json.loads(path.read_text(encoding="utf-8-sig"))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data", type=Path, help="a LoCoMo JSON file")
-    parser.add_argument("--at-least", type=float, default=0, help="exit with 1 below this score")
-    parser.add_argument(
-        "--buried", type=int, default=0, metavar="TURNS", help="under so much noise"
-    )
+    parser.add_argument("sets", type=Path, nargs="+", metavar="SET.json")
+    parser.add_argument("--unrelated", type=Path, required=True, help="a JSON list of messages")
+    parser.add_argument("--model", help="the setting embedding_model; `none` for words alone")
+    parser.add_argument("--quick", action="store_true", help="two conversations of each set")
+    parser.add_argument("--at-least", type=float, nargs="+", help="a floor for each set's score")
+    parser.add_argument("--waste-at-most", type=float, default=float("inf"), metavar="CHARS")
     parser.add_argument("--database-url", help="a scratch database, in which the turns are left")
     options = parser.parse_args()
+    floors = options.at_least or [0] * len(options.sets)
+    if len(floors) != len(options.sets):
+        parser.error("--at-least takes one score for each set")
+
     for name in [name for name in os.environ if name.startswith("MEMSPOOL_")]:
         del os.environ[name]
-    os.environ["MEMSPOOL_AUTOSTART"] = "false"
-    if options.database_url:
-        os.environ["MEMSPOOL_DATABASE_URL"] = options.database_url
+    by_meaning = options.model != "none"
+    settings = {
+        "AUTOSTART": str(by_meaning),
+        "EMBEDDING_MODEL": options.model,
+        "EMBEDDING_WAIT": "10",  # so that a busy machine does not change the scores
+        "DATABASE_URL": options.database_url,
+    }
+    os.environ.update({f"MEMSPOOL_{name}": value for name, value in settings.items() if value})
 
-    samples = json.loads(options.data.read_text(encoding="utf-8-sig"))
-    shares = defaultdict(list)
-    for sample in samples:
-        others = [other for other in samples if other is not sample]
-        for category, share in score(sample, others, options.buried):
-            shares[category].append(share)
-    for category, found in sorted(shares.items()):
-        print(f"{CATEGORIES[category]:<12} {statistics.mean(found):.3f}  ({len(found)} questions)")
-    every = [share for found in shares.values() for share in found]
-    overall = statistics.mean(every)
-    print(f"evidence recall: {overall:.3f}  ({len(every)} questions, {len(samples)} conversations)")
-    return int(overall < options.at_least)
+    passed = True
+    for path, floor in zip(options.sets, floors, strict=True):
+        conversations = read(path)[: QUICK_CONVERSATIONS if options.quick else None]
+        shares, wasted = measure(conversations, read(options.unrelated), by_meaning)
+        good = mean(shares) >= floor and mean(wasted) <= options.waste_at_most
+        passed &= good
+        print(
+            f"{path.stem}: evidence recall {mean(shares):.3f} over {len(shares)} questions, "
+            f"waste {mean(wasted):.0f} characters{'' if good else '  MISSED'}",
+            flush=True,
+        )
+    return int(not passed)
 
 
 if __name__ == "__main__":

@@ -145,13 +145,14 @@ def test_what_an_earlier_release_writes_after_the_migration_keeps_to_its_audienc
     chat().sync_turn("Hello", "Noted")
     chat(platform="irc").sync_turn(RESIGN, "Noted")
     chat(group="C1").sync_turn("The offsite is on Friday", "Noted")
-    home.sql("UPDATE passages SET platform = NULL, group_id = NULL")
+    home.sql("UPDATE passages SET platform = NULL, group_id = NULL, role = NULL")
     home.sql(
         "UPDATE events SET origin = REPLACE(origin, ?, '')", ',"isolated":false,"gateway":true'
     )
     assert chat().prefetch(ASK) == ""
-    with bench.context.database.write() as tx:  # as a worker does with each heartbeat
-        passages.fill_audiences(tx, "default")
+    with bench.context.database.write() as tx:  # as a worker does in the background
+        for event_id in passages.next_outdated(tx, "default", 100):
+            passages.reindex(tx, event_id)
     assert "offsite" in chat("bo", group="C1").prefetch(ASK)
     assert "resign" not in chat().prefetch(ASK)
     assert bench.drain()

@@ -31,7 +31,7 @@ def recall(
     with Client(home) as client:
         runtime, session = client._runtime, client.session(str(uuid.uuid4()), user)
         with _warning_of_gaps(runtime):
-            context, ranked = session._recall(text, patience=runtime.profile.settings.tool_wait)
+            context, ranked = session._recall(text, timeout=runtime.profile.settings.tool_wait)
         details = explanation.explain(runtime, ranked) if explain and ranked else {}
     if ranked is None:
         complain("recall is off, by recall_chars or the provider's settings, or cannot be used now")

@@ -48,12 +48,12 @@ def find(
     bounds: Bounds,
     *,
     asked_before: bool,
-    patience: float = 0,
+    timeout: float = 0,
     limit: int = 0,
 ) -> Ranked:
     """Search the index while workers ask the provider and the embedding model, and rank it all.
 
-    With `patience`, it waits so many seconds for the workers. A `limit` makes this a search for so
+    With `timeout`, it waits so many seconds for the workers. A `limit` makes this a search for so
     many results, whose words are neither small talk nor a follow-up.
     """
     database, name = runtime.database, runtime.profile.name
@@ -67,13 +67,13 @@ def find(
         if query.leans_back and not limit:
             earlier = searcher.last_asked(tx, _EARLIER_MESSAGES)
             query = query.after([hit.text.partition(": ")[2] for hit in earlier])
-    provider = ProviderRecall(runtime, origin, query, asked_before=asked_before, patience=patience)
+    provider = ProviderRecall(runtime, origin, query, asked_before=asked_before, timeout=timeout)
     searches = runtime.profile.settings.recall_history and not query.is_empty
     found = Found({}, {}, 0)
-    if patience and query.weights:
-        state = index.wait_for_model(runtime, patience)
+    if timeout and query.weights:
+        state = index.wait_for_model(runtime, timeout)
     ask = partial(runtime.meaning.asking, runtime.profile, runtime.route, state)
-    with ask(origin, query, bounds, patience) as answer:
+    with ask(origin, query, bounds, timeout) as answer:
         if searches:
             with database.read() as tx:
                 found = retrieval.by_words(tx, searcher, query, _FOUND_PER_RESULT * limit)

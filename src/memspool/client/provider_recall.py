@@ -45,7 +45,7 @@ class ProviderRecall:
         query: Query,
         *,
         asked_before: bool,
-        patience: float = 0,
+        timeout: float = 0,
     ) -> None:
         self._runtime, self._origin = runtime, origin
         # "Who am I?" has no word to search for, and yet a provider may have an answer.
@@ -58,7 +58,7 @@ class ProviderRecall:
         copied = bool(copy and copy.complete)
         stale = copy.stale if copy else bool(runtime.provider and runtime.provider.lists)
         wait = _wait(settings, state.health, state.overdue, first=first, copied=copied, local=local)
-        wait = patience or wait
+        wait = timeout or wait
         if self._empty:
             asks = first and not copied  # for the standing context
         else:  # a slow server is still asked now and then, to learn whether it has become quick

@@ -31,8 +31,8 @@ def search(
         raise InvalidInput(f"limit must be a whole number from 1 to {MOST_RESULTS}")
     bounds = bounds_of(since, until)
     runtime.refresh()
-    patience = runtime.profile.settings.tool_wait
-    ranked = find(runtime, origin, query, bounds, asked_before=True, patience=patience, limit=limit)
+    timeout = runtime.profile.settings.tool_wait
+    ranked = find(runtime, origin, query, bounds, asked_before=True, timeout=timeout, limit=limit)
     matching = [
         each
         for each in ranked.candidates

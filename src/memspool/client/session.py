@@ -73,7 +73,7 @@ class Session:
         budget: int | None = None,
         seen: set[int] | None = None,
         *,
-        patience: float = 0,
+        timeout: float = 0,
     ) -> tuple[str, Ranked | None]:
         """Do `prefetch` without what is in `seen`, and return the candidates too."""
         arguments.content(message, "message")
@@ -90,7 +90,7 @@ class Session:
         try:
             with runtime.database.short_timeouts():
                 ranked = find(
-                    runtime, origin, message, Bounds(), asked_before=asked_before, patience=patience
+                    runtime, origin, message, Bounds(), asked_before=asked_before, timeout=timeout
                 )
         except (JournalBusy, JournalUnreachable) as error:
             log.warning("Nothing can be recalled: %s", error)

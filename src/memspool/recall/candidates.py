@@ -34,6 +34,8 @@ class Candidate:
 
     item: Hit | Remembered
     terms: frozenset[str]
+    listed: int = 0
+    """A memory's place in the provider's own order."""
     words: float = 0
     """Its score by the query's words, as a share of the best candidate's."""
     coverage: float = 0

@@ -3,11 +3,14 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from heapq import nlargest
+from operator import itemgetter
 
 from memspool.recall.periods import Period, period_in
-from memspool.text.languages import without_stop_words
+from memspool.text.languages import everyday_terms, without_stop_words
 from memspool.text.terms import fold, query_terms, terms
 
+_EVERYDAY_WEIGHT = 0.5
 _EARLIER_WEIGHT = 0.7
 _EARLIER_TERMS = 8
 _FOLLOW_UP_TERMS = 3
@@ -31,6 +34,7 @@ _ABOUT_TALKING = frozenset(
     topic remind remember recap summarise summarize summary thing please
     """)
 )
+_OPEN_TIMES = ("on ", "this ", "today")  # these are as often in the future
 _ASKS_FOR_THE_PAST = re.compile(r"\b(?:did|were|was|have we|happened|recap|summar\w+|remind)\b")
 _PERSONAL = re.compile(
     r"\b(?:my|our|we|(?:did|have|had|was) (?:i|you)|i (?:said|told|mentioned))\b"
@@ -48,23 +52,20 @@ class Query:
     text: str
     """The message, after the one before it if it leans on that. This is what is embedded."""
     weights: dict[str, float]
-    """The terms to search for. Those of an earlier message weigh less than 1."""
+    """The terms. Everyday words, and those of an earlier message, weigh less than 1."""
     english: bool
     period: Period | None = None
     leans_back: bool = False
     """It is short, and names its subject only by a pronoun or not at all."""
     personal: bool = False
     """It speaks of the user's own things or past, and so is likely to need memory."""
+    follows: bool = False
+    """Terms of an earlier message were added."""
 
     @property
     def is_empty(self) -> bool:
         """Whether it asks for nothing, as "ok thanks" does."""
         return not (self.weights or self.period)
-
-    @property
-    def follows(self) -> bool:
-        """Whether terms of an earlier message were added."""
-        return any(weight < 1 for weight in self.weights.values())
 
     def after(self, earlier: Sequence[str]) -> "Query":
         """Add the subject of the latest earlier message that has one. They come newest first."""
@@ -72,17 +73,20 @@ class Query:
         said = [self.text]
         for text in earlier:
             before = analyse(text, 0)
-            added |= dict.fromkeys(list(before.weights)[:_EARLIER_TERMS], _EARLIER_WEIGHT)
+            telling = nlargest(_EARLIER_TERMS, before.weights.items(), itemgetter(1))
+            added |= {word: weight * _EARLIER_WEIGHT for word, weight in telling}
             said.insert(0, text)
             if not (before.leans_back or before.is_empty):
                 break
-        return replace(self, text=" ".join(said), weights=added | self.weights)
+        return replace(self, text=" ".join(said), weights=added | self.weights, follows=bool(added))
 
 
 def analyse(message: str, now: float) -> Query:
     """Read a message. With a time and no subject, the query is for all that was said then."""
     folded = fold(message)
     period = period_in(folded, now)
+    if period and period.phrase.startswith(_OPEN_TIMES) and not _ASKS_FOR_THE_PAST.search(folded):
+        period = None
     subject = folded.replace(period.phrase, " ") if period else folded
     content, english = without_stop_words(subject if period and period.relative else folded)
     words = query_terms(content)
@@ -91,11 +95,5 @@ def analyse(message: str, now: float) -> Query:
     if _SMALL_TALK.issuperset(words):
         return Query(message, {}, english)
     leans_back = len(words) <= _FOLLOW_UP_TERMS and bool(_LEANS_BACK.search(folded))
-    return Query(
-        message,
-        dict.fromkeys(words, 1.0),
-        english,
-        period,
-        leans_back,
-        bool(_PERSONAL.search(folded)),
-    )
+    weights = {word: _EVERYDAY_WEIGHT if word in everyday_terms() else 1.0 for word in words}
+    return Query(message, weights, english, period, leans_back, bool(_PERSONAL.search(folded)))

@@ -23,6 +23,7 @@ _LONG_REPLY = 0.5  # a reply's parts weigh less by this power of their number
 _LONG_PASTE = 0.15
 _PROMINENCE_IN_MEANING = 0.3
 _UNKNOWN = 0.8
+_OF_CONVERSATION = 0.3
 _IN_PERIOD = 1.5
 _BY_SPEAKER = 1.3
 _OTHER_PROJECT = 0.7
@@ -41,17 +42,22 @@ def rank(
     passages = _score_passages(weights, found.hits.values(), similar)
     candidates = [*passages, *_score_memories(weights, memories, similar)]
     best_words = max((each.words for each in candidates), default=0) or 1
+    all_words = sum(query.weights.values()) or 1
     best_meaning = max([0.3, *(each.meaning or 0 for each in candidates)])
     # One that is not among the nearest is no nearer than the last of those.
     unknown = min(similar.passages.values(), default=0) * _UNKNOWN if similar else 0
     for each in candidates:
         each.words /= best_words
+        # A subject that comes up often has little rarity, and is what was asked about all the same.
+        held = sum(query.weights[word] for word in each.terms & query.weights.keys())
+        each.coverage = max(each.coverage, held / all_words)
         near = max(each.meaning or unknown, 0) / best_meaning
         if isinstance(hit := each.item, Hit):
             score = each.words + near * _prominence(hit) ** _PROMINENCE_IN_MEANING
             each.score = _in_context(score, hit, query, project)
         else:
             each.score = each.words + near
+    _favour_conversations(passages)
     return sorted(candidates, key=lambda each: (each.score, each.order), reverse=True)
 
 
@@ -92,10 +98,10 @@ def _score_memories(
     weights: dict[str, float], memories: Sequence[Remembered], similar: Similar | None
 ) -> Iterator[Candidate]:
     nearest = similar.memories if similar else {}
-    for memory in memories:
+    for listed, memory in enumerate(memories):
         shared, meaning = memory.terms & weights.keys(), nearest.get(memory.copied_id or 0)
         if shared or meaning or memory.source in ("standing", "answer"):
-            candidate = Candidate(memory, memory.terms, meaning=meaning)
+            candidate = Candidate(memory, memory.terms, listed, meaning=meaning)
             _score_words(candidate, weights, dict.fromkeys(shared, 1 / _length(len(memory.terms))))
             yield candidate
 
@@ -125,7 +131,7 @@ def _neighbours(hit: Hit, at: dict[tuple[int, int, int], Hit]) -> Iterator[tuple
             yield near, _NEXT_PART
         for distance, share in ((1, _NEXT_MESSAGE), (2, _SECOND_MESSAGE)):
             if near := at.get((session, position + step * distance, 0)):
-                yield near, share / hit.parts
+                yield near, share / hit.parts / (near.parts if step < 0 else 1)
 
 
 def _prominence(hit: Hit) -> float:
@@ -149,3 +155,14 @@ def _in_context(score: float, hit: Hit, query: Query, project: str | None) -> fl
     if project and hit.project and hit.project != project:
         score *= _OTHER_PROJECT
     return score
+
+
+def _favour_conversations(passages: list[Candidate]) -> None:
+    """Lower the passages of conversations whose best is weak: a subject keeps to a few of them."""
+    sessions = [each.item.session_id if isinstance(each.item, Hit) else None for each in passages]
+    best: dict[int | None, float] = defaultdict(float)
+    for session, each in zip(sessions, passages, strict=True):
+        best[session] = max(best[session], each.score)
+    top = max(best.values(), default=0) or 1
+    for session, each in zip(sessions, passages, strict=True):
+        each.score *= 1 - _OF_CONVERSATION * (1 - best[session] / top)

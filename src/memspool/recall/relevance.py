@@ -3,21 +3,25 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
+from operator import attrgetter
 
 from memspool.journal.search.searcher import Hit
-from memspool.recall.candidates import Candidate, Remembered
+from memspool.recall.candidates import Candidate
 from memspool.recall.query import Query
 from memspool.text.terms import fold
 
 _COVERAGE_OF_ONE = 0.5
 _COVERAGE_OF_SEVERAL = 0.25
 _DESPITE_MEANING = 1.5
-_EASE_IF_PERSONAL = 0.7
+_EASE_IF_PERSONAL = 0.6
 _MEANING = 0.35
-_MEANING_OF_PREFERENCE = 0.15
+_LOOSE_MEANING = 0.15
+_MEANING_BESIDE_BEST = 0.3
+_COVERAGE_BESIDE_BEST = 0.1
 _PREFERENCES = 2
-_OF_THE_BEST = 0.2
+_OF_THE_BEST = 0.3
 _OF_THE_BEST_IN_FOLLOW_UP = 0.75
 _SAME_WORDS = 0.7
 _SAME_VALUE_TIMES = 3
@@ -35,14 +39,20 @@ _PREFERENCE = re.compile(
 
 def select(query: Query, ranked: list[Candidate], *, by_meaning: bool) -> list[Candidate]:
     """Give each candidate its verdict. Return those to show, the most deserving first."""
-    given = [each for each in ranked if _source(each) in ("standing", "answer")]
-    given.sort(key=lambda each: _source(each) != "standing")
-    found = [each for each in ranked if _source(each) not in ("standing", "answer")]
+    given = sorted(
+        (each for each in ranked if _is_given(each, by_meaning)), key=attrgetter("listed")
+    )
+    found = [each for each in ranked if not _is_given(each, by_meaning)]
     for each in found:
         each.verdict = "not relevant"
     if any(_answers(query, each, by_meaning) for each in found):
-        floor = found[0].score * (_OF_THE_BEST_IN_FOLLOW_UP if query.follows else _OF_THE_BEST)
-        for each in found:
+        floor = max(each.score for each in found) * (
+            _OF_THE_BEST_IN_FOLLOW_UP if query.follows else _OF_THE_BEST
+        )
+        near = min(
+            _MEANING_BESIDE_BEST, 0.8 * max(each.meaning or _LOOSE_MEANING for each in found)
+        )
+        for each in filter(partial(_bears_on, query, near), found):
             each.verdict = "shown" if each.score >= floor else "far below the best"
     chosen = [each for each in found if each.verdict == "shown"]
     first = [*chosen[:1], *_newest_statement(chosen), *_preferences(found, by_meaning)]
@@ -52,8 +62,23 @@ def select(query: Query, ranked: list[Candidate], *, by_meaning: bool) -> list[C
     return list(_distinct(query, ordered))
 
 
-def _source(candidate: Candidate) -> str | None:
-    return candidate.item.source if isinstance(candidate.item, Remembered) else None
+def _is_given(candidate: Candidate, by_meaning: bool) -> bool:
+    """Say whether the provider chose it for this message, and nothing speaks against that.
+
+    A provider answers with its nearest memories however far they are. One that has nothing in
+    common with the message, by words or by meaning, is ranked like any other.
+    """
+    memory = candidate.item
+    if isinstance(memory, Hit) or memory.source not in ("standing", "answer"):
+        return False
+    compared = by_meaning and memory.source == "answer" and memory.copied_id is not None
+    return not compared or candidate.matched > 0 or (candidate.meaning or 0) >= _LOOSE_MEANING
+
+
+def _bears_on(query: Query, meaning: float, candidate: Candidate) -> bool:
+    """Say whether a candidate has enough in common with the message to stand beside the best."""
+    near = (candidate.meaning or 0) >= meaning
+    return near or candidate.coverage >= _COVERAGE_BESIDE_BEST or not query.weights
 
 
 def _answers(query: Query, candidate: Candidate, by_meaning: bool) -> bool:
@@ -82,7 +107,7 @@ def _preferences(found: list[Candidate], by_meaning: bool) -> list[Candidate]:
     near = (
         each
         for each in found
-        if (each.meaning or 0) >= _MEANING_OF_PREFERENCE or (each.matched and not by_meaning)
+        if (each.meaning or 0) >= _LOOSE_MEANING or (each.matched and not by_meaning)
     )
     stated = [each for each in near if _is_users(each) and _PREFERENCE.search(each.text)]
     return sorted(stated, key=lambda each: -(each.meaning or each.score))[:_PREFERENCES]

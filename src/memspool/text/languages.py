@@ -12,7 +12,7 @@ from operator import itemgetter
 
 import stop_words
 
-from memspool.text.terms import ENGLISH_STOP_WORDS, fold
+from memspool.text.terms import ENGLISH_STOP_WORDS, fold, terms
 
 _LANGUAGES = "ar bg ca cs da nl fi fr de el he hi hu id it nb pl pt ro ru sk es sv tr uk"
 _WORD = re.compile(r"[^\s\d\x00-/:-@\[-`{-\x7f¿¡«»„“”’،؟।]+")
@@ -25,6 +25,12 @@ def _languages_by_word() -> dict[str, list[str]]:
         for word in {fold(word) for word in stop_words.get_stop_words(language)}:
             found.setdefault(word, []).append(language)
     return found
+
+
+@cache
+def everyday_terms() -> frozenset[str]:
+    """Return the terms of English words, such as "use", that are too common to say much."""
+    return frozenset(terms(" ".join(stop_words.get_stop_words("en"))))
 
 
 def without_stop_words(text: str) -> tuple[str, bool]:

@@ -76,7 +76,7 @@ class Asker:
         origin: Origin,
         query: Query,
         bounds: Bounds,
-        patience: float = 0,
+        timeout: float = 0,
     ) -> Iterator[Callable[[], Similar | None]]:
         """Send the question now, and yield a function that waits briefly for the answer."""
         settings, text = profile.settings, query.text
@@ -97,7 +97,7 @@ class Asker:
             scope=cache_scope(origin),
         )
         usual = _ENDPOINT_WAIT_SECONDS if state.remote else _WAIT_SECONDS
-        wait = max(settings.embedding_wait or usual, patience)
+        wait = max(settings.embedding_wait or usual, timeout)
         with ExitStack() as opened:
             if settings.redis_url:
                 send = partial(self._through_redis, settings.redis_url, question, wait)
