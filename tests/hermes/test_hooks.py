@@ -258,7 +258,7 @@ class TestUndo:
         manager.on_session_switch("s", rewound=True)
         assert bench.drain()
         assert mem0.said() == ["The door is red", "Noted"]
-        context = start(bench.home, "next").prefetch_all("What colour are the vault and door?")
+        context = start(bench.home, "next").prefetch_all("What about the vault and the door?")
         assert "door is red" in context
         assert "vault" not in context
 

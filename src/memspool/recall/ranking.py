@@ -50,7 +50,8 @@ def rank(
         each.words /= best_words
         # A subject that comes up often has little rarity, and is what was asked about all the same.
         held = sum(query.weights[word] for word in each.terms & query.weights.keys())
-        each.coverage = max(each.coverage, held / all_words)
+        if held >= all_words / 2:
+            each.coverage = max(each.coverage, held / all_words)
         near = max(each.meaning or unknown, 0) / best_meaning
         if isinstance(hit := each.item, Hit):
             score = each.words + near * _prominence(hit) ** _PROMINENCE_IN_MEANING

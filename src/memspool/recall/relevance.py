@@ -1,5 +1,6 @@
 """Decides which ranked candidates are worth showing. The budget is a ceiling, not a target."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -12,14 +13,17 @@ from memspool.recall.candidates import Candidate
 from memspool.recall.query import Query
 from memspool.text.terms import fold
 
-_COVERAGE_OF_ONE = 0.5
+_COVERAGE_OF_ONE = 0.45
 _COVERAGE_OF_SEVERAL = 0.25
+_USUAL_QUERY_TERMS = 16
 _DESPITE_MEANING = 1.5
 _EASE_IF_PERSONAL = 0.6
 _MEANING = 0.35
 _LOOSE_MEANING = 0.15
 _MEANING_BESIDE_BEST = 0.3
 _COVERAGE_BESIDE_BEST = 0.1
+_SURE = 1.25
+_IF_UNSURE = 3
 _PREFERENCES = 2
 _OF_THE_BEST = 0.3
 _OF_THE_BEST_IN_FOLLOW_UP = 0.75
@@ -45,7 +49,8 @@ def select(query: Query, ranked: list[Candidate], *, by_meaning: bool) -> list[C
     found = [each for each in ranked if not _is_given(each, by_meaning)]
     for each in found:
         each.verdict = "not relevant"
-    if any(_answers(query, each, by_meaning) for each in found):
+    evidence = max((_evidence(query, each, by_meaning) for each in found), default=0)
+    if evidence >= 1:
         floor = max(each.score for each in found) * (
             _OF_THE_BEST_IN_FOLLOW_UP if query.follows else _OF_THE_BEST
         )
@@ -55,6 +60,10 @@ def select(query: Query, ranked: list[Candidate], *, by_meaning: bool) -> list[C
         for each in filter(partial(_bears_on, query, near), found):
             each.verdict = "shown" if each.score >= floor else "far below the best"
     chosen = [each for each in found if each.verdict == "shown"]
+    if evidence < _SURE:  # the message may well be about something else, so say little
+        for each in chosen[_IF_UNSURE:]:
+            each.verdict = "far below the best"
+        del chosen[_IF_UNSURE:]
     first = [*chosen[:1], *_newest_statement(chosen), *_preferences(found, by_meaning)]
     for each in first:
         each.verdict = "shown"
@@ -81,15 +90,15 @@ def _bears_on(query: Query, meaning: float, candidate: Candidate) -> bool:
     return near or candidate.coverage >= _COVERAGE_BESIDE_BEST or not query.weights
 
 
-def _answers(query: Query, candidate: Candidate, by_meaning: bool) -> bool:
-    """Say whether a candidate shows that memory has something on this message."""
+def _evidence(query: Query, candidate: Candidate, by_meaning: bool) -> float:
+    """Measure how well a candidate shows that memory has something on the message. 1 is enough."""
     if not query.weights:
-        return candidate.score > 0  # it is from the time that the message asks about
-    ease = _EASE_IF_PERSONAL if query.personal else 1
-    if by_meaning and (candidate.meaning or 0) >= _MEANING * ease:
-        return True
+        return _SURE * (candidate.score > 0)  # it is from the time that the message asks about
     floor = _COVERAGE_OF_SEVERAL if candidate.matched > 1 else _COVERAGE_OF_ONE
-    return candidate.coverage >= floor * ease * (_DESPITE_MEANING if by_meaning else 1)
+    floor *= min(1, math.sqrt(_USUAL_QUERY_TERMS / len(query.weights)))  # no excerpt holds a page
+    by_words = candidate.coverage / floor / (_DESPITE_MEANING if by_meaning else 1)
+    best = max(by_words, (candidate.meaning or 0) / _MEANING)
+    return best / (_EASE_IF_PERSONAL if query.personal else 1)
 
 
 def _is_users(candidate: Candidate) -> bool:
