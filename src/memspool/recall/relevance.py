@@ -1,6 +1,5 @@
 """Decides which ranked candidates are worth showing. The budget is a ceiling, not a target."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -15,7 +14,6 @@ from memspool.text.terms import fold
 
 _COVERAGE_OF_ONE = 0.45
 _COVERAGE_OF_SEVERAL = 0.25
-_USUAL_QUERY_TERMS = 16
 _DESPITE_MEANING = 1.5
 _EASE_IF_PERSONAL = 0.6
 _MEANING = 0.35
@@ -95,7 +93,6 @@ def _evidence(query: Query, candidate: Candidate, by_meaning: bool) -> float:
     if not query.weights:
         return _SURE * (candidate.score > 0)  # it is from the time that the message asks about
     floor = _COVERAGE_OF_SEVERAL if candidate.matched > 1 else _COVERAGE_OF_ONE
-    floor *= min(1, math.sqrt(_USUAL_QUERY_TERMS / len(query.weights)))  # no excerpt holds a page
     by_words = candidate.coverage / floor / (_DESPITE_MEANING if by_meaning else 1)
     best = max(by_words, (candidate.meaning or 0) / _MEANING)
     return best / (_EASE_IF_PERSONAL if query.personal else 1)
