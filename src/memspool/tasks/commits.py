@@ -3,9 +3,11 @@
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
+
+from sqlalchemy import Executable
 
 from memspool.events import Kind
 from memspool.journal import Database, Transaction
@@ -24,6 +26,17 @@ class SharedTransaction(Transaction):
         """By profile and provider, when each job that it settles was queued, for the totals."""
         self.working: dict[tuple[str, Kind], Health] = {}
         """The providers, with the kind of event, whose success it has put on record."""
+        self._later: dict[Executable, list[Mapping[str, object]]] = defaultdict(list)
+
+    def execute_later(self, statement: Executable, rows: Sequence[Mapping[str, object]]) -> None:
+        self._later[statement] += rows
+
+    def finish(self) -> None:
+        """Write what the tasks have left for the end, with one call for each statement."""
+        for statement, rows in self._later.items():
+            self.execute_many(statement, rows)
+        for (profile, provider), queued_at in self.delivered.items():
+            totals.delivered(self, profile, provider, queued_at)
 
 
 @dataclass
@@ -79,8 +92,7 @@ class SharedCommits:
                     working = True
                     entry.result = entry.work(tx)
                     working = False
-                for (profile, provider), queued_at in tx.delivered.items():
-                    totals.delivered(tx, profile, provider, queued_at)
+                tx.finish()
         except BaseException as error:  # noqa: BLE001 - raised on the threads that it concerns
             if working:
                 self._waiting.extendleft(reversed(group[:-1]))

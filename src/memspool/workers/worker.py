@@ -1,5 +1,6 @@
 """The worker process: Celery's consumer, with threads for scheduling and maintenance."""
 
+import gc
 import logging
 import os
 import signal
@@ -67,6 +68,7 @@ class Worker:
             maintenance.scheduler = scheduling
             maintaining = start(f"the maintenance of {name}", maintenance.tick, 0.1)
             self._periodic_tasks += [scheduling, maintaining]
+        gc.freeze()  # or each collection would walk all that the imports have made
         threading.Thread(target=self._watch, daemon=True).start()
         try:
             controller.start()

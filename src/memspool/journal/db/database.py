@@ -74,6 +74,10 @@ class Transaction:
         bound = [{"now": self.now, **row} for row in rows]
         return self.connection.execute(statement, bound).rowcount if bound else 0
 
+    def execute_later(self, statement: Executable, rows: Sequence[Mapping[str, object]]) -> None:
+        """Run a statement, now or just before the commit: nothing until then may depend on it."""
+        self.execute_many(statement, rows)
+
     def paged(
         self, statement: Select[*_Columns], /, **parameters: object
     ) -> Iterator[Row[*_Columns]]:

@@ -108,6 +108,12 @@ _RECORD_ATTEMPT = insert(ATTEMPTS).from_select(
     ["delivery_id", "number", "finished_at", "outcome", "error", "detail"],
     select(JOBS.c.id, JOBS.c.attempts + 1, NOW, *_ENDED).where(_THIS, PENDING, _LEASED),
 )
+_RECORD_SUCCESS = insert(ATTEMPTS).from_select(
+    ["delivery_id", "number", "finished_at", "outcome"],
+    select(JOBS.c.id, JOBS.c.attempts, NOW, JOBS.c.state).where(
+        _THIS, in_state(State.DELIVERED), ~JOBS.c.in_flight
+    ),
+)
 _AFRESH = {"failures": 0, "strikes": 0, "failed_at": None}
 _QUEUED_AGAIN = {**_AFRESH, "state": State.PENDING, "finished_at": None}
 
@@ -123,7 +129,7 @@ def enqueue(tx: Transaction, event_id: int, stream_id: int, position: int, **col
 
 def begin(tx: Transaction, lease: Lease, ids: Sequence[int], key: str) -> None:
     """Mark a batch as in flight. A later holder that finds the mark knows of an unknown outcome."""
-    _apply(tx, _BEGIN, lease, ids, batch=key)
+    tx.execute_later(_BEGIN, _each(lease, ids, batch=key))
 
 
 def record_steps(tx: Transaction, lease: Lease, job_id: int, steps: Mapping[str, Any]) -> bool:
@@ -136,8 +142,9 @@ def complete(
 ) -> int:
     """Mark a batch as delivered, and return how many of its jobs were still pending."""
     stored = None if result is None else json.dumps(result)
-    _apply(tx, _RECORD_ATTEMPT, lease, ids, **vars(Attempt("delivered")))
-    return _apply(tx, _COMPLETE, lease, ids, ref=ref, result=stored)
+    if settled := _apply(tx, _COMPLETE, lease, ids, ref=ref, result=stored):
+        tx.execute_later(_RECORD_SUCCESS, [{"job": job_id} for job_id in ids])
+    return settled
 
 
 def fail(
@@ -242,5 +249,10 @@ def _apply(
     tx: Transaction, statement: Executable, lease: Lease, ids: Sequence[int], **values: object
 ) -> int:
     """Run a lease holder's statement for each of these jobs, and count those that it changed."""
-    values.update(stream=lease.stream_id, token=lease.token)
-    return tx.execute_many(statement, [{"job": job_id, **values} for job_id in ids])
+    return tx.execute_many(statement, _each(lease, ids, **values))
+
+
+def _each(lease: Lease, ids: Sequence[int], **values: object) -> list[dict[str, object]]:
+    return [
+        {"job": each, "stream": lease.stream_id, "token": lease.token, **values} for each in ids
+    ]

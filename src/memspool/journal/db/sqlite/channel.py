@@ -57,6 +57,8 @@ class Channel:
         self.lock = threading.RLock()
         self.file: DatabaseFile | None = None
         self.header = b""
+        self.pragmas: object = None
+        """What the last write has set on the connection, and the next need not set again."""
         self._files = files
         self._timeout = timeout
         self._inodes: tuple[int | None, ...] = ()
@@ -64,7 +66,7 @@ class Channel:
 
     def open(self, file: DatabaseFile, header: bytes) -> None:
         """Connect to `file`, whose log fits `header`. The channel closes `file` from here on."""
-        self.file, self.header = file, header
+        self.file, self.header, self.pragmas = file, header, None
         try:
             self.driver = connect(self._files.path, self._timeout)
             self._connections.append(self.driver)

@@ -109,8 +109,11 @@ class SqliteDatabase(Database):
     def write(self, *, durable: bool = True, timeout: float | None = None) -> Iterator[Transaction]:
         deadline = time.monotonic() + (timeout or self._timeout)
         with self._explained(), self._writing(timeout or self._timeout) as driver:
-            driver.execute(f"PRAGMA busy_timeout={max(deadline - time.monotonic(), 0) * 1000:.0f}")
-            driver.execute("PRAGMA synchronous=FULL" if durable else "PRAGMA synchronous=NORMAL")
+            tenths = round(max(deadline - time.monotonic(), 0) * 10)
+            if (pragmas := (tenths, durable)) != self._writer.pragmas:
+                driver.execute(f"PRAGMA busy_timeout={tenths * 100}")
+                driver.execute(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
+                self._writer.pragmas = pragmas
             header = self._writer.header
             with self._transaction(self._writer, "BEGIN IMMEDIATE") as tx:
                 if header != self._salted_header:
@@ -224,6 +227,7 @@ class SqliteDatabase(Database):
     def _alone(self) -> Iterator[sqlite3.Connection]:
         """Hold the write lock, with no transaction."""
         with self._explained(), self._writing(max(self._timeout, 10), empties_log=True) as driver:
+            self._writer.pragmas = None  # the caller may set its own
             yield driver
 
     @contextmanager
