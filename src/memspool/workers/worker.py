@@ -1,5 +1,6 @@
 """The worker process: Celery's consumer, with threads for scheduling and maintenance."""
 
+import gc
 import logging
 import os
 import signal
@@ -73,6 +74,7 @@ class Worker:
             # Not among those, as a slow provider is no reason to restart the worker.
             start(f"the copying of {name}", Lister(context).tick, 0.25, until=self._stopping)
         self._meaning.start(after=self._consuming)
+        gc.freeze()  # or each collection would walk all that the imports have made
         threading.Thread(target=self._watch, daemon=True).start()
         try:
             controller.start()
