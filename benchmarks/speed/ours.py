@@ -19,7 +19,8 @@ def home_in(directory, url=None, **settings):
     """It delivers to the Mem0 endpoint at `url` or, with none, to the sink."""
     with closing(Home(directory)) as home:
         home.write("mem0.json", json.dumps({"host": url}))
-        yield home.configure(provider="mem0" if url else "sink", autostart=False, **settings)
+        usual = {"provider": "mem0" if url else "sink", "embedding_model": "none"}
+        yield home.configure(autostart=False, **usual | settings)
 
 
 def _writer(home):
@@ -89,10 +90,18 @@ def idle(home, seconds):
     write_ms(home, corpus.SESSIONS)
     home.run("up", "--detach")
     home.run("flush")
-    supervisor = psutil.Process(home.stack()["pid"])
-    processes = [supervisor, *supervisor.children(recursive=True)]
+    processes = _processes(home)
     time.sleep(3)
     before = sum(sum(process.cpu_times()[:2]) for process in processes)
     time.sleep(seconds)
     used = sum(sum(process.cpu_times()[:2]) for process in processes) - before
-    return sum(process.memory_info().rss for process in processes) / 1e6, used / seconds * 100
+    return resident_mb(home), used / seconds * 100
+
+
+def resident_mb(home):
+    return sum(process.memory_info().rss for process in _processes(home)) / 1e6
+
+
+def _processes(home):
+    supervisor = psutil.Process(home.stack()["pid"])
+    return [supervisor, *supervisor.children(recursive=True)]

@@ -31,7 +31,7 @@ def test_search_and_sessions_print_a_users_text_as_text(home, offline):
 def test_explain_gives_the_query_and_each_candidates_verdict(home, offline):
     for name in ("one", "two"):
         offline.session(name).sync_turn("The garden gate is green", "Lovely.")
-    asked = "What about the gate today?"
+    asked = "What was that about the gate today?"
     explained = json.loads(run(home, "recall", asked, "--explain", "--json").stdout)
     query = explained["query"]
     assert (query["terms"], query["time"]["phrase"], query["by_meaning"]) == (

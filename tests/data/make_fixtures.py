@@ -55,8 +55,9 @@ def own_the_history(home):
     with Client(home) as client:
         client.import_history(home / "chats.json", index_only=True)
         client.forget(match="quince")
-        client.export_history(export := DATA / f"export-{VERSION}.jsonl")
-    export.chmod(0o644)
+        if not (export := DATA / f"export-{VERSION}.jsonl").exists():
+            client.export_history(export)
+            export.chmod(0o644)
 
 
 def keep(journal):

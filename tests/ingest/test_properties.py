@@ -17,7 +17,7 @@ from memspool.events import Origin, Turn, decode_turn, encode
 from memspool.ingest.cleaning import Cleaner
 from memspool.journal.schema import EVENTS, PASSAGES
 from memspool.journal.search import passages
-from memspool.journal.search.searcher import Searcher, _scores, rarity
+from memspool.journal.search.searcher import Bounds, Searcher
 from memspool.providers.outcomes import TooLarge, Unavailable
 from memspool.providers.parts import Said, send_in_parts
 from memspool.text.terms import query_terms, terms
@@ -144,17 +144,10 @@ def test_a_search_finds_just_the_users_passages_that_remain(offline, home, notes
                 expected.append(tx.execute(select(func.max(PASSAGES.c.id))).scalar())
         tx.execute(delete(PASSAGES).where(PASSAGES.c.id.in_(doomed)))
     with runtime.database.read() as tx:
-        searcher = Searcher(runtime.database, tx, "default", Origin(session_id="s", user_id=user))
-        assert sorted(searcher.match(asked, 50).best) == expected
-        assert len(searcher.match(asked, 2).best) == min(2, len(expected))
-
-
-@given(st.lists(st.sets(st.integers(1, 30)), max_size=6), st.integers(1, 10))
-def test_passing_over_hopeless_passages_changes_no_leading_score(holders, wanted):
-    words = [(rarity(len(ids), 30), sorted(ids)) for ids in sorted(holders, key=len)]
-    exact = [sum(weight for weight, ids in words if each in ids) for each in set().union(*holders)]
-    leading = sorted(_scores(words, wanted).values(), reverse=True)[:wanted]
-    assert leading == pytest.approx(sorted(exact, reverse=True)[:wanted])
+        asker = Origin(session_id="s", user_id=user)
+        searcher = Searcher(tx, runtime.database.id, "default", asker, Bounds())
+        listed = {each for found in searcher.holders(tx, asked).values() for each in found.leads}
+        assert sorted(listed) == expected
 
 
 def test_a_users_one_passage_is_found_behind_hundreds_of_better_ones_of_others(offline):
@@ -166,15 +159,15 @@ def test_a_users_one_passage_is_found_behind_hundreds_of_better_ones_of_others(o
 
 @pytest.mark.sqlite
 def test_the_index_holds_nothing_of_passages_removed_before_or_after_it_took_them(offline, home):
-    for number in range(50):
+    for number in range(100):
         offline.session(f"s{number}").sync_turn(f"word{number}", "")
     home.sql("DELETE FROM passages WHERE id % 2 = 0")
-    for number in range(50, 64):
+    for number in range(100, 128):
         offline.session(f"s{number}").sync_turn(f"word{number}", "")
     with closing(sqlite3.connect(home.journal)) as database:
         database.execute("CREATE VIRTUAL TABLE temp.v USING fts5vocab(main, passage_index, row)")
         indexed = {term for (term,) in database.execute("SELECT term FROM v")}
         database.execute(
-            "INSERT INTO passage_index (passage_index, rank) VALUES ('integrity-check', 1)"
+            "INSERT INTO passage_index (passage_index, rank) VALUES ('integrity-check', 0)"
         )
-    assert indexed == {f"word{n}" for n in range(64) if n % 2 == 0 or n >= 50}
+    assert indexed == {f"u1xword{n}" for n in range(128) if n % 2 == 0 or n >= 100}

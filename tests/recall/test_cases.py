@@ -307,7 +307,7 @@ def test_this_projects_way_comes_first_and_anothers_is_labelled(client, tmp_path
 
 
 def test_an_old_turn_is_found_though_each_of_its_words_is_common(offline, monkeypatch):
-    monkeypatch.setattr("memspool.journal.search.searcher._LISTED", 10)
+    monkeypatch.setattr("memspool.journal.search.full_text._LEADS_LISTED", 10)
     later = [f"{word} number {n}" for n in range(40) for word in ("Staging", "Port")]
     store(offline, (9, "Staging has port 8443"), *((2, text) for text in later))
     assert recall(offline, "staging port").splitlines()[2] == "User: Staging has port 8443"

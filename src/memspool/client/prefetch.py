@@ -14,6 +14,7 @@ from memspool.recall import ranking, relevance, retrieval
 from memspool.recall.candidates import Candidate
 from memspool.recall.compose import Composer
 from memspool.recall.query import Query, analyse
+from memspool.recall.repeats import Repeats
 from memspool.recall.retrieval import Found
 from memspool.recall.seen import keep_unseen
 from memspool.text.terms import query_terms
@@ -37,7 +38,7 @@ def context_of(origin: Origin, ranked: Ranked, budget: int, seen: set[int] | Non
     """Write the relevant candidates as a context, and leave its verdict on each candidate."""
     chosen = relevance.select(ranked.query, ranked.candidates, by_meaning=ranked.by_meaning)
     composer = Composer(origin, frozenset(ranked.query.weights), budget)
-    shown = composer.fit(chosen)
+    shown = composer.fit(chosen, Repeats(ranked.query))
     return composer.write(shown if seen is None else keep_unseen(shown, seen))
 
 

@@ -88,7 +88,9 @@ class ProviderRecall:
             copied = _decoded(tx, state.copy)
             stored = runtime.cache.in_journal(tx, provider, origin) if state.cached else []
             retractions = _retractions(tx, runtime, origin) if state.retracting else []
-        answers = runtime.cache.recent(provider, origin, state.epoch, stored)
+        # A local store's complete copy has all that its earlier answers had.
+        needless = not request and _is_local(runtime) and state.copy and state.copy.complete
+        answers = [] if needless else runtime.cache.recent(provider, origin, state.epoch, stored)
         memories = _without(retractions, _merged(answers, request, copied))
         if self._empty:
             # A provider that builds a context, as Honcho does, may give it on the first turn only.

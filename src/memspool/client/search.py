@@ -13,6 +13,7 @@ from memspool.journal.schema import SESSIONS
 from memspool.journal.search.searcher import Bounds, Hit
 from memspool.recall import relevance
 from memspool.recall.candidates import Candidate, Remembered
+from memspool.recall.repeats import Repeats
 from memspool.results import SearchResult
 from memspool.text.terms import fold
 from memspool.text.times import moment_in
@@ -38,11 +39,13 @@ def search(
         for each in ranked.candidates
         if _matches(ranked, each) and (since is until is None or _is_within(bounds, each))
     ]
-    chosen = relevance.select(ranked.query, matching, by_meaning=ranked.by_meaning)
+    chosen = relevance.select(ranked.query, matching, by_meaning=ranked.by_meaning, sought=True)
+    repeats = Repeats(ranked.query)
     distinct: dict[str, Candidate] = {}
     for each in sorted(chosen, key=lambda each: each.score, reverse=True):
-        distinct.setdefault(fold(each.text).strip(), each)
-    return as_results(runtime, list(distinct.values())[:limit])
+        if len(distinct) < limit and repeats.admit(each):
+            distinct.setdefault(fold(each.text).strip(), each)
+    return as_results(runtime, list(distinct.values()))
 
 
 def bounds_of(since: object, until: object) -> Bounds:

@@ -33,7 +33,6 @@ class Candidate:
     """A passage or a memory, with its scores and what became of it."""
 
     item: Hit | Remembered
-    terms: frozenset[str]
     listed: int = 0
     """A memory's place in the provider's own order."""
     words: float = 0
@@ -46,6 +45,12 @@ class Candidate:
     """Its similarity to the query, if that is known."""
     score: float = 0
     verdict: Verdict = "shown"
+
+    @property
+    def terms(self) -> frozenset[str]:
+        """Its distinct search terms."""
+        terms = self.item.terms
+        return frozenset(terms.split()) if isinstance(terms, str) else terms
 
     @property
     def order(self) -> tuple[float, int, int, int]:

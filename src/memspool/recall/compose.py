@@ -24,6 +24,7 @@ from pathlib import PurePath
 from memspool.events import Origin
 from memspool.journal.search.searcher import Hit
 from memspool.recall.candidates import Candidate
+from memspool.recall.repeats import Repeats
 from memspool.text.split import split
 from memspool.text.terms import terms
 
@@ -49,8 +50,8 @@ class Composer:
     words: frozenset[str]
     budget: int
 
-    def fit(self, chosen: Sequence[Candidate]) -> list[Candidate]:
-        """Keep those that fit, in order. Memories get half of the room, and what passages leave."""
+    def fit(self, chosen: Sequence[Candidate], repeats: Repeats) -> list[Candidate]:
+        """Keep those that fit and are new. Memories get half the room, and what passages leave."""
         passages = sum(len(each.item.text) for each in chosen if isinstance(each.item, Hit))
         for_memories = max(self.budget // 2, self.budget - passages - 100 * bool(passages))
         shown: list[Candidate] = []
@@ -69,6 +70,8 @@ class Composer:
             cost = overhead + len(_quoted(each.text)) if len(each.text) < limit else limit + 1
             if cost > limit:
                 each.verdict = "no room"
+                continue
+            if not repeats.admit(each):
                 continue
             room -= cost
             for_memories -= 0 if isinstance(item, Hit) else cost

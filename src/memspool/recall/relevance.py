@@ -1,16 +1,12 @@
 """Decides which ranked candidates are worth showing. The budget is a ceiling, not a target."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
 from operator import attrgetter
 
 from memspool.journal.search.searcher import Hit
 from memspool.recall.candidates import Candidate
 from memspool.recall.query import Query
-from memspool.text.terms import fold
 
 _COVERAGE_OF_ONE = 0.45
 _COVERAGE_OF_SEVERAL = 0.25
@@ -25,9 +21,6 @@ _IF_UNSURE = 3
 _PREFERENCES = 2
 _OF_THE_BEST = 0.3
 _OF_THE_BEST_IN_FOLLOW_UP = 0.75
-_SAME_WORDS = 0.7
-_SAME_VALUE_TIMES = 3
-_COMPARED = 60  # no budget has room for more, and comparing them takes the square of their number
 
 # How people state something about themselves that holds beyond the conversation.
 _PREFERENCE = re.compile(
@@ -39,8 +32,13 @@ _PREFERENCE = re.compile(
 )
 
 
-def select(query: Query, ranked: list[Candidate], *, by_meaning: bool) -> list[Candidate]:
-    """Give each candidate its verdict. Return those to show, the most deserving first."""
+def select(
+    query: Query, ranked: list[Candidate], *, by_meaning: bool, sought: bool = False
+) -> list[Candidate]:
+    """Give each candidate its verdict. Return those to show, the most deserving first.
+
+    `sought` means that someone is searching, and wants even uncertain results in full.
+    """
     given = sorted(
         (each for each in ranked if _is_given(each, by_meaning)), key=attrgetter("listed")
     )
@@ -58,15 +56,16 @@ def select(query: Query, ranked: list[Candidate], *, by_meaning: bool) -> list[C
         for each in filter(partial(_bears_on, query, near), found):
             each.verdict = "shown" if each.score >= floor else "far below the best"
     chosen = [each for each in found if each.verdict == "shown"]
-    if evidence < _SURE:  # the message may well be about something else, so say little
+    if (
+        evidence < _SURE and not sought
+    ):  # the message may well be about something else, so say little
         for each in chosen[_IF_UNSURE:]:
             each.verdict = "far below the best"
         del chosen[_IF_UNSURE:]
     first = [*chosen[:1], *_newest_statement(chosen), *_preferences(found, by_meaning)]
     for each in first:
         each.verdict = "shown"
-    ordered = list({id(each): each for each in (*given, *first, *chosen)}.values())
-    return list(_distinct(query, ordered))
+    return list({id(each): each for each in (*given, *first, *chosen)}.values())
 
 
 def _is_given(candidate: Candidate, by_meaning: bool) -> bool:
@@ -117,36 +116,3 @@ def _preferences(found: list[Candidate], by_meaning: bool) -> list[Candidate]:
     )
     stated = [each for each in near if _is_users(each) and _PREFERENCE.search(each.text)]
     return sorted(stated, key=lambda each: -(each.meaning or each.score))[:_PREFERENCES]
-
-
-def _distinct(query: Query, ordered: list[Candidate]) -> Iterator[Candidate]:
-    """Drop what says nearly the same as a better candidate, or gives an often shown value again."""
-    kept: list[Candidate] = []
-    values: Counter[tuple[str, str]] = Counter()
-    for each in ordered:
-        if len(kept) >= _COMPARED:
-            each.verdict = "no room"
-            continue
-        words = each.item.terms.split() if isinstance(each.item, Hit) else ()
-        stated = {(a, b) for a, b in pairwise(words) if b.isdigit() and a in query.weights}
-        worn_out = stated and all(values[value] >= _SAME_VALUE_TIMES for value in stated)
-        if worn_out or any(_repeats(each, other) for other in kept):
-            each.verdict = "repeats another"
-        else:
-            values.update(stated)
-            kept.append(each)
-            yield each
-
-
-def _repeats(candidate: Candidate, other: Candidate) -> bool:
-    shared = len(candidate.terms & other.terms)
-    if shared < 2:  # "no" means something else after each question
-        return False
-    return shared >= _SAME_WORDS * len(candidate.terms | other.terms) and (
-        _particulars(candidate) <= _particulars(other)
-    )
-
-
-def _particulars(candidate: Candidate) -> set[str]:
-    """Return the numbers and negations, of which one may be all that a correction changes."""
-    return set(re.findall(r"\d+|\b(?:no|not|never)\b|n['’]t\b", fold(candidate.text)))

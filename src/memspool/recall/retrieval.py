@@ -1,11 +1,11 @@
 """Finds the passages worth ranking: by a query's words, its meaning, and the time it names."""
 
 import math
-from collections import defaultdict
+from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass
 from heapq import nlargest
-from itertools import chain, islice, takewhile
+from itertools import chain, islice, repeat
 
 from memspool.journal import Transaction
 from memspool.journal.search.searcher import Hit, Searcher
@@ -15,7 +15,7 @@ _BY_WORDS = 40
 _NEWEST = 4
 _BY_MEANING = 30
 _BY_TIME = 60
-_WITH_NEIGHBOURS = 20
+_WITH_NEIGHBOURS = 16
 _DEEP_WEIGHT = 0.4  # of a passage deep inside a long message, before it has been read
 
 
@@ -42,16 +42,18 @@ def by_words(tx: Transaction, searcher: Searcher, query: Query, wanted: int = 0)
     wanted = max(wanted, _BY_WORDS)
     holders = searcher.holders(tx, list(query.weights))
     found = Found({}, {word: each.count for word, each in holders.items()}, searcher.total)
-    scores: dict[int, float] = defaultdict(float)
+    scores: dict[int, float] = {}
     for word, each in holders.items():
         weight = query.weights[word] * rarity(each.count, searcher.total)
         for ids, share in ((each.leads, weight), (each.others, weight * _DEEP_WEIGHT)):
-            for passage_id in ids:
-                scores[passage_id] += share
-    # Of equals the newer comes first. The newest that are near the best may be corrections.
-    ranked = sorted(sorted(scores, reverse=True), key=scores.__getitem__, reverse=True)
+            raised = {each: scores[each] + share for each in filter(scores.__contains__, ids)}
+            scores.update(zip(ids, repeat(share)))
+            scores.update(raised)
+    # Of one word's holders the newer stays first. The newest near the best may be corrections.
+    ranked = sorted(scores, key=scores.__getitem__, reverse=True)
     near = scores[ranked[0]] / 2 if ranked else 0
-    newest = nlargest(_NEWEST, takewhile(lambda each: scores[each] >= near, ranked))
+    count = bisect_right(ranked, -near, key=lambda each: -scores[each])
+    newest = sorted(ranked[:count])[-_NEWEST:]
     # The first are usually enough, but may all be in the asker's context or outside its bounds.
     rest, size = chain(newest, ranked), wanted + _NEWEST
     while len(found.hits) < wanted // 2 and (ids := list(islice(rest, size))):

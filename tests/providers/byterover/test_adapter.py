@@ -358,7 +358,7 @@ def test_recall_searches_and_shows_no_bookkeeping(bench, session, brv):
     session.call_tool("brv_curate", {"content": "备份服务器 is upstairs"})
     brv.fail(refusal("boom"), command="search")
     assert session.prefetch("备份服务器") == ""
-    assert session.prefetch("备份服务器") == "Remembered:\n- A note\n备份服务器 is upstairs"
+    assert session.prefetch("备份服务器") == "Remembered:\n- A note\n  备份服务器 is upstairs"
     assert brv.calls("query") == []
 
 

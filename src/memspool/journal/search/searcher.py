@@ -12,7 +12,6 @@ from memspool.events import Origin
 from memspool.journal.db.database import Transaction
 from memspool.journal.search.full_text import FullTextIndex, Lookup
 
-_LISTED = 600  # a word that more passages hold is common, and only its newest ones are listed
 _JOINED = 4  # so many of the rarest common words are also looked for together
 _COUNTS_KEPT = 1000
 _RECOUNT_SECONDS = 60
@@ -124,16 +123,17 @@ class Searcher:
     def holders(self, tx: Transaction, words: Sequence[str]) -> dict[str, Holders]:
         """Find the audience's passages that hold each word."""
         lookups = [Lookup([word], lead) for word in words for lead in (True, False)]
-        lists = self._index.holders(tx, lookups, _LISTED) if words else []
+        lists = self._index.holders(tx, lookups) if words else []
+        counts = list(map(self._estimate, lookups, lists))
         found = {
-            word: Holders(leads, others, self._estimate(leads) + self._estimate(others))
-            for word, leads, others in zip(words, lists[::2], lists[1::2], strict=True)
+            word: Holders(lists[n], lists[n + 1], counts[n] + counts[n + 1])
+            for word, n in zip(words, range(0, len(lists), 2), strict=True)
         }
         # An old passage whose words are all common is still found, by having them together.
-        common = [word for word in words if len(found[word].leads) >= _LISTED]
+        common = [word for word in words if len(found[word].leads) >= lookups[0].limit]
         common = sorted(common, key=lambda word: found[word].count)[:_JOINED]
         if lookups := [Lookup(common[:size], True) for size in range(2, len(common) + 1)]:
-            for lookup, ids in zip(lookups, self._index.holders(tx, lookups, _LISTED), strict=True):
+            for lookup, ids in zip(lookups, self._index.holders(tx, lookups), strict=True):
                 for word in lookup.terms:
                     found[word].leads = list(dict.fromkeys(found[word].leads + ids))
         return found
@@ -155,9 +155,9 @@ class Searcher:
         """Read the start of the asker's latest messages in this session, newest first."""
         return self._hits(tx, _LAST_ASKED, limit=limit)
 
-    def _estimate(self, newest: list[int]) -> float:
+    def _estimate(self, lookup: Lookup, newest: list[int]) -> float:
         """Estimate how many passages hold a word, from how far back its newest ones reach."""
-        if len(newest) < _LISTED:
+        if len(newest) < lookup.limit:
             return len(newest)
         reach = (self._last_id - newest[-1] + 1) / (self._last_id - self._first_id + 1)
         return min(len(newest) / min(reach, 1), self.total)
