@@ -8,6 +8,7 @@ Needs the extra `test`, and 4 GB in the temporary directory. `docs/benchmarks.md
 import argparse
 import json
 import os
+import shutil
 import sys
 import tempfile
 import time
@@ -44,6 +45,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--turns", type=int, default=10_000)
     parser.add_argument("--times", type=int, default=10, help="how much larger the large one is")
+    parser.add_argument("--rest", type=float, default=10, help="seconds before the questions")
     options = parser.parse_args()
     for name in [name for name in os.environ if name.startswith("MEMSPOOL_")]:
         del os.environ[name]
@@ -52,20 +54,25 @@ def main():
     cases += [(small, 0, True), (large, 0, True)]
 
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
-        homes = []
+        homes, filled = [], {}
+        with ours.home_in(Path(scratch), provider="holographic", embedding_model=None) as empty:
+            key = model_key(empty)
         for number, (own, others, by_meaning) in enumerate(cases):
             (folder := Path(scratch, str(number))).mkdir()
             model = None if by_meaning else "none"
             settings = {"provider": "holographic", "embedding_model": model}
             homes.append(home := stack.enter_context(ours.home_in(folder, **settings)))
-            key = by_meaning and model_key(home)
-            past.fill(home, own)
+            if own in filled:
+                (folder / "memspool").mkdir(exist_ok=True)
+                shutil.copy(filled[own].journal, home.journal)
+            else:
+                past.fill(filled.setdefault(own, home), own)
             past.fill(home, others, user_id="another")
-            if key:
+            if by_meaning:
                 past.add_random_vectors(home, key)
         for home in homes:
             home.run("flush", "--index", "--timeout", "300")
-        time.sleep(5)
+        time.sleep(options.rest)
         missed = [[] for _ in homes]
         askers = [
             partial(ask, home.client().session("questions"), case[2], each)

@@ -20,7 +20,7 @@ from memspool.journal.search import passages
 from memspool.journal.search.searcher import Bounds, Searcher
 from memspool.providers.outcomes import TooLarge, Unavailable
 from memspool.providers.parts import Said, send_in_parts
-from memspool.text.terms import query_terms, terms
+from memspool.text.terms import terms
 
 SECRET = "my-own-key-of-no-known-shape"
 CLEANER = Cleaner(2**23, (SECRET,))
@@ -115,11 +115,13 @@ def test_any_message_is_searched_as_words(offline, said, asked):
     offline.session("before", user).sync_turn(said, "")
     held = set(terms(CLEANER.text(said)))
     for _ in ("while it is new", "once the index has taken it"):
-        context = offline.session("after", user).prefetch(asked)
-        assert bool(context) == bool(held & set(query_terms(CLEANER.text(asked))))
-        assert "<memory-context" not in context
-        assert bool(offline.session("after", user).prefetch(said)) == bool(held)
-        offline.session("filler", "another").sync_turn("the " * 8000, "")
+        for message in (asked, said):
+            context, ranked = offline.session("after", user)._recall(message)
+            found = any(each.matched for each in ranked.candidates)
+            assert found == bool(held & ranked.query.weights.keys())
+            assert "<memory-context" not in context
+        assert bool(context) == found
+        offline.session("filler", "another").sync_turn("The end. " * 2500, "")
 
 
 WORDS = st.sets(st.sampled_from(["fig", "lime", "pear", "plum"]), min_size=1).map(sorted)

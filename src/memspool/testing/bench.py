@@ -3,12 +3,14 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from sqlalchemy import select
 
 from memspool.client.client import Client
 from memspool.config.profile import Profile
+from memspool.errors import JournalBusy
 from memspool.journal.queue import requests, streams, workers
 from memspool.journal.queue.streams import ReadyStream
 from memspool.journal.records import sessions
@@ -110,24 +112,30 @@ class Bench:
 
     def _keep_beating(self) -> None:
         """Record heartbeats on a separate thread, as a worker does during a slow delivery."""
-        while not self._stop.wait(1):
-            self._beat()
+        self._repeat(1, self._beat)
 
     def _keep_listing(self) -> None:
-        while not self._stop.wait(0.05):
-            self.refresh_copies()
+        self._repeat(0.05, self.refresh_copies)
+
+    def _repeat(self, seconds: float, step: Callable[[], object]) -> None:
+        while not self._stop.wait(seconds):
+            with suppress(JournalBusy):  # as during a restore; a worker tries again too
+                step()
 
     def _serve(self, deliveries: bool) -> None:
         started: set[int] = set()
-        while not self._stop.wait(0.005):
+
+        def step() -> None:
             self._beat()
             with self.context.database.read() as tx:
                 asked = {request.id for request in requests.unanswered(tx, self.context.name)}
             for request in asked - started:
                 self._start(reads.answer, self.context, request)
-            started |= asked
+            started.update(asked)
             if deliveries:
                 self.sweep()
+
+        self._repeat(0.005, step)
 
     def _start(self, target: Callable[..., object], *arguments: object) -> None:
         thread = threading.Thread(target=target, args=arguments)
