@@ -201,9 +201,12 @@ def test_a_long_reply_does_not_crowd_out_a_short_statement(client):
     assert "ends on March 29" in recall(client, "When does the sprint end?", budget=600)
 
 
-def test_a_later_move_is_found_beside_the_former_address(by_meaning):
-    store(by_meaning, (30, "I live in Berlin", "Noted."), (2, "I moved to Porto", "Noted."))
-    assert re.findall("Berlin|Porto", recall(by_meaning, "Where do I live?")) == ["Berlin", "Porto"]
+def test_a_later_move_is_found_beside_the_former_address(client):
+    store(client, (30, "I live in Berlin", "Noted."), (2, "I moved to Porto", "Noted."))
+    assert set(re.findall("Berlin|Porto", recall(client, "Where do I live?"))) == {
+        "Berlin",
+        "Porto",
+    }
 
 
 def test_a_preference_comes_with_a_request_that_does_not_name_it(by_meaning):

@@ -37,8 +37,10 @@ _ABOUT_TALKING = frozenset(
 _OPEN_TIMES = ("on ", "this ", "today")  # these are as often in the future
 _ASKS_FOR_THE_PAST = re.compile(r"\b(?:did|were|was|have we|happened|recap|summar\w+|remind)\b")
 _PERSONAL = re.compile(
-    r"\b(?:my|our|we|(?:did|have|had|was) (?:i|you)|i (?:said|told|mentioned))\b"
+    r"\b(?:my|our|we|(?:did|have|had|was) (?:i|you)|i (?:said|told|mentioned|live|work))\b"
 )
+# A change in someone's life is told in other words than the question that it answers.
+_CHANGED_BY = {r"\b(?:i|we) live\b|\bmy address\b": "moved", r"\bi work\b|\bmy job\b": "quit"}
 _LEANS_BACK = re.compile(
     r"^\W*(?:and|but|so|also|what about|how about|а|и|und|et|y)\b"
     r"|\b(?:he|him|his|she|her|hers|they|them|their|it|its|there|that one|он|она|его|её|ее|их)\b"
@@ -96,4 +98,7 @@ def analyse(message: str, now: float) -> Query:
         return Query(message, {}, english)
     leans_back = len(words) <= _FOLLOW_UP_TERMS and bool(_LEANS_BACK.search(folded))
     weights = {word: _EVERYDAY_WEIGHT if word in everyday_terms() else 1.0 for word in words}
+    for asked, changed_by in _CHANGED_BY.items():
+        if re.search(asked, folded):
+            weights = dict.fromkeys(terms(changed_by), _EVERYDAY_WEIGHT) | weights
     return Query(message, weights, english, period, leans_back, bool(_PERSONAL.search(folded)))

@@ -18,15 +18,16 @@ _MEANING_BESIDE_BEST = 0.3
 _COVERAGE_BESIDE_BEST = 0.1
 _SURE = 1.25
 _IF_UNSURE = 3
-_PREFERENCES = 2
+_LASTING_SHOWN = 3
 _OF_THE_BEST = 0.3
 _OF_THE_BEST_IN_FOLLOW_UP = 0.75
 
-# How people state something about themselves that holds beyond the conversation.
-_PREFERENCE = re.compile(
+# How people state a preference, a lasting fact about themselves, or a change in one.
+_LASTING = re.compile(
     r"\bi(?:['’]m| am| have|['’]ve)?(?: \w+){0,3}? (?:always|never|only|prefer|(?<=i )like|"
     r"love|enjoy|dislike|hate|avoid|refuse|allerg|aversion|intoleran|vegan|vegetarian|afraid)"
     r"|\bi (?:can['’]?t|cannot|don['’]t|do not|won['’]t|will not|must)\b|\bmy favou?rite"
+    r"|\bi(?:['’]ve| have)?(?: just| now)? (?:live|work|drive|own|moved|switched|quit|no longer)\b"
     r"|(?:^|[.!] )(?:please )?(?:always|never|from now on)\b",
     re.IGNORECASE,
 )
@@ -62,7 +63,8 @@ def select(
         for each in chosen[_IF_UNSURE:]:
             each.verdict = "far below the best"
         del chosen[_IF_UNSURE:]
-    first = [*chosen[:1], *_newest_statement(chosen), *_preferences(found, by_meaning)]
+    lasting = [] if query.follows else _lasting_statements(query, found, by_meaning)
+    first = [*chosen[:1], *_newest_statement(chosen), *lasting]
     for each in first:
         each.verdict = "shown"
     return list({id(each): each for each in (*given, *first, *chosen)}.values())
@@ -107,12 +109,13 @@ def _newest_statement(chosen: list[Candidate]) -> list[Candidate]:
     return sorted(on_it, key=lambda each: each.order)[-1:]
 
 
-def _preferences(found: list[Candidate], by_meaning: bool) -> list[Candidate]:
+def _lasting_statements(query: Query, found: list[Candidate], by_meaning: bool) -> list[Candidate]:
     """Pick lasting statements that bear on the message, though too loosely to pass the floor."""
     near = (
         each
         for each in found
-        if (each.meaning or 0) >= _LOOSE_MEANING or (each.matched and not by_meaning)
+        if (each.meaning or 0) >= _LOOSE_MEANING
+        or (each.matched and (query.personal or not by_meaning))
     )
-    stated = [each for each in near if _is_users(each) and _PREFERENCE.search(each.text)]
-    return sorted(stated, key=lambda each: -(each.meaning or each.score))[:_PREFERENCES]
+    stated = [each for each in near if _is_users(each) and _LASTING.search(each.text)]
+    return sorted(stated, key=lambda each: -(each.meaning or each.score))[:_LASTING_SHOWN]
