@@ -32,7 +32,8 @@ def measure(home, turns):
     """Milliseconds for a turn and for a recall, and turns delivered a second."""
     rng = random.Random(1)
     with FakeMem0() as provider:
-        client = home.use_mem0(provider).configure(autostart=False, commit_turns=turns).client()
+        settings = {"autostart": False, "commit_turns": turns, "embedding_model": "none"}
+        client = home.use_mem0(provider).configure(**settings).client()
         sessions = [client.session(f"s{n}") for n in range(SESSIONS)]
         writes = [
             seconds(sessions[n % SESSIONS].sync_turn, sentence(rng, 12), sentence(rng, 36))

@@ -115,6 +115,7 @@ def outage(number, request):
 
 
 def main():
+    os.environ.setdefault("MEMSPOOL_EMBEDDING_MODEL", "none")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--stored", type=int, nargs="+", default=[0, 1000], metavar="TURNS")
     parser.add_argument("--agent", help=argparse.SUPPRESS)

@@ -65,6 +65,7 @@ def test_a_broken_line_is_named(tmp_path, line, said):
 
 
 @pytest.mark.sqlite
+@pytest.mark.slow
 def test_status_flush_recall_and_tool(home, offline):
     offline.session("s", "u1").sync_turn("The cat is called [bold]Miso\x1b[0m", "Nice")
     status = json.loads(home.run("status", "--json", code=1).stdout)
@@ -94,6 +95,7 @@ def test_flush_gives_up_with_the_cause(home, mem0):
     assert "still pending" in done.stderr
 
 
+@pytest.mark.slow
 def test_dead_letters_can_be_seen_retried_and_discarded(bench, mem0):
     mem0.fail(422, 422)
     for text in ("one", "two"):
@@ -118,6 +120,7 @@ def test_a_bad_setting_is_one_clear_line(home):
     assert json.loads(done.stdout) == {"healthy": False, "last_error": expected}
 
 
+@pytest.mark.slow
 def test_the_example_remembers(home):
     def say(message):
         command = [sys.executable, ROOT / "examples/agent.py", "--home", home.path, message]

@@ -17,6 +17,7 @@ def asked(home):
     return [texts[0] for texts in home.turns()]
 
 
+@pytest.mark.slow
 def test_a_fact_told_in_one_run_reaches_the_model_in_the_next(home, model):
     hermes = Hermes(home, model)
     home.run("hermes", "install")

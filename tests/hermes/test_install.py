@@ -141,6 +141,7 @@ def test_all_profiles_are_covered_even_if_one_fails(make_home):
     assert memory(clone) == {"provider": "mem0"}
 
 
+@pytest.mark.slow
 def test_uninstall_drains_first_and_refuses_to_strand_work(home, mem0):
     settings = {"autostart": bool(home.database_url), "database_url": home.database_url}
     home.write("config.yaml", json.dumps({"memory": {"provider": "mem0", "memspool": settings}}))

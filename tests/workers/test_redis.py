@@ -30,6 +30,7 @@ def task_events(redis_server):
         thread.join()
 
 
+@pytest.mark.slow
 def test_a_monitor_sees_six_tasks_a_retry_under_one_id_and_no_text(
     home, mem0, redis_server, task_events
 ):

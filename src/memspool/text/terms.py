@@ -5,6 +5,7 @@ ever a list of plain words. Terms are stored: a change here needs a migration th
 """
 
 import re
+import threading
 import unicodedata
 from collections.abc import Callable, Collection
 from itertools import chain
@@ -119,6 +120,8 @@ def any_of(words: list[str]) -> str:
 
 
 def _terms_of(word: str) -> tuple[str, ...]:
+    if word.isascii():
+        return (_stem(word[:_LONGEST_WORD]),)
     if _IS_HANGUL(word):
         # Particles attach at the end, so two forms of a word share their first syllables.
         return (word[0], *_pairs(word))
@@ -160,12 +163,23 @@ def _unspaced_terms(run: str) -> tuple[str, ...]:
     return tuple(found)
 
 
+class _Stemmers(threading.local):
+    """Each thread's own English stemmer, as a stemmer must not be shared."""
+
+    def __init__(self) -> None:
+        self.english: Callable[[str], str] = Stemmer.Stemmer("english", 0).stemWord
+
+
+_STEMMERS = _Stemmers()
+
+
 def _stem(word: str) -> str:
+    if word.isascii():
+        return _STEMMERS.english(_BASE_FORMS.get(word, word)) or word
     script = unicodedata.name(word[0], "LATIN").split()[0]
     language = _LANGUAGE_OF_SCRIPT.get(script, "english")
-    if language == "english" and not word.isascii():
+    if language == "english":
         word = _ACCENTS.sub("", normalized("NFD", word)).translate(_STROKES) or word
-    # A stemmer must not be shared between threads, and one without a cache is cheap to make.
     stem_of: Callable[[str], str] = Stemmer.Stemmer(language, 0).stemWord
     stem = stem_of(_BASE_FORMS.get(word, word).replace("ё", "е")) or word
     # One pass leaves "Петров" as "петр" but "Петрову" as "петров". More passes bring them together.
