@@ -15,7 +15,7 @@ from memspool.tasks.app import Failed, Tasks
 from memspool.tasks.broker import Notification
 from memspool.workers.dispatcher import WorkerDispatcher
 from memspool.workers.maintenance import Maintenance
-from memspool.workers.scheduler import Scheduler
+from memspool.workers.sweep import Sweeper
 from memspool.workers.worker import Worker
 from support.command import run
 
@@ -129,7 +129,7 @@ def test_a_read_that_crashes_is_not_rung_again_at_once_and_is_named(bench, monke
     monkeypatch.setattr(reads, "answer", lambda *_: 1 / 0)
     bench.home.configure(recall_wait=0, first_recall_wait=0)
     bench.client.session("s").prefetch("anything")
-    Scheduler(context, dispatcher, 0).tick()
+    Sweeper(context, dispatcher, 0).tick()
     [notification] = notified
     assert isinstance(notification, Notification)
     with pytest.raises(Failed):
@@ -138,7 +138,7 @@ def test_a_read_that_crashes_is_not_rung_again_at_once_and_is_named(bench, monke
     monkeypatch.setattr(
         dispatcher, "backing_off", lambda: {notification}
     )  # however slow this machine is
-    Scheduler(context, dispatcher, 0).tick()
+    Sweeper(context, dispatcher, 0).tick()
     assert notified == [notification]
     Maintenance(context, "worker", dispatcher).tick()
     assert "refresh_recall failed: ZeroDivisionError" in causes(bench)

@@ -23,7 +23,7 @@ from memspool.workers.dispatcher import WorkerDispatcher
 from memspool.workers.maintenance import Maintenance
 from memspool.workers.meaning.server import MeaningServer
 from memspool.workers.periodic_task import PeriodicTask
-from memspool.workers.scheduler import Scheduler
+from memspool.workers.sweep import Sweeper
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ class Worker:
         )
         seconds, grace = (0.05, 0.05) if self._redis_url else (0.02, 0.0)
         for context, maintenance in zip(self.contexts.values(), self._maintenance, strict=True):
-            sweep, name = Scheduler(context, self._dispatcher, grace).tick, context.name
+            sweep, name = Sweeper(context, self._dispatcher, grace).tick, context.name
             start = partial(PeriodicTask, after=self._consuming, until=self._stopped)
             scheduling = start(f"the scheduler of {name}", sweep, seconds, until=self._stopping)
             maintenance.scheduler = scheduling

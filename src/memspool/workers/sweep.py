@@ -21,7 +21,7 @@ _MOST_OUTSTANDING = 4 * SESSION_SLOTS
 _SESSION_KINDS = (Kind.TURN, Kind.PRE_COMPRESS, Kind.END)  # the others have slots of their own
 
 
-class Scheduler:
+class Sweeper:
     """Dispatches what is due, abandoned or missed in one profile, and closes idle sessions."""
 
     def __init__(self, context: ProfileContext, dispatcher: WorkerDispatcher, grace: float) -> None:
