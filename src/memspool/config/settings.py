@@ -109,6 +109,7 @@ class Settings(Model):
     commit_turns: int = Field(100, ge=1)
     session_idle_seconds: float = Field(1800, gt=0, le=_YEAR)
     stack_idle_seconds: float = Field(900, gt=0, le=_YEAR)
+    write_concurrency: int = Field(8, ge=1, le=256)
     max_concurrent_writes: int | None = Field(None, ge=1)
     max_writes_per_minute: float | None = Field(None, ge=0.01, le=1e9)
     max_event_bytes: int = Field(8 * 1024 * 1024, ge=1024, le=512 * 1024 * 1024)
