@@ -1,6 +1,6 @@
 """The shapes of what the client's calls return. At run time each is a plain `dict`."""
 
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 
 class ToolSchema(TypedDict):
@@ -144,7 +144,7 @@ class HistoryCounts(TypedDict):
 
 
 class ImportReport(HistoryCounts):
-    """What `Client.import_history` returns. `docs/history.md` explains each count."""
+    """What `Client.import_history` returns. `docs/importing.md` explains each count."""
 
     known: int
     skipped: int
@@ -152,6 +152,9 @@ class ImportReport(HistoryCounts):
     queued: int
     broken: int
     problems: list[ImportProblem]
+    left_out: NotRequired[dict[str, int]]
+    """What was not imported, counted by kind, such as "reasoning"."""
+    skipped_files: NotRequired[list[str]]
 
 
 class ExportReport(HistoryCounts):

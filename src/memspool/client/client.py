@@ -7,7 +7,7 @@ import time
 from datetime import timedelta
 from typing import BinaryIO, Literal, Self
 
-from memspool.client import listings, status
+from memspool.client import history_tools, listings, status
 from memspool.client.index import wait_until_indexed
 from memspool.client.session import Session
 from memspool.errors import InvalidInput, JournalUnreachable
@@ -69,11 +69,15 @@ class Client:
             capture = not is_background(origin, agent_context)
         return Session(self._runtime, origin, capture=capture)
 
-    def tools(self) -> list[ToolSchema]:
-        """List the provider's tools, as OpenAI function schemas."""
+    def tools(self, history: bool = False) -> list[ToolSchema]:
+        """List the provider's tools, as OpenAI function schemas.
+
+        `history` adds `memspool_search` and `memspool_forget`, for the history of a session's user.
+        """
         self._runtime.refresh()
         provider = self._runtime.provider
-        return [tool.schema() for tool in provider.tools] if provider else []
+        schemas = [tool.schema() for tool in provider.tools] if provider else []
+        return schemas + history_tools.schemas() if history else schemas
 
     def flush(self, timeout: float = 30, index: bool = False) -> bool:
         """Try waiting and held work now, and wait. Return True once nothing is pending.

@@ -1,11 +1,11 @@
-"""Runs a provider's tool through a worker. Whatever the model should hear is in the result."""
+"""Runs a tool, the provider's through a worker. What the model should hear is in the result."""
 
 import json
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from memspool.client import uploads
+from memspool.client import history_tools, uploads
 from memspool.errors import EventTooLarge, InvalidInput, JournalError
 from memspool.events import Origin, ToolUse
 from memspool.ingest.runtime import Runtime
@@ -18,18 +18,35 @@ Answer = Callable[[], dict[str, Any]]
 """A function that waits for a tool's result."""
 
 
-def begin_tool(runtime: Runtime, origin: Origin, name: str, arguments: object) -> Answer:
-    """Check a tool call and journal it if it writes, without waiting for a worker."""
+def begin_tool(
+    runtime: Runtime,
+    origin: Origin,
+    name: str,
+    arguments: object,
+    *,
+    parents: Sequence[str] = (),
+    user_spoke_at: float | None = None,
+) -> Answer:
+    """Check a tool call and journal it if it writes, without waiting for a worker.
+
+    The keywords are for `history_tools.run`.
+    """
     tools = {tool.name: tool for tool in runtime.provider.tools} if runtime.provider else {}
-    if name not in tools:
+    if name not in tools and name not in history_tools.NAMES:
         return _error(f"There is no tool {name!r}. The tools are: {', '.join(tools) or 'none'}.")
     try:
         given = _as_object(arguments)
         use = ToolUse(name, runtime.cleaner.value(given))
         runtime.cleaner.check(use)
+        if name in history_tools.NAMES:
+            return lambda: history_tools.run(
+                runtime, origin, name, use.arguments, parents=parents, user_spoke_at=user_spoke_at
+            )
         write = tools[name].write(tools[name].parse(use.arguments))
         left_out: dict[str, Any] = {}
         if write and write.upload:
+            if not runtime.reads_files:
+                raise InvalidInput("this server uploads no local files; give a URL or the text")
             # The path as it was given, since the cleaner may take a part of it for a key.
             path = (tools[name].write(tools[name].parse(dict(given))) or write).upload
             use, left_out = uploads.attach(runtime, origin, use, path or write.upload)

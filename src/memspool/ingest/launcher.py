@@ -80,4 +80,6 @@ def _environment(profile: Profile) -> dict[str, str]:
     if "PYTHONPATH" in variables:
         entries = variables["PYTHONPATH"].split(os.pathsep)
         variables["PYTHONPATH"] = os.pathsep.join(str(Path(entry).absolute()) for entry in entries)
+    if sys.flags.isolated:  # the host has added its packages to the path itself
+        variables["PYTHONPATH"] = os.pathsep.join(sys.path)
     return variables

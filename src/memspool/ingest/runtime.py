@@ -51,6 +51,8 @@ class Runtime:
         self.settings_problem = str(incomplete) if incomplete else None
         self.outdated = False
         """The settings now name another profile, journal or Redis. That takes a new runtime."""
+        self.reads_files = True
+        """Whether a tool may upload a file of this machine. The HTTP server turns it off."""
         self._started_at = -_RESTART_SECONDS
         self.outbox = Outbox(self.database, profile, self._notify_worker)
         self.spool = self.outbox.spool

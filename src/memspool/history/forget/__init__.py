@@ -8,15 +8,15 @@ from memspool.errors import InvalidInput, JournalError
 from memspool.events import Kind, decode_origin
 from memspool.history.forget import report
 from memspool.history.forget.choice import Choice
-from memspool.history.forget.eraser import Eraser
-from memspool.history.forget.finding import search
+from memspool.history.forget.eraser import Eraser, Tally
+from memspool.history.forget.finding import Found, search
 from memspool.history.importing.memory_files import TARGETS, entries_in
 from memspool.history.importing.run import is_running
 from memspool.ingest.runtime import Runtime
 from memspool.journal.records import copies, memory_files, tombstones
 from memspool.journal.records.tombstones import Tombstone
 from memspool.journal.schema import PROVIDERS, REQUESTS
-from memspool.journal.search import recall_state
+from memspool.journal.search import mentions, recall_state
 from memspool.results import ForgetReport
 
 _WAIT_SECONDS = 15.0
@@ -29,39 +29,34 @@ def forget(
     user: str | None = None,
     match: str | None = None,
     dry_run: bool = False,
+    quick: bool = False,
 ) -> ForgetReport:
     """Erase a session, a user or a text, or with `dry_run` say what would go.
 
     Stopped half-way, it can be run again. It waits a little for providers, and no longer.
+    `quick` does not wait, rewrite the journal's file, or look for other copies of the text.
     """
     choice = Choice.of(session, user, match)
     runtime.refresh()
-    if not dry_run and not runtime.outbox.forward():
-        raise JournalError(f"nothing was erased, as spooled writes wait: {runtime.outbox.problem}")
+    if not dry_run:
+        require_spool_empty(runtime)
     importing = is_running(runtime.profile.home)
     in_files = _entries_in_files(runtime, choice)
     if not dry_run:  # first, so that an import adds nothing behind the search
         _add_tombstones(runtime, choice, in_files)
     found = search(runtime, choice)
-    eraser = Eraser(runtime, choice, found)
     remains: list[tuple[object, str]] = []
     if dry_run:
-        tally = eraser.count()
+        tally = Eraser(runtime, choice, found).count()
     else:
-        tally = eraser.erase()
-        try:
-            remains += _clear_traces(runtime, choice)
-            jobs = [job for queued in tally.jobs.values() for job in queued]
-            report.wait_for_jobs(runtime, jobs, _WAIT_SECONDS)
-            if jobs and choice.user:  # they held the user's id
-                runtime.database.scrub()
-        finally:
-            _empty_server_logs(runtime)
+        wait = 0 if quick else _WAIT_SECONDS
+        tally, not_cleared = carry_out(runtime, choice, found, wait, scrub=not quick)
+        remains += not_cleared
     if choice.match and (importing or is_running(runtime.profile.home)):
         note = "it is running, and may add the text again; run this again when it has finished"
         remains.append(("An import", note))
     at_providers = report.providers(runtime, tally)
-    remains += report.elsewhere(runtime, choice, found, tally)
+    remains += [] if quick else report.elsewhere(runtime, choice, found, tally)
     return {
         "erased": not dry_run,
         "turns": tally.kinds[Kind.TURN],
@@ -74,6 +69,30 @@ def forget(
         "providers": at_providers,
         "remains": [{"place": str(place), "note": note} for place, note in remains],
     }
+
+
+def require_spool_empty(runtime: Runtime) -> None:
+    """Bring waiting writes into the journal, where a search finds them, or raise."""
+    if not runtime.outbox.forward():
+        raise JournalError(f"nothing was erased, as spooled writes wait: {runtime.outbox.problem}")
+
+
+def carry_out(
+    runtime: Runtime, choice: Choice, found: Found, wait: float, *, scrub: bool
+) -> tuple[Tally, list[tuple[str, str]]]:
+    """Erase what was found, and `wait` for providers. Also list the places not cleared."""
+    tally = Eraser(runtime, choice, found).erase()
+    try:
+        not_cleared = _clear_traces(runtime, choice)
+        if scrub and (left := runtime.database.scrub()):
+            not_cleared.append(("The database server", left))
+        jobs = [job for queued in tally.jobs.values() for job in queued]
+        report.wait_for_jobs(runtime, jobs, wait)
+        if scrub and jobs and choice.user:  # they held the user's id
+            runtime.database.scrub()
+    finally:
+        _empty_server_logs(runtime)
+    return tally, not_cleared
 
 
 def _entries_in_files(runtime: Runtime, choice: Choice) -> list[str]:
@@ -97,7 +116,7 @@ def _add_tombstones(runtime: Runtime, choice: Choice, in_files: list[str]) -> No
 
 
 def _clear_traces(runtime: Runtime, choice: Choice) -> list[tuple[str, str]]:
-    """Clear requests, caches, copies and the database's files. List each place where that fails."""
+    """Clear requests, caches and copies. List each place where that fails."""
     profile = runtime.profile.name
     requests = select(*REQUESTS.c["id", "origin", "payload", "reply"]).filter_by(profile=profile)
     with runtime.database.write() as tx:
@@ -105,19 +124,19 @@ def _clear_traces(runtime: Runtime, choice: Choice) -> list[tuple[str, str]]:
             memory_files.drop_forgotten(tx, profile, target)
         for request_id, encoded, question, reply in tx.execute(requests).all():
             origin, text = decode_origin(encoded), f"{question} {reply or ''}"
-            if choice.covers(origin) or choice.is_in(text) or choice.clear(origin) != origin:
+            named = choice.covers(origin) or choice.is_in(text) or choice.clear(origin) != origin
+            if named and choice.reaches(origin):
                 tx.execute(delete(REQUESTS).filter_by(id=request_id))
         known = tx.execute(select(PROVIDERS.c.provider).filter_by(profile=profile)).scalars()
         for name in {runtime.profile.settings.provider, *known}:
             recall_state.invalidate(tx, profile, name)
         copies.drop_all(tx, profile)
+        mentions.expire(tx)
     _drop_refused(runtime, choice)
     remains = []
     if not (runtime.cache.purge() or runtime.cache.purge()):
         note = "it did not answer; its cached recall is never shown again, and expires in a day"
         remains.append(("Redis", note))
-    if left := runtime.database.scrub():
-        remains.append(("The database server", left))
     return remains
 
 
@@ -130,7 +149,12 @@ def _drop_refused(runtime: Runtime, choice: Choice) -> None:
         except InvalidInput:
             found = None
         text = path.read_text(errors="replace")
-        if found is None or choice.covers(found[1].origin) or choice.is_in(text):
+        if found is None:
+            goes = choice.reach is None
+        else:
+            origin = found[1].origin
+            goes = choice.reaches(origin) and (choice.covers(origin) or choice.is_in(text))
+        if goes:
             path.unlink(missing_ok=True)
 
 

@@ -1,8 +1,6 @@
 """What the user has asked to forget, and whether a given event, origin or text is part of it."""
 
 import io
-import json
-import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -13,14 +11,33 @@ from memspool.errors import InvalidInput
 from memspool.events import Message, Mirror, Origin, Payload, ToolUse, Turn
 from memspool.ingest import arguments
 from memspool.journal.records.audiences import qualified_user
-from memspool.text.safe import normalized, storable
+from memspool.text.phrases import SPACE, folded, forms
+from memspool.text.safe import storable
 
 _NAMING_LABELS = ("user_name", "chat_name")
-_SPACE = re.compile(r"\s+")
-_JSON_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 _AROUND = 30
 _SEARCHED_ENCODINGS = ("utf-8", "utf-16")  # an upload is any file, so each is tried
 _MOST_UNPACKED = 256 * 2**20
+
+
+@dataclass(frozen=True)
+class Reach:
+    """The part of the history that the user of a chat may erase."""
+
+    asker: Origin
+    last_event: int
+    """Later events were not previewed, and are in reach only if they are of `sessions`."""
+    sessions: tuple[str, ...]
+
+    def includes(self, origin: Origin, event_id: int = 0) -> bool:
+        """Say whether this is the asker's own, and could be recalled where they ask."""
+        asker = self.asker
+        is_later = event_id > self.last_event and origin.session_id not in self.sessions
+        if origin.user != asker.user or is_later:
+            return False
+        if asker.group:
+            return origin.group == asker.group
+        return not asker.recall_platform or origin.bound_platform in ("", asker.recall_platform)
 
 
 @dataclass(frozen=True)
@@ -30,6 +47,8 @@ class Choice:
     session: str | None = None
     user: str | None = None
     match: str | None = None
+    reach: Reach | None = None
+    """Limits `match` to one user's history. None is the whole profile."""
 
     @classmethod
     def of(cls, session: object, user: object, match: object) -> "Choice":
@@ -43,6 +62,10 @@ class Choice:
         if not isinstance(match, str) or not match.strip():
             raise InvalidInput("match must be text that is not empty, as all would match")
         return cls(match=storable(match))
+
+    def reaches(self, origin: Origin, event_id: int = 0) -> bool:
+        """Say whether something of this origin may be erased at all."""
+        return self.reach is None or self.reach.includes(origin, event_id)
 
     def covers(self, origin: Origin) -> bool:
         """Say whether this origin is of the chosen session or user."""
@@ -63,14 +86,14 @@ class Choice:
 
     def is_in(self, text: str) -> bool:
         """Say whether `match` is in a text, in any letter case and spacing, or escaped as JSON."""
-        return self.match is not None and any(self._wanted in each for each in _forms(text))
+        return self.match is not None and any(self.wanted in each for each in forms(text))
 
     def excerpt(self, payload: Payload) -> str:
         """Return a line that lets the user recognise the event."""
         for text in _texts_of(payload):
             if self.match is None or self.is_in(text):
-                line = _SPACE.sub(" ", text)
-                start = max(_folded(line).find(self._wanted) - _AROUND, 0)
+                line = SPACE.sub(" ", text)
+                start = max(folded(line).find(self.wanted) - _AROUND, 0)
                 if shown := line[start : start + 3 * _AROUND].strip():
                     return shown
         return ""
@@ -96,8 +119,9 @@ class Choice:
         return any(self.is_in(field or "") for field in fields)
 
     @cached_property
-    def _wanted(self) -> str:
-        return _folded(self.match or "")
+    def wanted(self) -> str:
+        """The text to match, with its letter case and spacing folded."""
+        return folded(self.match or "")
 
 
 def bare(origin: Origin) -> Origin:
@@ -156,17 +180,3 @@ def _unpacked(archive: zipfile.ZipFile) -> Iterator[bytes]:
             content = file.read(room)
         room -= len(content)
         yield content
-
-
-def _forms(text: str) -> Iterator[str]:
-    yield _folded(text)
-    if "\\" in text:
-        yield _folded(_JSON_ESCAPES.sub(lambda found: str(json.loads(f'"{found[0]}"')), text))
-
-
-def _folded(text: str) -> str:
-    """Fold case and spacing, and the dotted and dotless i of Turkish, which `casefold` keeps."""
-    if text.isascii():
-        return _SPACE.sub(" ", text.lower())
-    folded = normalized("NFKC", normalized("NFKC", text).casefold())
-    return _SPACE.sub(" ", folded.replace("i\u0307", "i").replace("\u0131", "i"))

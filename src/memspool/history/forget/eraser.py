@@ -234,13 +234,14 @@ class Eraser:
         yield from (*event.marks(), *self._title_marks(origin))
         if isinstance(payload, Mirror) and self._takes_entry(origin, payload.text):
             yield tombstones.of_entry(payload.text)
-            if not self._choice.match:
+            if self._choice.reach or not self._choice.match:
                 yield from tombstones.of_users_entry(origin.user, payload.text)
         if isinstance(payload, Turn) and self._choice.match:
             yield tombstones.of_exchange(origin.user, payload)
             for message in payload.messages:
                 if any(map(self._choice.is_in, texts_in(message))):
-                    yield tombstones.of_message(message)
+                    if not self._choice.reach:  # it would keep out any user's same words
+                        yield tombstones.of_message(message)
                     yield tombstones.of_exchange(origin.user, Turn((message,)))
 
     def _title_marks(self, origin: Origin) -> Iterator[str]:

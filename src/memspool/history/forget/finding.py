@@ -48,6 +48,8 @@ def search(runtime: Runtime, choice: Choice) -> Found:
         session_rows = tx.execute(sessions).all()
     for session_id, encoded, unconfirmed_turns in session_rows:
         origin = decode_origin(encoded)
+        if not choice.reaches(origin):
+            continue
         authors = [origin.author, *(t["author"] for t in json.loads(unconfirmed_turns or "[]"))]
         names_author = any(map(choice.is_in, filter(None, authors)))
         if names_author or choice.covers(origin) or choice.clear(origin) != origin:
@@ -64,14 +66,17 @@ def _search_events(runtime: Runtime, choice: Choice, found: Found) -> None:
         named = (SESSIONS.c.name == choice.session) | SESSIONS.c.user_id.in_(choice.user_ids)
         sessions = select(SESSIONS.c.id).filter_by(profile=runtime.profile.name).where(named)
         scope &= EVENTS.c.session_id.is_(None) | EVENTS.c.session_id.in_(sessions)
+    if choice.reach:
+        scope &= EVENTS.c.user_id == choice.reach.asker.user
     places: list[tuple[int, int]] = []
     after = 0
     while True:
         with runtime.database.read() as tx:
             if not (page := stored.events(tx, EVENTS.c.id > after, scope, limit=_PAGE)):
                 break
+            after = page[-1].id
+            page = [event for event in page if choice.reaches(event.origin, event.id)]
             answered = _search_replies(tx, choice, page, found) if choice.match else set()
-        after = page[-1].id
         for event in page:
             if erasures.in_payload(event.payload):
                 found.erasures += [event.id] * choice.covers(event.origin)
