@@ -42,6 +42,7 @@ def build_controller(
         _timer: Any = None
 
         def start(self, consumer: Any) -> None:
+            consumer.task_consumer.channel.do_restore = False  # see `_forgo_acknowledgements`
             dispatcher.reconnected()
             if redis_url:  # on a timer, because subscriptions must change on Celery's own thread
                 repeat = consumer.timer.call_repeatedly
@@ -60,6 +61,7 @@ def build_controller(
     for name in [name for name in os.environ if name.startswith("CELERY_")]:
         del os.environ[name]  # they are another application's, and would override our settings
     app = tasks.build_app(redis_url)
+    _forgo_acknowledgements(app)
     app.steps["consumer"].update([Connected, _PromptEvents] if redis_url else [Connected])
     signals.task_received.connect(on_received, weak=False)
     hostname = f"memspool-{worker_id}@{socket.gethostname()}"
@@ -78,6 +80,15 @@ def build_controller(
 def request_stop() -> None:
     """Make Celery's worker leave its loop. Any thread or signal handler may call this."""
     state.should_stop = 0  # the exit code with which the loop ends
+
+
+def _forgo_acknowledgements(app: Any) -> None:
+    """Keep no record in Redis of the messages in hand. If they are lost, a sweep finds the work.
+
+    Celery 5.7 sends its last acknowledgements through a connection that it has already closed,
+    and so exits when Redis restarts under load.
+    """
+    app.conf.broker_transport_options["ack_emulation"] = False
 
 
 def _queues(contexts: Iterable[ProfileContext]) -> set[str]:
