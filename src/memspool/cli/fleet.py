@@ -1,4 +1,4 @@
-"""Commands that a service manager runs: a worker, Flower and the metrics."""
+"""Commands that a service manager runs: a worker and the metrics."""
 
 import logging
 import signal
@@ -12,15 +12,14 @@ from typing import Annotated
 
 import typer
 
+from memspool.cli.flower import flower as flower
 from memspool.cli.options import UsedHomeOption
 from memspool.cli.terminal import fail
 from memspool.config.profile import Profile, resolve_home
-from memspool.config.stack import StackFiles
 from memspool.errors import SettingsError
 from memspool.hermes.install import profiles_beside
 from memspool.journal import open_journal
 from memspool.workers import logs
-from memspool.workers.local import private_redis
 
 log = logging.getLogger(__name__)
 
@@ -75,28 +74,6 @@ def worker(
         fail("a profile was added or removed; start the worker again")
 
 
-def flower(
-    home: UsedHomeOption = None,
-    port: Annotated[int, _port("The port to listen on.")] = 5555,
-    address: Annotated[
-        str, typer.Option(metavar="IP", help="Any but loopback needs MEMSPOOL_FLOWER_PASSWORD.")
-    ] = _LOOPBACK,
-) -> None:
-    """Watch the tasks in a browser, read-only."""
-    from memspool.workers.monitoring.endpoint import listen
-    from memspool.workers.monitoring.flower_access import Access
-
-    profile = Profile.load(home)
-    access = Access.load(profile, address)
-    _need_redis(profile)
-    with listen(address, port) as listener:
-        database = open_journal(profile)
-        logs.configure()
-        from memspool.workers.monitoring.flower import serve
-
-        serve(profile, database, access, listener)
-
-
 def metrics(
     home: UsedHomeOption = None,
     port: Annotated[int | None, _port("Serve them at /metrics on this port.")] = None,
@@ -120,23 +97,6 @@ def metrics(
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt), Endpoint(listen(address, port), collector, {}) as server:
             server.serve_forever()
-
-
-def _need_redis(profile: Profile) -> None:
-    info = StackFiles(profile.home).info()
-    if profile.settings.redis_url or (info and info.redis_socket):
-        return
-    if not private_redis.find_program():
-        fail(
-            "Flower needs Redis, and neither redis-server nor valkey-server is on PATH; install "
-            "one (`apt install redis-server`, `brew install redis`) and run `memspool down`, or "
-            "set redis_url. `memspool status` and `memspool metrics` work without it"
-        )
-    if info:
-        fail(
-            "Flower needs Redis, and the stack was started without one; "
-            "run `memspool down`, then `memspool up --detach`"
-        )
 
 
 class Homes:

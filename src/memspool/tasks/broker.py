@@ -26,6 +26,8 @@ class Notification:
     provider: str
     stream: int | None = None
     request: int | None = None
+    slot: int | None = None
+    """Tells apart a scheduler's tasks that name no stream, and take whichever are due."""
 
     @classmethod
     def for_stream(cls, route: str, profile: str, waiting: ReadyStream) -> "Notification":
@@ -34,7 +36,8 @@ class Notification:
 
     def arguments(self) -> dict[str, object]:
         """Return the task's keyword arguments."""
-        return {name: value for name, value in vars(self).items() if name != "kind" and value}
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        return {name: value for name, value in given.items() if name != "kind"}
 
     def label(self) -> str:
         """Format the arguments as a monitor shows them."""
