@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from sqlalchemy import Row, bindparam, func, select, update
 
@@ -14,6 +15,7 @@ from memspool.journal.db.database import NOW, Transaction, upsert
 from memspool.journal.records import tombstones, transcripts
 from memspool.journal.records.events import Appender
 from memspool.journal.schema import EVENTS, JOBS, SESSIONS, STREAMS
+from memspool.journal.search import mentions, passages
 from memspool.journal.search.passages import Passage
 
 log = logging.getLogger(__name__)
@@ -72,10 +74,16 @@ class SessionWriter:
             _close(appender, row, SessionEnd("ended"))  # the former provider is owed its end
             self._uncommitted = 0
 
+    @cached_property
+    def _forgotten(self) -> mentions.Forgotten:
+        return mentions.take(self._tx, self._profile, self._origin)
+
     def add_turn(
         self, turn: Turn, excerpts: Sequence[Passage], author: str | None, key: str | None = None
     ) -> int:
         """Append a turn, restart the session's idle time, and return the event's id."""
+        if (kept := self._forgotten.removed_from(turn)) is not turn:
+            turn, excerpts = kept, passages.of_turn(kept, author)
         origin = replace(self._origin, author=author) if author else self._origin
         added = self._appender.append(origin, turn, session_id=self._id, key=key, excerpts=excerpts)
         self._uncommitted += 1
