@@ -11,7 +11,7 @@ import secrets
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from sqlalchemy import delete, select
+from sqlalchemy import bindparam, delete, select
 
 from memspool.events import Message, Origin, Turn
 from memspool.journal.db import meta
@@ -23,6 +23,7 @@ FORGOTTEN = "[forgotten]"
 
 _PREFIX = "forgotten phrases "
 _KEPT_SECONDS = 6 * 3600  # longer than any turn takes
+_ANY = select(META.c.name).where(META.c.name.startswith(bindparam("prefix"))).limit(1)
 
 
 class _Phrase(NamedTuple):
@@ -82,6 +83,11 @@ def take(tx: Transaction, profile: str, origin: Origin) -> Forgotten:
     return Forgotten(_unexpired(tx, stored))
 
 
+def any_kept(tx: Transaction, profile: str) -> bool:
+    """Say whether `take` would find something for any of a profile's sessions."""
+    return tx.execute(_ANY, prefix=_prefix_of(profile)).first() is not None
+
+
 def expire(tx: Transaction) -> None:
     """Delete the records of sessions whose next turn never came."""
     for name, stored in tx.execute(select(META).where(META.c.name.startswith(_PREFIX))).all():
@@ -94,7 +100,11 @@ def _unexpired(tx: Transaction, stored: str) -> list[_Phrase]:
 
 
 def _name(profile: str, origin: Origin) -> str:
-    return _PREFIX + _digest("", json.dumps([profile, origin.user, origin.session_id]))
+    return _prefix_of(profile) + _digest("", json.dumps([origin.user, origin.session_id]))
+
+
+def _prefix_of(profile: str) -> str:
+    return f"{_PREFIX}{_digest('', profile)} "
 
 
 def _digest(salt: str, text: str) -> str:
