@@ -10,6 +10,7 @@ from typing import TypeVar
 from memspool.errors import InvalidInput
 from memspool.events import Origin
 from memspool.ingest.cleaning import Cleaner
+from memspool.ingest.messages.values import fields_of
 from memspool.text.safe import storable
 
 T = TypeVar("T", bound=str)
@@ -58,16 +59,17 @@ def seconds(value: object, what: str) -> float:
 
 
 def content(value: object, what: str) -> object:
-    """Check the shape of a message's content."""
-    if value is not None and not isinstance(value, str | list | tuple):
-        raise InvalidInput(f"{what} must be text or a list of parts, not {type(value).__name__}")
+    """Refuse what can be no content. `ingest.messages` looks inside the rest, when it is read."""
+    if value is not None and not isinstance(value, str | list | tuple) and not fields_of(value):
+        kind = type(value).__name__
+        raise InvalidInput(f"{what} must be text, a list of parts or a message, not {kind}")
     return value
 
 
 def transcript(value: object) -> Sequence[object]:
     """Check the shape of a list of messages."""
     if value is not None and not isinstance(value, list | tuple):
-        raise InvalidInput(f"messages must be a list of dicts, not {type(value).__name__}")
+        raise InvalidInput(f"messages must be a list, not {type(value).__name__}")
     return value or ()
 
 

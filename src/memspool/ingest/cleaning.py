@@ -4,20 +4,22 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path, PurePath
 from typing import Any
 
 from memspool.config.profile import hermes_root
 from memspool.errors import EventTooLarge, InvalidInput
 from memspool.events import Message, Payload, ToolCall, encode
+from memspool.ingest.messages import read, read_side
+from memspool.ingest.messages.parts import IMAGES, OTHER_MEDIA, REASONING, call_of
+from memspool.ingest.messages.reasoning import without_reasoning
+from memspool.ingest.messages.values import check_depth
 from memspool.text.redact import REDACTED, is_credential, redact
 from memspool.text.safe import storable
 
-_DEEPEST = 64
 _IMAGE = "[image]"
-_IMAGE_PARTS = ("image", "image_url", "input_image")
-_MEDIA_PARTS = ("audio", "input_audio", "video", "video_url", "file", "input_file", "document")
-_HIDDEN_PARTS = ("thinking", "redacted_thinking", "reasoning")
 
 _INJECTED_TAG = re.compile(
     r"<(/?)\s{0,9}(memory-context|supermemory-context|supermemory-containers)\s{0,9}>", re.I
@@ -79,25 +81,21 @@ class Cleaner:
         self._check_size(len(text))  # before redaction, which takes a while on a huge text
         return redact(storable(text), self.secrets)
 
-    def content(self, content: object, depth: int = 0) -> str:
-        """Turn a message's `content`, in any of its shapes, into clean text."""
+    def content(self, content: object) -> str:
+        """Return the clean words of a text, parts or a message. Of a dialogue, return its last."""
         if content is None or isinstance(content, str):
             return self.text(content or "")
-        if not isinstance(content, list | tuple):
-            return self._part(content, depth)
-        _check_depth(depth)
-        images = sum(_type_of(part) in _IMAGE_PARTS for part in content)
-        texts = (self._part(p, depth + 1) for p in content if _type_of(p) not in _IMAGE_PARTS)
-        marker = f"[{images} image{'s' * (images > 1)}]" if images else ""
-        return " ".join(filter(None, (marker, *texts)))
+        said = (each for each in read_side(content, "user") if each["role"] != "tool")
+        runs = [list(run) for _, run in groupby(said, key=itemgetter("role"))] or [[]]
+        return "\n\n".join(filter(None, (self._joined(each.get("content")) for each in runs[-1])))
 
     def value(self, value: object, depth: int = 0) -> Any:
         """Turn a structure, such as a tool's arguments, into clean JSON values."""
-        _check_depth(depth)
+        check_depth(depth)
         if value is None or isinstance(value, bool | int | float):
             return value
         if isinstance(value, Mapping):
-            if _type_of(value) in _IMAGE_PARTS and {"data", "source"} & value.keys():
+            if _type_of(value) in IMAGES and {"data", "source"} & value.keys():
                 return _IMAGE
             return {
                 self.text(str(name)): REDACTED
@@ -109,13 +107,19 @@ class Cleaner:
             return [self.value(item, depth + 1) for item in value]
         return f"[{len(value)} bytes]" if isinstance(value, bytes) else self.text(str(value))
 
+    def messages(self, raw: object) -> list[Message]:
+        """Read one entry of a transcript, in any known format, and clean its messages."""
+        return [message for each in read(raw) if (message := self.message(each))]
+
     def message(self, raw: object) -> Message | None:
-        """Clean a message, or return None if it is not conversation. Unknown keys stay out."""
+        """Clean a dict in OpenAI's Chat format, or return None if it is not conversation."""
         role = role_of(raw)
         if role not in ("user", "assistant", "tool"):
             return None
         assert isinstance(raw, Mapping)
-        text = self.content(raw.get("content"))
+        text = self._joined(raw.get("content"))
+        if role == "assistant":
+            text = without_reasoning(text)
         if role != "tool":
             text = without_summary(text, flagged=bool(raw.get("_compressed_summary")))
         calls = raw.get("tool_calls") or ()
@@ -135,24 +139,34 @@ class Cleaner:
         """Raise `EventTooLarge` if a payload is over the limit."""
         self._check_size(size_of(payload))
 
+    def _joined(self, content: object, depth: int = 0) -> str:
+        """Turn the `content` of a message in OpenAI's Chat format into clean text."""
+        if content is None or isinstance(content, str):
+            return self.text(content or "")
+        if not isinstance(content, list | tuple):
+            return self._part(content, depth)
+        check_depth(depth)
+        images = sum(_type_of(part) in IMAGES for part in content)
+        texts = (self._part(p, depth + 1) for p in content if _type_of(p) not in IMAGES)
+        marker = f"[{images} image{'s' * (images > 1)}]" if images else ""
+        return " ".join(filter(None, (marker, *texts)))
+
     def _part(self, part: object, depth: int) -> str:
         kind = _type_of(part)
         if isinstance(part, str | list | tuple):
-            return self.content(part, depth)
-        if kind in _HIDDEN_PARTS:
+            return self._joined(part, depth)
+        if kind in REASONING:
             return ""
-        if kind in _MEDIA_PARTS or kind in _IMAGE_PARTS:
+        if kind in OTHER_MEDIA or kind in IMAGES:
             return f"[{kind.removeprefix('input_').removesuffix('_url')}]"
         if isinstance(part, Mapping) and kind.endswith("text") and "text" in part:
-            return self.content(part["text"], depth + 1)
+            return self._joined(part["text"], depth + 1)
         return self._json(part, depth)
 
     def _tool_call(self, call: object) -> ToolCall:
-        call = _as_mapping(call, "a tool call")
-        function = _as_mapping(call.get("function") or call, "a tool call's function")
-        given = function.get("arguments")
+        id, name, given = call_of(call)
         arguments = self.text(given) if isinstance(given, str) else self._json(given or {}, 0)
-        return ToolCall(self._label(call.get("id")), self._label(function.get("name")), arguments)
+        return ToolCall(self._label(id), self._label(name), arguments)
 
     def _json(self, value: object, depth: int) -> str:
         return json.dumps(self.value(value, depth), ensure_ascii=False)
@@ -174,14 +188,11 @@ def size_of(payload: Payload) -> int:
 
 
 def role_of(raw: object) -> str:
-    """Return a raw message's role, which is "tool" for a tool's result in any format."""
+    """Return the role of a dict in OpenAI's Chat format."""
     if not isinstance(raw, Mapping) or not isinstance(raw.get("role"), str):
         raise InvalidInput("each message must be a dict with a role")
     role: str = raw["role"].strip().lower()
-    parts = raw.get("content")
-    # Anthropic's format returns a tool's result in a message of the user's.
-    results = isinstance(parts, list) and any(_type_of(part) == "tool_result" for part in parts)
-    return "tool" if role == "function" or results else role
+    return "tool" if role == "function" else role
 
 
 def without_summary(text: str, *, flagged: bool = False) -> str:
@@ -224,22 +235,9 @@ class CredentialFiles:
         return any(secret in content for secret in self._secrets) or bool(_PRIVATE_KEY(content))
 
 
-def _as_mapping(value: object, what: str) -> Mapping[str, Any]:
-    if hasattr(value, "model_dump"):  # the OpenAI SDK's own objects
-        value = value.model_dump()
-    if not isinstance(value, Mapping):
-        raise InvalidInput(f"{what} must be a dict")
-    return value
-
-
 def _type_of(part: object) -> str:
     kind = part.get("type") if isinstance(part, Mapping) else None
     return kind if isinstance(kind, str) else ""
-
-
-def _check_depth(depth: int) -> None:
-    if depth > _DEEPEST:
-        raise EventTooLarge(f"this event is nested more than {_DEEPEST} deep; it was not stored")
 
 
 def _without_images(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Works out which messages of a transcript are new.
+"""Finds a turn in a transcript, and works out which messages of a transcript are new.
 
 The journal keeps a digest of each message it has seen, in order. A transcript is aligned with that
 sequence rather than looked up in a set, so words that were really said twice count twice.
@@ -7,10 +7,13 @@ sequence rather than looked up in a set, so words that were really said twice co
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice, takewhile
 
-from memspool.errors import EventTooLarge
-from memspool.events import Message
-from memspool.ingest.cleaning import Cleaner, role_of
+from memspool.errors import EventTooLarge, InvalidInput
+from memspool.events import Message, Turn
+from memspool.ingest.cleaning import Cleaner, without_summary
+from memspool.ingest.messages import ChatMessage, read, read_side
+from memspool.ingest.messages.reasoning import without_reasoning
 from memspool.text.sequences import common_items, overlap, shared_start
 
 # A digest starts with the part that its message plays.
@@ -123,6 +126,68 @@ def _matches(seen: list[str], digests: list[str]) -> dict[int, int]:
     return matches
 
 
+def clean_all(
+    cleaner: Cleaner, transcript: Sequence[object]
+) -> tuple[list[Message], EventTooLarge | None]:
+    """Clean a whole transcript. A message that is too large is left out, and its error returned."""
+    messages, refused = [], None
+    for index, raw in enumerate(transcript):
+        try:
+            for message in cleaner.messages(raw):
+                cleaner.check(Turn((message,)))
+                messages.append(message)
+        except EventTooLarge as error:
+            refused = EventTooLarge(f"messages[{index}]: {error}; the other messages were")
+        except InvalidInput as error:
+            raise InvalidInput(f"messages[{index}]: {error}") from None
+    return messages, refused
+
+
+def turn_of(
+    cleaner: Cleaner, user: object, assistant: object, transcript: Sequence[object]
+) -> tuple[list[Message], list[str]]:
+    """Build a turn from its two sides and the transcript's tool calls, and digest its messages.
+
+    The words are the caller's, but a digest is of the transcript's own form of them, if it has one.
+    """
+    question = without_summary(cleaner.content(user))
+    work, answer = _work_and_answer(cleaner, assistant)
+    between = exchange_of(cleaner, transcript, question, answer) if transcript else []
+    asked = between.pop(0) if between and between[0].role == "user" else None
+    replied = between.pop() if answer.strip() and between and between[-1].is_reply else None
+    if work:
+        known = set(map(digest, between))
+        between += [message for message in work if digest(message) not in known]
+    pairs = [(message, message) for message in between]
+    if question.strip():
+        said = Message("user", question, name=asked.name if asked else None)
+        pairs.insert(0, (said, asked or said))
+    if answer.strip():
+        said = Message("assistant", answer)
+        pairs.append((said, replied or said))
+    if not (isinstance(user, str) or asked):
+        pairs[:0] = [(message, message) for message in _tool_results(cleaner, user)]
+    return [said for said, _ in pairs], [digest(original) for _, original in pairs]
+
+
+def _tool_results(cleaner: Cleaner, user: object) -> list[Message]:
+    """Return the results that come in the user's name, as Anthropic's and Gemini's do."""
+    given = read_side(user, "user")
+    if any(each["role"] == "assistant" for each in given):
+        return []  # they are of earlier turns
+    return _cleaned(cleaner, [each for each in given if each["role"] == "tool"])
+
+
+def _work_and_answer(cleaner: Cleaner, assistant: object) -> tuple[list[Message], str]:
+    """Split the assistant's side, which may be a whole response, into tool traffic and a reply."""
+    if assistant is None or isinstance(assistant, str):
+        return [], without_summary(without_reasoning(cleaner.text(assistant or "")))
+    backwards = reversed(read_side(assistant, "assistant"))
+    # A framework's list of a run's messages has the user's too, which the other side gives.
+    work = _cleaned(cleaner, list(takewhile(lambda each: each["role"] != "user", backwards)))[::-1]
+    return (work[:-1], work[-1].text) if work and work[-1].is_reply else (work, "")
+
+
 def exchange_of(
     cleaner: Cleaner, transcript: Sequence[object], user: str, assistant: str
 ) -> list[Message]:
@@ -131,27 +196,43 @@ def exchange_of(
     The turn is usually last, but a host that reports turns from a queue may be some way ahead.
     """
     user, assistant = user.strip(), assistant.strip()
-    best: tuple[int, int, int] | None = None
-    end = len(transcript)
-    for _ in range(_EXCHANGES_SEARCHED):
-        if end == 0:
-            break
-        start = next((i for i in range(end - 1, 0, -1) if role_of(transcript[i]) == "user"), 0)
-        asked = _text(cleaner, transcript[start]) if role_of(transcript[start]) == "user" else user
-        same_reply = _text(cleaner, transcript[end - 1]) == assistant
+    best: list[ChatMessage] = []
+    best_score = 0
+    answered: list[ChatMessage] = []
+    for exchange in islice(_exchanges_from_last(transcript), _EXCHANGES_SEARCHED):
+        if exchange[-1]["role"] == "tool":  # the user spoke up while the tools were running
+            exchange += answered
+        asked = _text(cleaner, exchange[0]) if exchange[0]["role"] == "user" else user
+        same_reply = _text(cleaner, exchange[-1]) == assistant
         # A host may wrap the user's words or reword the reply. "Done." alone identifies nothing.
         alike = bool(asked and user) and (user in asked or asked in user)
         score = 2 * (asked == user) + (same_reply and alike)
-        if score and (best is None or score > best[0]):
-            best = (score, start, end)
+        if score > best_score:
+            best, best_score = exchange, score
         if asked == user and same_reply:
             break
-        end = start
-    found = map(cleaner.message, transcript[best[1] : best[2]]) if best else ()
-    return [message for message in found if message]
+        answered = exchange if same_reply and not score else []
+    return _cleaned(cleaner, best)
 
 
-def _text(cleaner: Cleaner, raw: object) -> str:
+def _exchanges_from_last(transcript: Sequence[object]) -> Iterator[list[ChatMessage]]:
+    """Yield each message of the user's with what follows it, and read no further than is asked."""
+    backwards: list[ChatMessage] = []
+    for raw in reversed(transcript):
+        for message in reversed(read(raw)):
+            backwards.append(message)
+            if message["role"] == "user":
+                yield backwards[::-1]
+                backwards = []
+    if backwards:
+        yield backwards[::-1]
+
+
+def _cleaned(cleaner: Cleaner, given: Sequence[ChatMessage]) -> list[Message]:
+    return [message for each in given if (message := cleaner.message(each))]
+
+
+def _text(cleaner: Cleaner, raw: ChatMessage) -> str:
     try:
         message = cleaner.message(raw)
     except EventTooLarge:

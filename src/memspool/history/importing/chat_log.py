@@ -9,6 +9,7 @@ from typing import Any
 from memspool.errors import InvalidInput
 from memspool.history.importing.fields import Broken, Chat, Item, Said, first_of
 from memspool.history.importing.json_records import Closed, Opened, Record, Step, walk
+from memspool.ingest.messages import read
 from memspool.text.safe import normalized
 
 _ROLES = {
@@ -20,7 +21,7 @@ _ROLES = {
 _CONTENT = ("content", "value", "text")
 _SESSION = ("session_id", "conversation_id", "session")
 _OF_HERMES = {"end_reason", "started_at", "session_start"}
-_THOUGHTS = re.compile(r"\A\s*<think>.*?</think>\s*", re.DOTALL)
+_OF_AN_SDK = {"type", "parts", "choices", "candidates", "output"}
 _NO_MESSAGE = 'not a message such as {"role": "user", "content": "Hello"}'
 
 
@@ -60,8 +61,9 @@ def items_of(steps: Iterable[Step]) -> Iterator[Item]:
                 if (done := lists.pop()).has_messages:
                     yield Chat(done.chat, done.opened.place, _inside(lists) | done.opened.fields)
             case Record():
+                by_hermes = not _OF_HERMES.isdisjoint(lists[-1].opened.fields)
                 try:
-                    messages = _messages(step.value)
+                    messages = _messages(step.value, by_hermes)
                 except InvalidInput as error:
                     yield Broken(step.place, str(error))
                     continue
@@ -72,7 +74,6 @@ def items_of(steps: Iterable[Step]) -> Iterator[Item]:
                     named = chat
                     own = {key: step.value.get(key) for key in ("platform", "source", "title")}
                     yield Chat(chat, step.place, {**_inside(lists), **own, "session_id": name})
-                by_hermes = not _OF_HERMES.isdisjoint(around.opened.fields)
                 yield from (Said(chat, step.place, each, by_hermes) for each in messages)
 
 
@@ -86,22 +87,34 @@ def _plain(label: str) -> str:
     return re.sub(r"[\s.:\u0300-\u036f]", "", normalized("NFKD", label)).lower()
 
 
-def _messages(record: object) -> list[dict[str, Any]]:
+def _messages(record: object, by_hermes: bool) -> list[dict[str, Any]]:
+    """Return a record's messages in OpenAI's Chat format, each with the record's other fields."""
     if not isinstance(record, dict):
         raise InvalidInput(_NO_MESSAGE)
-    if not {"role", "from"} & record.keys():
-        if not {"user", "assistant"} <= record.keys():
-            raise InvalidInput(_NO_MESSAGE)
+    if {"role", "from"} & record.keys():
+        given = _with_usual_names(record)
+    elif {"user", "assistant"} <= record.keys():
         shared = {key: value for key, value in record.items() if key not in ("user", "assistant")}
-        return [{**shared, "role": role, "content": record[role]} for role in ("user", "assistant")]
-    role = _ROLES.get(_plain(str(first_of(record, "role", "from"))))
+        given = [
+            {**shared, "role": role, "content": record[role]} for role in ("user", "assistant")
+        ]
+    elif _OF_AN_SDK.isdisjoint(record):
+        raise InvalidInput(_NO_MESSAGE)
+    else:
+        given = [record]
+    if by_hermes:
+        return given  # `hermes_messages` reads those
+    return [{**each, **message} for each in given for message in read(each)]
+
+
+def _with_usual_names(record: dict[str, Any]) -> list[dict[str, Any]]:
+    """Give the role and the content the names that chat logs have other words for."""
+    label = first_of(record, "role", "from")
+    role = "user" if label is None and "parts" in record else _ROLES.get(_plain(str(label)))
     if role is None:
         raise InvalidInput("its role must be user, assistant, tool or system")
     if role == "system":
         return []
-    if not {*_CONTENT, "tool_calls"} & record.keys():
+    if not {*_CONTENT, "parts", "tool_calls", "function_call", "refusal"} & record.keys():
         raise InvalidInput("the message has no content")
-    content = first_of(record, *_CONTENT)
-    if role == "assistant" and "from" in record and isinstance(content, str):
-        content = _THOUGHTS.sub("", content)
-    return [{**record, "role": role, "content": content}]
+    return [{**record, "role": role, "content": first_of(record, *_CONTENT)}]

@@ -1,8 +1,14 @@
 """Takes out of Hermes's transcript what Hermes itself wrote in the user's name."""
 
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+from memspool.errors import InvalidInput
+from memspool.ingest.messages import is_plain, read
+
+log = logging.getLogger(__name__)
 
 _SKILL = "[IMPORTANT: The user has invoked the "
 # The user's own words come before a bundle's skills, and after a single skill.
@@ -44,7 +50,7 @@ def conversation(messages: Sequence[Any] | None) -> list[Any]:
 def users_words(content: Any) -> Any:
     """Return the user's own words in a message's content, which may be empty."""
     if not isinstance(content, str):
-        return content
+        return _readable_content("user", content)
     if content.startswith(_SKILL):
         # The rest is the skill's own text. A marker keeps the reply from joining the turn before.
         return _instruction(content) or "[skill]"
@@ -68,7 +74,45 @@ def _kept(message: Any) -> Any:
         return None
     if any(message[flag] for flag in _FLAGS.intersection(message)):
         return None
+    if not is_plain(message) and (message := _readable(message)) is None:
+        return None
     if message.get("role") != "user":
         return message
     words = users_words(message.get("content"))
     return message if words is message.get("content") else {**message, "content": words}
+
+
+def _readable(message: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    """Return as much of a message as can be read. Under Hermes nobody could act on an error."""
+    if not (fault := _fault_in(message)):
+        return message
+    role = message.get("role")
+    mended = {**message, "content": _readable_content(role, message.get("content"))}
+    for attempt in (mended, {**mended, "tool_calls": None}):
+        if not _fault_in(attempt):
+            return attempt
+    log.warning("A message of Hermes's is left out: %s", fault)
+    return None
+
+
+def _readable_content(role: object, content: object) -> Any:
+    """Keep an unknown part as JSON if it is plain data, and otherwise as its class's name."""
+
+    def forms(part: object) -> tuple[object, ...]:
+        return part, {"type": "text", "text": part}, f"[{type(part).__name__}]"
+
+    def is_known(part: object) -> bool:
+        return not _fault_in({"role": role, "content": [part]})
+
+    if not _fault_in({"role": role, "content": content}):
+        return content
+    parts = content if isinstance(content, list | tuple) else [content]
+    return [next(filter(is_known, forms(part)), None) for part in parts]
+
+
+def _fault_in(message: Mapping[str, Any]) -> InvalidInput | None:
+    try:
+        read(message)
+    except InvalidInput as error:
+        return error
+    return None
