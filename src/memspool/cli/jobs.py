@@ -2,37 +2,33 @@
 
 import inspect
 import sys
-import time
 from collections import Counter
-from collections.abc import Callable, Mapping
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import wraps
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from rich.table import Table
 
 from memspool.cli.options import JsonOption, UsedHomeOption
+from memspool.cli.profiles import AllProfilesOption, Target, open_targets
 from memspool.cli.terminal import complain, console, local_time, plain, say, say_json
-from memspool.errors import InvalidInput
-from memspool.events import Kind
-from memspool.ingest import arguments
-from memspool.ingest.runtime import Runtime
-from memspool.journal import Transaction
+from memspool.client import operations
+from memspool.client.operations import DISCARD, KINDS, LARGEST_ID, RETRY, Action, Chosen
+from memspool.errors import InvalidInput, JournalError
 from memspool.journal.queue import job_search
 from memspool.journal.queue.job_search import Filter, Found
 from memspool.journal.queue.jobs import State
-from memspool.journal.records import job_actions
-from memspool.text.quantities import seconds_in
 
-_KINDS = [kind.value for kind in Kind if kind is not Kind.RECALL]
 app = typer.Typer(help="Look at, retry or discard jobs.", no_args_is_help=True)
 
-_LARGEST_ID = 2**63 - 1
-_JOBS_PER_COMMIT = 50
+Listed = tuple[Found, list[dict[str, Any]]]
+"""A job, and its attempts if they were asked for."""
 
-JobIds = Annotated[list[int] | None, typer.Argument(metavar="ID", min=0, max=_LARGEST_ID)]
+JobIds = Annotated[list[int] | None, typer.Argument(metavar="ID", min=0, max=LARGEST_ID)]
 AllOption = Annotated[bool, typer.Option("--all", help="Every dead letter.")]
 
 
@@ -42,7 +38,7 @@ def _read_filter(
     ] = None,
     kind: Annotated[
         list[str] | None,
-        typer.Option("--kind", metavar="KIND", help=f"{', '.join(_KINDS)}. May be repeated."),
+        typer.Option("--kind", metavar="KIND", help=f"{', '.join(KINDS)}. May be repeated."),
     ] = None,
     provider: Annotated[str | None, typer.Option(metavar="NAME", help="For this provider.")] = None,
     session: Annotated[str | None, typer.Option(metavar="ID", help="Of this session.")] = None,
@@ -57,25 +53,17 @@ def _read_filter(
         str | None, typer.Option(metavar="TEXT", help="With this in the last error.")
     ] = None,
 ) -> Filter:
-    return Filter(
-        states=tuple(state or ()),
-        kinds=tuple(
-            arguments.choice(each.removeprefix("memspool."), "--kind", _KINDS)
-            for each in kind or ()
-        ),
-        provider=_text(provider and provider.lower(), "--provider"),
-        session=_text(session, "--session"),
-        user=_text(user, "--user"),
-        older_than=None if older_than is None else seconds_in(older_than, "--older-than"),
-        newer_than=None if newer_than is None else seconds_in(newer_than, "--newer-than"),
-        error=_text(error, "--error"),
+    return operations.parse_filter(
+        lambda field: f"--{field.replace('_', '-')}",
+        state=state,
+        kind=kind,
+        provider=provider,
+        session=session,
+        user=user,
+        older_than=older_than,
+        newer_than=newer_than,
+        error=error,
     )
-
-
-def _text(value: str | None, option: str) -> str | None:
-    if value == "":  # an unset shell variable must not choose every job
-        raise InvalidInput(f"{option} is empty")
-    return value and arguments.name(value, option)
 
 
 def filtered(command: Callable[..., None]) -> Callable[..., None]:
@@ -100,49 +88,57 @@ def list_jobs(
     limit: Annotated[int, typer.Option(min=1, max=2**31, help="Show the newest so many.")] = 50,
     attempts: Annotated[bool, typer.Option("--attempts", help="Show each attempt.")] = False,
     home: UsedHomeOption = None,
+    all_profiles: AllProfilesOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """List jobs, without their text: the pending and dead ones, unless --state is given."""
     wanted = replace(wanted, states=wanted.states or (State.PENDING, State.DEAD))
-    with closing(Runtime(home)) as runtime, runtime.database.read() as tx:
-        found = job_search.search(tx, runtime.profile.name, wanted, limit + 1)
-        more, found = len(found) > limit, found[-limit:]
-        history = job_search.attempts_of(tx, [job.id for job in found] if attempts else [])
-    if as_json:
-        say_json([vars(j) | ({"history": history[j.id]} if attempts else {}) for j in found])
-    elif found:
-        console.print(_table(found, history), soft_wrap=False)
-    else:
-        say("No such jobs.")
-    if more:
-        complain(f"these are the newest {limit}; raise --limit to see more")
+    listed: list[Listed] = []
+    with _targets(home, all_profiles) as targets:
+        for target in targets:
+            with target.database.read() as tx:
+                found = job_search.search(tx, target.name, wanted, limit + 1)
+                history = job_search.attempts_of(tx, [job.id for job in found] if attempts else [])
+            listed += [(job, history[job.id]) for job in found]
+        if all_profiles:  # the ids of two journals say nothing of which job is newer
+            listed.sort(key=lambda each: each[0].created_at)
+        more, listed = len(listed) > limit, listed[-limit:]
+        if as_json:
+            say_json([vars(job) | ({"history": past} if attempts else {}) for job, past in listed])
+        elif listed:
+            console.print(_table(listed, all_profiles), soft_wrap=False)
+        else:
+            say("No such jobs.")
+        if more:
+            complain(f"these are the newest {limit}; raise --limit to see more")
 
 
 @app.command()
 def show(
-    job_id: Annotated[int, typer.Argument(metavar="ID", min=0, max=_LARGEST_ID)],
+    job_id: Annotated[int, typer.Argument(metavar="ID", min=0, max=LARGEST_ID)],
     home: UsedHomeOption = None,
+    all_profiles: AllProfilesOption = False,
     as_json: Annotated[bool, typer.Option("--json", help="The output is JSON either way.")] = False,
 ) -> None:
     """Print a job with its text, its attempts and the provider's replies."""
-    with closing(Runtime(home)) as runtime, runtime.database.read() as tx:
-        say_json(job_search.inspect(tx, runtime.profile.name, job_id))
+    with _targets(home, all_profiles) as targets:
+        owner = _owner(targets, job_id)
+        with owner.database.read() as tx:
+            say_json(job_search.inspect(tx, owner.name, job_id) | {"profile": owner.name})
 
 
 @app.command()
 @filtered
 def retry(
-    wanted: Filter, ids: JobIds = None, everything: AllOption = False, home: UsedHomeOption = None
+    wanted: Filter,
+    ids: JobIds = None,
+    everything: AllOption = False,
+    home: UsedHomeOption = None,
+    all_profiles: AllProfilesOption = False,
 ) -> None:
     """Queue dead letters again, oldest first, behind what their streams have now."""
-    if set(wanted.states) - {State.DEAD}:
-        raise InvalidInput("only dead jobs can be retried; `memspool flush` tries pending ones now")
-    with closing(Runtime(home)) as runtime:
-        chosen = _choose(runtime, ids, wanted, everything)
-        done = _change(runtime, job_actions.retry, chosen)
-        if done:
-            runtime.find_worker()
-    _conclude(done, chosen, "pending again")
+    with _targets(home, all_profiles) as targets:
+        _apply(RETRY, _choose(RETRY, targets, ids, wanted, everything))
 
 
 @app.command()
@@ -153,97 +149,106 @@ def discard(
     everything: AllOption = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
     home: UsedHomeOption = None,
+    all_profiles: AllProfilesOption = False,
 ) -> None:
     """Never deliver these jobs. Their events stay in the journal.
 
     Filters choose among the dead letters, unless --state pending is given.
     """
-    if set(wanted.states) - {State.DEAD, State.PENDING}:
-        raise InvalidInput("only pending and dead jobs can be discarded")
-    with closing(Runtime(home)) as runtime:
-        chosen = _choose(runtime, ids, wanted, everything)
-        if chosen and not (ids or yes):
+    with _targets(home, all_profiles) as targets:
+        chosen = _choose(DISCARD, targets, ids, wanted, everything)
+        if any(chosen.values()) and not (ids or yes):
             _confirm(chosen)
-        # Newest first, as a worker goes on with a stream as soon as the job at its head is gone.
-        done = _change(runtime, job_actions.discard, dict(reversed(chosen.items())))
-    _conclude(done, chosen, "discarded")
+        _apply(DISCARD, chosen)
+
+
+@contextmanager
+def _targets(home: Path | None, all_profiles: bool) -> Iterator[list[Target]]:
+    """Yield the profiles that can be read. If one cannot, say so, and exit with 1 afterwards."""
+    with open_targets(home, all_profiles=all_profiles) as targets:
+        readable, errors = [], dict(targets.unreadable)
+        for target in targets.found:
+            try:
+                target.database.prepare()
+                readable.append(target)
+            except JournalError as error:
+                if not all_profiles:
+                    raise
+                errors[target.runtime.profile.home] = error
+        for place, reason in errors.items():
+            complain(f"{place} is left out: {reason}")
+        if not readable:
+            raise typer.Exit(1)
+        yield readable
+    if errors:
+        raise typer.Exit(1)
+
+
+def _owner(targets: list[Target], job_id: int) -> Target:
+    """Return the profile that has this job, or any if none has. Each journal has its own ids."""
+    owners = []
+    for target in targets:
+        with target.database.read() as tx:
+            if (job := job_search.find(tx, job_id)) and job.profile == target.name:
+                owners.append(target)
+    if len(owners) > 1:
+        choices = ", or ".join(owner.selector for owner in owners)
+        raise InvalidInput(f"more than one profile has a job {job_id}; choose with {choices}")
+    return (owners or targets)[0]
 
 
 def _choose(
-    runtime: Runtime, ids: list[int] | None, wanted: Filter, everything: bool
-) -> dict[int, str | None]:
-    """Return the chosen ids, oldest first, each with the state in which a filter found it."""
-    by_filter = everything or wanted != Filter()
-    if bool(ids) == by_filter:
+    action: Action, targets: list[Target], ids: list[int] | None, wanted: Filter, everything: bool
+) -> dict[Target, Chosen]:
+    narrowed = action.narrow(wanted)
+    if bool(ids) == (everything or wanted != Filter()):
         raise InvalidInput("name the jobs either by their ids, or by filters or --all")
-    if ids:
-        return dict.fromkeys(sorted(ids))
-    wanted = replace(wanted, states=wanted.states or (State.DEAD,))
-    with runtime.database.read() as tx:
-        return dict(job_search.ids_of(tx, runtime.profile.name, wanted))
+    chosen: dict[Target, Chosen] = {target: {} for target in targets}
+    for job_id in ids or ():
+        chosen[_owner(targets, job_id)][job_id] = None
+    for target in () if ids else targets:
+        with target.database.read() as tx:
+            chosen[target].update(job_search.ids_of(tx, target.name, narrowed))
+    return chosen
 
 
-def _confirm(chosen: Mapping[int, str | None]) -> None:
-    counts = " and ".join(f"{count} {state}" for state, count in Counter(chosen.values()).items())
-    what = f"{counts} job{'s' * (len(chosen) > 1)}"
+def _confirm(chosen: Mapping[Target, Chosen]) -> None:
+    states = Counter(state for jobs in chosen.values() for state in jobs.values())
+    what = operations.describe_choice(states)
     if not sys.stdin.isatty():
         raise InvalidInput(f"this would discard {what}; add --yes to do that")
     typer.confirm(f"Discard {what}, never to be delivered?", abort=True)
 
 
-def _change(
-    runtime: Runtime,
-    change: Callable[[Transaction, str, int], None],
-    chosen: Mapping[int, str | None],
-) -> list[int]:
-    """Apply `change` to each job, and return those changed. A refusal does not stop the rest."""
-    ids, done = list(chosen), []
-    for start in range(0, len(ids), _JOBS_PER_COMMIT):
-        some, refusals = ids[start : start + _JOBS_PER_COMMIT], []
-        with runtime.database.write() as tx:
-            now = job_search.states_of(tx, some)
-            for job in some:
-                try:
-                    if chosen[job] not in (None, now.get(job)):
-                        raise InvalidInput(f"job {job} is no longer {chosen[job]}")
-                    change(tx, runtime.profile.name, job)
-                    done.append(job)
-                except InvalidInput as refusal:
-                    refusals.append(str(refusal))
-        for reason in refusals:
-            complain(reason)
-        time.sleep(0.005)  # the write lock has no queue; let agents have it
-    return done
-
-
-def _conclude(done: list[int], chosen: Mapping[int, object], state: str) -> None:
-    if not chosen:
-        say("No such jobs.")
-    elif len(chosen) > 1:
-        some = f"{len(done)} of " * (len(done) < len(chosen))
-        say(f"{some}{len(chosen)} jobs are {state}.")
-    elif done:
-        say(f"Job {done[0]} is {state}.")
-    if len(done) < len(chosen):
+def _apply(action: Action, chosen: Mapping[Target, Chosen]) -> None:
+    """Change the jobs and say how many. Exit with 1 if any was refused."""
+    ids, done = [job for jobs in chosen.values() for job in jobs], 0
+    for target, jobs in chosen.items():
+        before = done
+        for refusal in action.apply(target.database, target.name, jobs):
+            if refusal:
+                complain(refusal)
+            else:
+                done += 1
+        if action is RETRY and done > before and target.is_here:
+            target.runtime.find_worker()
+    if outcome := operations.describe_outcome(action, done, ids):
+        say(outcome)
+    if done < len(ids):
         raise typer.Exit(1)
 
 
-def _table(found: list[Found], history: Mapping[int, list[dict[str, Any]]]) -> Table:
-    table = Table("Id", "Kind", "State", "Attempts", "Accepted", "Error", box=None)
+def _table(listed: list[Listed], with_profile: bool) -> Table:
+    headings = ["Profile"] * with_profile + ["Id", "Kind", "State", "Attempts", "Accepted", "Error"]
+    table = Table(*headings, box=None)
     for column in table.columns[:-1]:
         column.no_wrap = True
     table.columns[-1].overflow = "fold"
-    for job in found:
-        cells = (
-            job.id,
-            job.kind,
-            job.state,
-            job.attempts,
-            local_time(job.created_at),
-            job.error or "",
-        )
-        table.add_row(*map(plain, cells))
-        for each in history.get(job.id, ()):
+    for job, history in listed:
+        cells = job.id, job.kind, job.state, job.attempts, local_time(job.created_at)
+        table.add_row(*map(plain, [*[job.profile] * with_profile, *cells, job.error or ""]))
+        for each in history:
             attempt = (each["outcome"], f"#{each['number']}", local_time(each["finished_at"]))
-            table.add_row("", "", *map(plain, (*attempt, each["error"] or "")), style="dim")
+            indent = [""] * (2 + with_profile)
+            table.add_row(*map(plain, (*indent, *attempt, each["error"] or "")), style="dim")
     return table

@@ -3,11 +3,12 @@
 import json
 import logging
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
 from rich.console import Group
@@ -15,16 +16,24 @@ from rich.live import Live
 from rich.table import Table
 
 from memspool.cli.options import JsonOption, UsedHomeOption
+from memspool.cli.profiles import AllProfilesOption, Target, open_targets
 from memspool.cli.terminal import console, plain, say, say_json
 from memspool.client import index
 from memspool.client import status as health
 from memspool.errors import MemspoolError
-from memspool.ingest.runtime import Runtime
 from memspool.results import Status
 
 _WATCH_SECONDS = 2
 
 Report = Status | MemspoolError
+
+
+class _Section(NamedTuple):
+    """One profile's report among several, with the way to name that profile to another command."""
+
+    report: Report
+    home: Path
+    selector: str
 
 
 def status(
@@ -33,75 +42,102 @@ def status(
     watch: Annotated[
         bool, typer.Option("--watch", "-w", help="Report every two seconds, until Ctrl-C.")
     ] = False,
+    all_profiles: AllProfilesOption = False,
 ) -> None:
     """Show the queue and its problems. Exits with 1 if there are any."""
+    read = partial(_read, home, all_profiles)
     if watch:
         with suppress(KeyboardInterrupt):
-            _watch(home, as_json)
+            _watch(read, as_json)
         return
-    try:
-        report = _report(home)
-    except MemspoolError as error:
-        if as_json:
-            say_json(_as_json(error))
-        raise
-    show(report, as_json)
-    raise typer.Exit(0 if report["healthy"] else 1)
+    found = read()
+    if as_json or not isinstance(found, MemspoolError):
+        show(found, as_json)
+    if isinstance(found, MemspoolError):
+        raise found
+    raise typer.Exit(0 if _as_json(found)["healthy"] else 1)
 
 
-def show(report: Report, as_json: bool) -> None:
-    """Print a status report."""
+def show(found: Report | list[_Section], as_json: bool) -> None:
+    """Print one status report, or several."""
     if as_json:
-        say_json(_as_json(report))
+        say_json(_as_json(found))
         return
-    table, *lines = _parts(report)
-    console.print(table, soft_wrap=False)
-    for line in lines:
-        console.print(line)
+    for part in _rendered(found):
+        console.print(part, soft_wrap=not isinstance(part, Table))
 
 
-def _report(home: Path | None) -> Status:
+def _read(home: Path | None, all_profiles: bool) -> Report | list[_Section]:
     cache_log = logging.getLogger("memspool.recall.cache")
     cache_log.disabled = True  # the report says as much, and a warning would tear the screen
     try:
-        with closing(Runtime(home, forwards=False)) as runtime:
-            return health.report(runtime)
+        with open_targets(home, all_profiles=all_profiles, forwards=False) as targets:
+            if not all_profiles:
+                return _report(targets.found[0])
+            sections = [
+                _Section(_report(each), each.runtime.profile.home, each.selector)
+                for each in targets.found
+            ]
+            broken = targets.unreadable.items()
+            return sections + [_Section(error, at, f"--home {at}") for at, error in broken]
+    except MemspoolError as error:
+        return error
     finally:
         cache_log.disabled = False
 
 
-def _as_json(report: Report) -> Mapping[str, object]:
-    if isinstance(report, MemspoolError):
-        return {"healthy": False, "last_error": str(report)}
-    return report
+def _report(target: Target) -> Report:
+    try:
+        if target.is_here:
+            return health.report(target.runtime)
+        return health.report_neighbour(target.runtime.profile, target.database, target.name)
+    except MemspoolError as error:
+        return error
 
 
-def _watch(home: Path | None, as_json: bool) -> None:
+def _as_json(found: Report | list[_Section]) -> Mapping[str, object]:
+    if isinstance(found, list):
+        reports = [{**_as_json(each.report), "home": str(each.home)} for each in found]
+        return {"healthy": all(report["healthy"] for report in reports), "profiles": reports}
+    if isinstance(found, MemspoolError):
+        return {"healthy": False, "last_error": str(found)}
+    return found
+
+
+def _watch(read: Callable[[], Report | list[_Section]], as_json: bool) -> None:
     if as_json:
-        for now, report in _reports(home):
-            line = {"time": now.isoformat(timespec="seconds"), **_as_json(report)}
+        for now in _ticks():
+            line = {"time": now.isoformat(timespec="seconds"), **_as_json(read())}
             print(json.dumps(line), flush=True)
     elif console.is_terminal and not console.is_dumb_terminal:
         with Live(console=console, auto_refresh=False) as screen:
-            for now, report in _reports(home):
+            for now in _ticks():
                 footer = plain(f"\n{now:%H:%M:%S}. Ctrl-C ends this.", "dim")
-                screen.update(Group(*_parts(report), footer), refresh=True)
+                screen.update(Group(*_rendered(read()), footer), refresh=True)
     else:
-        for now, report in _reports(home):
+        for now in _ticks():
+            found = read()
             say(f"{now:%Y-%m-%d %H:%M:%S}")
-            show(report, as_json=False)
+            show(found, as_json=False)
             say("")
 
 
-def _reports(home: Path | None) -> Iterator[tuple[datetime, Report]]:
-    """Yield a fresh report at intervals, following edited settings and a journal that returns."""
+def _ticks() -> Iterator[datetime]:
+    """Yield the time at intervals. Each report is read afresh, and so follows edited settings."""
     while True:
-        try:
-            report: Report = _report(home)
-        except MemspoolError as error:
-            report = error
-        yield datetime.now().astimezone(), report
+        yield datetime.now().astimezone()
         time.sleep(_WATCH_SECONDS)
+
+
+def _rendered(found: Report | list[_Section]) -> list[Any]:
+    if not isinstance(found, list):
+        return _parts(found)
+    parts: list[Any] = []
+    for report, _, selector in found:
+        parts += [plain("")] * bool(parts) + _parts(report)
+        if not _as_json(report)["healthy"]:
+            parts.append(plain(f"Commands reach this profile with {selector}.", "dim"))
+    return parts
 
 
 def _parts(report: Report) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from memspool.client import index
@@ -10,10 +11,11 @@ from memspool.config.stack import StackFiles
 from memspool.errors import JournalBusy, JournalDamaged, JournalError, JournalUnreachable
 from memspool.ingest.runtime import Runtime
 from memspool.ingest.spool import Spool
-from memspool.journal import Transaction
+from memspool.journal import Database, Transaction
 from memspool.journal.queue import backlog, job_search, providers, stalls, workers
+from memspool.journal.queue.job_search import Filter
 from memspool.journal.queue.jobs import State
-from memspool.journal.queue.providers import Breaker
+from memspool.journal.queue.providers import Breaker, Health
 from memspool.journal.queue.streams import GATHER_SECONDS
 from memspool.journal.records import copies, identity
 from memspool.providers.contract import Provider
@@ -30,6 +32,10 @@ Problem = tuple[str, str]
 NO_REDIS = (
     "The Redis at redis_url does not answer, so nothing is delivered.",
     "Start it, or fix the address and password in that setting.",
+)
+_NO_WORKER = "Work is waiting, and no worker is running."
+_START_A_WORKER = (
+    "Start `memspool worker` with this profile's home, on a machine that has its keys."
 )
 _PAUSED = ("Delivery is paused. Writes are accepted, and wait.", "Run `memspool resume`.")
 
@@ -71,6 +77,40 @@ def report(runtime: Runtime) -> Status:
     }
 
 
+def report_neighbour(own: Profile, database: Database, name: str) -> Status:
+    """Report on another profile of a home's journal. Its settings and spool are out of sight."""
+    with database.read() as tx:
+        profile = neighbour(own, name, provider_of(tx, name))
+        figures, health = _figures(tx, profile)
+        problems = [
+            *neighbour_worker_problems(tx, profile, database.id),
+            *_job_problems(tx, profile, None, figures["dead"] or 0),
+            *read_problems(profile, health),
+        ]
+    return {
+        "healthy": not problems,
+        "profile": name,
+        "provider": profile.settings.provider,
+        **figures,
+        "spooled": 0,
+        "transport": None,
+        "problems": [{"cause": cause, "cure": remedy} for cause, remedy in problems],
+    }
+
+
+def neighbour(own: Profile, name: str, provider: str = "") -> Profile:
+    """Stand in for another profile of a home's journal, whose own settings are elsewhere."""
+    settings = own.settings.model_copy(update={"profile": name, "provider": provider})
+    return replace(own, settings=settings)
+
+
+def provider_of(tx: Transaction, profile: str) -> str:
+    """Return the provider that a profile's workers use, or else that of its newest job."""
+    if announced := workers.announced_provider(tx, profile):
+        return announced
+    return next((job.provider for job in job_search.search(tx, profile, Filter(), 1)), "")
+
+
 def old_after(runtime: Runtime) -> float:
     """Return the age at which a waiting job becomes a problem."""
     return _old_after(runtime.provider)
@@ -85,7 +125,7 @@ def cause_and_remedy(error: object, usual_remedy: str = "Fix that, and try again
 def how_to_start(profile: Profile) -> str:
     """Say how to get a worker for this profile."""
     if profile.in_fleet:
-        return "Start `memspool worker` with this profile's home, on a machine that has its keys."
+        return _START_A_WORKER
     return "Run `memspool up --detach` or `memspool flush`."
 
 
@@ -125,70 +165,100 @@ def worker_problems(tx: Transaction, profile: Profile, journal_id: str) -> Itera
     elif info and (pending or time.time() - info.started_at > _START_SECONDS):
         yield "The stack has no worker yet.", f"If none starts, see {stack.log}."
     elif pending:
-        yield "Work is waiting, and no worker is running.", how_to_start(profile)
+        yield _NO_WORKER, how_to_start(profile)
+
+
+def neighbour_worker_problems(
+    tx: Transaction, profile: Profile, journal_id: str
+) -> Iterator[Problem]:
+    """Report a missing worker for a profile whose home, and so whose stack, is elsewhere."""
+    if workers.alive(tx, profile.name):
+        yield from worker_problems(tx, profile, journal_id)
+    elif backlog.any_pending(tx, profile.name):
+        yield _NO_WORKER, _START_A_WORKER
 
 
 def queue_problems(
     tx: Transaction, profile: Profile, provider: Provider | None, dead_letters: int
 ) -> Iterator[Problem]:
-    """Report a pause, and jobs that are held, failing, old or dead."""
-    name, stack = profile.name, StackFiles(profile.home)
-    paused = providers.is_paused(tx, name)
-    served = workers.alive(tx, name) and not paused
-    if paused:
-        yield _PAUSED
-    yield from map(cause_and_remedy, stalls.problems(tx, name))
-    if fault := stalls.fault(tx, name):
-        yield f"A worker cannot do its work, as {fault}.", "See its log, and report that as a bug."
-    if failing := job_search.last_failed(tx, name, State.PENDING):
-        if not stalls.is_held(tx, failing.id):
-            yield _failing(tx, profile, failing)
-    elif served and (age := _waited(tx, name)) > _old_after(provider):
-        log = stack.log if stack.running() else "the workers' logs"
-        yield f"The oldest job has waited {age / 60:.0f} minutes.", f"See {log}."
-    if dead := job_search.last_failed(tx, name, State.DEAD):
-        yield (
-            f"Dead letters: {dead_letters}. The latest is job {dead.id}: {dead.error}.",
-            f"See `memspool jobs show {dead.id}`, then `jobs retry` or `jobs discard` it"
-            + (", or take them all with --all." if dead_letters > 1 else "."),
-        )
+    """Report a pause, jobs that are held, failing, old or dead, and another profile's jobs."""
+    yield from _job_problems(tx, profile, provider, dead_letters)
     if not profile.settings.database_url:
-        for other in set(backlog.profiles_with_work(tx)) - {name}:
+        for other in set(backlog.profiles_with_work(tx)) - {profile.name}:
             yield (
                 f"This home's journal has work for the profile {other!r}.",
                 f"Run `memspool worker` with MEMSPOOL_PROFILE set to {other!r}.",
             )
 
 
+def stall_problems(tx: Transaction, profile: str) -> Iterator[Problem]:
+    """Report work that is stuck through Memspool's fault, not a provider's."""
+    yield from map(cause_and_remedy, stalls.problems(tx, profile))
+    if fault := stalls.fault(tx, profile):
+        yield f"A worker cannot do its work, as {fault}.", "See its log, and report that as a bug."
+
+
+def waiting_problems(
+    tx: Transaction, profile: Profile, provider: Provider | None
+) -> Iterator[Problem]:
+    """Report the pending job that failed last, or else that the oldest has waited too long."""
+    name, stack = profile.name, StackFiles(profile.home)
+    served = workers.alive(tx, name) and not providers.is_paused(tx, name)
+    if failing := job_search.last_failed(tx, name, State.PENDING):
+        if not stalls.is_held(tx, failing.id):
+            yield _failing(tx, profile, failing)
+    elif served and (age := _waited(tx, name)) > _old_after(provider):
+        log = stack.log if stack.running() else "the workers' logs"
+        yield f"The oldest job has waited {age / 60:.0f} minutes.", f"See {log}."
+
+
+def breaker_problem(profile: Profile, provider: str, health: Health) -> Problem:
+    """Explain a breaker that is not closed."""
+    if provider != profile.settings.provider:
+        return _former_provider(provider, health.error)
+    if health.breaker is Breaker.HELD:
+        return f"Work is held: {health.error}.", f"{_fix(profile)} Delivery resumes by itself."
+    return (
+        f"The provider {provider} is down: {health.error}.",
+        "Nothing is lost. One job at a time tries it, and the rest follow once it answers.",
+    )
+
+
+def read_problems(profile: Profile, health: Health) -> Iterator[Problem]:
+    """Report a wrong setting that keeps recall and tools from working."""
+    if health.reads_refused:
+        yield f"Recall and tools fail: {health.reads_refused}.", _fix(profile)
+
+
+def _job_problems(
+    tx: Transaction, profile: Profile, provider: Provider | None, dead_letters: int
+) -> Iterator[Problem]:
+    if providers.is_paused(tx, profile.name):
+        yield _PAUSED
+    yield from stall_problems(tx, profile.name)
+    yield from waiting_problems(tx, profile, provider)
+    if dead := job_search.last_failed(tx, profile.name, State.DEAD):
+        yield (
+            f"Dead letters: {dead_letters}. The latest is job {dead.id}: {dead.error}.",
+            f"See `memspool jobs show {dead.id}`, then `jobs retry` or `jobs discard` it"
+            + (", or take them all with --all." if dead_letters > 1 else "."),
+        )
+
+
 def _from_journal(runtime: Runtime) -> tuple[JournalFigures, list[Problem]]:
-    name, refusal = runtime.profile.name, None
+    refusal = None
     try:  # first, as a write corrects the heartbeats if the clock has gone back
         with runtime.database.write(durable=False) as tx:
             identity.touch(tx)
     except JournalError as error:  # a full disk still answers every read
         refusal = str(error)
     with runtime.database.read() as tx:
-        counts = backlog.counts(tx, name)
-        last_failed = partial(job_search.last_failed, tx, name)
-        failed = last_failed(State.PENDING) or last_failed(State.DEAD)
-        health = providers.health(tx, name, runtime.profile.settings.provider)
-        unlisted = copies.last_error(tx, name, runtime.profile.settings.provider)
-        figures: JournalFigures = {
-            "pending": counts[State.PENDING],
-            "delivered": counts[State.DELIVERED],
-            "dead": counts[State.DEAD],
-            "oldest_pending_seconds": round(_age(tx, name), 3),
-            "paused": health.paused,
-            "last_error": failed.error if failed else health.recall_error or unlisted,
-            "workers": [{"pid": each.pid, "host": each.host} for each in workers.alive(tx, name)],
-            "index": index.report(tx, runtime.profile),
-        }
+        figures, health = _figures(tx, runtime.profile)
         problems = [
             *worker_problems(tx, runtime.profile, runtime.database.id),
-            *queue_problems(tx, runtime.profile, runtime.provider, counts[State.DEAD]),
+            *queue_problems(tx, runtime.profile, runtime.provider, figures["dead"] or 0),
+            *read_problems(runtime.profile, health),
         ]
-    if health.reads_refused:
-        problems.append((f"Recall and tools fail: {health.reads_refused}.", _fix(runtime.profile)))
     if refusal:
         figures["last_error"] = refusal
         problems.insert(
@@ -197,8 +267,28 @@ def _from_journal(runtime: Runtime) -> tuple[JournalFigures, list[Problem]]:
     return figures, problems
 
 
+def _figures(tx: Transaction, profile: Profile) -> tuple[JournalFigures, Health]:
+    name, provider = profile.name, profile.settings.provider
+    counts, health = backlog.counts(tx, name), providers.health(tx, name, provider)
+    last_failed = partial(job_search.last_failed, tx, name)
+    failed = last_failed(State.PENDING) or last_failed(State.DEAD)
+    unlisted = copies.last_error(tx, name, provider)
+    figures: JournalFigures = {
+        "pending": counts[State.PENDING],
+        "delivered": counts[State.DELIVERED],
+        "dead": counts[State.DEAD],
+        "oldest_pending_seconds": round(_age(tx, name), 3),
+        "paused": health.paused,
+        "last_error": failed.error if failed else health.recall_error or unlisted,
+        "workers": [{"pid": each.pid, "host": each.host} for each in workers.alive(tx, name)],
+        "index": index.report(tx, profile),
+    }
+    return figures, health
+
+
 def _old_after(provider: Provider | None) -> float:
-    return _OLD_SECONDS + GATHER_SECONDS * (provider is not None and provider.gather_turns > 1)
+    """Allow for a provider that gathers turns before it is sent any, as an unknown one may."""
+    return _OLD_SECONDS + GATHER_SECONDS * (provider is None or provider.gather_turns > 1)
 
 
 def _age(tx: Transaction, profile: str, *, live_only: bool = False) -> float:
@@ -219,16 +309,20 @@ def _fix(profile: Profile) -> str:
     return f"Fix the setting{' in the home that the workers serve' * profile.in_fleet}."
 
 
+def _former_provider(provider: str, error: str | None) -> Problem:
+    return (
+        f"Work for {provider}, which is no longer the provider, is waiting: {error}.",
+        "Fix that and it is delivered, or drop it with "
+        f"`memspool jobs discard --provider {provider} --state pending`.",
+    )
+
+
 def _failing(tx: Transaction, profile: Profile, job: job_search.Job) -> Problem:
     health = providers.health(tx, profile.name, job.provider)
     if job.provider != profile.settings.provider:
-        return (
-            f"Work for {job.provider}, which is no longer the provider, is waiting: {job.error}.",
-            "Fix that and it is delivered, or drop it with "
-            f"`memspool jobs discard --provider {job.provider} --state pending`.",
-        )
+        return _former_provider(job.provider, job.error)
     if health.breaker is Breaker.HELD:
-        return f"Work is held: {health.error}.", f"{_fix(profile)} Delivery resumes by itself."
+        return breaker_problem(profile, job.provider, health)
     cause = f"Job {job.id} ({job.kind}) is waiting after {job.attempts} attempts: {job.error}."
     remedy = "It is retried until it is delivered; `memspool flush` tries now, "
     remedy += "unless the provider has asked for a pause."

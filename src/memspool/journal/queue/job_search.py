@@ -14,10 +14,20 @@ from memspool.journal.db.database import NOW, Transaction
 from memspool.journal.queue.jobs import State, in_state
 from memspool.journal.schema import ATTEMPTS, EVENTS, JOBS, STREAMS
 
+_FEW_JOBS = 20_000  # sorting so many takes a few hundredths of a second
+
 _JOB = JOBS.c.id, EVENTS.c.kind, STREAMS.c.provider, JOBS.c.state, JOBS.c.attempts
 _SUMMARY = select(*_JOB, EVENTS.c.created_at, JOBS.c.error).join_from(JOBS, STREAMS).join(EVENTS)
 _HISTORY = select(*ATTEMPTS.c["number", "finished_at", "outcome", "error"]).order_by("number")
 _EVENT_UID = select(EVENTS.c.uid).join(JOBS).where(JOBS.c.id == bindparam("id"))
+_USER = func.nullif(EVENTS.c.user_id, "")
+_PROGRESS = text("""
+    SELECT e.uid, d.queued_at, d.finished_at, d.in_flight AND COALESCE(s.lease_until, 0) > :now,
+        d.in_doubt, s.due_at, (SELECT id FROM deliveries WHERE state = 'pending'
+            AND stream_id = s.id AND position < d.position ORDER BY position LIMIT 1)
+    FROM deliveries d JOIN streams s ON s.id = d.stream_id JOIN events e ON e.id = d.event_id
+    WHERE d.id = :id
+""")
 _OUTCOME = text("""
     SELECT d.state, COALESCE(d.result, ''), d.error, COALESCE(
         (SELECT 'delivery is paused' FROM pauses WHERE profile = s.profile),
@@ -48,8 +58,9 @@ class Job:
 
 @dataclass(frozen=True)
 class Found(Job):
-    """A job that a search has found, with its user and session."""
+    """A job that a search has found, with its profile, user and session."""
 
+    profile: str
     user: str | None
     session: str
 
@@ -68,6 +79,19 @@ class Filter:
     error: str | None = None
 
 
+class Progress(NamedTuple):
+    """A job's times, and what a pending one is waiting for."""
+
+    event: str
+    queued_at: float | None
+    finished_at: float | None
+    being_sent: bool
+    in_doubt: bool
+    due_at: float | None
+    behind: int | None
+    """The first pending job of its stream, if that is an earlier one."""
+
+
 class Outcome(NamedTuple):
     """How far a job has come. `result` is the provider's, as JSON, or else empty."""
 
@@ -79,12 +103,31 @@ class Outcome(NamedTuple):
     is under way there is none, as the error may be a thing of the past."""
 
 
-def search(tx: Transaction, profile: str, wanted: Filter, limit: int) -> list[Found]:
-    """Return the newest jobs that match, oldest first."""
-    user = func.nullif(EVENTS.c.user_id, "")
-    newest = _matching(profile, wanted).add_columns(user, EVENTS.c.origin)
+def search(
+    tx: Transaction, profile: str | None, wanted: Filter, limit: int, before: int | None = None
+) -> list[Found]:
+    """Return the newest jobs that match, oldest first. With no profile, those of all are searched.
+
+    With `before`, only jobs with a lower id count.
+    """
+    newest = _matching(profile, wanted, unindexed=_is_quicker_unindexed(tx, wanted))
+    newest = newest.add_columns(STREAMS.c.profile, _USER, EVENTS.c.origin)
+    if before is not None:
+        newest = newest.where(JOBS.c.id < before)
     rows = tx.execute(newest.order_by(JOBS.c.id.desc()).limit(limit)).all()
     return [replace(Found(*row), session=_session_of(row.origin)) for row in reversed(rows)]
+
+
+def find(tx: Transaction, job_id: int) -> Found | None:
+    """Return a job of any profile by its id."""
+    job = _SUMMARY.add_columns(STREAMS.c.profile, _USER, EVENTS.c.origin).where(JOBS.c.id == job_id)
+    row = tx.execute(job).first()
+    return replace(Found(*row), session=_session_of(row.origin)) if row else None
+
+
+def progress(tx: Transaction, job_id: int) -> Progress:
+    """Return where a job stands in its stream, and its times."""
+    return Progress(*tx.execute(_PROGRESS, id=job_id).one())
 
 
 def ids_of(tx: Transaction, profile: str, wanted: Filter) -> dict[int, str]:
@@ -141,16 +184,37 @@ def outcome(tx: Transaction, job_id: int, uid: str | None = None) -> Outcome:
     return Outcome(*row) if row else Outcome(State.DISCARDED.value, "", "it was erased", None)
 
 
-def _matching(profile: str, wanted: Filter | None = None) -> Select[*tuple[Any, ...]]:
-    return _SUMMARY.where(STREAMS.c.profile == profile, *_conditions(wanted or Filter()))
+def _matching(
+    profile: str | None, wanted: Filter | None = None, *, unindexed: bool = False
+) -> Select[*tuple[Any, ...]]:
+    """Select the jobs that match. If `unindexed`, the conditions hide their columns' indexes."""
+    wanted = wanted or Filter()
+    choices = (
+        (STREAMS.c.profile, [] if profile is None else [profile]),
+        (STREAMS.c.provider, [] if wanted.provider is None else [wanted.provider]),
+        (JOBS.c.state, wanted.states),
+        (EVENTS.c.kind, wanted.kinds),
+    )
+    among = (
+        (column.concat("") if unindexed else column).in_(list(map(str, values)))
+        for column, values in choices
+        if values
+    )
+    return _SUMMARY.where(*among, *_conditions(wanted))
+
+
+def _is_quicker_unindexed(tx: Transaction, wanted: Filter) -> bool:
+    """Say whether to read back from the newest job, and not to sort all in the wanted states.
+
+    PostgreSQL decides that by its statistics. SQLite has none, and would always sort.
+    """
+    if tx.connection.dialect.name != "sqlite":
+        return False
+    in_states = select(JOBS.c.id).where(JOBS.c.state.in_(list(map(str, wanted.states or State))))
+    return tx.execute(in_states.offset(_FEW_JOBS).limit(1)).first() is not None
 
 
 def _conditions(wanted: Filter) -> Iterator[ColumnElement[bool]]:
-    for column, choices in ((JOBS.c.state, wanted.states), (EVENTS.c.kind, wanted.kinds)):
-        if choices:
-            yield column.in_(list(map(str, choices)))
-    if wanted.provider is not None:
-        yield STREAMS.c.provider == wanted.provider
     if wanted.user is not None:
         yield EVENTS.c.user_id == wanted.user
     if wanted.older_than is not None:
