@@ -1,7 +1,7 @@
-"""The journal on PostgreSQL beside SQLite: writing, recalling and draining the same turns.
+"""The journal on PostgreSQL beside SQLite: the time of a recall from the same turns.
 
 Starts a PostgreSQL of its own on loopback, with its files on disk and fsync on. Needs the extra
-`test`, `initdb` and `redis-server`.
+`test` and `initdb`. `benchmarks/speed` has the times to write and to drain.
 """
 
 import argparse
@@ -16,7 +16,6 @@ from turn_wait import sentence  # which also puts the tests' support on the path
 from support.home import Home
 from support.mem0_fake import FakeMem0
 from support.postgres import Postgres
-from support.waiting import until
 
 SESSIONS = 100
 QUESTIONS = 100
@@ -29,24 +28,18 @@ def seconds(call, *arguments):
 
 
 def measure(home, turns):
-    """Milliseconds for a turn and for a recall, and turns delivered a second."""
+    """The median milliseconds of a recall."""
     rng = random.Random(1)
     with FakeMem0() as provider:
         settings = {"autostart": False, "commit_turns": turns, "embedding_model": "none"}
         client = home.use_mem0(provider).configure(**settings).client()
         sessions = [client.session(f"s{n}") for n in range(SESSIONS)]
-        writes = [
-            seconds(sessions[n % SESSIONS].sync_turn, sentence(rng, 12), sentence(rng, 36))
-            for n in range(turns)
-        ]
+        for n in range(turns):
+            sessions[n % SESSIONS].sync_turn(sentence(rng, 12), sentence(rng, 36))
         asking = client.session("questions")
         recalls = [seconds(asking.prefetch, sentence(rng, 12)) for _ in range(QUESTIONS)]
-        home.run("up", "--detach")
-        before, began = len(provider.adds), time.perf_counter()
-        until(lambda: len(provider.adds) >= turns, 3600)
-        rate = (turns - before) / (time.perf_counter() - began)
         home.close()
-    return statistics.median(writes) * 1000, statistics.median(recalls) * 1000, rate
+    return statistics.median(recalls) * 1000
 
 
 def main():
@@ -56,10 +49,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch, Postgres(durable=True) as postgres:
         sqlite = measure(Home(Path(scratch, "sqlite")), turns)
         shared = measure(Home(Path(scratch, "postgresql"), postgres.database()), turns)
-    print(f"{'':<20}{'SQLite':>10}{'PostgreSQL':>12}{'ratio':>8}")
-    labels = ("sync_turn, ms", "prefetch, ms", "delivered a second")
-    for label, ours, theirs in zip(labels, sqlite, shared, strict=True):
-        print(f"{label:<20}{ours:>10.2f}{theirs:>12.2f}{theirs / ours:>8.2f}")
+    print(f"prefetch: {sqlite:.1f} ms on SQLite, {shared:.1f} ms on PostgreSQL")
 
 
 if __name__ == "__main__":

@@ -40,6 +40,9 @@ class SlowAdapter(SinkAdapter):
         time.sleep(self._seconds)
         return [providers.Memory(f"{ANSWER} {query}")]
 
+    def close(self):
+        pass
+
     def _note(self, kind, subject):
         with self._log.open("a") as log:
             log.write(json.dumps([kind, subject, time.time()]) + "\n")

@@ -1,12 +1,12 @@
-"""What Memspool is measured against: other queues, stock Hermes, and the bare parts."""
+"""What Memspool is measured against: other queues, and the bare parts."""
 
 import json
-import os
 import sqlite3
 import subprocess
 import sys
 import time
 from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
 
 import corpus
@@ -15,13 +15,15 @@ from timing import median_ms
 from uv import find_uv_bin
 
 from memspool.workers.local import private_redis
+from support.postgres import Postgres
 from support.waiting import until
 
 HERE = Path(__file__).parent
-PEERS = ("huey==3.5.5", "dbos==3.9.0")
+PEERS = ("huey==3.5.5", "dbos==3.9.0", "procrastinate==3.10.0", "psycopg[binary]", "psutil")
 
 
-def install_peers(directory):
+@cache
+def _install_peers(directory):
     """In an environment of their own, as DBOS cannot be installed beside Hermes."""
     uv = find_uv_bin()
     subprocess.run([uv, "venv", "-q", "--python", sys.executable, directory], check=True)
@@ -29,22 +31,31 @@ def install_peers(directory):
     return directory / "bin" / "python"
 
 
-def queue(python, name, jobs, threads, directory, *more):
-    command = [python, HERE / "peer.py", name, str(jobs), str(threads), directory, *more]
+def _run(python, name, jobs, *more):
+    command = [python, HERE / "peer.py", name, *map(str, (jobs, *more))]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         raise RuntimeError(f"{name} failed:\n{done.stderr}")
-    figures = json.loads(done.stdout.splitlines()[-1])
-    return figures["enqueue"], figures["drain"]
+    return json.loads(done.stdout.splitlines()[-1])
 
 
-def celery(jobs, threads, directory):
+def on_sqlite(name, jobs, folder):
+    return _run(_install_peers(folder.parent / "peers"), name, jobs, folder)
+
+
+def on_postgres(name, jobs, folder):
+    python = _install_peers(folder.parent / "peers")
+    with Postgres(durable=True) as server:
+        return _run(python, name, jobs, server.database(), server.processes()[0].pid)
+
+
+def celery(jobs):
     socket = private_redis.new_socket()
     command = private_redis.command(private_redis.find_program(), socket)
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL):
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
         try:
             until(lambda: private_redis.answers(socket))
-            return queue(sys.executable, "celery", jobs, threads, directory, socket)
+            return _run(sys.executable, "Celery", jobs, socket, server.pid)
         finally:
             private_redis.shut_down(socket)
 
@@ -61,8 +72,8 @@ def commit_ms(jobs, directory):
 
 
 @contextmanager
-def endpoint(recall_seconds):
-    command = [sys.executable, HERE / "endpoint.py", str(recall_seconds)]
+def endpoint(arrivals):
+    command = [sys.executable, HERE / "endpoint.py", arrivals]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             yield server.stdout.readline().strip()
@@ -78,26 +89,3 @@ def httpx_rate(jobs, url):
             body = {"user_id": session, "messages": [user, assistant]}
             client.post("/memories", json=body).raise_for_status().json()
         return jobs / (time.perf_counter() - began)
-
-
-_STOCK = """
-import corpus, timing
-from agent.memory_manager import MemoryManager
-from plugins.memory import load_memory_provider
-
-manager = MemoryManager()
-manager.add_provider(load_memory_provider("mem0"))
-manager.initialize_all("s", platform="cli")
-
-def turn(number, question):
-    manager.on_turn_start(number, question)
-    manager.prefetch_all(question)
-
-print(timing.median_ms(turn, enumerate(corpus.questions(9))))
-"""
-
-
-def stock_prefetch_ms(url, home):
-    (home / "mem0.json").write_text(json.dumps({"host": url}))
-    environment = os.environ | {"HERMES_HOME": str(home), "MEM0_TELEMETRY": "False"}
-    return float(subprocess.check_output([sys.executable, "-c", _STOCK], env=environment))

@@ -1,17 +1,22 @@
-"""Memspool's figures, each through the public client and a real local stack."""
+"""Memspool's figures, each through the public client and a real worker."""
 
 import json
+import os
 import time
 from contextlib import closing, contextmanager
 from functools import partial
 
 import corpus
+import others
 import psutil
-from timing import in_turn_ms, median_ms
+from sink import ARRIVALS
+from timing import cpu_seconds, enqueue, in_turn_ms
 
+from support.fleet import Fleet
 from support.home import Home
 
-_THINKING_SECONDS = 0.1
+_NO_WAITS = {"recall_wait": 0, "first_recall_wait": 0}
+_DRAIN_SECONDS = 600
 
 
 @contextmanager
@@ -23,32 +28,79 @@ def home_in(directory, url=None, **settings):
         yield home.configure(autostart=False, **usual | settings)
 
 
-def _writer(home):
-    client = home.client()
+@contextmanager
+def on_sqlite(directory, url=None, **settings):
+    """Yield a home, and a function that starts its local stack."""
+    with home_in(directory, url, **_NO_WAITS, **settings) as home:
+        yield home, partial(home.spawn, "up")
+
+
+@contextmanager
+def over_http(directory):
+    with others.endpoint(directory / ARRIVALS) as url, on_sqlite(directory, url) as site:
+        yield site
+
+
+@contextmanager
+def on_postgres(directory):
+    with Fleet(directory, durable=True) as fleet:
+        home = fleet.home("one", "bench", provider="sink", embedding_model="none", **_NO_WAITS)
+        yield home, partial(home.spawn, "worker")
+
+
+def queue(site, jobs, folder):
+    """Fill a queue with no worker running, and drain it.
+
+    A worker may apply and index turns before it delivers the first. So the clocks run from its
+    launch, less what they show for a queue of one turn, which is the cost of starting. The time is
+    never taken to be shorter than from the first delivery to the last.
+    """
+    starting = _fill_and_drain(site, 1, folder / "one turn")
+    whole = _fill_and_drain(site, jobs, folder / "all turns")
+    seconds = max(whole["seconds"] - starting["seconds"], whole["delivering"])
+    return whole["enqueue"] | {
+        "/s": (jobs - 1) / seconds,
+        "drain CPU": (whole["CPU"] - starting["CPU"]) * 1000 / (jobs - 1),
+    }
+
+
+def _fill_and_drain(site, jobs, directory):
+    """The servers and the worker all descend from this process, and so count in its CPU time."""
+    directory.mkdir(parents=True)
+    with site(directory) as (home, start_worker):
+        turns, client, me = list(corpus.turns(jobs)), home.client(), os.getpid()
+        (arrivals := home.path / ARRIVALS).touch()
+        last_question, asking = turns[-1][1], client.session("questions")
+        asking.prefetch(last_question)  # makes the journal, and imports what recall needs
+        filled = enqueue(_writer(client), turns, [me])
+        before, began = cpu_seconds(me), time.perf_counter()
+        worker = start_worker()
+        first = _wait_for(1, arrivals, worker)
+        last = _wait_for(jobs, arrivals, worker)
+        # Neither is called sooner, as a reader may do some of the worker's work.
+        if not client.flush() or last_question[:40] not in asking.prefetch(last_question):
+            raise RuntimeError(f"the last turn is not settled and indexed: {client.status()}")
+        seconds, used = time.perf_counter() - began, cpu_seconds(me) - before
+    return {"enqueue": filled, "seconds": seconds, "delivering": last - first, "CPU": used}
+
+
+def _wait_for(turns, arrivals, worker):
+    deadline = time.perf_counter() + _DRAIN_SECONDS
+    while arrivals.stat().st_size < turns:
+        if worker.poll() is not None or time.perf_counter() > deadline:
+            log = arrivals.with_name("spawned.log").read_text()
+            raise RuntimeError(f"only {arrivals.stat().st_size} turns were delivered:\n{log}")
+        time.sleep(0.01)
+    return time.perf_counter()
+
+
+def _writer(client):
     sessions = {f"session {n}": client.session(f"session {n}") for n in range(corpus.SESSIONS)}
     return lambda name, *turn: sessions[name].sync_turn(*turn)
 
 
-def write_ms(home, turns):
-    return median_ms(_writer(home), corpus.turns(turns))
-
-
-def drain(home):
-    """Turns a second, from the first job that a new stack settles to the last."""
-    home.run("up", "--detach")
-    while home.sql("SELECT 1 FROM deliveries WHERE state = 'pending' LIMIT 1"):
-        if home.sql("SELECT 1 FROM providers WHERE failures > 0"):
-            raise RuntimeError(f"a delivery failed: {home.client().status()}")
-        time.sleep(0.25)
-    [(turns, seconds)] = home.sql(
-        "SELECT SUM(e.kind = 'sync_turn'), MAX(finished_at) - MIN(finished_at) "
-        "FROM deliveries d JOIN events e ON e.id = d.event_id WHERE state = 'delivered'"
-    )
-    return turns / seconds
-
-
 def write_ms_in_each(homes, turns):
-    return in_turn_ms(list(map(_writer, homes)), corpus.turns(turns, seed=3))
+    return in_turn_ms([_writer(home.client()) for home in homes], corpus.turns(turns, seed=3))
 
 
 def write_ms_with_transcripts(home, lengths, turns):
@@ -69,39 +121,7 @@ def _messages(user, assistant):
     return [{"role": "user", "content": user}, {"role": "assistant", "content": assistant}]
 
 
-def prefetch_ms_in_each(homes, questions):
-    """With a pause before each, as in a chat. That costs more than a tight loop would show."""
-
-    def ask(session, question):
-        if not session.prefetch(question):
-            raise RuntimeError("a question recalled nothing")
-
-    for home in homes:
-        home.run("up", "--detach")
-    askers = [partial(ask, home.client().session("questions")) for home in homes]
-    figures = in_turn_ms(askers, zip(corpus.questions(questions)), pause=_THINKING_SECONDS)
-    for home in homes:
-        home.run("down")
-    return figures
-
-
-def idle(home, seconds):
-    """The resident megabytes of the stack's processes, and their percentage of one core."""
-    write_ms(home, corpus.SESSIONS)
-    home.run("up", "--detach")
-    home.run("flush")
-    processes = _processes(home)
-    time.sleep(3)
-    before = sum(sum(process.cpu_times()[:2]) for process in processes)
-    time.sleep(seconds)
-    used = sum(sum(process.cpu_times()[:2]) for process in processes) - before
-    return resident_mb(home), used / seconds * 100
-
-
 def resident_mb(home):
-    return sum(process.memory_info().rss for process in _processes(home)) / 1e6
-
-
-def _processes(home):
     supervisor = psutil.Process(home.stack()["pid"])
-    return [supervisor, *supervisor.children(recursive=True)]
+    processes = [supervisor, *supervisor.children(recursive=True)]
+    return sum(process.memory_info().rss for process in processes) / 1e6

@@ -2,64 +2,80 @@
 
 from statistics import median
 
-QUEUES = ("Memspool", "Celery", "huey", "DBOS")
+from rounds import Row, short, table
+
+_ON_POSTGRES = "Memspool on PostgreSQL"
+_PLOTTED = ("Memspool", "Celery", "huey", "DBOS", _ON_POSTGRES, "Procrastinate")
+_LISTED = (
+    *_PLOTTED,
+    "Procrastinate, in order",
+    "Memspool, 50 turns a write",
+    "Memspool to HTTP",
+    "httpx",
+    "commit",
+)
+_COLUMNS = {
+    "ms": "To enqueue, median ms",
+    "/s": "Drained a second",
+    "enqueue CPU": "CPU ms to enqueue",
+    "drain CPU": "CPU ms to drain",
+    "CPU": "CPU ms in all",
+}
 
 
-def tables(rounds, once):
-    """`rounds` has a dict of figures for each round. A ratio is the median of the rounds' own."""
-
-    def usual(name):
-        return median(figures[name] for figures in rounds)
-
-    def ratio(ours, theirs):
-        return [figures[ours] / figures[theirs] for figures in rounds]
-
-    yield "| | To enqueue, median | Drained a second |\n|---|---|---|"
-    for name in (*QUEUES, "Memspool, 50 turns a write", "Memspool to HTTP", "httpx", "commit"):
-        enqueue = f"{usual(f'{name} ms'):.2f} ms" if f"{name} ms" in rounds[0] else ""
-        rate = f"{usual(f'{name} /s'):,.0f}" if f"{name} /s" in rounds[0] else ""
-        yield f"| {name} | {enqueue} | {rate} |"
-
-    stock, (small, large) = once["stock"], once["prefetch"]
-    yield "\n| Measure | Target | Measured | |\n|---|---|---|---|"
-    at_most, at_least = "at most", "at least"
-    for label, side, target, values in (
-        ("`sync_turn`, in bare commits", at_most, 4, ratio("Memspool ms", "commit ms")),
-        ("`sync_turn`, of Celery's send", at_most, 1, ratio("Memspool ms", "Celery ms")),
-        ("Draining, of huey's rate", at_least, 1, ratio("Memspool /s", "huey /s")),
-        ("Draining, of Celery's rate", at_least, 3, ratio("Memspool /s", "Celery /s")),
-        ("Draining to HTTP, of httpx's", at_least, 0.5, ratio("Memspool to HTTP /s", "httpx /s")),
-        ("`prefetch`, per cent of stock's wait", at_most, 1, [100 * small / stock]),
-        ("`prefetch`, with ten times the turns", at_most, 3, [_growth(once["prefetch"])]),
-        ("`sync_turn`, with a long transcript", at_most, 3, [_growth(once["transcript"])]),
-        ("`sync_turn`, in a full journal", at_most, 1.5, [_growth(once["full"])]),
-        ("Idle stack, MB", at_most, 150, once["idle"][:1]),
-        ("Idle stack, per cent of a core", at_most, 2, once["idle"][1:]),
-    ):
-        value = median(values)
-        spread = f" ({min(values):.3g} to {max(values):.3g})" if len(values) > 1 else ""
-        met = value <= target if side == at_most else value >= target
-        yield f"| {label} | {side} {target} | {value:.3g}{spread} | {'met' if met else 'missed'} |"
-    yield f"\nprefetch: {small:.1f} ms and {large:.1f} ms; stock {stock:.0f} ms"
+def _ratio(label, unit, ours, theirs, target=""):
+    return Row(label, f"{ours} {unit}", f"{theirs} {unit}", target)
 
 
-def _growth(times):
-    small, large = times
-    return large / small
+def _beside(peer):
+    return (
+        _ratio(f"On PostgreSQL, `sync_turn`, of {peer}", "ms", _ON_POSTGRES, peer, "below 1"),
+        _ratio(f"On PostgreSQL, draining, of {peer}", "/s", _ON_POSTGRES, peer, "above 1"),
+        _ratio(f"On PostgreSQL, a turn's whole CPU time, of {peer}", "CPU", _ON_POSTGRES, peer),
+    )
+
+
+_ROWS = (
+    _ratio("`sync_turn`, of Celery's send", "ms", "Memspool", "Celery", "at most 0.7"),
+    _ratio("`sync_turn`, in bare commits", "ms", "Memspool", "commit", "at most 3"),
+    _ratio("Draining, of huey's rate", "/s", "Memspool", "huey", "at least 1"),
+    _ratio("Draining, of Celery's rate", "/s", "Memspool", "Celery", "at least 3"),
+    _ratio("Draining over HTTP, of httpx's", "/s", "Memspool to HTTP", "httpx", "at least 0.5"),
+    _ratio("A turn's whole CPU time, of Celery's", "CPU", "Memspool", "Celery"),
+    _ratio("A turn's whole CPU time, of huey's", "CPU", "Memspool", "huey"),
+    *_beside("Procrastinate"),
+    *_beside("Procrastinate, in order"),
+    _ratio("`sync_turn`, with a long transcript", "ms", "long", "short", "at most 3"),
+    _ratio("`sync_turn`, in a full journal", "ms", "full", "empty", "at most 1.5"),
+)
+
+
+def tables(rounds):
+    """Give each queue's medians, and then the median and the range of each round's own ratios."""
+    lines = [f"| | {' | '.join(_COLUMNS.values())} |", "|---" * (len(_COLUMNS) + 1) + "|"]
+    for name in _LISTED:
+        columns = [Row(name, f"{name} {unit}").values(rounds) for unit in _COLUMNS]
+        if any(columns):
+            cells = (short(median(values)) if values else "" for values in columns)
+            lines.append(f"| {name} | {' | '.join(cells)} |")
+    return "\n".join([*lines, "", table(_ROWS, rounds)])
 
 
 def plot(rounds, path):
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(8, 2.2), dpi=110, layout="constrained")
-    titles = ("Milliseconds to enqueue (less is better)", "Turns drained a second")
-    for axes, title, unit, style in zip(
-        figure.subplots(1, 2, sharey=True), titles, ("ms", "/s"), ("{:.2f}", "{:,.0f}"), strict=True
-    ):
-        values = [median(figures[f"{name} {unit}"] for figures in rounds) for name in QUEUES]
-        bars = axes.barh(QUEUES, values, color=["#2b6cb0", *["#a0aec0"] * 3])
-        axes.bar_label(bars, fmt=style, padding=3)
+    names = [name for name in _PLOTTED if f"{name} CPU" in rounds[0]]
+    colours = ["#2b6cb0" if name.startswith("Memspool") else "#a0aec0" for name in names]
+    panels = {
+        "ms": "Milliseconds to enqueue",
+        "/s": "Turns drained a second",
+        "CPU": "CPU milliseconds for both",
+    }
+    figure = Figure(figsize=(9, 2.6), dpi=110, layout="constrained")
+    for axes, (unit, title) in zip(figure.subplots(1, 3, sharey=True), panels.items(), strict=True):
+        values = [median(figures[f"{name} {unit}"] for figures in rounds) for name in names]
+        axes.bar_label(axes.barh(names, values, color=colours), fmt=short, padding=3)
         axes.set_title(title, loc="left", fontsize=10)
-        axes.set(xticks=[], xlim=(0, max(values) * 1.15), ylim=(len(QUEUES) - 0.5, -0.5))
+        axes.set(xticks=[], xlim=(0, max(values) * 1.25), ylim=(len(names) - 0.5, -0.5))
         axes.spines[["top", "right", "bottom"]].set_visible(False)
     figure.savefig(path)

@@ -14,8 +14,12 @@ from statistics import median
 from memspool.workers.local import private_redis
 from support.packages import register_provider
 
-_MEETS = {"at most": operator.le, "at least": operator.ge, "below": operator.lt}
-_MEETS["above"] = operator.gt
+_MEETS = {
+    "at most": operator.le,
+    "at least": operator.ge,
+    "below": operator.lt,
+    "above": operator.gt,
+}
 
 
 @dataclass(frozen=True)
@@ -65,8 +69,8 @@ def parser_for(program, description, measures):
     return parser
 
 
-def parse(parser, measures):
-    """Return the checked options. `measures` is all of them if none was named."""
+def parse(parser, measures, only_by_name=()):
+    """Return the checked options. `measures` is the usual ones if none was named."""
     options = parser.parse_args()
     if unknown := set(options.measures) - set(measures):
         parser.error(f"there is no measure {min(unknown)!r}; choose from {', '.join(measures)}")
@@ -74,7 +78,8 @@ def parse(parser, measures):
         parser.error("--rounds must be at least 1, and --scale at least 0.01")
     if not private_redis.find_program():
         parser.error("it needs redis-server on PATH")
-    options.measures = [name for name in measures if name in (options.measures or measures)]
+    chosen = options.measures or set(measures) - set(only_by_name)
+    options.measures = [name for name in measures if name in chosen]
     return options
 
 

@@ -1,6 +1,8 @@
-"""A provider that does nothing with what it is given."""
+"""A provider that only counts its turns, by adding a byte for each to a file in the home."""
 
 from memspool import providers
+
+ARRIVALS = "arrivals"
 
 
 class Sink(providers.Provider):
@@ -12,13 +14,18 @@ class Sink(providers.Provider):
 
     def __init__(self, profile):
         self.batch_turns = profile.settings.batch_turns
+        self._arrivals = profile.home / ARRIVALS
 
     def connect(self):
-        return SinkAdapter()
+        return SinkAdapter(self._arrivals)
 
 
 class SinkAdapter(providers.Adapter):
+    def __init__(self, arrivals):
+        self._arrivals = arrivals.open("ab", buffering=0)
+
     def sync_turns(self, jobs):
+        self._arrivals.write(b"." * len(jobs))
         return providers.Receipt()
 
     def mirror(self, job):
@@ -34,4 +41,4 @@ class SinkAdapter(providers.Adapter):
         return []
 
     def close(self):
-        pass
+        self._arrivals.close()
