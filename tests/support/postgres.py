@@ -23,6 +23,11 @@ MISSING = "needs PostgreSQL's initdb on PATH (apt install postgresql, or conda-f
 # In memory where there is room, as each database is hundreds of files.
 _ROOMY = Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free > 2**31
 _SCRATCH = "/dev/shm" if _ROOMY else "/tmp"
+_REPLICATION = (
+    "synchronous_standby_names = '*'",
+    "wal_keep_size = '256MB'",
+    "wal_retrieve_retry_interval = '200ms'",
+)
 
 
 def _programs():
@@ -32,9 +37,13 @@ def _programs():
 
 
 PROGRAMS = _programs()  # now, as some tests empty PATH
+# PostgreSQL and PgBouncer refuse to run as root.
+NOT_AS_ROOT = {"user": "nobody", "extra_groups": []} if os.geteuid() == 0 else {}
 
 
 class Postgres:
+    """`with` makes a new cluster and starts it. A standby is started by `follow` instead."""
+
     def __init__(self, *, durable=False):
         if not PROGRAMS:
             pytest.skip(MISSING)
@@ -46,18 +55,15 @@ class Postgres:
         self._options = "" if durable else "-B 32MB -F"
         parent = "/tmp" if durable else _SCRATCH
         self._directory = Path(tempfile.mkdtemp(prefix="memspool-postgres-", dir=parent))
-        # PostgreSQL refuses to run as root.
-        self._as = {"user": "nobody", "extra_groups": []} if os.geteuid() == 0 else {}
+        if NOT_AS_ROOT:
+            shutil.chown(self._directory, "nobody")
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
 
     def __enter__(self):
         (self._directory / "password").write_text(self.password)
-        if self._as:
-            shutil.chown(self._directory, "nobody")
         options = "-D data -U memspool -E UTF8 --no-locale --no-sync -A password --pwfile password"
-        command = [PROGRAMS / "initdb", *options.split()]
-        subprocess.run(command, cwd=self._directory, check=True, capture_output=True, **self._as)
+        self._run("initdb", *options.split())
         self.start()
         return self
 
@@ -70,7 +76,7 @@ class Postgres:
         command = [PROGRAMS / "postgres", *options.split()]
         with (self._directory / "log").open("ab") as log:
             self._process = subprocess.Popen(
-                command, cwd=self._directory, stdout=log, stderr=log, **self._as
+                command, cwd=self._directory, stdout=log, stderr=log, **NOT_AS_ROOT
             )
         until(self._answers, 60)
 
@@ -90,6 +96,24 @@ class Postgres:
         self._process.wait(30)
         self._process = None
         until(lambda: not any(alive(each.pid) for each in processes))
+
+    def follow(self, primary):
+        """Become a new copy of `primary`, and the standby for which each of its commits waits."""
+        self.kill()
+        self.password = primary.password
+        for setting in _REPLICATION:
+            sql(primary.url(), f"ALTER SYSTEM SET {setting}")
+        sql(primary.url(), "SELECT pg_reload_conf()")
+        if (data := self._directory / "data").exists():
+            shutil.rmtree(data)
+        options = "-D data --write-recovery-conf --checkpoint fast --no-sync --no-manifest"
+        self._run("pg_basebackup", *options.split(), "-d", primary.url())
+        self.start()
+        waited_for = "SELECT 1 FROM pg_stat_replication WHERE sync_state = 'sync'"
+        until(lambda: sql(primary.url(), waited_for))
+
+    def promote(self):
+        assert sql(self.url(), "SELECT pg_promote()") == [(True,)], self.log()
 
     def processes(self):
         """The main one first."""
@@ -127,6 +151,13 @@ class Postgres:
 
     def log(self):
         return (self._directory / "log").read_text()
+
+    def _run(self, program, *arguments):
+        command = [PROGRAMS / program, *arguments]
+        done = subprocess.run(
+            command, cwd=self._directory, capture_output=True, check=False, **NOT_AS_ROOT
+        )
+        assert done.returncode == 0, done.stderr
 
     def _answers(self):
         assert self._process.poll() is None, self.log()
