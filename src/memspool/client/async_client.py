@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Coroutine, Generator, Mapping
+from contextvars import copy_context
 from functools import partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
@@ -46,7 +47,8 @@ class _AsyncWrapper(Generic[S]):
     def _bound(self, method: Callable[..., T], /, *args: Any, **kwargs: Any) -> Callable[[], T]:
         """Prepare a call, with a copy of its arguments as they are now."""
         given, named = _copy((args, kwargs), {})
-        return lambda: method(self._blocking(), *given, **named)
+        context = copy_context()  # which has the caller's trace
+        return lambda: context.run(method, self._blocking(), *given, **named)
 
 
 def _waiting(
@@ -125,8 +127,15 @@ class AsyncSession(_AsyncWrapper[Session]):
 class AsyncClient(_AsyncWrapper[Client]):
     """`Client` for asyncio. It opens the home in `async with`, or else with its first call."""
 
-    def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
-        self._blocking = _Lazy(partial(Client, home))
+    def __init__(
+        self,
+        home: str | os.PathLike[str] | None = None,
+        *,
+        provider_settings: Mapping[str, Any] | None = None,
+        **settings: Any,
+    ) -> None:
+        keywords = _copy({"provider_settings": provider_settings, **settings}, {})
+        self._blocking = _Lazy(partial(Client, home, **keywords))
         self._by_process: dict[int, Threads] = {}  # no thread crosses a fork
 
     tools = _waiting(Client.tools)

@@ -4,12 +4,14 @@ import io
 import logging
 import os
 import time
+from collections.abc import Mapping
 from datetime import timedelta
-from typing import BinaryIO, Literal, Self
+from typing import Any, BinaryIO, Literal, Self
 
 from memspool.client import history_tools, listings, status
 from memspool.client.index import wait_until_indexed
 from memspool.client.session import Session
+from memspool.config.keywords import Keywords
 from memspool.errors import InvalidInput, JournalUnreachable
 from memspool.ingest import arguments
 from memspool.ingest.arguments import is_background, origin_here
@@ -43,9 +45,21 @@ class Client:
     A call on history does what the command of that name does, without asking, and returns a report.
     """
 
-    def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
-        """Open a Hermes home: `home` if it is given, else `HERMES_HOME`, else `~/.hermes`."""
-        self._runtime = Runtime(home)
+    def __init__(
+        self,
+        home: str | os.PathLike[str] | None = None,
+        *,
+        provider_settings: Mapping[str, Any] | None = None,
+        **settings: Any,
+    ) -> None:
+        """Open a home: `home` if it is given, else `HERMES_HOME`, else `~/.hermes`.
+
+        Any setting may be given by keyword, and the provider's own in `provider_settings`. Both
+        override the home's files and the environment. A wrong one raises `SettingsError`.
+        """
+        given = settings or provider_settings is not None
+        keywords = Keywords.given(settings, provider_settings) if given else None
+        self._runtime = Runtime(home, keywords)
 
     def session(
         self,
@@ -172,6 +186,7 @@ def flush(
     """Do `Client.flush`. `start` overrides the setting `autostart`."""
     arguments.seconds(timeout, "timeout")
     runtime.refresh()
+    runtime.replace_other_stack()
     deadline = time.monotonic() + timeout
     while True:
         try:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import yaml
@@ -61,7 +61,7 @@ def read_bytes(path: Path) -> bytes:
 
 def read_text(path: Path) -> str:
     """Return the text of a UTF-8 file, which is empty if there is no such file."""
-    return _decode(read_bytes(path), path)
+    return decode_text(read_bytes(path), path)
 
 
 def is_blank(data: bytes) -> bool:
@@ -75,7 +75,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     try:
         content = yaml.safe_load(data)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
-        _decode(data, path)  # raises if the encoding is at fault
+        decode_text(data, path)  # raises if the encoding is at fault
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark else ""
         raise SettingsError(f"{path}{where}: not valid YAML") from None
@@ -88,7 +88,7 @@ def read_json(path: Path) -> dict[str, Any]:
     try:
         content = None if is_blank(data) else json.loads(data)
     except (ValueError, RecursionError) as error:
-        text = _decode(data, path)  # raises if the encoding is at fault
+        text = decode_text(data, path)  # raises if the encoding is at fault
         if not isinstance(error, json.JSONDecodeError):
             raise SettingsError(f"{path}: nested too deep, or a number is too long") from None
         line = min(error.lineno, text.rstrip().count("\n") + 1)
@@ -109,7 +109,7 @@ def read_env(path: Path) -> dict[str, str]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _decode(data: bytes, path: Path) -> str:
+def decode_text(data: bytes, path: PurePath) -> str:
     """Decode UTF-8, or raise an error that names the line."""
     try:
         text = data.decode("utf-8-sig")

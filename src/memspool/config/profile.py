@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from memspool.config.files import expand_user
+from memspool.config.keywords import Keywords, outer_home
 from memspool.config.record import Record, SettingsIncomplete, kept_settings, remember_settings
 from memspool.config.settings import POSTGRES, Settings, load_settings
 from memspool.config.sources import HomeFiles
@@ -63,7 +64,7 @@ class Profile:
     @cached_property
     def name(self) -> str:
         """The name under which the journal keeps this profile's data."""
-        return self.settings.profile or hermes_name(self.home) or "default"
+        return self.settings.profile or hermes_name(self.files.outer) or "default"
 
     @property
     def postgres_url(self) -> str | None:
@@ -82,8 +83,8 @@ class Profile:
         """The journal's path, or the one that it would have if it were not on PostgreSQL."""
         if (url := self.settings.database_url) and not self.postgres_url:
             path = expand_user(url.removeprefix("sqlite:///"), "the path in database_url")
-            return (self.home / path).resolve()
-        return state_dir(self.home) / "journal.db"
+            return (self.files.outer / path).resolve()
+        return state_dir(self.files.outer) / "journal.db"
 
     @property
     def has_journal(self) -> bool:
@@ -96,9 +97,15 @@ class Profile:
         return self.name, self.postgres_url or self.journal_path, self.settings.redis_url
 
 
-def load_profile(home: Path, *, provider: str | None = None, remember: bool = False) -> Profile:
+def load_profile(
+    home: Path,
+    *,
+    provider: str | None = None,
+    remember: bool = False,
+    keywords: Keywords | None = None,
+) -> Profile:
     """Read a home's settings. With `remember`, valid ones are recorded as the last known."""
-    files, record = HomeFiles.read(home), Record(state_dir(home))
+    files, record = HomeFiles.read(home, keywords), Record(state_dir(home))
     kept, incomplete = kept_settings(files, record)
     profile = Profile(files, load_settings(files, kept, provider=provider), incomplete)
     if remember and not incomplete:
@@ -116,13 +123,17 @@ def secrets_in(*environments: Mapping[str, str], keys: Iterable[str] = ()) -> tu
 class Watch:
     """Notices edits to a home's settings files."""
 
-    def __init__(self, home: Path, *, remember: bool = True) -> None:
+    def __init__(
+        self, home: Path, keywords: Keywords | None = None, *, remember: bool = True
+    ) -> None:
         """With `remember`, the settings that it loads are recorded as the last known."""
         self._home = home
+        self._keywords = keywords
         self.remember = remember
         self._record = str(Record(state_dir(home)).path)
         self._record_stamp: object = None
-        self._seen: dict[str, object] = dict.fromkeys((f"{home}/config.yaml", f"{home}/.env"))
+        outer = outer_home(home)
+        self._seen: dict[str, object] = dict.fromkeys((f"{outer}/config.yaml", f"{outer}/.env"))
 
     def add(self, paths: Iterable[Path]) -> None:
         """Watch these files too. Call this before reading them."""
@@ -146,7 +157,7 @@ class Watch:
         self._record_stamp = _stamp(self._record)
         self._seen = {path: stamp for path, stamp in self._stamps().items() if path != self._record}
         try:
-            profile = load_profile(self._home, remember=self.remember)
+            profile = load_profile(self._home, remember=self.remember, keywords=self._keywords)
         except SettingsIncomplete:
             self.await_confirmation()
             raise

@@ -48,7 +48,9 @@ class Record:
     def put(self, part: str, content: Mapping[str, Any], files: HomeFiles | None = None) -> None:
         """Replace a part, unless the `files` that it describes have changed since."""
         record = self._read()
-        if record.get(part, {}) == content or (files and HomeFiles.read(files.home) != files):
+        if record.get(part, {}) == content or (
+            files and HomeFiles.read(files.home, files.keywords) != files
+        ):
             return
         record = {**record, part: dict(content)}
         try:
@@ -88,6 +90,7 @@ def kept_settings(files: HomeFiles, record: Record) -> tuple[Source, SettingsInc
     """
     lost = _lost(files, record)
     overridden = {key for key, value in environment(PREFIX).values.items() if value.strip()}
+    overridden |= {key for key, value in files.keywords.settings.items() if value is not None}
     needed = [key for key in _DESTINATION if key in lost and key not in overridden]
     if not needed:
         return Source({}, ""), None

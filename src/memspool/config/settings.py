@@ -126,15 +126,20 @@ class Settings(Model):
 
 
 def load_settings(files: HomeFiles, *kept: Source, provider: str | None = None) -> Settings:
-    """Parse the settings. `kept` overrides the files, and `provider` the environment too."""
+    """Parse the settings. `kept` overrides the files, and `provider` everything."""
     own, dotenv, variables = own_sources(files)
-    refuse_unknown_keys(Settings, own)
+    keywords = Source(files.keywords.settings, "keywords")
+    refuse_unknown_keys(Settings.model_fields, own)
+    refuse_unknown_keys([*Settings.model_fields, "provider_settings"], keywords)
     inherited = () if files.hermes_provider == "memspool" else ("provider",)
     hermes = files.section("memory").only(*inherited)
     chosen = Source({"provider": provider}, "the command line")
-    return parse(Settings, hermes, own, dotenv, *kept, variables, chosen)
+    return parse(Settings, hermes, own, dotenv, *kept, variables, keywords, chosen)
 
 
 def own_sources(files: HomeFiles) -> list[Source]:
     """Return the sources of Memspool's own settings, in rising order of precedence."""
-    return [files.section("memory", "memspool"), files.dotenv(PREFIX), environment(PREFIX)]
+    variables = (
+        environment(PREFIX).only() if files.keywords.ignore_variables else environment(PREFIX)
+    )
+    return [files.section("memory", "memspool"), files.dotenv(PREFIX), variables]

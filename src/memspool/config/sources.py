@@ -4,14 +4,15 @@ import difflib
 import math
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
 from memspool.config import files
+from memspool.config.keywords import Keywords, outer_home
 from memspool.errors import SettingsError
 
 
@@ -45,21 +46,35 @@ class Source:
 
 @dataclass(frozen=True)
 class HomeFiles:
-    """A home's `config.yaml` and `.env`, as read at one moment."""
+    """A home's `config.yaml` and `.env`, as read at one moment, and the keywords over them."""
 
     home: Path
     config: Mapping[str, Any]
     env: Mapping[str, str]
     unfinished_lines: tuple[bytes, ...] = ()
     """What follows the last line break of each file."""
+    keywords: Keywords = field(default_factory=Keywords)
 
     @classmethod
-    def read(cls, home: Path) -> "HomeFiles":
+    def read(cls, home: Path, keywords: Keywords | None = None) -> "HomeFiles":
         """Read both files. A missing one counts as empty."""
-        config, env = home / "config.yaml", home / ".env"
+        config, env = outer_home(home) / "config.yaml", outer_home(home) / ".env"
+        keywords = keywords or Keywords.of(home)
         with files.reading_once():
             ends = tuple(files.read_bytes(path).rpartition(b"\n")[2] for path in (config, env))
-            return cls(home, files.read_yaml(config), files.read_env(env), ends)
+            return cls(home, files.read_yaml(config), files.read_env(env), ends, keywords)
+
+    @property
+    def outer(self) -> Path:
+        """The folder that has the settings files. It is `home`, unless keywords have made that."""
+        return outer_home(self.home)
+
+    def provider_settings(self, provider: str, known: Collection[str]) -> Source:
+        """Return what keywords give to this provider, or raise for a key that is not `known`."""
+        is_meant = self.keywords.settings.get("provider") == provider
+        source = Source(self.keywords.provider_settings if is_meant else {}, "provider_settings")
+        refuse_unknown_keys(known, source)
+        return source
 
     def ends_in(self, value: str) -> bool:
         """Return whether a file stops right after this value, which may then be half-written."""
@@ -68,7 +83,7 @@ class HomeFiles:
 
     def section(self, *keys: str) -> Source:
         """Return a section of `config.yaml`, with `${NAME}` filled in as Hermes does."""
-        path = self.home / "config.yaml"
+        path = self.outer / "config.yaml"
         values = self.config
         for depth, key in enumerate(keys, 1):
             values = files.as_mapping(values.get(key), f"{path}: {'.'.join(keys[:depth])}")
@@ -77,7 +92,7 @@ class HomeFiles:
 
     def dotenv(self, prefix: str) -> Source:
         """Return the variables of `.env` that have this prefix."""
-        return Source(_with_prefix(self.env, prefix), str(self.home / ".env"), prefix)
+        return Source(_with_prefix(self.env, prefix), str(self.outer / ".env"), prefix)
 
     def variables(self, prefix: str) -> tuple[Source, Source]:
         """Return the environment's variables and then those of `.env`, which win inside Hermes."""
@@ -90,7 +105,7 @@ class HomeFiles:
 
     def json(self, name: str) -> Source:
         """Read a JSON file in the home."""
-        return Source(files.read_json(self.home / name), str(self.home / name))
+        return Source(files.read_json(self.outer / name), str(self.outer / name))
 
     def _fill(self, value: object) -> object:
         if not isinstance(value, str) or "${" not in value:
@@ -130,11 +145,11 @@ def parse(model: type[M], *sources: Source) -> M:
         raise SettingsError("; ".join(problems)) from None
 
 
-def refuse_unknown_keys(model: type[Model], source: Source) -> None:
-    """Raise if `source` has a key that `model` lacks, and suggest the closest one."""
+def refuse_unknown_keys(known: Collection[str], source: Source) -> None:
+    """Raise if `source` has a key that is not `known`, and suggest the closest one."""
     for key in source.values:
-        if key not in model.model_fields:
-            close = difflib.get_close_matches(key, model.model_fields, n=1)
+        if key not in known:
+            close = difflib.get_close_matches(key, known, n=1)
             hint = f"; did you mean {close[0]}?" if close else ""
             raise SettingsError(f"{source.label(key)} is not a setting{hint}")
 

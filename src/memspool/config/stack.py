@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-from memspool.config.files import try_lock
+from memspool.config.files import read_text, try_lock
 from memspool.config.profile import Profile, state_dir
 
 
@@ -43,6 +43,7 @@ class StackFiles:
         self.lock = self.directory / "stack.lock"
         self.stop = self.directory / "stack.stop"
         self.log = self.directory / "stack.log"
+        self._stamp = self.directory / "stack.keywords"
         self._info = self.directory / "stack.json"
 
     def running(self) -> bool:
@@ -60,18 +61,27 @@ class StackFiles:
             os.close(descriptor)
         return False
 
-    def claim(self) -> int | None:
-        """Take the lock for a new stack, and return its descriptor. None if a stack has it."""
+    def claim(self, stamp: str = "") -> int | None:
+        """Take the lock for a new stack, and return its descriptor. None if a stack has it.
+
+        `stamp` is that of the keyword settings with which the stack will run.
+        """
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.directory.mkdir(mode=0o700, exist_ok=True)
         descriptor = os.open(self.lock, os.O_RDWR | os.O_CREAT, 0o600)
         while not self.running():  # another process that is only looking holds it for an instant
             if try_lock(descriptor):
                 self.stop.unlink(missing_ok=True)
+                if stamp != self.stamp():
+                    self._stamp.write_text(stamp)
                 return descriptor
             time.sleep(0.001)
         os.close(descriptor)
         return None
+
+    def stamp(self) -> str:
+        """Return the stamp that the last stack was claimed with."""
+        return read_text(self._stamp)
 
     def last_info(self) -> StackInfo | None:
         """Return what this home's last stack published. A copy from another home is ignored."""

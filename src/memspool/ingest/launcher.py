@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from memspool.config.files import privately, read_env
+from memspool.config.keywords import INNER_HOMES
 from memspool.config.profile import Profile, resolve_home
 from memspool.config.stack import StackFiles
 from memspool.errors import MemspoolError
@@ -19,7 +20,7 @@ def start(profile: Profile) -> bool:
     files = StackFiles(profile.home)
     try:
         # The lock is taken here and inherited, so a second starter sees a stack from this moment.
-        lock = files.claim()
+        lock = files.claim(profile.files.keywords.stamp)
         if lock is None:
             return False
         try:
@@ -34,7 +35,13 @@ def start(profile: Profile) -> bool:
 
 
 def stop(home: Path) -> bool:
-    """Ask the stack to stop, and wait until it has. Return False if none was running."""
+    """Stop a home's stack and those of its inner homes. Return False if none was running."""
+    stopped = [stop_one(each) for each in (home, *home.glob(f"{INNER_HOMES}/*"))]
+    return any(stopped)
+
+
+def stop_one(home: Path) -> bool:
+    """Ask one stack to stop, and wait until it has. Return False if it was not running."""
     files = StackFiles(home)
     deadline = time.monotonic() + _STOP_SECONDS
     was_running = False
@@ -82,4 +89,4 @@ def _environment(profile: Profile) -> dict[str, str]:
         variables["PYTHONPATH"] = os.pathsep.join(str(Path(entry).absolute()) for entry in entries)
     if sys.flags.isolated:  # the host has added its packages to the path itself
         variables["PYTHONPATH"] = os.pathsep.join(sys.path)
-    return variables
+    return variables | profile.files.keywords.variable(profile.home)

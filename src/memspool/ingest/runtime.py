@@ -9,6 +9,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
 
+from memspool.config import placement
+from memspool.config.keywords import Keywords
 from memspool.config.profile import Home, Profile, Watch, resolve_home, secrets_in
 from memspool.config.stack import StackFiles, redis_url
 from memspool.errors import JournalError, MemspoolError, SettingsError
@@ -38,8 +40,19 @@ _FOLLOW_SECONDS = 5.0  # between checks of the provider that a fleet's workers u
 class Runtime:
     """One home's open journal, outbox and recall cache, with its current settings and provider."""
 
-    def __init__(self, home: Home, *, forwards: bool = True) -> None:
-        self._watch = Watch(resolve_home(home), remember=forwards)  # read-only use records nothing
+    def __init__(
+        self, home: Home, keywords: Keywords | None = None, *, forwards: bool = True
+    ) -> None:
+        path, self._claim = resolve_home(home), None
+        if keywords:
+            placed = placement.place(path, keywords)
+            provider_for_agent(placed)  # so that wrong provider_settings leave nothing behind
+            placement.record(placed)
+            path, keywords = placed.home, placed.files.keywords
+            if "provider" in keywords.settings and not placed.in_fleet:
+                self._claim = placement.Claim(placed)
+        self._has_keywords = bool(keywords and keywords.stamp)
+        self._watch = Watch(path, keywords, remember=forwards)  # read-only use records nothing
         profile = self._watch.load()
         self._secrets: tuple[str, ...] = ()
         provider, incomplete = provider_for_agent(profile, self._watch)
@@ -62,8 +75,9 @@ class Runtime:
         self._follow_workers()
         if forwards:
             self.outbox.start()
-        if self.database.migrated and launcher.stop(profile.home):  # an earlier release's stack
+        if self.database.migrated and launcher.stop_one(profile.home):  # an earlier release's stack
             self.find_worker(start=True)
+        self.replace_other_stack()
 
     @cached_property
     def route(self) -> str:
@@ -140,8 +154,18 @@ class Runtime:
             log.warning("No worker is delivering; work waits in the journal: %s", error)
         return False
 
+    def replace_other_stack(self) -> None:
+        """Restart a local stack that runs without this client's keyword settings."""
+        profile = self.profile
+        if not (self._has_keywords and profile.settings.autostart and self.stack.running()):
+            return
+        if self.stack.stamp() != profile.files.keywords.stamp and launcher.stop_one(profile.home):
+            launcher.start(profile)
+
     def close(self) -> None:
         """Stop forwarding the spool, and release every connection."""
+        if self._claim:
+            self._claim.release()
         self.outbox.stop()
         self.cache.close()
         self.meaning.close()

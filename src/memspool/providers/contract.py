@@ -297,7 +297,7 @@ class BuiltIn(Provider):
 
     @classmethod
     def settings_files(cls, profile: Profile) -> Sequence[Path]:
-        return [profile.home / cls.file] if cls.file else []
+        return [profile.files.outer / cls.file] if cls.file else []
 
     @classmethod
     def questions(cls, profile: Profile) -> Sequence[Question]:

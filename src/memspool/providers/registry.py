@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
@@ -88,6 +88,11 @@ class _FilesAlone(HomeFiles):
     """Records the sources that a provider reads, and hides each process's own environment."""
 
     asked: list[Source] = field(default_factory=list)
+    given: list[Source] = field(default_factory=list)
+
+    def provider_settings(self, provider: str, known: Collection[str]) -> Source:
+        self.given.append(source := super().provider_settings(provider, known))
+        return source
 
     def section(self, *keys: str) -> Source:
         self.asked.append(source := super().section(*keys))
@@ -118,6 +123,10 @@ def _load(
             alone = kind(replace(profile, files=files))
         except SettingsError:  # the environment overrides a wrong value
             alone = provider
+    by_keyword = any(source.values for source in files.given)
+    keywords = profile.files.keywords
+    if keywords.provider_settings and keywords.settings["provider"] == name and not by_keyword:
+        raise SettingsError(f"the provider {name!r} takes no provider_settings")
     values = {
         _relative(source.label(key), profile): value
         for source in files.asked
@@ -130,7 +139,18 @@ def _load(
         "files": filled,
         "lengths": {label: len(value) for label, value in values.items()},
     }
-    if (before := record.get(part)) and (lost := _lost(before, now, values, files)):
+    before = record.get(part)
+    if by_keyword:
+        now["by_keyword"] = True
+    elif before.get("by_keyword") and before["destination"] != now["destination"]:
+        if watch:
+            watch.await_confirmation()
+        return provider, SettingsIncomplete(
+            f"{name}'s settings were last given by keyword, and without them memory would go "
+            f"elsewhere; run the program that gives them or, if the change is meant, delete "
+            f"{record.path}"
+        )
+    if before and (lost := _lost(before, now, values, files)):
         if _destination_digest(provider, values, profile) == before["destination"] and all(
             label.removeprefix(".env: ") in os.environ for label in lost
         ):
@@ -138,9 +158,9 @@ def _load(
         provider.captures = provider.captures and before["captures"]
         if watch:
             watch.await_confirmation()
-        return provider, record.incomplete(str(profile.home / lost[0]))
+        return provider, record.incomplete(str(profile.files.outer / lost[0]))
     if watch and watch.remember:
-        record.put(part, now if filled or values else {}, profile.files)
+        record.put(part, now if filled or values or by_keyword else {}, profile.files)
     return provider, None
 
 
@@ -169,4 +189,5 @@ def _destination_digest(provider: Provider, values: Mapping[str, str], profile: 
 
 def _relative(text: object, profile: Profile) -> str:
     """Leave out the home's path, so that the record holds wherever the home is mounted."""
-    return str(text).replace(f"{profile.home}{os.sep}", "")
+    inside = str(text).replace(f"{profile.home}{os.sep}", "")
+    return inside.replace(f"{profile.files.outer}{os.sep}", "")

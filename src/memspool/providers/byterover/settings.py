@@ -13,4 +13,5 @@ def load_settings(files: HomeFiles) -> ByteRoverSettings:
     """Read the provider's own section or, only while that is empty, the older one."""
     own = files.section("memory", "byterover")
     section = own if own.values else files.section("memory", "provider_config")
-    return parse(ByteRoverSettings, section)
+    given = files.provider_settings("byterover", ByteRoverSettings.model_fields)
+    return parse(ByteRoverSettings, section, given)

@@ -54,7 +54,7 @@ class Hindsight(BuiltIn):
 
     @classmethod
     def settings_files(cls, profile: Profile) -> Sequence[Path]:
-        return config_files(profile.home)
+        return config_files(profile.files.outer)
 
     def store(self) -> tuple[str, str]:
         settings = self.settings

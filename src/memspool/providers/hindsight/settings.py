@@ -185,6 +185,18 @@ class HindsightSettings(Model):
         return self.observation_scopes or self.retain_observation_scopes
 
 
+# Of a setting's two names the first wins, so a keyword under the second must set it too.
+_STRONGER_NAMES = {
+    "apikey": "api_key",
+    "llmapikey": "llm_api_key",
+    "bank_id": "bankid",
+    "recall_budget": "budget",
+    "recall_prefetch_method": "prefetch_method",
+    "llm_base_url": "api_llm_base_url",
+    "observation_scopes": "retain_observation_scopes",
+}
+
+
 def config_files(home: Path) -> tuple[Path, Path]:
     """Return the home's own settings file and the account's, in order of precedence."""
     return home / "hindsight" / "config.json", Path.home() / ".hindsight" / "config.json"
@@ -197,7 +209,7 @@ def config_in_force(home: Path) -> Path | None:
 
 def sources(files: HomeFiles) -> list[Source]:
     """List where the settings come from. A later source wins."""
-    path = config_in_force(files.home)
+    path = config_in_force(files.outer)
     known = _FILL_GAPS if path else _WITHOUT_A_FILE
     found = [source.only(*known) for source in files.variables(_PREFIX)]
     if path is None:
@@ -213,7 +225,9 @@ def sources(files: HomeFiles) -> list[Source]:
 
 def load_settings(files: HomeFiles) -> HindsightSettings:
     """Read the settings, or raise `SettingsError` for a wrong one."""
-    return parse(HindsightSettings, *sources(files))
+    given = files.provider_settings("hindsight", HindsightSettings.model_fields)
+    stronger = {name: given.values.get(alias) for name, alias in _STRONGER_NAMES.items()}
+    return parse(HindsightSettings, *sources(files), Source(stronger, given.place), given)
 
 
 def bank_from(template: str, origin: Origin, profile: str) -> str:

@@ -27,4 +27,5 @@ class HolographicSettings(Model):
 
 def load_settings(files: HomeFiles) -> HolographicSettings:
     """Read the settings from config.yaml."""
-    return parse(HolographicSettings, files.section("plugins", "hermes-memory-store"))
+    given = files.provider_settings("holographic", HolographicSettings.model_fields)
+    return parse(HolographicSettings, files.section("plugins", "hermes-memory-store"), given)

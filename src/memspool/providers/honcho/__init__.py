@@ -64,7 +64,7 @@ class Honcho(BuiltIn):
 
     @classmethod
     def settings_files(cls, profile: Profile) -> list[Path]:
-        return candidates(profile.home)
+        return candidates(profile.files.outer)
 
     def connect(self) -> Adapter:
         from memspool.providers.honcho.adapter import HonchoAdapter

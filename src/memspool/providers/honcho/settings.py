@@ -61,7 +61,7 @@ class ConfigFile:
 
     @classmethod
     def of(cls, files: HomeFiles) -> "ConfigFile":
-        path = next(filter(os.path.exists, candidates(files.home)), None)
+        path = next(filter(os.path.exists, candidates(files.outer)), None)
         top = read_json(path) if path else {}
         return cls(path, top, _host(files, top))
 
@@ -111,7 +111,7 @@ def _host(files: HomeFiles, top: Mapping[str, Any]) -> str:
     for source in reversed(files.variables("HERMES_HONCHO_")):
         if named := source.values.get("host", "").strip():
             return str(named)
-    profile = hermes_name(files.home)
+    profile = hermes_name(files.outer)
     if profile is None or profile in ("default", "custom"):
         return _default_host(top)
     return "hermes_" + (re.sub(r"[^\w-]", "_", profile).strip("_") or "profile")
@@ -203,11 +203,12 @@ class Settings:
     user: PeerFlags
     ai: PeerFlags
     network: Network
+    key_is_given: bool = False
 
     @property
     def key(self) -> str | None:
         """The key to send. One from outside the host block is the cloud's, and kept off a LAN."""
-        own = self.file.block.get("apikey")
+        own = self.key_is_given or self.file.block.get("apikey")
         return self.options.api_key if own or not is_private(self.options.base_url) else "local"
 
 
@@ -225,6 +226,7 @@ def load_settings(files: HomeFiles) -> Settings:
     }
     variables = ["api_key", "base_url", "timeout", *([] if file.path else ["environment"])]
     in_yaml = files.section("honcho")
+    given = files.provider_settings("honcho", Options.model_fields)
     options = parse(
         Options,
         Source(defaults, "the defaults"),
@@ -236,6 +238,7 @@ def load_settings(files: HomeFiles) -> Settings:
         ),
         _keys(top, place, "", Options.model_fields),
         _keys(block, place, prefix, set(Options.model_fields) - {"base_url", "sessions"}),
+        given,
     )
     both_ways = options.observation_mode == "directional"
     where = f"{prefix}observation" if block.get("observation") else "observation"
@@ -251,6 +254,7 @@ def load_settings(files: HomeFiles) -> Settings:
         user=flags_of("user", observe_me=True, observe_others=both_ways),
         ai=flags_of("ai", observe_me=both_ways, observe_others=True),
         network=Network.of(files),
+        key_is_given=bool(given.values.get("api_key")),
     )
 
 

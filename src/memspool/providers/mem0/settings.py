@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from memspool.config.files import as_mapping, expand_user
-from memspool.config.sources import HomeFiles, Model, parse
+from memspool.config.sources import HomeFiles, Model, Source, parse
 from memspool.errors import SettingsError
 from memspool.providers.network import Network
 from memspool.providers.tools import AnyCase
@@ -61,7 +61,11 @@ class Mem0Settings(Model):
 
 def load_settings(files: HomeFiles) -> Mem0Settings:
     """Read the settings, or raise `SettingsError` for a wrong one."""
-    return parse(Mem0Settings, *files.variables("MEM0_"), files.json(FILE))
+    return parse(Mem0Settings, *files.variables("MEM0_"), files.json(FILE), _given(files))
+
+
+def _given(files: HomeFiles) -> Source:
+    return files.provider_settings("mem0", [*Mem0Settings.model_fields, "oss"])
 
 
 @dataclass(frozen=True)
@@ -124,7 +128,7 @@ class LibrarySettings:
 
 def load_library_settings(files: HomeFiles) -> LibrarySettings:
     """Read the `oss` block, or raise `SettingsError` for a wrong value."""
-    source = files.json(FILE)
+    source = given if (given := _given(files)).values.get("oss") else files.json(FILE)
     oss = as_mapping(source.values.get("oss"), source.label("oss"))
     blocks = {
         name: _block(oss.get(name), source.label(f"oss.{name}"), files.home) for name in SECTIONS

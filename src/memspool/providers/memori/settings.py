@@ -36,7 +36,8 @@ class _File(Source):
 def load_settings(files: HomeFiles) -> MemoriSettings:
     file = files.json(FILE)
     values = {field: file.values.get(key.lower()) for field, key in FILE_KEYS.items()}
-    return parse(MemoriSettings, _File(values, file.place), *files.variables(PREFIX))
+    given = files.provider_settings("memori", MemoriSettings.model_fields)
+    return parse(MemoriSettings, _File(values, file.place), *files.variables(PREFIX), given)
 
 
 def where(field: str) -> str:

@@ -63,11 +63,19 @@ def load_connection(files: HomeFiles) -> Connection:
     hidden = {key for source in variables for key in source.values if key in _HIDDEN_BY_EMPTY}
     path = linked_file(files)
     linked = {k: v for k, v in _cli_values(path).items() if k not in hidden} if path else {}
-    return parse(Connection, Source(linked, str(path)), *variables)
+    return parse(Connection, Source(linked, str(path)), *variables, _given(files))
 
 
 def load_recall(files: HomeFiles) -> RecallSettings:
-    return parse(RecallSettings, *_variables(files, f"{PREFIX}RECALL_"))
+    given = _given(files)
+    values = {key.removeprefix("recall_"): value for key, value in given.values.items()}
+    keywords = Source(values, given.place, "recall_")
+    return parse(RecallSettings, *_variables(files, f"{PREFIX}RECALL_"), keywords)
+
+
+def _given(files: HomeFiles) -> Source:
+    recall = (f"recall_{name}" for name in RecallSettings.model_fields)
+    return files.provider_settings("openviking", [*Connection.model_fields, *recall])
 
 
 def linked_file(files: HomeFiles) -> Path | None:
@@ -76,7 +84,7 @@ def linked_file(files: HomeFiles) -> Path | None:
     if not link.use_ovcli_config:
         return None
     named = parse(_Link, *_variables(files, PREFIX)).cli_config_file or link.ovcli_config_path
-    return files.home / expand_user(named, "the path of ovcli.conf")
+    return files.outer / expand_user(named, "the path of ovcli.conf")
 
 
 def _variables(files: HomeFiles, prefix: str) -> tuple[Source, Source]:

@@ -44,7 +44,8 @@ def load_settings(files: HomeFiles) -> RetainDBSettings:
     """
     section = files.section("memory", "retaindb")
     answered = parse(_Place, section)
-    variables = files.variables(PREFIX)
+    given = files.provider_settings("retaindb", _Variables.model_fields)
+    variables = (*files.variables(PREFIX), given)
     settings = parse(_Variables, *variables)
     if answered.base_url != CLOUD and "base_url" not in settings.model_fields_set:
         settings = parse(_Variables, Source(vars(answered), section.place), *variables)

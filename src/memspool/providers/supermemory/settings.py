@@ -81,4 +81,5 @@ def load_settings(files: HomeFiles) -> SupermemorySettings:
         *(source.only("api_key", "base_url") for source in variables),
         file.only(*SupermemorySettings.model_fields.keys() - {"api_key"}),
         *(source.only("container_tag") for source in variables),
+        files.provider_settings("supermemory", SupermemorySettings.model_fields),
     )

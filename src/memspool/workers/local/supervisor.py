@@ -109,9 +109,10 @@ class Supervisor:
             if outdated:
                 database.close()
                 continue
+            stamp = self._files.stamp()
             os.close(lock)
             # A client that wrote while the lock was still held has started no stack of its own.
-            lock = self._files.claim() if _has_work(database, profile) else None
+            lock = self._files.claim(stamp) if _has_work(database, profile) else None
 
     def _serve(self, profile: Profile, database: Database) -> bool:
         """Run one stack. Return True if it stopped because changed settings call for a new one."""
