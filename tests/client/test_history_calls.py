@@ -82,3 +82,28 @@ def test_what_is_no_file_is_refused(offline, file):
     for call in (offline.import_history, offline.export_history):
         with pytest.raises(InvalidInput, match="binary mode"):
             call(file)
+
+
+def test_one_users_export_has_nothing_of_another_and_imports(bench, make_home, tmp_path):
+    client = bench.client
+    for who, platform in (("ada", "slack"), ("bob", "slack"), ("ada", "irc"), (None, "cli")):
+        for chat in ("shared", f"{who}-on-{platform}"):
+            session = client.session(f"{chat}-{platform}", who, platform)
+            session.sync_turn(f"I am {who} on {platform}", "Noted")
+        session.mirror("add", "user", f"Is {who} on {platform}")
+    client.session("gone", "bob").sync_turn("A secret", "Noted")
+    client.forget(match="A secret")
+    assert bench.drain()
+
+    path = tmp_path / "ada.jsonl"
+    assert client.export_history(path, "ada")["turns"] == 4
+    report = client.export_history(path, user_id="slack:ada")
+    assert (report["sessions"], report["turns"], report["entries"]) == (2, 2, 1)
+    for word in ("bob", "irc", "None", "tombstone", '"session":"shared-slack"'):
+        assert word not in path.read_text()
+    assert client.export_history(tmp_path / "nobody.jsonl", "eve")["turns"] == 0
+
+    other = make_home("other").configure(autostart=False).client()
+    assert other.import_history(path)["turns"] == 2
+    assert other.import_history(path)["turns"] == client.import_history(path)["turns"] == 0
+    assert "ada on slack" in other.session("new", "ada").prefetch("Who is on slack?")

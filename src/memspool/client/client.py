@@ -12,7 +12,7 @@ from memspool.client import history_tools, listings, status
 from memspool.client.index import wait_until_indexed
 from memspool.client.session import Session
 from memspool.config.keywords import Keywords
-from memspool.errors import InvalidInput, JournalUnreachable
+from memspool.errors import InvalidInput, JournalUnreachable, SettingsError
 from memspool.ingest import arguments
 from memspool.ingest.arguments import is_background, origin_here
 from memspool.ingest.runtime import Runtime
@@ -138,16 +138,22 @@ class Client:
             user_id=user_id,
         )
 
-    def export_history(self, destination: File) -> ExportReport:
-        """Write the whole history as JSON Lines, which `import_history` reads."""
+    def export_history(self, destination: File, user_id: str | None = None) -> ExportReport:
+        """Write the whole history, or one user's, as JSON Lines, which `import_history` reads."""
         from memspool.history.export import export_history
 
-        return export_history(self._runtime, _file(destination, "write"))
+        return export_history(self._runtime, _file(destination, "write"), user_id=user_id)
 
     def switch(self, provider: str, *, replay: bool = False, dry_run: bool = False) -> SwitchReport:
         """Change the provider. With `replay`, it is sent the history that it lacks."""
         from memspool.history.switch import switch_provider
 
+        files = self._runtime.profile.files
+        if "provider" in files.keywords.settings or files.outer != files.home:
+            raise SettingsError(
+                "a switch changes the home's files, but this profile is set by keywords; "
+                "give Client another provider instead"
+            )
         return switch_provider(self._runtime, provider, replay=replay, dry_run=dry_run)
 
     def forget(
