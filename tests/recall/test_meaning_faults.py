@@ -6,6 +6,7 @@ import logging
 import pytest
 
 from memspool import MemspoolError, SettingsError
+from memspool.config.installation import extra_command
 from memspool.recall.meaning import choice
 from support.command import run
 from support.server import Reply, Server
@@ -69,7 +70,7 @@ def test_without_the_extra_all_is_well_and_old_passages_are_reindexed(home, serv
     assert client.flush(index=True)
     status = client.status()
     assert (status["healthy"], status["index"]["outdated"]) == (True, 0)
-    assert "pip install 'memspool[semantic]'" in status["index"]["words_only"]
+    assert extra_command("semantic") in status["index"]["words_only"]
     assert by_words_only(client)
 
 

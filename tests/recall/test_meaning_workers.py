@@ -43,7 +43,7 @@ def test_an_audience_that_was_dropped_from_memory_comes_back(home, serve, endpoi
 
 
 def test_the_first_pass_by_signs_keeps_what_is_near():
-    np = pytest.importorskip("numpy", "2", reason="needs pip install 'memspool[semantic]'")
+    np = pytest.importorskip("numpy", "2", reason="needs pip install '.[semantic]'")
     from memspool.recall.meaning.nearest import VectorSet
 
     random = np.random.default_rng(0)

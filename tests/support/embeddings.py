@@ -12,7 +12,7 @@ from support.server import Reply, Server
 
 def load_real_model():
     """It is downloaded once, to the cache of whoever runs the tests."""
-    pytest.importorskip("fastembed", reason="needs pip install 'memspool[semantic]'")
+    pytest.importorskip("fastembed", reason="needs pip install '.[semantic]'")
     from memspool.recall.meaning.local import LocalEncoder
 
     try:

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from memspool.config.installation import extra_command
 from memspool.config.profile import Profile
 from memspool.errors import SettingsError
 from memspool.providers.mem0 import Mem0
@@ -132,7 +133,7 @@ def test_a_missing_library_holds_the_work_and_names_the_extra(make_bench, home, 
     bench.client.session("s").sync_turn("Hello", "Hi")
     bench.sweep()
     assert bench.attempts() == ["misconfigured"]
-    assert "install 'memspool[mem0]'" in bench.client.status()["last_error"]
+    assert extra_command("mem0") in bench.client.status()["last_error"]
 
 
 def test_an_agent_imports_neither_the_library_nor_an_http_client(home):

@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from memspool.config.installation import extra_command
 from memspool.events import ToolUse
 from memspool.providers import Origin
 from support import command
@@ -98,7 +99,7 @@ def test_without_the_sdk_work_is_held_until_it_is_installed(use, home, fake, mon
     bench = use()
     bench.client.session("s").sync_turn("one", "Noted")
     bench.sweep()
-    assert "memspool[memori]" in bench.client.status()["last_error"]
+    assert extra_command("memori") in bench.client.status()["last_error"]
     stand_in_for_the_sdk(monkeypatch)
     monkeypatch.delattr(sys.modules["memori.agent"], "Agent")
     assert not bench.drain(rounds=2)

@@ -18,7 +18,7 @@ class Mem0(BuiltIn):
     about = About(
         storage="Mem0's cloud, your server, or local",
         cost="A Mem0 plan, or your model's calls",
-        needs="A key, the server, or memspool[mem0]",
+        needs="A key, the server, or the extra mem0",
     )
     guarantee = Guarantee.READ_BACK
     tools = TOOLS

@@ -14,7 +14,7 @@ class Memori(BuiltIn):
     about = About(
         storage="Memori's cloud",
         cost="A monthly quota of memories",
-        needs="An API key, and memspool[memori]",
+        needs="An API key, and the extra memori",
     )
     guarantee = Guarantee.AT_LEAST_ONCE
     cannot_forget = "Memori's agent API has no route that deletes"

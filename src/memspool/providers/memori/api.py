@@ -7,12 +7,12 @@ SDK gives each host's address and headers. Its transport is left out: that repea
 
 import importlib
 import importlib.util
-import sys
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from memspool.config.installation import extra_command
 from memspool.errors import describe
 from memspool.events import Origin
 from memspool.providers.digests import digest
@@ -21,7 +21,6 @@ from memspool.providers.memori.settings import USUAL_PROJECT, MemoriSettings, wh
 from memspool.providers.network import Network
 from memspool.providers.outcomes import Misconfigured, ProviderError, Unavailable, Unknown
 
-_REMEDY = f"install 'memspool[memori]' for {sys.executable}"
 _PRIVATE = "memspool-user-"
 
 
@@ -55,7 +54,7 @@ class Cloud:
                 )
         importlib.invalidate_caches()  # it may have been installed since the last look
         if importlib.util.find_spec("memori") is None:
-            raise Misconfigured(f"Memori needs the vendor's SDK; {_REMEDY}")
+            raise Misconfigured(f"Memori needs the vendor's SDK; run `{extra_command('memori')}`")
         self._settings = settings
         self._network = network
         self._lock = threading.Lock()
@@ -93,7 +92,8 @@ def _hosts(settings: MemoriSettings, network: Network) -> Hosts:
         version = config.version
     except Exception as error:  # noqa: BLE001 - another package's code
         reason = str(error) if isinstance(error, ImportError) else describe(error)
-        raise Misconfigured(f"Memori's SDK cannot be used ({reason}); {_REMEDY}") from None
+        remedy = f"run `{extra_command('memori')}`"
+        raise Misconfigured(f"Memori's SDK cannot be used ({reason}); {remedy}") from None
     api, collector = (
         HttpApi(
             name,

@@ -8,13 +8,14 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from memspool.config.files import expand_user
+from memspool.config.installation import extra_command
 from memspool.config.profile import Profile
 from memspool.config.settings import EMBEDDING_KEY
 from memspool.errors import MemspoolError
 from memspool.providers.network import Network
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
-INSTALL = "run `pip install 'memspool[semantic]'`, and then `memspool down`"
+INSTALL = "run `pip install '.[semantic]'` in Memspool's clone, and then `memspool down`"
 
 
 class ModelError(MemspoolError):
@@ -33,6 +34,12 @@ class Choice:
     download_variables: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
 
 
+@cache
+def how_to_install() -> str:
+    """Say how to get the packages that a local model needs."""
+    return f"run `{extra_command('semantic')}`, and then `memspool down`"
+
+
 def why_no_model(profile: Profile) -> str | None:
     """Say why a profile has no model to load, or return None if it has one."""
     name, url = profile.settings.embedding_model, profile.settings.embedding_url
@@ -41,7 +48,7 @@ def why_no_model(profile: Profile) -> str | None:
     if not profile.settings.recall_chars:
         return "recall_chars is 0"
     if not (name or url or _has_fastembed()):
-        return f"the extra `semantic` is not installed; {INSTALL}"
+        return f"the extra `semantic` is not installed; {how_to_install()}"
     return None
 
 

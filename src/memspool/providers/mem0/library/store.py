@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from memspool.config.installation import extra_command
 from memspool.errors import describe
 from memspool.providers.mem0.library import guards
 from memspool.providers.mem0.library.embedded import SharedQdrant
@@ -98,8 +99,7 @@ def _import_library() -> None:
         importlib.import_module("mem0")
     except ImportError as error:
         raise Misconfigured(
-            f"Mem0's oss mode needs the mem0ai library ({error}); "
-            f"install 'memspool[mem0]' for {sys.executable}"
+            f"Mem0's oss mode needs the mem0ai library ({error}); run `{extra_command('mem0')}`"
         ) from None
     except OSError as error:
         raise Misconfigured(
