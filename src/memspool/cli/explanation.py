@@ -1,6 +1,7 @@
 """Shows how recall understood a message, and what became of each candidate."""
 
 from collections import Counter
+from datetime import tzinfo
 from typing import Any
 
 from memspool.cli.terminal import console, indented, local_time, plain, say
@@ -33,11 +34,12 @@ def explain(runtime: Runtime, ranked: Ranked) -> dict[str, Any]:
     return {"query": understood, "candidates": candidates}
 
 
-def show(explanation: dict[str, Any]) -> None:
+def show(explanation: dict[str, Any], zone: tzinfo | None) -> None:
     """Print an explanation: all that was shown, and the best of what was cut."""
     query, candidates = explanation["query"], explanation["candidates"]
     time = query["time"]
-    span = time and f"{time['phrase']}, {local_time(time['since'])} to {local_time(time['until'])}"
+    ends = time and " to ".join(local_time(time[end], zone) for end in ("since", "until"))
+    span = time and f"{time['phrase']}, {ends}"
     say(f"Terms:   {' '.join(query['terms']) or 'none'}")
     say(f"Time:    {span or 'any'}")
     say(f"Meaning: {_use_of_meaning(query)}\n")
@@ -48,7 +50,7 @@ def show(explanation: dict[str, Any]) -> None:
         is_shown = each["verdict"] == "shown"
         cut += not is_shown
         if is_shown or cut <= _CUT_SHOWN:
-            _show_candidate(each, "bold" if is_shown else "")
+            _show_candidate(each, "bold" if is_shown else "", zone)
         else:
             left_out[each["verdict"]] += 1
     if left_out:
@@ -64,14 +66,14 @@ def _use_of_meaning(query: dict[str, Any]) -> str:
     return "not used; `memspool status` says whether a model is ready, and for which languages"
 
 
-def _show_candidate(candidate: dict[str, Any], style: str) -> None:
+def _show_candidate(candidate: dict[str, Any], style: str, zone: tzinfo | None) -> None:
     meaning = "" if candidate["meaning"] is None else f"{candidate['meaning']:.2f}"
     scores = "{score:5.2f}  {words:5.2f}  {coverage:8.2f}".format_map(candidate)
     say(f"{scores}  {meaning:>7}  {candidate['verdict']}", style)
     source = candidate["speaker"] or candidate["source"].title()
     if candidate["source"] == "provider":
         source += f" ({candidate['found_in']})"
-    day = local_time(candidate["created_at"])[:10] if candidate["created_at"] else ""
+    day = local_time(candidate["created_at"], zone)[:10] if candidate["created_at"] else ""
     line = plain(indented(" ".join(f"{day} {source}: {candidate['text']}".split())))
     line.truncate(console.width, overflow="crop")
     console.print(line)

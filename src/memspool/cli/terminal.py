@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime, tzinfo
 from typing import NoReturn
 
 import typer
@@ -32,9 +33,9 @@ def indented(text: str) -> str:
     return "\n".join(f"    {line}".rstrip() for line in text.splitlines())
 
 
-def local_time(moment: float) -> str:
-    """Write seconds since the epoch as a local date and time, to the minute."""
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
+def local_time(moment: float, zone: tzinfo | None = None) -> str:
+    """Write seconds since the epoch as a date and time, by default in the machine's zone."""
+    return datetime.fromtimestamp(moment, zone).strftime("%Y-%m-%d %H:%M")
 
 
 def say_json(value: object) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import replace
+from datetime import tzinfo
 
 from sqlalchemy import select
 
@@ -13,6 +14,7 @@ from memspool.journal.schema import SESSIONS
 from memspool.journal.search.searcher import Bounds, Hit
 from memspool.recall import relevance
 from memspool.recall.candidates import Candidate, Remembered
+from memspool.recall.periods import zone_of
 from memspool.recall.repeats import Repeats
 from memspool.results import SearchResult
 from memspool.text.terms import fold
@@ -30,8 +32,8 @@ def search(
         raise InvalidInput("query must be text that is not empty")
     if isinstance(limit, bool) or not isinstance(limit, int) or not 1 <= limit <= MOST_RESULTS:
         raise InvalidInput(f"limit must be a whole number from 1 to {MOST_RESULTS}")
-    bounds = bounds_of(since, until)
     runtime.refresh()
+    bounds = bounds_of(since, until, zone_of(runtime.profile))
     timeout = runtime.profile.settings.tool_wait
     ranked = find(runtime, origin, query, bounds, asked_before=True, timeout=timeout, limit=limit)
     matching = [
@@ -48,13 +50,13 @@ def search(
     return as_results(runtime, list(distinct.values()))
 
 
-def bounds_of(since: object, until: object) -> Bounds:
+def bounds_of(since: object, until: object, zone: tzinfo | None = None) -> Bounds:
     """Check the ends of a search's span. A date as `until` includes that day."""
     bounds = Bounds(own_context=True)
     if since is not None:
-        bounds = replace(bounds, since=moment_in(since, "since"))
+        bounds = replace(bounds, since=moment_in(since, "since", zone))
     if until is not None:
-        bounds = replace(bounds, until=moment_in(until, "until", end_of_day=True))
+        bounds = replace(bounds, until=moment_in(until, "until", zone, end_of_day=True))
     if bounds.since > bounds.until:
         raise InvalidInput("since is later than until; swap them")
     return bounds

@@ -15,9 +15,9 @@ Only Memspool's own lines start at the margin, so no stored text can pass for a 
 """
 
 import re
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime, tzinfo
 from itertools import groupby
 from pathlib import PurePath
 
@@ -49,6 +49,7 @@ class Composer:
     asker: Origin
     words: frozenset[str]
     budget: int
+    zone: tzinfo | None = None
 
     def fit(self, chosen: Sequence[Candidate], repeats: Repeats) -> list[Candidate]:
         """Keep those that fit and are new. Memories get half the room, and what passages leave."""
@@ -59,8 +60,11 @@ class Composer:
         for each in chosen:
             item = each.item
             if isinstance(item, Hit):
-                headings = {_HISTORY_HEADING: _HISTORY_HEADING, _block(item): self._heading(item)}
-                overhead, limit = len(self._frame(item, _block(item) in opened)), room
+                headings = {
+                    _HISTORY_HEADING: _HISTORY_HEADING,
+                    self._block(item): self._heading(item),
+                }
+                overhead, limit = len(self._frame(item, self._block(item) in opened)), room
             else:
                 headings = {_MEMORIES_HEADING: _MEMORIES_HEADING + "\n"}
                 overhead, limit = len("- \n"), min(room, for_memories)
@@ -84,7 +88,7 @@ class Composer:
         memories = [f"- {_quoted(each.text)}" for each in shown if not isinstance(each.item, Hit)]
         blocks: dict[object, list[Hit]] = {}
         for hit in (each.item for each in shown if isinstance(each.item, Hit)):
-            blocks.setdefault(_block(hit), []).append(hit)
+            blocks.setdefault(self._block(hit), []).append(hit)
         history = [line for hits in blocks.values() for line in self._lines(hits)]
         sections = ([_MEMORIES_HEADING, *memories], [_HISTORY_HEADING, *history])
         return _FENCE.sub("‹", "\n\n".join("\n".join(each) for each in sections if each[1:]))
@@ -114,7 +118,14 @@ class Composer:
     def _heading(self, hit: Hit) -> str:
         elsewhere = hit.project and hit.project != self.asker.repository
         name = " ".join(PurePath(hit.project or "").name.replace("]", " ").split())
-        return f"[{_date(hit)}{f', in the project {name}' if elsewhere else ''}]"
+        return f"[{self._date(hit)}{f', in the project {name}' if elsewhere else ''}]"
+
+    def _block(self, hit: Hit) -> object:
+        """Return a key that one conversation's passages of one day share. A note is by itself."""
+        return hit.session_id or -hit.event_id, self._date(hit), hit.project
+
+    def _date(self, hit: Hit) -> str:
+        return datetime.fromtimestamp(hit.created_at, self.zone).date().isoformat()
 
     def _label(self, hit: Hit) -> str:
         """Name the speaker. In a group, another member's words must not pass for the asker's."""
@@ -136,15 +147,6 @@ class Composer:
             )
         else:
             candidate.item = replace(item, text=part)
-
-
-def _block(hit: Hit) -> object:
-    """Return a key that the passages of one conversation on one day share. A note is by itself."""
-    return hit.session_id or -hit.event_id, _date(hit), hit.project
-
-
-def _date(hit: Hit) -> str:
-    return time.strftime("%Y-%m-%d", time.localtime(hit.created_at))
 
 
 def _quoted(text: str) -> str:

@@ -1,8 +1,16 @@
-"""Finds the time that an English message names, such as "yesterday" or "in May", in local time."""
+"""Finds the time that an English message names, such as "yesterday", by the user's calendar."""
 
+import logging
+import os
 import re
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta, tzinfo
+from functools import cache
 from typing import NamedTuple
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from memspool.config.profile import Profile
+
+log = logging.getLogger(__name__)
 
 _MONTHS = "january february march april may june july august september october november december"
 _WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday"
@@ -43,14 +51,30 @@ class Period(NamedTuple):
     """Its words meant another time when they were said earlier, and so are not searched for."""
 
 
-def period_in(folded: str, now: float) -> Period | None:
+def zone_of(profile: Profile) -> tzinfo | None:
+    """Return the time zone that Hermes is set to, or None for the machine's own."""
+    variable = profile.files.env.get("HERMES_TIMEZONE") or os.environ.get("HERMES_TIMEZONE", "")
+    name = variable.strip() or str(profile.files.config.get("timezone") or "").strip()
+    return _zone_named(name) if name else None
+
+
+@cache
+def _zone_named(name: str) -> tzinfo | None:
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):  # Hermes falls back in the same way
+        log.warning("Going by the machine's time, as there is no time zone %r", name)
+        return None
+
+
+def period_in(folded: str, now: float, zone: tzinfo | None = None) -> Period | None:
     """Return the first past time that a lower-case text names, or None."""
-    today = datetime.fromtimestamp(now).date()  # noqa: DTZ006 - the user's own calendar
+    today = datetime.fromtimestamp(now, zone).date()
     for pattern in (*_DATES, _RELATIVE):
         if found := pattern.search(folded):
             try:
                 days = (_relative if pattern is _RELATIVE else _dated)(found.groupdict(), today)
-                start, end = (datetime.combine(day, time()).timestamp() for day in days)
+                start, end = (datetime.combine(day, time(), zone).timestamp() for day in days)
             except (ValueError, OverflowError):  # "February 30" is no date, and stays words
                 continue
             return Period(start, end, found[0], pattern is _RELATIVE)

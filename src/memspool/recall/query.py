@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import tzinfo
 from heapq import nlargest
 from operator import itemgetter
 
@@ -63,6 +64,8 @@ class Query:
     """It speaks of the user's own things or past, and so is likely to need memory."""
     follows: bool = False
     """Terms of an earlier message were added."""
+    zone: tzinfo | None = None
+    """The time zone of the asker's calendar, or None for the machine's."""
 
     @property
     def is_empty(self) -> bool:
@@ -83,22 +86,24 @@ class Query:
         return replace(self, text=" ".join(said), weights=added | self.weights, follows=bool(added))
 
 
-def analyse(message: str, now: float) -> Query:
+def analyse(message: str, now: float, zone: tzinfo | None = None) -> Query:
     """Read a message. With a time and no subject, the query is for all that was said then."""
     folded = fold(message)
-    period = period_in(folded, now)
+    period = period_in(folded, now, zone)
     if period and period.phrase.startswith(_OPEN_TIMES) and not _ASKS_FOR_THE_PAST.search(folded):
         period = None
     subject = folded.replace(period.phrase, " ") if period else folded
     content, english = without_stop_words(subject if period and period.relative else folded)
     words = query_terms(content)
     if period and _ABOUT_TALKING.issuperset(terms(subject)):
-        return Query(message, {}, english, period if _ASKS_FOR_THE_PAST.search(subject) else None)
+        past = period if _ASKS_FOR_THE_PAST.search(subject) else None
+        return Query(message, {}, english, past, zone=zone)
     if _SMALL_TALK.issuperset(words):
-        return Query(message, {}, english)
+        return Query(message, {}, english, zone=zone)
     leans_back = len(words) <= _FOLLOW_UP_TERMS and bool(_LEANS_BACK.search(folded))
     weights = {word: _EVERYDAY_WEIGHT if word in everyday_terms() else 1.0 for word in words}
     for asked, changed_by in _CHANGED_BY.items():
         if re.search(asked, folded):
             weights = dict.fromkeys(terms(changed_by), _EVERYDAY_WEIGHT) | weights
-    return Query(message, weights, english, period, leans_back, bool(_PERSONAL.search(folded)))
+    personal = bool(_PERSONAL.search(folded))
+    return Query(message, weights, english, period, leans_back, personal, zone=zone)

@@ -3,7 +3,7 @@
 import re
 import time
 from contextlib import suppress
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, timedelta, tzinfo
 
 from memspool.errors import InvalidInput
 from memspool.text.quantities import seconds_in
@@ -14,20 +14,22 @@ _EPOCH_SECONDS = re.compile(r"\d{9,}(?:\.\d+)?")  # a shorter number is a date, 
 _LATEST = 1e11  # the year 5138; a later time is surely in milliseconds
 
 
-def moment_in(value: object, what: str, *, end_of_day: bool = False) -> float:
-    """Convert a time, or an age such as "7d", to epoch seconds. One with no zone is local."""
+def moment_in(
+    value: object, what: str, zone: tzinfo | None = None, *, end_of_day: bool = False
+) -> float:
+    """Convert a time, or an age such as "7d", to epoch seconds. One with no zone is in `zone`."""
     with suppress(ValueError, OverflowError):
         if isinstance(value, str):
             value = _parse(value.strip(), what)
         if isinstance(value, timedelta):
             return time.time() - seconds_in(value, what)
         if isinstance(value, datetime):
-            return value.timestamp()
+            return value.replace(tzinfo=value.tzinfo or zone).timestamp()
         if isinstance(value, date):
             day = datetime.combine(
                 value, datetime.max.time() if end_of_day else datetime.min.time()
             )
-            return min(day, datetime(9999, 1, 1)).timestamp()  # noqa: DTZ001 - local time
+            return min(day.replace(tzinfo=zone), datetime(9999, 1, 1, tzinfo=zone)).timestamp()
         if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < _LATEST:
             return float(value)
     raise InvalidInput(
