@@ -5,13 +5,14 @@
 PostgreSQL is in `db/`.
 """
 
+from memspool.config.installation import extra_command
 from memspool.config.profile import Profile
 from memspool.errors import SettingsError
 from memspool.journal.db.database import Database, Transaction
 from memspool.journal.db.sqlite.database import SqliteDatabase
 from memspool.journal.records import identity
 
-__all__ = ["Database", "Transaction", "open_journal"]
+__all__ = ["Database", "Transaction", "journal_mode", "open_journal"]
 
 
 def open_journal(profile: Profile, *, timeout: float = 1.5) -> Database:
@@ -21,7 +22,7 @@ def open_journal(profile: Profile, *, timeout: float = 1.5) -> Database:
     """
     if profile.postgres_url:
         return _on_postgres(profile.postgres_url, profile.name, timeout)
-    database = SqliteDatabase(profile.journal_path, timeout)
+    database = SqliteDatabase(profile.journal_path, timeout, journal_mode(profile))
     try:
         database.prepare()
         database.id = identity.establish(database, profile)
@@ -31,12 +32,18 @@ def open_journal(profile: Profile, *, timeout: float = 1.5) -> Database:
     return database
 
 
+def journal_mode(profile: Profile) -> str | None:
+    """Return the journal mode that Hermes has been told to use on this disk, if any."""
+    mode = str(profile.files.section("database").values.get("journal_mode")).strip().lower()
+    return mode if mode in ("wal", "delete") else None
+
+
 def _on_postgres(url: str, profile: str, timeout: float) -> Database:
     try:
         from memspool.journal.db.postgres.database import PostgresDatabase
     except ImportError:
         raise SettingsError(
             "database_url names PostgreSQL, and psycopg cannot be imported; "
-            "install Memspool with its `postgres` extra"
+            f"for the `postgres` extra, run `{extra_command('postgres')}`"
         ) from None
     return PostgresDatabase(url, profile, timeout)

@@ -77,8 +77,12 @@ class Channel:
         except BaseException:
             self.close(checkpoint=False)
             raise
-        logged = header[18:19] == _WAL_FORMAT
-        self._inodes = (file.inode, *(self._files.inodes()[1:] if logged else (None, None)))
+        self._inodes = (file.inode, *(self._files.inodes()[1:] if self.logged else (None, None)))
+
+    @property
+    def logged(self) -> bool:
+        """Whether the file has a write-ahead log. If not, a commit has to wait for readers."""
+        return self.header[18:19] == _WAL_FORMAT
 
     def is_current(self) -> bool:
         """Say whether it is open, and nothing but SQLite has changed its files."""

@@ -38,8 +38,10 @@ class SqliteDatabase(Database):
 
     id = ""  # until `identity.establish` has looked for an original
 
-    def __init__(self, path: Path, timeout: float) -> None:
+    def __init__(self, path: Path, timeout: float, mode: str | None = None) -> None:
+        """`mode` is "wal" or "delete". With None, a file keeps its own, and a new one gets WAL."""
         self.path = path
+        self._mode = mode
         self._timeout = timeout
         self._files = files = JournalFiles(path)
         self._reader = Channel(files, timeout)
@@ -84,17 +86,28 @@ class SqliteDatabase(Database):
                         self._lock_path.write_text("")
                         self.path.touch(mode=0o600)
         if self.is_prepared():
+            if self._mode not in (None, self.mode):
+                self._change_mode()
             return
         self.migrated = self.path.stat().st_size > 0
         with self._explained(), self._locked(max(self._timeout, 10)):
             driver = self._connected(self._writer).driver
             driver.execute("PRAGMA auto_vacuum=INCREMENTAL")  # for a new file
-            driver.execute("PRAGMA journal_mode=WAL")
+            if not self.migrated:
+                driver.execute(f"PRAGMA journal_mode={self._mode or 'wal'}")
             with wrap(connect(self.path, self._timeout)) as connection:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
                 migrate.upgrade(connection)
                 connection.commit()
             self._lock_path.write_text("created\n")
+        if self.migrated and (self._mode or "wal") != self.mode:
+            self._change_mode()
+
+    @property
+    def mode(self) -> str:
+        """The journal mode that the file has now."""
+        with self._explained(), self._reader.lock:
+            return "wal" if self._connected(self._reader).logged else "delete"
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
@@ -112,11 +125,13 @@ class SqliteDatabase(Database):
             tenths = round(max(deadline - time.monotonic(), 0) * 10)
             if (pragmas := (tenths, durable)) != self._writer.pragmas:
                 driver.execute(f"PRAGMA busy_timeout={tenths * 100}")
-                driver.execute(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
+                # Without a log, a commit is the deletion of a file, which only EXTRA syncs.
+                levels = ("NORMAL", "FULL") if self._writer.logged else ("FULL", "EXTRA")
+                driver.execute(f"PRAGMA synchronous={levels[durable]}")
                 self._writer.pragmas = pragmas
             header = self._writer.header
             with self._transaction(self._writer, "BEGIN IMMEDIATE") as tx:
-                if header != self._salted_header:
+                if header != self._salted_header and self._writer.logged:
                     # After the next checkpoint, no earlier copy of the file will have its header.
                     driver.execute(f"PRAGMA user_version={secrets.randbits(31)}")
                 self._clock_watch.check(tx)
@@ -171,6 +186,22 @@ class SqliteDatabase(Database):
         stored = text(f"SELECT version_num FROM {migrate.VERSION_TABLE}")
         version = tx.execute(stored).scalar() if migrate.VERSION_TABLE in tables else None
         return bool(tables) and migrate.is_newest(version, str(self.path))
+
+    def _change_mode(self) -> None:
+        """Change the journal mode. SQLite leaves WAL only if nobody else has the file open."""
+        mode = self._mode or "wal"
+        with self._explained(), self._locked(self._timeout):
+            self._disconnect()
+            with closing(DatabaseFile(self.path)), closing(connect(self.path, 0)) as driver:
+                try:
+                    driver.execute(f"PRAGMA journal_mode={mode}").fetchall()
+                except sqlite3.OperationalError as error:
+                    if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+                        raise
+                    log.warning(
+                        "%s changes to journal_mode %s once nothing uses it", self.path, mode
+                    )
+            self._files.remove_unused_markers()
 
     def _connected(self, channel: Channel) -> Channel:
         """Return the channel, connected to whatever file is the journal now. Hold its lock."""
@@ -249,6 +280,9 @@ class SqliteDatabase(Database):
                 # The channel's header is the one that it last checked, which was inside the
                 # transaction. Another program may have run a checkpoint just before that.
                 header, latest = self._writer.header, file.header()
+                if not self._writer.logged:
+                    self._last_check.follow(stamp, file.stamp())
+                    return
                 if latest == header or empties_log or self._files.log_has(latest):
                     header = latest
                     self._last_check.follow(stamp, file.stamp())
@@ -304,6 +338,9 @@ class SqliteDatabase(Database):
         try:
             yield
         except (sqlite3.Error, OSError) as error:
+            is_busy = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+            if is_busy and self._mode == "delete":  # as any long read causes, such as an export's
+                raise self._busy(self._timeout) from None
             raise explain(error, self.path) from None
 
 
