@@ -12,7 +12,7 @@ import pytest
 import trustme
 
 from memspool.config.sources import HomeFiles
-from memspool.providers import http
+from memspool.providers import http, transport
 from memspool.providers.network import Network
 from memspool.providers.outcomes import seconds_to_wait
 from memspool.providers.transport import proxy_variable
@@ -164,3 +164,13 @@ def test_a_reply_that_never_begins_ends_at_the_deadline(
 )
 def test_a_retry_after_beyond_reason_is_the_longest_pause(header, seconds):
     assert seconds_to_wait(header) == seconds
+
+
+def test_the_systems_own_authorities_are_trusted(home, private_mem0, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(home.path / "ca.pem"))  # moves OpenSSL's default store
+    transport._load_certificates.cache_clear()
+    try:
+        with Network({}).client(10) as client:  # a profile that names no certificates
+            assert client.get(private_mem0.url).status_code == 404
+    finally:
+        transport._load_certificates.cache_clear()

@@ -137,6 +137,7 @@ def _load_certificates(places: tuple[tuple[str, str, int], ...]) -> ssl.SSLConte
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if not replaced:
         context = httpx.create_ssl_context(trust_env=False)
+        context.load_default_certs()  # the system's too, which later releases of Hermes trust
     for name, path, _ in places:
         try:
             context.load_verify_locations(*((None, path) if Path(path).is_dir() else (path,)))
