@@ -14,8 +14,10 @@ from memspool.client import listings
 from memspool.client.client import Client
 from memspool.client.search import MOST_RESULTS
 from memspool.events import Kind
+from memspool.history.deleted_sessions import erase_deleted
 from memspool.ingest.runtime import Runtime
 from memspool.journal.queue import providers, requests
+from memspool.recall.periods import zone_of
 
 
 def recall(
@@ -30,6 +32,7 @@ def recall(
     """Print the context that a new session would get for a message."""
     with Client(home) as client:
         runtime, session = client._runtime, client.session(str(uuid.uuid4()), user)
+        erase_deleted(runtime)
         with _warning_of_gaps(runtime):
             context, ranked = session._recall(text, timeout=runtime.profile.settings.tool_wait)
         details = explanation.explain(runtime, ranked) if explain and ranked else {}
@@ -39,7 +42,7 @@ def recall(
         say_json({"context": context, **details})
         return
     if details:
-        explanation.show(details)
+        explanation.show(details, zone_of(runtime.profile))
         say("")
     if context:
         say(context)
@@ -62,6 +65,7 @@ def search(
 ) -> None:
     """Search past conversations and memories."""
     with Client(home) as client, _warning_of_gaps(client._runtime):
+        erase_deleted(client._runtime)
         results = client.session(str(uuid.uuid4()), user).search(text, limit, since, until)
     if as_json:
         say_json(results)
@@ -71,7 +75,11 @@ def search(
         for each in results:
             at, session = each["created_at"], each["session_id"]
             source = each["speaker"] or each["source"].title()
-            facts = f"{each['score']:.2f}", at and local_time(at), source
+            facts = (
+                f"{each['score']:.2f}",
+                at and local_time(at, zone_of(client._runtime.profile)),
+                source,
+            )
             heading = (*facts, session and f"in session {' '.join(session.split())}")
             say("  ".join(map(str, filter(None, heading))), "bold")
             say(indented(each["text"]))
@@ -82,6 +90,7 @@ def memories(
 ) -> None:
     """List the mirrored entries and the provider's memories."""
     with closing(Runtime(home)) as runtime:
+        erase_deleted(runtime)
         found, gap = listings.memories(runtime, user)
         provider = runtime.profile.settings.provider
     if as_json:

@@ -10,7 +10,9 @@ from rich.table import Table
 from memspool.cli.options import JsonOption, UsedHomeOption, UserOption
 from memspool.cli.terminal import complain, console, indented, local_time, plain, say, say_json
 from memspool.client import listings
+from memspool.history.deleted_sessions import erase_deleted
 from memspool.ingest.runtime import Runtime
+from memspool.recall.periods import zone_of
 
 app = typer.Typer(help="Look at the conversations that are stored.", no_args_is_help=True)
 
@@ -24,6 +26,7 @@ def list_sessions(
 ) -> None:
     """List the sessions of the profile's owner or of one user, the latest first."""
     with closing(Runtime(home)) as runtime:
+        erase_deleted(runtime)
         found = listings.sessions(runtime, user)
     if as_json:
         say_json(found[:limit])
@@ -32,7 +35,8 @@ def list_sessions(
         table.columns[0].overflow, table.columns[1].no_wrap = "fold", True
         for each in found[:limit]:
             place = each["platform"], PurePath(each["project"] or "").name
-            cells = each["id"], local_time(each["updated_at"]), each["turns"], *place, each["title"]
+            last_turn = local_time(each["updated_at"], zone_of(runtime.profile))
+            cells = each["id"], last_turn, each["turns"], *place, each["title"]
             table.add_row(*(plain(" ".join(str(cell or "").split())) for cell in cells))
         console.print(table, soft_wrap=False)
     else:
@@ -54,11 +58,13 @@ def show(
 ) -> None:
     """Print what the user and the assistant said in a session."""
     with closing(Runtime(home)) as runtime:
+        erase_deleted(runtime)
         messages = listings.messages(runtime, session_id, user)
     if as_json:
         say_json(messages)
         return
     for each in messages:
         author = f" ({' '.join(each['author'].split())})" if each["author"] else ""
-        say(f"{local_time(each['created_at'])}  {each['role'].title()}{author}", "bold")
+        said_at = local_time(each["created_at"], zone_of(runtime.profile))
+        say(f"{said_at}  {each['role'].title()}{author}", "bold")
         say(indented(each["text"]))

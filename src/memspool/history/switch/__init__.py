@@ -15,6 +15,7 @@ from memspool.config.record import Record
 from memspool.config.settings import NO_PROVIDER, PREFIX
 from memspool.config.sources import environment
 from memspool.errors import InvalidInput, SettingsError
+from memspool.history.deleted_sessions import erase_deleted
 from memspool.history.pacing import LOCK_TIMEOUT, Progress, unwatched
 from memspool.history.switch.replay import Replay
 from memspool.ingest import arguments
@@ -59,6 +60,9 @@ def switch_home(
         if not dry_run:
             changed = activate(home, name) if former != name else []
             notes = hand_over(home, changed)
+            if replay:
+                with closing(Runtime(home)) as runtime:
+                    erase_deleted(runtime)
         history = Replay(database, profile, dry_run)
         if provider and replay and provider.captures:
             history.memories(StreamPolicy(provider.one_stream))
