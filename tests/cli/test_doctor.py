@@ -21,7 +21,9 @@ CHECKS = "settings journal broker workers provider queue recall users files prof
 def _no_probe_of_hermes(request, monkeypatch):
     """It takes a second, so only the test of it makes one."""
     if "cannot_import" not in request.node.name:
-        monkeypatch.setattr(interpreter, "check", lambda hermes: None)
+        monkeypatch.setattr(
+            interpreter, "check", lambda hermes: interpreter.Verdict(note="Not checked.")
+        )
 
 
 @pytest.fixture

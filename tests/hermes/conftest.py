@@ -1,7 +1,7 @@
 import pytest
 
 from memspool.hermes.install import install
-from support.hermes import Hermes, script
+from support.hermes import Hermes, Recorded, script
 from support.model import Model
 
 
@@ -29,12 +29,19 @@ def make_hermes(model):
 
 
 @pytest.fixture
+def chat(home):
+    recorded = Recorded(home)
+    yield recorded
+    recorded.state.close()
+
+
+@pytest.fixture
 def start(make_home, monkeypatch):
     """Starts Hermes's own MemoryManager in a home, as its agent does."""
     from agent.memory_manager import MemoryManager
     from plugins.memory import load_memory_provider
 
-    from memspool.hermes.plugin import discard_runtime
+    from memspool.hermes.runtimes import discard_runtime
 
     started = []
 

@@ -181,7 +181,8 @@ class TestAnotherEnvironment:
         assert list(home.path.iterdir()) == []
 
     def test_this_environment_passes(self, tmp_path):
-        assert interpreter.check(self.script(tmp_path / "hermes", f"#!{sys.executable}\n")) is None
+        verdict = interpreter.check(self.script(tmp_path / "hermes", f"#!{sys.executable}\n"))
+        assert (verdict.environment.python, verdict.note) == (sys.executable, None)
 
     def test_the_shim_speaks_up_if_memspool_has_gone(self, home, python):
         install(home.path)

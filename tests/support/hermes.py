@@ -34,8 +34,8 @@ def calling(name, **arguments):
 
 
 class Hermes:
-    def __init__(self, home, model, **config):
-        self.home, self.model = home, model
+    def __init__(self, home, model, program=PROGRAM, **config):
+        self.home, self.model, self.program = home, model, program
         self.environment = {**os.environ, "HERMES_HOME": str(home.path), "TERM": "xterm"}
         endpoint = {"provider": "custom", "default": "scripted", "base_url": model.base_url}
         path = home.path / "config.yaml"
@@ -54,7 +54,7 @@ class Hermes:
 
     def run(self, *arguments, code=0):
         done = subprocess.run(
-            [PROGRAM, *arguments],
+            [self.program, *arguments],
             env=self.environment,
             cwd=self.home.path,
             stdin=subprocess.DEVNULL,
@@ -71,3 +71,28 @@ class Hermes:
         body = next(body for body in reversed(self.model.chats) if body.get("tools"))
         asked = next(m for m in reversed(body["messages"]) if m["role"] == "user")
         return asked["content"].partition("<memory-context>")[2]
+
+
+class Recorded:
+    """Takes turns through a `MemoryManager`, and keeps them in `state.db` as Hermes does."""
+
+    def __init__(self, home):
+        from hermes_state import SessionDB
+
+        self.state = SessionDB(home.path / "state.db")
+
+    def say(self, session, text, manager=None, *, masked=None, days_ago=0):
+        """With no manager, memory is off. `masked` is what the plugin gets in place of `text`."""
+        if manager:
+            manager.on_turn_start(1, masked or text)
+        context = manager.prefetch_all(masked or text) if manager else ""
+        self.state.create_session(session, "cli")
+        if days_ago:
+            backdate = "UPDATE sessions SET started_at = started_at - ? WHERE id = ?"
+            self.state._conn.execute(backdate, [days_ago * 86400, session])
+        self.state.append_message(session, "user", text)
+        self.state.append_message(session, "assistant", "Noted")
+        self.state.end_session(session, "cli_close")
+        if manager:
+            manager.plugin.sync_turn(masked or text, "Noted", session_id=session)
+        return context

@@ -9,10 +9,11 @@ import typer
 
 from memspool.cli.options import HermesOption, SilentHomeOption
 from memspool.cli.terminal import complain, say, shown_progress
+from memspool.config.installation import Environment
 from memspool.config.profile import resolve_home
 from memspool.errors import MemspoolError
 from memspool.hermes import install as installer
-from memspool.hermes import interpreter
+from memspool.hermes import interpreter, ownership, shim_files
 
 app = typer.Typer(help="Put Memspool into Hermes, or take it out.", no_args_is_help=True)
 
@@ -27,9 +28,10 @@ def install(
 ) -> None:
     """Take over from Hermes's active provider: same settings, tools and memories."""
     chosen = _chosen(home)
-    if note := interpreter.check(hermes):
-        say(note, "yellow")
-    _for_each(chosen, all_profiles, _install)
+    verdict = interpreter.check(hermes)
+    _for_each(chosen, all_profiles, partial(_install, environment=verdict.environment))
+    if verdict.note:
+        say(verdict.note, "yellow")
     if not all_profiles and (others := len(installer.profiles_beside(chosen)) - 1):
         say(f"Other profiles: {others}. To cover them too, add --all-profiles.")
 
@@ -46,9 +48,11 @@ def uninstall(
     _for_each(_chosen(home), all_profiles, action)
 
 
-def _install(home: Path) -> list[str]:
+def _install(home: Path, environment: Environment | None) -> list[str]:
     with shown_progress() as progress:
-        return installer.install(home, progress)
+        lines = installer.install(home, progress)
+    shim_files.note_python(home, environment)
+    return lines
 
 
 def _chosen(home: Path | None) -> Path:
@@ -64,5 +68,7 @@ def _for_each(home: Path, all_profiles: bool, action: Callable[[Path], list[str]
         except MemspoolError as error:
             complain(str(error))
             failed = True
+        finally:
+            ownership.hand_over(each)
     if failed:
         raise typer.Exit(1)

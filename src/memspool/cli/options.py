@@ -10,6 +10,7 @@ import typer
 from memspool.cli.terminal import complain
 from memspool.config.profile import resolve_home
 from memspool.hermes.install import home_in_use
+from memspool.hermes.ownership import hand_over
 
 _HOME = "The Hermes home. [default: HERMES_HOME, else ~/.hermes]"
 
@@ -24,22 +25,25 @@ def other_profile_note(home: Path | None) -> str | None:
     )
 
 
-def _warn_if_other(home: Path | None) -> Path | None:
+def _on_home(context: typer.Context, home: Path | None) -> Path | None:
+    """Warn if Hermes uses another profile, and see that root leaves no files of its own here."""
+    if context.command.name != "doctor":  # which changes nothing
+        context.find_root().call_on_close(lambda: hand_over(resolve_home(home)))
     if note := other_profile_note(home):
         complain(note)
     return home
 
 
-def _warn_if_new(home: Path | None) -> Path | None:
+def _on_used_home(context: typer.Context, home: Path | None) -> Path | None:
     if home and not os.path.exists(os.path.expanduser(home)):  # noqa: PTH110, PTH111 - never raise
         complain(f"there was no home at {home}, so this is a new and empty one; check --home")
-    return _warn_if_other(home)
+    return _on_home(context, home)
 
 
-HomeOption = Annotated[Path | None, typer.Option("--home", help=_HOME, callback=_warn_if_other)]
+HomeOption = Annotated[Path | None, typer.Option("--home", help=_HOME, callback=_on_home)]
 SilentHomeOption = Annotated[Path | None, typer.Option("--home", help=_HOME)]
 """For a command that deals with Hermes's choice of profile itself."""
-UsedHomeOption = Annotated[Path | None, typer.Option("--home", help=_HOME, callback=_warn_if_new)]
+UsedHomeOption = Annotated[Path | None, typer.Option("--home", help=_HOME, callback=_on_used_home)]
 """For a command that would report a mistyped home as a healthy one."""
 UserOption = Annotated[str | None, typer.Option("--user", help="Act as this user.", metavar="ID")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -1,6 +1,8 @@
 """The conversation that one plugin serves: which session it is in, and who is speaking."""
 
+import re
 import threading
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import Any
 from memspool.hermes import state
 from memspool.hermes.blocks import Blocks
 from memspool.hermes.session import HermesSession
+from memspool.history.importing.hermes_messages import users_words
 from memspool.ingest import arguments
 from memspool.ingest.arguments import is_background, origin_here
 from memspool.ingest.runtime import Runtime
@@ -24,6 +27,16 @@ _LABELS = (
     "thread_id",
 )
 _USER_LABELS = ("user_name", "user_id_alt")
+_AUTOMATIC_PLATFORMS = ("homeassistant", "msgraph_webhook", "webhook")
+# How the messages begin with which Hermes starts a turn by itself.
+_BY_HERMES = re.compile(
+    r"\[(?:IMPORTANT: (?!The user has invoked)|System|Session was|ASYNC DELEGATION|Continuing)"
+)
+
+
+def as_bot(user_id: Any, name: Any) -> tuple[Any, str]:
+    """Return a bot's id and name, such that its words cannot pass for those of a person."""
+    return user_id or "bot", f"{name or user_id or 'another agent'}, a bot"
 
 
 class Chat:
@@ -34,7 +47,9 @@ class Chat:
         self.session_id = session_id
         self.user_id: Any = facts.get("user_id")
         self.author: str | None = None
+        self.is_bot = False
         self.blocks = Blocks()
+        self._spoke: tuple[Any, float] | None = None
         self._facts = dict(facts)
         self._first_session_id = session_id
         self._parents: dict[str, list[str]] = {}
@@ -50,9 +65,23 @@ class Chat:
         names = ("platform", "user_id", "gateway_session_key")
         return tuple(str(self._facts.get(name)) for name in names)
 
-    def set_speaker(self, user_id: Any, name: Any) -> None:
+    def set_speaker(self, user_id: Any, name: Any, is_bot: bool = False) -> None:
         """Set the author of the next turn, which in a shared chat is stored as that user's."""
         self.user_id, self.author = user_id or self._facts.get("user_id"), name or user_id
+        self.is_bot = is_bot
+        if is_bot:
+            self.user_id, self.author = as_bot(user_id, name)
+
+    def begin_turn(self, message: Any) -> None:
+        """Note when the speaker began a turn, unless it was no person's doing."""
+        automatic = self.is_bot or self._facts.get("platform") in _AUTOMATIC_PLATFORMS
+        typed = isinstance(message, str) and users_words(message) and not _BY_HERMES.match(message)
+        self._spoke = (self.user_id, time.time()) if typed and not automatic else None
+
+    def spoke_at(self, user_id: Any = None) -> float | None:
+        """Return when a user, by default the speaker, began this turn. None if they did not."""
+        speaker, at = self._spoke or (None, None)
+        return at if speaker == (user_id or self.user_id) else None
 
     def session(self, runtime: Runtime, session_id: str = "", user_id: Any = None) -> HermesSession:
         """Return the session for an id and a user, by default the current ones."""

@@ -4,8 +4,6 @@ The functions that change something return what they did, as lines for the user.
 """
 
 import json
-import shutil
-from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +12,7 @@ from typing import Any
 import yaml
 
 from memspool.client.client import flush
+from memspool.client.hermes_plugin import plugin_folder
 from memspool.config.editing import edited_yaml, update_yaml, write_atomically
 from memspool.config.files import as_mapping, read_bytes, read_json, read_text
 from memspool.config.profile import Profile, hermes_root, load_profile, resolve_home, state_dir
@@ -27,25 +26,22 @@ from memspool.config.settings import (
 )
 from memspool.config.sources import HomeFiles
 from memspool.errors import MemspoolError, SettingsError
-from memspool.events import Origin
+from memspool.hermes import ownership, past, shim_files
+from memspool.hermes.past import index_past
 from memspool.hermes.takeover import take_over, unused_answer
-from memspool.history.importing.files import history_of, import_history
-from memspool.history.importing.memory_files import TARGETS, entries_in, path_of
-from memspool.history.importing.run import amounts
+from memspool.history.importing.memory_files import TARGETS, entries_in
+from memspool.history.masked import MaskedTexts
 from memspool.history.pacing import Progress, unwatched
 from memspool.ingest import launcher
 from memspool.ingest.runtime import Runtime
 from memspool.journal.queue import backlog, job_search
 from memspool.journal.queue.jobs import State
 from memspool.journal.records import memory_files, sessions
-from memspool.journal.records.events import Appender
 from memspool.providers.registry import active_provider, record_settings
 
 _NAME = "memspool"
 _ACTIVE, _BEHIND = "memory.provider", "memory.memspool.provider"
 _NO_PLUGIN = ("", "none", "default", "builtin", "built-in")
-_SHIM = Path(__file__).with_name("shim")
-_SHIM_FILES = ("__init__.py", "cli.py", "plugin.yaml")
 _RECORD = "before.json"
 
 
@@ -65,6 +61,13 @@ def profiles_beside(home: Path) -> list[Path]:
 
 def install(home: Path, progress: Progress = unwatched) -> list[str]:
     """Make Memspool Hermes's provider. Change nothing if it cannot use the present settings."""
+    try:
+        return _install(home, progress)
+    finally:
+        ownership.hand_over(home)
+
+
+def _install(home: Path, progress: Progress) -> list[str]:
     if not home.is_dir():
         raise SettingsError(f"{home} is no Hermes home; run Hermes once, or pass --home")
     config, before = home / "config.yaml", _settings(home)
@@ -73,7 +76,7 @@ def install(home: Path, progress: Progress = unwatched) -> list[str]:
     active = _name(before[_ACTIVE])
     changes: dict[str, str] = {} if _exactly_active(home) else {_ACTIVE: _NAME}
     # With the shim there, the provider behind Memspool is an earlier install's, and out of date.
-    if active not in (_NAME, *_NO_PLUGIN) and (not before[_BEHIND] or _shim(home).exists()):
+    if active not in (_NAME, *_NO_PLUGIN) and (not before[_BEHIND] or plugin_folder(home).exists()):
         if active not in provider_names():
             raise SettingsError(
                 f"Hermes uses {active[:40]!r} in {config}, and Memspool has no adapter for that; "
@@ -89,15 +92,17 @@ def install(home: Path, progress: Progress = unwatched) -> list[str]:
     if changes and profile.has_journal:
         _skip_changes_meanwhile(home)
 
-    lines = [f"Wrote the plugin to {_shim(home)}."] if _write_shim(home) else []
+    is_first = not plugin_folder(home).exists()
+    lines = [f"Wrote the plugin to {plugin_folder(home)}."] if shim_files.write(home) else []
     if changes:
-        record = _shim(home) / _RECORD
+        record = plugin_folder(home) / _RECORD
         back_from_off = active in _NO_PLUGIN and record.exists()
         if active != _NAME and not back_from_off:
             write_atomically(record, json.dumps({"before": before, "provider": name}, default=str))
         update_yaml(config, changes)
         lines += [_changed(config, key, before[key], value) for key, value in changes.items()]
     record_settings(home)
+    past.note_install(home, first=is_first)
     if not lines:
         already = f"Memspool is installed in {home} already, in front of {name}."
         return [already, *take_over(home), *index_past(home, progress)]
@@ -116,7 +121,7 @@ def install(home: Path, progress: Progress = unwatched) -> list[str]:
 def uninstall(home: Path, timeout: float, *, force: bool) -> list[str]:
     """Deliver what is pending, then give Hermes its provider back and remove the plugin."""
     config, now = home / "config.yaml", _settings(home)
-    if _name(now[_ACTIVE]) != _NAME and not _shim(home).exists():
+    if _name(now[_ACTIVE]) != _NAME and not plugin_folder(home).exists():
         return [f"Memspool is not installed in {home}."]
     try:
         # An install that was cut short may have left rows that both would send.
@@ -128,12 +133,13 @@ def uninstall(home: Path, timeout: float, *, force: bool) -> list[str]:
             ) from None
         lines = [f"Left in the journal for `memspool flush`: {error}."]
     changes = _restored(home, now)
+    past.note_uninstall(home)
     update_yaml(config, changes)
     if changes:
         Record(state_dir(home)).confirm_provider()
     lines += [_changed(config, key, now[key], value) for key, value in changes.items()]
-    if _remove_shim(home):
-        lines.append(f"Removed the plugin from {_shim(home)}.")
+    if shim_files.remove(home):
+        lines.append(f"Removed the plugin from {plugin_folder(home)}.")
     launcher.stop(home)  # stock Hermes may need a store that the worker has open
     behind = _name(now[_BEHIND]) or DEFAULT_PROVIDER
     if _ACTIVE in changes and _name(changes[_ACTIVE]) != behind and behind in BUILT_IN_PROVIDERS:
@@ -151,11 +157,11 @@ def is_chosen(home: Path) -> bool:
 
 def plugin_fault(home: Path) -> str | None:
     """Say what `install` would fix in a home that has chosen Memspool, if anything."""
-    if not (_shim(home) / "__init__.py").exists():
+    if not (plugin_folder(home) / "__init__.py").exists():
         return "it lacks the plugin, as a clone does, so Hermes runs without a memory provider"
     if not _exactly_active(home):
         return f"Hermes finds it only as `{_ACTIVE}: {_NAME}`, in lower case"
-    if any(read_text(_shim(home) / name) != read_text(_SHIM / name) for name in _SHIM_FILES):
+    if shim_files.is_outdated(home):
         return "its plugin is not that of this release"
     return None
 
@@ -172,7 +178,9 @@ def _skip_changes_meanwhile(home: Path) -> None:
     """Keep memory entries written with memory off, or under stock Hermes, from being sent."""
     with closing(Runtime(home)) as runtime, runtime.database.write() as tx:
         for target in TARGETS:
-            memory_files.skip_to(tx, runtime.profile.name, target, entries_in(runtime, target))
+            seen = MaskedTexts(memory_files.last_seen(tx, runtime.profile.name, target) or ())
+            entries = [seen.form_of(text) for text in entries_in(runtime, target)]
+            memory_files.skip_to(tx, runtime.profile.name, target, entries)
 
 
 def _drain(home: Path, timeout: float) -> list[str]:
@@ -195,7 +203,7 @@ def _drain(home: Path, timeout: float) -> list[str]:
 
 def _restored(home: Path, now: dict[str, Any]) -> dict[str, Any]:
     """Return the changes that undo the install, keeping any provider chosen since."""
-    record = read_json(_shim(home) / _RECORD)
+    record = read_json(plugin_folder(home) / _RECORD)
     behind = _name(now[_BEHIND])
     unchanged = record.get("provider") == (behind or DEFAULT_PROVIDER)
     if unchanged:
@@ -223,75 +231,3 @@ def _changed(config: Path, key: str, old: object, new: object) -> str:
     if new is None:
         return f"Removed {key} from {config}."
     return f"Set {key} to {new or 'nothing'} in {config}" + (f" (it was {old})." if old else ".")
-
-
-def _shim(home: Path) -> Path:
-    return home / "plugins" / _NAME
-
-
-def _write_shim(home: Path) -> bool:
-    texts = {_shim(home) / name: read_text(_SHIM / name) for name in _SHIM_FILES}
-    outdated = [path for path, text in texts.items() if read_text(path) != text]
-    for path in outdated:
-        write_atomically(path, texts[path], mode=0o644)
-    return bool(outdated)
-
-
-def _remove_shim(home: Path) -> bool:
-    shim = _shim(home)
-    if shim.is_symlink():
-        shim.unlink()
-    elif shim.exists():
-        shutil.rmtree(shim)
-    else:
-        return False
-    return True
-
-
-def index_past(home: Path, progress: Progress) -> list[str]:
-    """Index the history from before Memspool for recall. The provider has it, so none is sent.
-
-    A failure is reported among the lines returned, as Hermes works all the same.
-    """
-    provider = active_provider(Profile.load(home))
-    if provider is None or not history_of(home):
-        return []
-    if not provider.captures:
-        return [f"Hermes's past was not indexed, as capture is off in {provider.name}'s settings."]
-    command = f"memspool import {home} --home {home}"
-    lines: list[str] = []
-    counts: Counter[str] = Counter()
-    for path in history_of(home):
-        try:
-            with closing(Runtime(home)) as runtime:
-                result = _index(runtime, path, progress)
-            problems = [
-                "{file}, {place}: {cause}".format(**each) for each in result.pop("problems")
-            ]
-            counts.update(result)
-        except MemspoolError as error:
-            problems = [str(error)]
-        lines += [f"Not indexed: {p}. `{command} --index-only` tries again." for p in problems[:1]]
-    if counts["turns"] or counts["entries"]:
-        lines.append(
-            f"Indexed {amounts(counts)} for recall, and sent none of it. If {provider.name} lacks "
-            f"that history, run `{command}`."
-        )
-    return lines
-
-
-def _index(runtime: Runtime, path: Path, progress: Progress) -> dict[str, Any]:
-    """Index one file. A memory file is indexed once, and then the plugin follows its changes."""
-    target = next((each for each in TARGETS if path_of(runtime, each).name == path.name), None)
-    if target is None:
-        return dict(import_history(runtime, path, index_only=True, progress=progress, unasked=True))
-    profile = runtime.profile
-    with runtime.database.read() as tx:
-        if memory_files.last_seen(tx, profile.name, target) is not None:
-            return {"problems": []}
-    result = import_history(runtime, path, index_only=True)
-    with runtime.database.write() as tx:
-        appender = Appender(tx, profile.name, profile.settings.provider)
-        entries = entries_in(runtime, target)
-        memory_files.compare(appender, Origin(session_id="import"), target, entries)
-    return dict(result)

@@ -1,9 +1,7 @@
-"""Implements Hermes's hooks. None raises, except for a checkpoint that Hermes requires."""
+"""Implements Hermes's hooks. None raises, unless Hermes asks to be told of a failure."""
 
 import json
 import logging
-import os
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,12 +11,16 @@ from typing import Any
 from agent.memory_provider import MemoryProvider
 from hermes_constants import get_hermes_home
 
+from memspool.client import history_tools
+from memspool.config.editing import update_yaml
 from memspool.config.profile import Profile, resolve_home
 from memspool.errors import JournalDamaged, JournalError, MemspoolError, describe
-from memspool.hermes import state, trouble
-from memspool.hermes.chat import Chat
+from memspool.hermes import panel, past, state, trouble
+from memspool.hermes.chat import Chat, as_bot
+from memspool.hermes.runtimes import discard_runtime, runtime_if_open, shared_runtime
 from memspool.hermes.session import HermesSession
 from memspool.hermes.trouble import Trouble
+from memspool.history.deleted_sessions import erase_deleted
 from memspool.history.importing.hermes_messages import conversation, users_words
 from memspool.ingest.runtime import Runtime
 from memspool.providers.contract import Provider
@@ -31,10 +33,6 @@ log = logging.getLogger(__name__)
 _TOLD = trouble.Told()  # outlives plugins, of which a gateway makes one for each request
 _PAUSE_SECONDS = 1.0
 _FOR_THE_MODEL = "Pass this on to the user in one sentence, then answer as usual. "
-_MOST_HOMES = 32
-
-_runtimes_lock = threading.Lock()
-_runtimes: dict[Path, tuple[Runtime, int]] = {}
 
 
 class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
@@ -52,6 +50,7 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
         self._turn_began = time.time()
         self._compressing = False
         self._paused_until = 0.0
+        self._on_since = 0.0
 
     @property
     def name(self) -> str:
@@ -68,17 +67,21 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
         with self._guarded("memory could not be opened"):
             home = resolve_home(facts.get("hermes_home") or get_hermes_home())
             self._chat = Chat(home, session_id or "unnamed", facts)
+            self._on_since = min(past.settings_changed_at(home), time.time())
             runtime = self._open()
             if runtime.provider:
                 self._enter()
                 runtime.find_worker()  # so that it is up by the first recall
+        self._follow_deletions()
         self._compare_memory_files()
 
     def get_tool_schemas(self) -> list[ToolSchema]:
-        """List the provider's tools, the same before `initialize` and with a broken journal."""
+        """List the model's tools, the same before `initialize` and with a broken journal."""
         with self._guarded("memory could not be opened"):
             provider = self._active_provider()
-            return [tool.schema() for tool in provider.tools] if provider else []
+            return (
+                [t.schema() for t in provider.tools] + history_tools.schemas() if provider else []
+            )
         return []
 
     def system_prompt_block(self, **_: Any) -> str:
@@ -88,8 +91,11 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
 
     def on_turn_start(self, turn_number: int = 0, message: str = "", **turn: Any) -> None:
         self._turn_began, self._compressing = time.time(), False
-        if "author_id" in turn or "author_name" in turn:
-            self._chat.set_speaker(turn.get("author_id"), turn.get("author_name"))
+        if turn.keys() & {"author_id", "author_name", "author_is_bot"}:
+            is_bot = bool(turn.get("author_is_bot"))
+            self._chat.set_speaker(turn.get("author_id"), turn.get("author_name"), is_bot)
+        self._chat.begin_turn(message)
+        self._follow_deletions()
         self._tell()
 
     def prefetch(self, query: str, *, session_id: str = "", **_: Any) -> str:
@@ -122,19 +128,23 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
         with self._guarded("a turn could not be stored"):
             self._chat.blocks.confirm(messages)
             who = turn_author or {}
-            author = who.get("name") or who.get("id") or self._chat.author
-            session = self._session(session_id, who.get("id"))
+            user_id, author = who.get("id"), who.get("name") or who.get("id") or self._chat.author
+            if who.get("is_bot"):
+                user_id, author = as_bot(user_id, who.get("name"))
+            session = self._session(session_id, user_id)
             transcript = conversation(messages)
             asked = session.with_interrupted(users_words(user_content) or user_content, transcript)
             session.sync_turn(asked, assistant_content, transcript, author=author)
             self._follow_undo(session_id or self._chat.session_id)
+        self._follow_deletions(session_id or self._chat.session_id)
         self._compare_memory_files()
         self._tell()
 
     def handle_tool_call(self, tool_name: str, args: Any, **caller: Any) -> str:
         with self._guarded("a memory tool failed"):
             session = self._session(caller.get("session_id") or "", caller.get("user_id"))
-            return json.dumps(session.call_tool(tool_name, args), ensure_ascii=False)
+            result = session.run_tool(tool_name, args, self._chat.spoke_at(caller.get("user_id")))
+            return json.dumps(result, ensure_ascii=False)
         cause = self._failures.get("a memory tool failed", Trouble("")).cause
         return json.dumps({"error": f"{tool_name} failed: {cause}"})
 
@@ -164,7 +174,7 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
         self._compressing = True
         self._chat.blocks.clear()
         with self._guarded("a checkpoint could not be stored", reraise=require_checkpoint):
-            self._session().pre_compress(conversation(messages))
+            self._session().pre_compress(self._transcript(messages))
         self._tell()
         return ""
 
@@ -172,7 +182,7 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
         """End the session, or only commit it if Hermes is in the middle of a compression."""
         compressing, self._compressing = self._compressing, False
         with self._guarded("the session's end could not be stored"):
-            transcript = conversation(messages)
+            transcript = self._transcript(messages)
             for session in self._chat.everyone(self._open()):
                 (session.commit if compressing else session.end)(transcript)
                 transcript = []
@@ -227,6 +237,34 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
         lines.append("To choose another provider behind it, run `hermes memspool setup`.")
         print(printable("\n".join(lines)))
 
+    def on_profile_created(self, profile_name: str, hermes_home: str, **_: Any) -> None:
+        """Give a cloned profile the plugin's folder, which Hermes does not copy."""
+        from memspool.hermes.install import install
+
+        with self._guarded("the new profile could not be set up"):
+            install(resolve_home(hermes_home))
+
+    def on_profile_renamed(self, old_name: str, new_name: str, hermes_home: str, **_: Any) -> None:
+        """Keep a renamed profile's history, and go on delivering its pending work."""
+        with self._guarded("the renamed profile could not be opened"):
+            profile = Profile.load(hermes_home)
+            discard_runtime(profile.home.with_name(old_name))
+            moves_along = not profile.postgres_url and profile.journal_path.is_relative_to(
+                profile.home
+            )
+            if not (moves_along or profile.settings.profile):  # the journal knows only the old name
+                update_yaml(profile.home / "config.yaml", {"memory.memspool.profile": old_name})
+            if profile.has_journal:
+                shared_runtime(profile.home).find_worker()
+
+    def read_config_fields(self, hermes_home: str, **_: Any) -> dict[str, Any]:
+        """Return the values for Memspool's panel in Hermes's dashboard."""
+        return panel.read(resolve_home(hermes_home))
+
+    def write_config_fields(self, values: Mapping[str, Any], hermes_home: str, **_: Any) -> None:
+        """Store what was entered in that panel. Hermes expects a `ValueError` if it is wrong."""
+        panel.write(resolve_home(hermes_home), values)
+
     def get_status_config(self, config: object = None, **_: Any) -> dict[str, Any]:
         """Return what `hermes memory status` shows."""
         from memspool.client.status import report
@@ -241,14 +279,14 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
 
     def _open(self) -> Runtime:
         if self._runtime is None or self._runtime.outdated:
-            self._runtime = _shared_runtime(self._chat.home)
+            self._runtime = shared_runtime(self._chat.home)
         return self._runtime
 
     def _session(self, session_id: str = "", user_id: Any = None) -> HermesSession:
         return self._chat.session(self._open(), session_id, user_id)
 
     def _active_provider(self) -> Provider | None:
-        if runtime := self._runtime or _runtime_if_open(self._chat.home.resolve()):
+        if runtime := self._runtime or runtime_if_open(self._chat.home.resolve()):
             runtime.refresh()
             return runtime.provider
         if self._provider is None:
@@ -259,6 +297,16 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
         """Catch up with a session that has a past. A gateway's `/undo` calls no hook."""
         if self._follow_undo(self._chat.session_id):
             self._session().resume()
+
+    def _transcript(self, messages: Sequence[Any] | None) -> list[Any]:
+        """Return a transcript without its part from a time when memory may have been off."""
+        earlier = state.asked_before(self._chat.home, self._chat.session_id, self._on_since)
+        return self._session().without_earlier(conversation(messages), earlier)
+
+    def _follow_deletions(self, session_id: str | None = None) -> None:
+        if self._runtime and time.monotonic() > self._paused_until:
+            with self._guarded("a deleted session could not be erased"):
+                erase_deleted(self._runtime, session_id)
 
     def _follow_undo(self, session_id: str) -> bool:
         """Take back the turns that Hermes has undone. Return False if it has no record of them."""
@@ -312,44 +360,3 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
                 trouble.show(self._warn, printable(each.notice(self._chat.home, with_cause=True)))
             except Exception as error:  # noqa: BLE001 - the host's code
                 log.warning("A notice could not be shown: %s", describe(error))
-
-
-def _runtime_if_open(home: Path) -> Runtime | None:
-    runtime, environment = _runtimes.get(home, (None, 0))
-    return (
-        runtime if environment == _environment_hash() and runtime and not runtime.outdated else None
-    )
-
-
-def _shared_runtime(home: Path) -> Runtime:
-    """Return this process's one runtime for a home.
-
-    A gateway makes a plugin for every request and never shuts it down, so a plugin owns nothing.
-    """
-    with _runtimes_lock:
-        if runtime := _runtime_if_open(home):
-            runtime.refresh()
-            if not runtime.outdated:
-                return runtime
-        _close_runtime(home)
-        if len(_runtimes) >= _MOST_HOMES:
-            _close_runtime(next(iter(_runtimes)))
-        runtime = Runtime(home)
-        _runtimes[home] = runtime, _environment_hash()
-        return runtime
-
-
-def discard_runtime(home: Path) -> None:
-    """Close a home's runtime, so that the next hook opens it afresh."""
-    with _runtimes_lock:
-        _close_runtime(home)
-
-
-def _close_runtime(home: Path) -> None:
-    if home in _runtimes:
-        _runtimes.pop(home)[0].close()
-
-
-def _environment_hash() -> int:
-    """Hash the variables that may hold settings or keys. Hermes's own change with each session."""
-    return hash(frozenset(item for item in os.environ.items() if not item[0].startswith("HERMES_")))

@@ -3,18 +3,24 @@
 import logging
 import time
 import uuid
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from memspool.client import history_tools
 from memspool.client.session import Messages, Session
+from memspool.client.tool_calls import begin_tool
 from memspool.errors import JournalBusy, JournalUnreachable, SettingsError
 from memspool.events import Message, Target, Turn
 from memspool.hermes.blocks import Blocks, are_kept
 from memspool.hermes.state import Undone
+from memspool.history import masked
 from memspool.history.importing.hermes_messages import users_words
 from memspool.history.importing.memory_files import TARGETS, entries_in, path_of
+from memspool.history.masked import MaskedTexts
 from memspool.ingest.transcript import digest
 from memspool.ingest.writes import Aside, Asked, FileChange, Resumption, Undo
 from memspool.journal import Transaction
@@ -53,6 +59,36 @@ class HermesSession(Session):
         seen = self._if_in_reach(lambda tx: transcripts.whole(tx, profile, chat)) or []
         return user if digest(earlier) in seen[-1:] else last
 
+    def without_earlier(self, messages: list[Any], earlier: Sequence[Any]) -> list[Any]:
+        """Cut a transcript after the last exchange that one of the `earlier` messages began."""
+        if not earlier:
+            return messages
+        asked = {n: self._words(m["content"]) for n, m in enumerate(messages) if _is_asking(m)}
+        form_of = MaskedTexts(asked.values()).form_of
+        left = Counter(form_of(self._words(users_words(each))) for each in earlier)
+        last = -1
+        for position, words in asked.items():
+            if left[words]:
+                left[words] -= 1
+                last = position
+        if last < 0:
+            return messages
+        return messages[next((n for n in asked if n > last), len(messages)) :]
+
+    def run_tool(self, name: str, arguments: object, user_spoke_at: float | None) -> dict[str, Any]:
+        """Do `call_tool`. `user_spoke_at` is when a person began this turn, if one did."""
+        if name == history_tools.FORGET.name and not (user_spoke_at and self._captures):
+            return {"error": "Only a user can ask to forget, and no user began this turn."}
+        self._runtime.refresh()
+        return begin_tool(
+            self._runtime,
+            self._origin,
+            str(name),
+            arguments,
+            parents=self._parents,
+            user_spoke_at=user_spoke_at,
+        )()
+
     def commit(self, messages: Messages) -> None:
         """Store the transcript and commit, as `end` does, for a session that goes on."""
         if self._may_write():
@@ -82,22 +118,25 @@ class HermesSession(Session):
         runtime, parents = self._runtime, self._parents
         chats = [self._origin.session_id, *parents]
         done = self._if_in_reach(lambda tx: undo.names(tx, runtime.profile.name, chats)) or set()
-        clean = runtime.cleaner.content
-        asked = [
-            Asked(e.name, clean(users_words(e.content)).strip(), e.before, e.after)
-            for e in undone
-            if e.name not in done
-        ]
-        if asked:
+        if new := [each for each in undone if each.name not in done]:
+            said = self._if_in_reach(lambda tx: masked.said_in(tx, runtime.profile.name, chats))
+            form_of = (said or MaskedTexts(())).form_of
+            asked = [
+                Asked(e.name, form_of(self._words(users_words(e.content))), e.before, e.after)
+                for e in new
+            ]
             runtime.outbox.put(Undo(self._origin, parents, asked))
 
     def memory_written(self, action: str, target: str, text: str, old_text: str | None) -> None:
         """Journal a change that Hermes's memory tool has made."""
         change = self._change(action, target, text, old_text)
+        name = self._runtime.profile.name
+        seen = self._if_in_reach(lambda tx: memory_files.last_seen(tx, name, change.target)) or []
 
         def file_entries() -> list[str] | None:
-            exists = path_of(self._runtime, change.target).exists()
-            return self._read_entries(change.target) if exists else None
+            if not path_of(self._runtime, change.target).exists():
+                return None
+            return self._read_entries(change.target, known=[*seen, change.text])
 
         if self._may_write():
             self._runtime.outbox.put(FileChange(self._origin, change, file_entries))
@@ -117,10 +156,20 @@ class HermesSession(Session):
             elif self._has_changed(target, seen):
                 self._compare(target, turn_began)
 
-    def _read_entries(self, target: Target, seen: list[str] | None = None) -> list[str] | None:
-        """Return a memory file's entries, or None if it cannot be read or may be half-written."""
+    def _words(self, content: Any) -> str:
+        """Return a message's text as the journal would have it, whatever its size."""
+        return replace(self._runtime.cleaner, limit=2**62).content(content).strip()
+
+    def _read_entries(
+        self, target: Target, seen: list[str] | None = None, known: Sequence[str] = ()
+    ) -> list[str] | None:
+        """Return a memory file's entries, or None if it cannot be read or may be half-written.
+
+        An entry whose masked form is among `seen` or `known` keeps that form.
+        """
+        form_of = MaskedTexts(seen or known).form_of
         try:
-            now = entries_in(self._runtime, target)
+            now = list(dict.fromkeys(map(form_of, entries_in(self._runtime, target))))
         except SettingsError as error:  # `trouble.current` tells the user
             log.warning("A memory file is not mirrored: %s", error)
             return None
@@ -154,6 +203,10 @@ class HermesSession(Session):
                 return look(tx)
         except (JournalBusy, JournalUnreachable):  # the write that follows will say so
             return None
+
+
+def _is_asking(message: Any) -> bool:
+    return bool(message.get("role") == "user" and message.get("content"))
 
 
 def _may_be_partial(path: Path, before: Sequence[str], now: Sequence[str]) -> bool:

@@ -21,6 +21,10 @@ _PARENTS = """
         WHERE depth < :most)
     SELECT id FROM line WHERE id IS NOT NULL ORDER BY depth
 """
+_ASKED = """
+    SELECT content FROM messages
+    WHERE session_id = ? AND role = 'user' AND active = 1 AND timestamp < ? ORDER BY id
+"""
 _UNDONE = """
     SELECT id, content, (SELECT MIN(timestamp) FROM messages later WHERE later.session_id = :id
         AND later.role = 'user' AND later.id > m.id AND later.content = m.content),
@@ -52,6 +56,19 @@ class Record:
     """The sessions that it was branched or compressed from, nearest first."""
     undone: list[Undone] = field(default_factory=list)
     """Newest first."""
+
+
+def asked_before(home: Path, session_id: str, moment: float) -> list[Any]:
+    """Return the user's messages from before that time that are still in the session's context."""
+    path = home / "state.db"
+    if not path.exists():
+        return []
+    try:
+        with closing(connect(path, timeout=1)) as state:
+            return [decoded(text) for (text,) in state.execute(_ASKED, [session_id, moment])]
+    except (sqlite3.Error, ValueError) as error:
+        log.warning("Going by the hooks alone, as %s cannot be read: %s", path, error)
+        return []
 
 
 def record_of(home: Path, session_id: str) -> Record:

@@ -1,14 +1,18 @@
 """Finds the problems that a chat should be told about, and tells each once while it lasts."""
 
+import shlex
 import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from memspool.client.status import old_after
 from memspool.config.profile import hermes_name
+from memspool.config.sources import HomeFiles
+from memspool.errors import SettingsError
 from memspool.history.importing.memory_files import read_errors
 from memspool.ingest.runtime import Runtime
 from memspool.journal.queue import backlog
@@ -27,8 +31,17 @@ class Trouble:
     def notice(self, home: Path, *, with_cause: bool) -> str:
         """Word the problem for the user, with the command that shows more."""
         cause = f" ({self.cause})" if with_cause and self.cause else ""
-        profile = f" -p {name}" if (name := hermes_name(home)) else ""
-        return f"Memspool: {self.what}{cause}. Run `hermes{profile} memspool status`."
+        return f"Memspool: {self.what}{cause}. Run `{_status_command(home)}`."
+
+
+def _status_command(home: Path) -> str:
+    with suppress(SettingsError):  # which may be the very trouble that is being told
+        if HomeFiles.read(home).section("plugins").values.get("isolation") == "host":
+            return shlex.join(
+                ["memspool", "status", "--home", str(home)]
+            )  # plugins have no commands
+    profile = f" -p {name}" if (name := hermes_name(home)) else ""
+    return f"hermes{profile} memspool status"
 
 
 def current(runtime: Runtime) -> list[Trouble]:

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from memspool.cli.doctor.context import DoctorContext, Finding, ok, problem, quote, skipped, warning
 from memspool.config.files import read_env, read_text
+from memspool.config.installation import present_extras
 from memspool.config.profile import Profile, hermes_name, state_dir
 from memspool.errors import SettingsError
-from memspool.hermes import install, interpreter
+from memspool.hermes import install, interpreter, ownership
 from memspool.hermes.install import profiles_beside
 from memspool.providers.contract import Provider
 from memspool.providers.registry import active_provider
@@ -25,6 +26,11 @@ def file_modes(context: DoctorContext) -> Iterator[Finding]:
     context.close()  # or the files that SQLite keeps for our own connection would be named
     places = dict(_private_places(context))
     found = [each for path, holds in places.items() if (each := _exposure(path, holds))]
+    if roots := [*ownership.left_by_root(context.home)]:
+        owner = context.home.stat()
+        remedy = quote("chown", "-R", f"{owner.st_uid}:{owner.st_gid}", context.home)
+        cause = f"{roots[0]} belongs to root, so the home's owner may be unable to use it."
+        found.append(problem(cause, f"As root, run {remedy}."))
     yield from found or [ok("No other user can read the journal or the keys.")]
 
 
@@ -153,9 +159,14 @@ def plugin(context: DoctorContext) -> Iterator[Finding]:
         yield ok("No profile is set to use Memspool; `memspool hermes install` does that.")
         return
     try:
-        note = interpreter.check(context.hermes)
+        verdict = interpreter.check(context.hermes)
     except interpreter.CannotImport as error:
         yield problem(f"{error.cause}.", f"Run `{error.command}`.")
     else:
-        imported = ok(f"Hermes can import Memspool. Set to use it: {', '.join(using)}.")
-        yield Finding("skipped", note) if note else imported
+        if not verdict.environment:
+            yield Finding("skipped", verdict.note or "")
+        elif verdict.environment.keeps_memspool():
+            yield ok(f"Hermes can import Memspool. Set to use it: {', '.join(using)}.")
+        else:
+            remedy = f"Run `{verdict.environment.command(present_extras())}`."
+            yield warning("An upgrade of Hermes may remove Memspool from its environment.", remedy)

@@ -12,7 +12,7 @@ def register(ctx: Any) -> None:
     except ImportError as error:  # Hermes would go on without memory, and without a word
         print(
             f"Memspool is off, as Hermes cannot import it ({error}). "
-            "`memspool hermes install` prints the cure.",
+            "`memspool hermes install` says what to do.",
             file=sys.stderr,
         )
         raise
