@@ -12,7 +12,7 @@ from campaign.adapter import SAFEGUARDS  # noqa: E402
 from campaign.conductor import Plan, run  # noqa: E402
 from campaign.faults import KINDS  # noqa: E402
 from memspool.workers.local import private_redis  # noqa: E402
-from support import postgres  # noqa: E402
+from support import pgbouncer, postgres  # noqa: E402
 
 
 def positive(text):
@@ -37,11 +37,16 @@ def main():
     parser.add_argument("--events", type=positive, default=100_000, help="at least so many")
     parser.add_argument("--faults", type=positive, default=200, help="at least so many")
     parser.add_argument("--without", choices=SAFEGUARDS, help="switch a safeguard off")
+    parser.add_argument("--only", dest="kinds", nargs="+", default=(), metavar="FAULT")
     plan = Plan(**vars(parser.parse_args()))
+    if not set(plan.kinds) <= set(KINDS[plan.journal]):
+        parser.error(f"the faults for {plan.journal} are: {', '.join(KINDS[plan.journal])}")
     if not private_redis.find_program():
         parser.error("it needs redis-server on PATH")
-    if plan.journal == "postgresql" and not postgres.PROGRAMS:
+    if plan.journal != "sqlite" and not postgres.PROGRAMS:
         parser.error(f"it {postgres.MISSING}")
+    if plan.journal == "pgbouncer" and not pgbouncer.PROGRAM:
+        parser.error(f"it {pgbouncer.MISSING}")
     directory = Path(tempfile.mkdtemp(prefix="memspool-campaign-"))
     print(f"The homes are in {directory}, and stay there if it fails.", file=sys.stderr)
     result = run(plan, directory, show_progress)

@@ -28,12 +28,17 @@ class Plan:
     events: int
     faults: int
     journal: str = "sqlite"
+    """Or "postgresql", or "pgbouncer" for PostgreSQL behind that pooler."""
     kinds: tuple = ()
     """Of fault. If there are none, all that the journal's site can suffer."""
     guarantees: tuple = GUARANTEES
     without: str | None = None
     until_doubled: bool = False
     """Ends it early. Whether one fault causes a double depends on the timing."""
+
+    @property
+    def mix(self):
+        return self.kinds or KINDS[self.journal]
 
 
 @dataclass(frozen=True)
@@ -53,11 +58,14 @@ class Result:
 def run(plan, directory, progress=lambda faults, events: None):
     agents = AGENTS * len(plan.guarantees)
     pause = 0.7 * agents * plan.faults * _SECONDS_BETWEEN_FAULTS / plan.events
-    if plan.journal == "postgresql":
+    if in_fleet := plan.journal != "sqlite":
         pause = max(pause, _LEAST_PAUSE_IN_A_FLEET)
     with _adapter_installed(directory), ExitStack() as stack:
         options = {"seed": plan.seed, "pause": pause, "without": plan.without}
-        fleet = plan.journal == "postgresql" and stack.enter_context(FleetSite(directory))
+        pooler, standby = plan.journal == "pgbouncer", "promote-postgres-standby" in plan.mix
+        fleet = in_fleet and stack.enter_context(
+            FleetSite(directory, pooler=pooler, standby=standby)
+        )
         stages = []
         for name in plan.guarantees:
             site = fleet or stack.enter_context(LocalSite(directory / name))
@@ -80,7 +88,7 @@ def run(plan, directory, progress=lambda faults, events: None):
 def _inflict(plan, stages, progress):
     """Faults overlap. One that found nothing to hit is not counted."""
     rng, landed, lasting = random.Random(plan.seed), Counter(), []
-    kinds, deck, next_at = plan.kinds or KINDS[plan.journal], [], 0
+    kinds, deck, next_at = plan.mix, [], 0
     with ExitStack() as all_healed:
         while True:
             events = sum(stage.accepted() for stage in stages)

@@ -43,6 +43,20 @@ def _kill_postgres(stage, rng):
 
 
 @contextmanager
+def _promote_the_standby(stage, rng):
+    """The primary dies, and nothing of its disk is used again."""
+    primary, seconds = stage.site.postgres, rng.choice(_LENGTHS)
+    if not primary.processes():
+        yield None
+        return
+    primary.kill()
+    try:
+        yield seconds
+    finally:
+        stage.site.fail_over()
+
+
+@contextmanager
 def _kill_a_postgres_child(stage, rng):
     """PostgreSQL then drops every connection, and recovers by itself."""
     child = _one_of(stage.site.postgres.processes()[1:], rng)
@@ -149,11 +163,18 @@ FAULTS = {
     "kill-postgres": _kill_postgres,
     "kill-a-postgres-child": _kill_a_postgres_child,
     "freeze-postgres": _freeze_postgres,
+    "promote-postgres-standby": _promote_the_standby,
 }
 KINDS = {
     "sqlite": [kind for kind in FAULTS if "postgres" not in kind],
     "postgresql": [kind for kind in FAULTS if "supervisor" not in kind],
 }
+POOLER_FAULTS = {
+    "kill-pooler": partial(_kill, "pooler"),
+    "freeze-pooler": partial(_freeze, "pooler"),
+}
+FAULTS |= POOLER_FAULTS
+KINDS["pgbouncer"] = [*KINDS["postgresql"], *POOLER_FAULTS]
 # A timed freeze may end before any takeover, if the worker froze with the journal's write lock.
 # This one is in no mix, as no other fault begins or ends while it waits.
 FAULTS["freeze-until-overtaken"] = partial(_freeze_in_a_long_write, until_overtaken=True)

@@ -7,6 +7,8 @@ import psutil
 from memspool.config.stack import StackFiles
 from support.fleet import Fleet
 from support.home import Home
+from support.pgbouncer import PgBouncer
+from support.postgres import Postgres
 
 _FLEET_WORKERS = 2
 
@@ -55,11 +57,34 @@ class LocalSite(ExitStack):
 
 
 class FleetSite(Fleet):
-    """One PostgreSQL, one Redis, and workers that each serve every profile."""
+    """One PostgreSQL, one Redis, and workers that each serve every profile.
 
-    def __init__(self, path):
+    With a standby, clients find the primary through the pooler, or else by a URL with both hosts.
+    """
+
+    def __init__(self, path, *, pooler, standby):
         super().__init__(path, durable=True)
         self._served = []
+        self._pooler = self.enter_context(PgBouncer(self.postgres)) if pooler else None
+        self._pooled_url = self._pooler and self._pooler.url(self.database_url)
+        if standby:
+            self._standby = self.push(Postgres(durable=True))
+            self._standby.follow(self.postgres)
+            first = f"127.0.0.1:{self.postgres.port}"
+            both = self.database_url.replace(first, f"{first},127.0.0.1:{self._standby.port}")
+            self.database_url = f"{both}?target_session_attrs=read-write"
+
+    def home(self, machine, profile, **settings):
+        home = super().home(machine, profile, **settings)
+        return home.configure(database_url=self._pooled_url) if self._pooler else home
+
+    def fail_over(self):
+        """Promote the standby, and rebuild the dead primary as its standby."""
+        self.postgres, self._standby = self._standby, self.postgres
+        self.postgres.promote()
+        if self._pooler:
+            self._pooler.point_at(self.postgres)
+        self._standby.follow(self.postgres)
 
     def homes(self, profile, **settings):
         self._served.append(self.home("workers", profile, **settings))
@@ -72,11 +97,15 @@ class FleetSite(Fleet):
         """As a service manager would. PostgreSQL is left to the fault that killed it."""
         if self.redis.poll() is not None:
             self.start_redis()
+        if self._pooler and self._pooler.process.poll() is not None:
+            self._pooler.start()
         for _ in range(_FLEET_WORKERS - len(self.processes("worker"))):
             self.worker(*self._served, verbose=False)
 
     def processes(self, role):
-        """The living ones: worker or redis."""
+        """The living ones: worker, redis or pooler."""
+        if role == "pooler":
+            return living([self._pooler.process])
         return living(self.workers if role == "worker" else [self.redis])
 
 

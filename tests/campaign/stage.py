@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import threading
+import time
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import count
@@ -92,14 +93,24 @@ class Stage(ExitStack):
         self._home.client()  # which forwards what they left in the spool
 
     def settle(self, seconds):
-        """Wait until every session is closed and every job is settled."""
+        """Wait until all has arrived, every session is closed and every job is settled."""
         until(lambda: not (self._home.path / "memspool" / "spool").exists(), seconds)
         self.site.open()
+        self._wait_for_arrivals(seconds)
         unfinished = (
             "SELECT 1 FROM streams WHERE due_at IS NOT NULL "
             "UNION SELECT 1 FROM sessions WHERE close_at IS NOT NULL"
         )
         until(lambda: not self._home.sql(unfinished), seconds)
+
+    def _wait_for_arrivals(self, seconds):
+        """Ask no client, as one might do work that the workers have missed.
+
+        If something never comes, the checker says so.
+        """
+        deadline = time.monotonic() + seconds
+        while self.judge()[1].lost and time.monotonic() < deadline:
+            time.sleep(0.5 + len(self.ledger.records) / 10_000)
 
     def judge(self):
         calls = [call for agent in self.agents for call in agent.calls]

@@ -4,7 +4,9 @@ import pytest
 
 from campaign.checker import Call, Record, check
 from campaign.conductor import Plan, run
-from campaign.faults import KINDS
+from campaign.faults import KINDS, POOLER_FAULTS
+
+DATABASES = ("sqlite", "postgresql")
 
 
 @pytest.fixture
@@ -14,7 +16,7 @@ def campaign(with_redis, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.timeout(400)
-@pytest.mark.parametrize("journal", KINDS)
+@pytest.mark.parametrize("journal", DATABASES)
 def test_nothing_is_lost_doubled_or_reordered(campaign, journal):
     result = campaign(journal=journal, events=2000, faults=len(KINDS[journal]))
     assert result.passed, result
@@ -23,10 +25,19 @@ def test_nothing_is_lost_doubled_or_reordered(campaign, journal):
 
 @pytest.mark.slow
 @pytest.mark.timeout(400)
+def test_the_same_holds_through_a_pooler_and_a_failover(campaign):
+    kinds = (*POOLER_FAULTS, "promote-postgres-standby", "lost-replies")
+    result = campaign(journal="pgbouncer", events=300, faults=len(kinds), kinds=kinds)
+    assert result.passed, result
+    assert result.faults["promote-postgres-standby"]
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(400)
 @pytest.mark.parametrize(
     ("without", "fault"), [("fencing", "freeze-until-overtaken"), ("read-back", "lost-replies")]
 )
-@pytest.mark.parametrize("journal", KINDS)
+@pytest.mark.parametrize("journal", DATABASES)
 def test_the_checker_fails_with_a_safeguard_off(campaign, journal, without, fault):
     only = {"kinds": (fault,), "guarantees": ("read-back",), "until_doubled": True}
     result = campaign(journal=journal, events=300, faults=20, without=without, **only)
