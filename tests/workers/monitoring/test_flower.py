@@ -10,13 +10,9 @@ from memspool.config.profile import Profile
 from memspool.errors import SettingsError
 from memspool.journal.queue import providers
 from memspool.tasks.broker import Notification, make_app
-from memspool.workers.monitoring.flower import (
-    MaskingInspector,
-    drop_if_idle,
-    show_waiting,
-    waiting_jobs,
-)
+from memspool.workers.monitoring.flower import MaskingInspector, drop_if_idle, show_waiting
 from memspool.workers.monitoring.flower_access import Access
+from memspool.workers.monitoring.waiting import waiting_jobs
 
 
 def login(text):
@@ -111,6 +107,7 @@ def test_a_job_that_a_worker_has_in_hand_has_one_row_and_an_idle_task_none(bench
         }
     )
     assert rows(bench, state) == [("sync_turn", "RECEIVED", None)]
-    state.event(event | {"type": "task-succeeded", "uuid": "u", "result": "{'delivered': 0}"})
+    nothing = repr({"delivered": 0, "jobs": []})
+    state.event(event | {"type": "task-succeeded", "uuid": "u", "result": nothing})
     drop_if_idle(state, "u")
     assert rows(bench, state) == [("sync_turn", "PENDING", "no worker is running")]

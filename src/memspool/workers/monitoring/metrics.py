@@ -16,7 +16,7 @@ from prometheus_client.utils import floatToGoString
 from memspool.config.profile import Profile
 from memspool.errors import JournalError
 from memspool.journal import Database, Transaction
-from memspool.journal.queue import backlog, providers, totals, workers
+from memspool.journal.queue import backlog, overview, providers, totals, workers
 from memspool.journal.queue.providers import Breaker
 from memspool.journal.queue.totals import Lookup, Totals
 
@@ -31,6 +31,10 @@ class JournalMetrics(Collector):
     def __init__(self, journals: Sequence[tuple[Database, Profile]]) -> None:
         self._journals = journals
 
+    def describe(self) -> list[Metric]:
+        """Name no metrics, so that registering this collector does not wait for the journal."""
+        return []
+
     def collect(self) -> Iterator[Metric]:
         scrape, labels, readable = _Scrape(), set(), True
         by_address: dict[object, list[tuple[Database, Profile]]] = {}
@@ -42,7 +46,7 @@ class JournalMetrics(Collector):
             active = {profile.name: profile.settings.provider for _, profile in served}
             try:
                 with database.read() as tx:
-                    for name in sorted({*active, *backlog.profiles(tx)}):
+                    for name in sorted({*active, *overview.profiles(tx)}):
                         label = f"{name}@{database.id[:8]}" if name in labels else name
                         labels.add(label)
                         scrape.read(tx, name, label, active.get(name))

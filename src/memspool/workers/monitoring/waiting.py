@@ -1,0 +1,64 @@
+"""Reads from the journal what Flower's own tabs cannot learn from Celery's events."""
+
+import uuid
+from dataclasses import dataclass
+
+from memspool.events import Kind
+from memspool.journal import Transaction
+from memspool.journal.queue import backlog, providers, workers
+from memspool.journal.queue.providers import Health
+from memspool.tasks.broker import Notification
+
+_MOST_STREAMS = 50
+_MOST_JOBS_PER_STREAM = 10
+
+
+@dataclass(frozen=True)
+class WaitingJob:
+    """A job in the journal that Flower, which learns of tasks from their events, would miss.
+
+    A job behind another, behind a breaker or without a worker has sent no event, and the events
+    from before Flower started are gone.
+    """
+
+    task_id: str
+    name: str
+    arguments: str
+    since: float
+    retries: int
+    cause: str | None
+    notified_as: str | None
+    """The arguments of the task that would deliver it now, if it heads its stream."""
+
+
+def waiting_jobs(tx: Transaction) -> list[WaitingJob]:
+    """Return the jobs at the front of each stream, with the reason why each is waiting."""
+    found = []
+    for profile in backlog.profiles(tx):
+        rows = backlog.next_jobs(tx, profile, _MOST_STREAMS, _MOST_JOBS_PER_STREAM)
+        health = {name: providers.health(tx, profile, name) for name in {r.provider for r in rows}}
+        has_worker = not rows or bool(workers.alive(tx, profile))
+        found += [_job(profile, row, health[row.provider], has_worker) for row in rows]
+    return found
+
+
+def _job(profile: str, row: backlog.NextJob, health: Health, has_worker: bool) -> WaitingJob:
+    kind = Kind.of_task_for(row.kind)
+    notification = Notification(kind, "", profile, row.provider, stream=row.stream_id)
+    cause: str | None
+    if health.paused:
+        cause = "delivery is paused"
+    elif not has_worker:
+        cause = "no worker is running"
+    else:
+        cause = row.error or health.error or (None if row.is_head else "behind another job")
+    own_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{row.uid}/{row.id}"))
+    return WaitingJob(
+        task_id=(row.is_head and row.task_id) or own_id,
+        name=kind.task,
+        arguments=repr({"job": row.id, "profile": profile, "provider": row.provider}),
+        since=row.queued_at,
+        retries=row.failures,
+        cause=cause,
+        notified_as=notification.label() if row.is_head else None,
+    )
