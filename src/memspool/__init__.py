@@ -7,6 +7,7 @@ The names in `__all__` are the API for agents, and `memspool.results` has the ty
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from memspool.config.installation import require_posix
 from memspool.errors import (
     EventTooLarge,
     InvalidInput,
@@ -49,5 +50,6 @@ _LOADED_ON_USE = {
 
 def __getattr__(name: str) -> Any:
     if name in _LOADED_ON_USE:
+        require_posix()
         return getattr(import_module(_LOADED_ON_USE[name]), name)
     raise AttributeError(f"module 'memspool' has no attribute {name!r}")

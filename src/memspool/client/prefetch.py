@@ -13,6 +13,7 @@ from memspool.journal.search.searcher import Bounds, Searcher
 from memspool.recall import ranking, relevance, retrieval
 from memspool.recall.candidates import Candidate
 from memspool.recall.compose import Composer
+from memspool.recall.periods import zone_of
 from memspool.recall.query import Query, analyse
 from memspool.recall.repeats import Repeats
 from memspool.recall.retrieval import Found
@@ -37,7 +38,7 @@ class Ranked:
 def context_of(origin: Origin, ranked: Ranked, budget: int, seen: set[int] | None) -> str:
     """Write the relevant candidates as a context, and leave its verdict on each candidate."""
     chosen = relevance.select(ranked.query, ranked.candidates, by_meaning=ranked.by_meaning)
-    composer = Composer(origin, frozenset(ranked.query.weights), budget)
+    composer = Composer(origin, frozenset(ranked.query.weights), budget, ranked.query.zone)
     shown = composer.fit(chosen, Repeats(ranked.query))
     return composer.write(shown if seen is None else keep_unseen(shown, seen))
 
@@ -59,7 +60,7 @@ def find(
     """
     database, name = runtime.database, runtime.profile.name
     text = _cleaned(runtime, message)
-    query = analyse(text, (database.clock or time.time)())
+    query = analyse(text, (database.clock or time.time)(), zone_of(runtime.profile))
     if limit and query.is_empty:
         query = replace(query, weights=dict.fromkeys(query_terms(text), 1.0))
     with database.read() as tx:

@@ -7,12 +7,11 @@ from typing import Any, get_args
 from memspool.client.prefetch import Ranked, context_of, find
 from memspool.client.search import search
 from memspool.client.tool_calls import Answer, begin_tool
-from memspool.errors import EventTooLarge, InvalidInput, JournalBusy, JournalUnreachable
-from memspool.events import Action, Message, Mirror, Origin, Target, Turn
+from memspool.errors import InvalidInput, JournalBusy, JournalUnreachable
+from memspool.events import Action, Mirror, Origin, Target, Turn
 from memspool.ingest import arguments
-from memspool.ingest.cleaning import Cleaner, without_summary
 from memspool.ingest.runtime import Runtime
-from memspool.ingest.transcript import digest, exchange_of
+from memspool.ingest.transcript import clean_all, digest, turn_of
 from memspool.ingest.writes import EntryChange, Finish, NewTurn, Transcript
 from memspool.journal.search import passages
 from memspool.journal.search.searcher import Bounds
@@ -22,8 +21,9 @@ from memspool.text.times import Moment
 
 log = logging.getLogger(__name__)
 
-Messages = Sequence[Mapping[str, Any]]
-Content = str | Sequence[Mapping[str, Any]]
+Messages = Sequence[Any]
+Content = object
+"""Text, a list of parts, a message or a whole response, as `ingest.messages` reads them."""
 
 _PROMPT = (
     "Context recalled from earlier conversations may come with a message. It is a record of what "
@@ -117,8 +117,7 @@ class Session:
         if not self._may_write():
             return
         cleaner = self._runtime.cleaner
-        cleaned = (without_summary(cleaner.content(side)) for side in sides)
-        said, digests = _assemble(cleaner, transcript, *cleaned)
+        said, digests = turn_of(cleaner, *sides, transcript)
         if not said:
             return
         author = author and cleaner.text(author)
@@ -127,7 +126,7 @@ class Session:
         cleaner.check(turn)
 
         def digest_all() -> list[str]:
-            return list(map(digest, _clean(cleaner, transcript)[0]))
+            return list(map(digest, clean_all(cleaner, transcript)[0]))
 
         excerpts = passages.of_turn(turn, author)
         self._runtime.outbox.put(
@@ -171,7 +170,7 @@ class Session:
 
     def _save_transcript(self, given: Sequence[object], finish: Finish) -> None:
         """Journal what is new as turns, then `finish`. A message too large is raised last."""
-        messages, refused = _clean(self._runtime.cleaner, given)
+        messages, refused = clean_all(self._runtime.cleaner, given)
         digests = list(map(digest, messages))
         self._runtime.outbox.put(Transcript(self._origin, self._parents, messages, digests, finish))
         if refused:
@@ -202,32 +201,3 @@ class Session:
     def _may_write(self) -> bool:
         provider = self._provider()
         return self._captures and provider is not None and provider.captures
-
-
-def _clean(cleaner: Cleaner, given: Sequence[object]) -> tuple[list[Message], EventTooLarge | None]:
-    messages, refused = [], None
-    for index, raw in enumerate(given):
-        try:
-            if message := cleaner.message(raw):
-                cleaner.check(Turn((message,)))
-                messages.append(message)
-        except EventTooLarge as error:
-            refused = EventTooLarge(f"messages[{index}]: {error}; the other messages were")
-    return messages, refused
-
-
-def _assemble(
-    cleaner: Cleaner, transcript: Sequence[object], user: str, assistant: str
-) -> tuple[list[Message], list[str]]:
-    """Build the turn from the caller's words and the transcript's tool calls, with its digests."""
-    between = exchange_of(cleaner, transcript, user, assistant)
-    asked = between.pop(0) if between and between[0].role == "user" else None
-    replied = between.pop() if assistant.strip() and between and between[-1].is_reply else None
-    pairs = [(message, message) for message in between]
-    if user.strip():
-        said = Message("user", user, name=asked.name if asked else None)
-        pairs.insert(0, (said, asked or said))
-    if assistant.strip():
-        said = Message("assistant", assistant)
-        pairs.append((said, replied or said))
-    return [said for said, _ in pairs], [digest(original) for _, original in pairs]

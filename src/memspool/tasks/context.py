@@ -53,7 +53,7 @@ class ProfileContext:
         """The settings now name another profile, journal or Redis. That takes a new worker."""
 
         self._lock = threading.RLock()
-        self._watch = Watch(profile.home)
+        self._watch = Watch(profile.home, profile.files.keywords)
         self._settings_read = False
         self._unrecorded: Profile | None = None
         """New settings that the journal has yet to hear of, if writing to it failed."""

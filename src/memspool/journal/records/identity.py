@@ -59,7 +59,7 @@ def _read(tx: Transaction) -> dict[str, str]:
 
 def _is_relocated(stored: dict[str, str], profile: Profile) -> bool:
     here = profile.journal_path
-    if stored["path"] == str(here) or not here.is_relative_to(profile.home):
+    if stored["path"] == str(here) or not here.is_relative_to(profile.files.outer):
         return False
     # One file can have two paths, through a bind mount or a link.
     return not (os.path.exists(stored["path"]) and here.samefile(stored["path"]))  # noqa: PTH110
