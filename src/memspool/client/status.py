@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from memspool.client import index
+from memspool.client.hermes_plugin import plugin_problems
 from memspool.config.profile import Profile
 from memspool.config.stack import StackFiles
 from memspool.errors import JournalBusy, JournalDamaged, JournalError, JournalUnreachable
@@ -65,7 +66,7 @@ def report(runtime: Runtime) -> Status:
             index=None,
         )
         in_journal = [cause_and_remedy(error)]
-    problems += [*in_journal, *spool_problems(runtime.spool)]
+    problems += [*in_journal, *spool_problems(runtime.spool), *plugin_problems(runtime.profile)]
     return {
         "healthy": not problems,
         "profile": runtime.profile.name,

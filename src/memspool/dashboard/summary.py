@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from memspool.client import status
+from memspool.client.hermes_plugin import plugin_problems
 from memspool.client.status import Problem
 from memspool.config.profile import Profile
 from memspool.dashboard.history import Chart, History, Minute, deliveries_chart, lag_chart
@@ -84,6 +85,7 @@ def read(own: Profile, database: Database, history: History) -> Summary:
     journal_id, url = database.id, own.settings.redis_url
     problems = [status.NO_REDIS] if url and fault_of(url, _REDIS_SECONDS) else []
     problems += status.spool_problems(Spool(own.home))
+    problems += plugin_problems(own)
     with database.read() as tx:
         minutes = history.read(tx)
         names = sorted({own.name, *overview.profiles(tx)})
