@@ -16,14 +16,15 @@ from memspool.ingest.runtime import Runtime
 from memspool.results import ImportReport
 
 _STANDARD = Path("-")
+_FILES_NAMED = 10
 
 
 def import_(
     path: Annotated[
         Path,
         typer.Argument(
-            help="Hermes's state.db, a JSON or JSON Lines transcript, MEMORY.md, USER.md, an "
-            "export, a folder of these, or - for standard input.",
+            help="A file, folder or zip from Hermes, ChatGPT, Claude.ai, Claude Code, Codex, Mem0, "
+            "OpenMemory or Memspool; Markdown memory; a JSON transcript; or - for standard input.",
             readable=False,
         ),
     ],
@@ -69,9 +70,12 @@ def export(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="The same as FILE.")
     ] = None,
+    user: Annotated[
+        str | None, typer.Option("--user", metavar="ID", help="Only this user's history.")
+    ] = None,
     home: HomeOption = None,
 ) -> None:
-    """Write the whole history as JSON Lines, which `memspool import` reads."""
+    """Write the whole history, or one user's, as JSON Lines, which `memspool import` reads."""
     from memspool.history.export import export_history
 
     if file and output:
@@ -79,7 +83,7 @@ def export(
     path = file or output or _STANDARD
     with open_existing(home) as runtime, shown_progress() as progress:
         destination = _bytes_of(sys.stdout, "output") if path == _STANDARD else path
-        counts = export_history(runtime, destination, progress=progress)
+        counts = export_history(runtime, destination, user_id=user, progress=progress)
     work = f" Jobs pending: {counts['pending']:,}, dead: {counts['dead']:,}."
     unfinished = counts["pending"] or counts["dead"]
     typer.echo(f"Exported {amounts(counts)}.{work if unfinished else ''}", err=True)
@@ -108,6 +112,13 @@ def _summary(result: ImportReport, *, dry_run: bool) -> Iterator[str]:
         "Broken, and not imported": result["broken"],
     }
     yield from (f"{label}: {count:,}." for label, count in counts.items() if count)
+    if result["left_out"]:
+        yield "Not imported:"
+        yield from (f"{count:>9,}  {kind}" for kind, count in result["left_out"].items())
+    if files := result["skipped_files"]:
+        more = ", and others that --json lists" if len(files) > _FILES_NAMED else ""
+        names = ", ".join(Path(name).name for name in files[:_FILES_NAMED])
+        yield f"Files not read: {names}{more}."
     if dry_run:
         yield f"Would send: {result['queued']:,}."
     elif result["queued"]:

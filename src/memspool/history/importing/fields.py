@@ -11,8 +11,9 @@ from datetime import datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
+from memspool.config.files import as_mapping
 from memspool.errors import InvalidInput
-from memspool.events import Origin
+from memspool.events import Origin, Target
 from memspool.ingest import arguments
 from memspool.ingest.cleaning import Cleaner
 
@@ -48,12 +49,51 @@ class Broken(NamedTuple):
     cause: str
 
 
-Item = Said | Chat | Broken
+class LeftOut(NamedTuple):
+    """Something that is not imported on purpose. `kind` is a plural, such as "attached files"."""
+
+    kind: str
+    is_turn: bool = False
+
+
+class Fact(NamedTuple):
+    """A memory, which becomes an entry."""
+
+    place: str
+    text: str
+    at: float | None
+    target: Target = "memory"
+    user: str | None = None
+
+
+Item = Said | Chat | Fact | Broken | LeftOut
 
 
 def first_of(fields: dict[str, Any], *names: str) -> Any:
     """Return the first of these fields that is neither null nor empty."""
     return next((fields[name] for name in names if fields.get(name) not in (None, "")), None)
+
+
+def fields_of(value: object) -> dict[str, Any]:
+    """Return an object with its keys in lower case. Any other value has no fields."""
+    return as_mapping(value, "a record") if isinstance(value, dict) else {}
+
+
+def text_in(fields: dict[str, Any], *names: str) -> str:
+    """Read a text. Any other value counts as empty."""
+    value = first_of(fields, *names)
+    return value if isinstance(value, str) else ""
+
+
+def tag_in(fields: dict[str, Any], name: str) -> str:
+    """Read a word that says what something is, such as its type or its role, in lower case."""
+    return text_in(fields, name).strip().lower()
+
+
+def list_in(fields: dict[str, Any], name: str) -> list[Any]:
+    """Read a list. A lone value counts as a list of one."""
+    value = first_of(fields, name)
+    return value if isinstance(value, list) else [] if value is None else [value]
 
 
 def name_in(fields: dict[str, Any], *names: str) -> str | None:

@@ -23,7 +23,16 @@ from memspool.config.files import as_mapping
 from memspool.errors import InvalidInput
 from memspool.history.importing.fields import Broken
 
-_LISTS = ("messages", "conversations", "conversation", "sessions", "chats", "history", "data")
+_LISTS = (
+    "messages",
+    "conversations",
+    "conversation",
+    "sessions",
+    "chats",
+    "history",
+    "data",
+    "contents",
+)
 _DEEPEST_LIST = 8
 _DEEPEST_VALUE = 900
 _WINDOW = 400_000  # how many characters are read ahead
@@ -80,15 +89,14 @@ class _NotJson(InvalidInput):
 class _Lines(Iterator[tuple[int, str]]):
     """Yields each line that is not blank with its number, and a very long one in parts."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._unread = self._read(file)
+    def __init__(self, file: BinaryIO, start: bytes) -> None:
+        self._unread = self._read(file, start + file.read(16))
         self.put_back: list[tuple[int, str]] = []
 
     def __next__(self) -> tuple[int, str]:
         return self.put_back.pop() if self.put_back else next(self._unread)
 
-    def _read(self, file: BinaryIO) -> Iterator[tuple[int, str]]:
-        start = file.read(16)
+    def _read(self, file: BinaryIO, start: bytes) -> Iterator[tuple[int, str]]:
         if start.startswith(b"SQLite format 3"):
             raise InvalidInput("this is a database; give its path, with a name that ends in .db")
         if b"\0" in start or start.startswith((b"\x1f\x8b", b"PK")):
@@ -107,9 +115,12 @@ class _Lines(Iterator[tuple[int, str]]):
                 rest = rest[end:]
 
 
-def walk(file: BinaryIO) -> Iterator[Step]:
-    """Yield the file's records and broken lines. Raise `InvalidInput` at a malformed document."""
-    lines, broken = _Lines(file), 0
+def walk(file: BinaryIO, start: bytes = b"") -> Iterator[Step]:
+    """Yield the file's records and broken lines. Raise `InvalidInput` at a malformed document.
+
+    `start` is what the caller has read of the file already.
+    """
+    lines, broken = _Lines(file, start), 0
     for line, text in lines:
         if line == broken or not (text := _GAP.sub("", text, count=1)):
             continue

@@ -1,26 +1,19 @@
-"""Imports MEMORY.md or USER.md."""
+"""Stores imported memories as entries, each once."""
 
-import re
 from collections import defaultdict
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 
 from sqlalchemy import Row, bindparam, func, select
 
-from memspool.config.files import read_text
-from memspool.errors import EventTooLarge, InvalidInput, SettingsError
+from memspool.errors import EventTooLarge
 from memspool.events import IMPORTED, Kind, Mirror, Origin, Target
-from memspool.history.importing.fields import Broken
-from memspool.history.importing.memory_files import entries_in, path_of
+from memspool.history.importing.fields import Broken, Fact, Item, LeftOut
 from memspool.history.importing.run import UNSENT, Run
 from memspool.journal.records import entries, tombstones
 from memspool.journal.records.events import Appender
 from memspool.journal.schema import ENTRIES, EVENTS
 from memspool.text.safe import normalized
 
-_LINE_ENDS = re.compile(r"(?<![ \t])[ \t]+\n")
-_CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1f]")
-_JSON = re.compile(r'[\s\[]*\{\s*"')
 _E, _WRITES = EVENTS.c, EVENTS.alias()
 _LATEST_WRITE = select(func.max(_WRITES.c.id)).filter_by(
     profile=ENTRIES.c.profile, subject=ENTRIES.c.subject, kind=Kind.MIRROR.value
@@ -52,52 +45,57 @@ class StoredEntries:
         return appender.tx.execute(_VERSIONS, spellings=list(spellings), **where).all()
 
 
-def import_entries(run: Run, path: Path, target: Target) -> None:
-    """Import a file's entries. One that any user has is known, unless the import names a user."""
-    origin = Origin(session_id="import", user_id=run.user_id, labels={IMPORTED: "true"})
+def import_facts(run: Run, items: Iterable[Item]) -> None:
+    """Store a reader's facts as entries, and report the rest."""
+    stored, seen = StoredEntries(run), set()
+    for item in items:
+        if isinstance(item, Fact):
+            try:
+                fact = item._replace(text=run.runtime.cleaner.text(item.text).strip())
+                run.runtime.cleaner.check(Mirror("add", fact.target, fact.text))
+            except EventTooLarge as error:
+                run.report(Broken(item.place, str(error)))
+                continue
+            if fact.text and (fact.user, fact.text) not in seen:
+                seen.add((fact.user, fact.text))
+                _store(run, stored, fact)
+        elif isinstance(item, Broken | LeftOut):
+            run.report(item)
+
+
+def was_an_entry(run: Run, target: Target, text: str) -> bool:
+    """Say whether this text is an entry of the import's user, or was one that is now forgotten."""
+    if len(text) > run.runtime.cleaner.limit:
+        return False
+    text, stored = run.runtime.cleaner.text(text).strip(), StoredEntries(run)
+    with run.appending() as appender:
+        users = [row.user_id for row in stored.versions_of(appender, target, text)]
+        is_stored = any(run.user_id in (None, user) for user in users)
+        return is_stored or tombstones.has_entry(appender.tx, run.profile, text, run.user_id)
+
+
+def _store(run: Run, stored: StoredEntries, fact: Fact) -> None:
+    """Store a clean fact. One that any user has is known, unless it is for a named user."""
+    user = fact.user or run.user_id
+    origin = Origin(session_id="import", user_id=user, labels={IMPORTED: "true"})
     origin = run.scoped(origin, by_hermes=False)
-    written = path.stat().st_mtime
-    try:
-        texts = entries_in(run.runtime, target, path)
-    except SettingsError as error:  # the caller names the file, and goes on with a folder's others
-        raise InvalidInput(str(error).removeprefix(str(path)).lstrip(", ")) from None
-    if path.resolve() != path_of(run.runtime, target).resolve():  # the plugin follows that verbatim
-        _refuse_other_kinds(read_text(path))
-        texts = list(dict.fromkeys(_LINE_ENDS.sub("\n", text) for text in texts))
-    stored = StoredEntries(run)
-    for number, text in enumerate(texts, 1):
-        try:
-            run.runtime.cleaner.check(Mirror("add", target, text))
-        except EventTooLarge as error:
-            run.report(Broken(f"entry {number}", str(error)))
-            continue
-        with run.appending() as appender:
-            tx = appender.tx
-            versions = stored.versions_of(appender, target, text)
-            if known := [row for row in versions if run.user_id in (None, row.user_id)]:
-                unsent = [row[:3] for row in known if row.unsent and not run.index_only]
-                run.send(appender, unsent)
-                run.count("known")
-                run.count("queued", len(unsent))
-            elif run.has_lost(tx, origin) or tombstones.has_entry(
-                tx, run.profile, text, run.user_id
-            ):
-                run.count("forgotten")
-            else:
-                if not run.dry_run:
-                    appender.at = written
-                    entries.mirror(appender, origin, "add", target, text, "")
-                run.count("entries")
-                run.count("queued", not run.index_only)
+    with run.appending() as appender:
+        tx = appender.tx
+        versions = stored.versions_of(appender, fact.target, fact.text)
+        if known := [row for row in versions if user in (None, row.user_id)]:
+            unsent = [row[:3] for row in known if row.unsent and not run.index_only]
+            run.send(appender, unsent)
+            run.count("known")
+            run.count("queued", len(unsent))
+        elif run.has_lost(tx, origin) or tombstones.has_entry(tx, run.profile, fact.text, user):
+            run.count("forgotten")
+        else:
+            if not run.dry_run:
+                appender.at = fact.at
+                entries.mirror(appender, origin, "add", fact.target, fact.text, "")
+            run.count("entries")
+            run.count("queued", not run.index_only)
 
 
 def _words(text: str) -> str:
     return " ".join(normalized("NFC", text).split())
-
-
-def _refuse_other_kinds(content: str) -> None:
-    """Refuse what is no memory file, as any file would pass for one long entry."""
-    if len(_CONTROLS.findall(content.rstrip("\0"))) > 2 + len(content) // 20:
-        raise InvalidInput("this is not text; save it as UTF-8")
-    if _JSON.match(content) and "\n§" not in content:
-        raise InvalidInput("this is JSON, not memory entries; give it a name that ends in .json")

@@ -10,7 +10,7 @@ from memspool.ingest.runtime import Runtime
 
 TARGETS: tuple[Target, ...] = ("memory", "user")
 
-_BETWEEN_ENTRIES = re.compile(r"^[ \t]*§[ \t]*$", re.MULTILINE)
+BETWEEN_ENTRIES = re.compile(r"^[ \t]*§[ \t]*$", re.MULTILINE)
 
 
 def path_of(runtime: Runtime, target: Target) -> Path:
@@ -31,7 +31,7 @@ def read_errors(home: Path) -> list[SettingsError]:
 
 def entries_in(runtime: Runtime, target: Target, path: Path | None = None) -> list[str]:
     """Return the entries of `path`, or of the home's own file, as the journal would store them."""
-    parts = _BETWEEN_ENTRIES.split(read_text(path or path_of(runtime, target)))
+    parts = BETWEEN_ENTRIES.split(read_text(path or path_of(runtime, target)))
     texts = (runtime.cleaner.text(part).strip() for part in parts)
     return [text for text in dict.fromkeys(texts) if text]
 

@@ -2,6 +2,7 @@
 
 import fcntl
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from sqlalchemy import bindparam, exists, select
 from memspool.config.files import privately, try_lock
 from memspool.config.profile import state_dir
 from memspool.events import Kind, Origin, decode_origin
-from memspool.history.importing.fields import Broken
+from memspool.history.importing.fields import Broken, LeftOut
 from memspool.history.pacing import Progress, short_write
 from memspool.ingest.runtime import Runtime
 from memspool.journal import Database, Transaction
@@ -36,7 +37,8 @@ _SESSIONS_NAMED = (
     .filter_by(profile=bindparam("profile"), name=bindparam("name"))
     .order_by(SESSIONS.c.id)
 )
-_PROBLEMS_LISTED = 1000
+_MOST_LISTED = 1000
+_MOST_KINDS = 100
 _LOCK = "import.lock"
 
 
@@ -58,6 +60,8 @@ class Run:
     file: str = ""
     counts: dict[Count, int] = field(default_factory=lambda: dict.fromkeys(get_args(Count), 0))
     problems: list[ImportProblem] = field(default_factory=list)
+    left_out: Counter[str] = field(default_factory=Counter)
+    skipped_files: list[str] = field(default_factory=list)
 
     @property
     def profile(self) -> str:
@@ -94,14 +98,25 @@ class Run:
         if name in ("turns", "known"):
             self.progress("turns done", self.counts["turns"] + self.counts["known"])
 
-    def report(self, broken: Broken) -> None:
-        """Count something that cannot be imported, and list it if it is among the first."""
-        problem = ImportProblem(file=self.file, place=broken.place, cause=broken.cause)
+    def report(self, item: Broken | LeftOut) -> None:
+        """Count something that is not imported, and list it if it is among the first."""
+        if isinstance(item, LeftOut):
+            has_room = item.kind in self.left_out or len(self.left_out) < _MOST_KINDS
+            self.left_out[item.kind if has_room else "records of other types"] += 1
+            self.count("skipped", item.is_turn)
+            return
+        problem = ImportProblem(file=self.file, place=item.place, cause=item.cause)
         if [problem] == self.problems[-1:]:  # one line may hold both sides of a turn
             return
         self.count("broken")
-        if len(self.problems) < _PROBLEMS_LISTED:
+        if len(self.problems) < _MOST_LISTED:
             self.problems.append(problem)
+
+    def skip_file(self, name: str) -> None:
+        """Count a file of a folder or a zip that is not read, and list the first ones."""
+        self.report(LeftOut("other files"))
+        if len(self.skipped_files) < _MOST_LISTED:
+            self.skipped_files.append(name)
 
     @contextmanager
     def appending(self) -> Iterator[Appender]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from memspool.errors import InvalidInput
 from memspool.events import Message, Origin, Turn, decode_origin, decode_turn, encode
 from memspool.history.importing import fields
-from memspool.history.importing.fields import Broken, Chat, Item, Said
+from memspool.history.importing.fields import Broken, Chat, Item, LeftOut, Said
 from memspool.history.importing.hermes_messages import conversation
 from memspool.history.importing.run import Run
 from memspool.ingest.arguments import is_background
@@ -76,14 +76,15 @@ class Stage:
         """Stage a reader's items, and report those that cannot be imported."""
         for number, item in enumerate(items, 1):
             self._run.progress("messages read", number)
+            if isinstance(item, Broken | LeftOut):
+                self._run.report(item)
+                continue
             try:
                 match item:
                     case Said():
                         self._add(item)
                     case Chat():
                         self._describe(item)
-                    case Broken():
-                        self._run.report(item)
             except InvalidInput as error:
                 cause = str(error)
                 if isinstance(item, Chat):  # or its messages might go to the wrong user
