@@ -11,6 +11,7 @@ from itertools import islice
 from sqlalchemy import Row, bindparam, case, func, select, update
 
 from memspool.events import Kind, Origin, SessionEnd, Turn
+from memspool.history import masked
 from memspool.history.importing import matching, names
 from memspool.history.importing.copies import mark_copies
 from memspool.history.importing.fields import Item
@@ -58,6 +59,8 @@ def import_conversations(run: Run, items: Iterable[Item]) -> None:
         staged = Stage(run, space)
         staged.fill(items)
         for chat in staged.chats():
+            if chat.by_hermes:
+                _adopt_masks(run, staged, chat)
             if not chat.skipped:
                 mark_copies(staged, chat)
             left_out = staged.messages(chat.id, *([] if chat.skipped else [State.UNDONE]))
@@ -68,6 +71,15 @@ def import_conversations(run: Run, items: Iterable[Item]) -> None:
                 if run.unasked and origin.platform == "api_server" and not origin.user:
                     continue  # it may be any caller's, and would be recalled as the owner's
                 Writer(run, staged, chat, origin).write()
+
+
+def _adopt_masks(run: Run, stage: Stage, chat: StagedChat) -> None:
+    """Give each message the masked form in which the plugin has journaled it, if it has."""
+    with run.database.read() as tx:
+        known = masked.said_in(tx, run.profile, filter(None, (chat.origin.session_id, chat.parent)))
+    for each in stage.messages(chat.id) if known else ():
+        if each.body and (form := known.form_of(text := each.message.text.strip())) != text:
+            stage.rewrite(each, replace(each.message, text=form))
 
 
 class _Overtaken(Exception):
