@@ -59,6 +59,37 @@ def one_array(folder, turns):
     return path
 
 
+def chatgpt_export(folder, megabytes):
+    """One line, as ChatGPT writes it. Most of it is what lies around the words, as in real ones.
+
+    A turn has a question, reasoning, a reply of 300 words, and the reply's search results.
+    """
+    chance, turns = random.Random(0), 0
+
+    def words(count):
+        return " ".join(chance.choices(WORDS, k=count))
+
+    def turn():
+        found = [{"url": f"https://example.com/{n}", "snippet": words(50)} for n in range(30)]
+        yield "user", {"content_type": "text", "parts": [words(24)]}, {}
+        yield "assistant", {"content_type": "thoughts", "thoughts": [{"content": words(300)}]}, {}
+        yield "assistant", {"content_type": "text", "parts": [words(300)]}, {"results": found}
+
+    with (path := folder / "conversations.json").open("w") as file:
+        while file.tell() < megabytes * 10**6:
+            mapping, parent = {}, None
+            said = (each for _ in range(TURNS_PER_SESSION) for each in turn())
+            for number, (role, content, metadata) in enumerate(said):
+                message = {"author": {"role": role}, "content": content, "metadata": metadata}
+                message |= {"create_time": START + turns + number, "recipient": "all"}
+                mapping[str(number)], parent = {"parent": parent, "message": message}, str(number)
+            conversation = {"id": f"chat-{turns}", "mapping": mapping, "current_node": parent}
+            file.write(("," if turns else "[") + json.dumps(conversation))
+            turns += TURNS_PER_SESSION
+        file.write("]")
+    return path, turns
+
+
 def new_home(folder, name):
     (home := folder / name).mkdir()
     (home / "config.yaml").write_text("memory: {memspool: {autostart: false}}")
@@ -108,15 +139,27 @@ def run(folder, turns):
     print(f"{len(waits):>8,} live turns: median {median:.1f} ms, p99 {high:.0f}, most {worst:.0f}")
 
 
+def run_chatgpt(folder, megabytes):
+    path, turns = chatgpt_export(folder, megabytes)
+    output, peak, seconds = measure(new_home(folder, "home"), "import", path, "--json")
+    if json.loads(output)["turns"] != turns:
+        sys.exit(f"ChatGPT's export has {turns} turns, but the import reports {output}")
+    label = f"ChatGPT, {megabytes} MB"
+    print(f"{turns:>8,} turns  {label:<24} {peak:6.1f} MiB {seconds:7.1f} s", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, nargs="+", default=[10_000, 100_000])
-    sizes = parser.parse_args().turns
+    parser.add_argument(
+        "--chatgpt", type=int, nargs="+", metavar="MB", help="import ChatGPT exports instead"
+    )
+    given = parser.parse_args()
     for name in [name for name in os.environ if name.startswith("MEMSPOOL_")]:
         del os.environ[name]
-    for turns in sizes:
+    for size in given.chatgpt or given.turns:
         with tempfile.TemporaryDirectory() as folder:
-            run(Path(folder), turns)
+            (run_chatgpt if given.chatgpt else run)(Path(folder), size)
 
 
 if __name__ == "__main__":
