@@ -1,6 +1,7 @@
 """Commands that import and export history."""
 
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -114,7 +115,8 @@ def _summary(result: ImportReport, *, dry_run: bool) -> Iterator[str]:
     yield from (f"{label}: {count:,}." for label, count in counts.items() if count)
     if result["left_out"]:
         yield "Not imported:"
-        yield from (f"{count:>9,}  {kind}" for kind, count in result["left_out"].items())
+        kinds = Counter(result["left_out"]).most_common()
+        yield from (f"{count:>9,}  {kind}" for kind, count in kinds)
     if files := result["skipped_files"]:
         more = ", and others that --json lists" if len(files) > _FILES_NAMED else ""
         names = ", ".join(Path(name).name for name in files[:_FILES_NAMED])

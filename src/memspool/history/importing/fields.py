@@ -16,6 +16,7 @@ from memspool.errors import InvalidInput
 from memspool.events import Origin, Target
 from memspool.ingest import arguments
 from memspool.ingest.cleaning import Cleaner
+from memspool.text.safe import normalized
 
 # The years 1990 to 2099 in seconds. A number outside them is something else, such as a year.
 _EARLIEST, _LATEST = 631_152_000, 4_102_444_800
@@ -87,7 +88,7 @@ def text_in(fields: dict[str, Any], *names: str) -> str:
 
 def tag_in(fields: dict[str, Any], name: str) -> str:
     """Read a word that says what something is, such as its type or its role, in lower case."""
-    return text_in(fields, name).strip().lower()
+    return normalized("NFKC", text_in(fields, name)).strip().rstrip(".").lower()
 
 
 def list_in(fields: dict[str, Any], name: str) -> list[Any]:

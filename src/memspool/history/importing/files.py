@@ -67,7 +67,7 @@ def import_history(
     if run.counts["queued"] and not dry_run:
         runtime.find_worker()
     lists = {"problems": run.problems, "skipped_files": run.skipped_files}
-    return cast(ImportReport, run.counts | lists | {"left_out": dict(run.left_out.most_common())})
+    return cast(ImportReport, run.counts | lists | {"left_out": run.left_out})
 
 
 def history_of(home: Path) -> list[Path]:

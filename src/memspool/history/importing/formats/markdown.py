@@ -23,6 +23,8 @@ _LINE_ENDS = re.compile(r"(?<![ \t])[ \t]+\n")
 _CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1f]")
 _JSON = re.compile(r'[\s\[]*\{\s*"')
 _FRONT_MATTER = re.compile(r"\A---\n[\w-]+:.*?\n---\n", re.DOTALL)
+# Text that is copied from a web page may have a no-break space after a bullet or a heading's mark.
+_PASTED_MARK = re.compile(r"^( *(?:[-*+]|#+|\d+[.)]))\xa0", re.MULTILINE)
 _BULLET = re.compile(r"\s*(?:[-*+]|\d+[.)])\s*")
 _BOLD = re.compile(r"(?<![\w*/`])\*\*(?![\s/])([^*\n]+)\*\*")
 _LONGEST_LABEL = 20
@@ -102,6 +104,7 @@ def read(content: str, path: PurePath, target: Target, at: float | None) -> Iter
 def _blocks(content: str) -> Iterator[tuple[str, int, str]]:
     """Yield the HTML tag, the line and the text of each outermost block, or bullet of a list."""
     content = _FRONT_MATTER.sub(lambda found: "\n" * found[0].count("\n"), content)
+    content = _PASTED_MARK.sub(r"\1 ", content)
     lines = content.split("\n")
     tokens = MarkdownIt().disable("inline").parse(content)
     for index, token in enumerate(tokens):
