@@ -138,6 +138,13 @@ class AsyncClient(_AsyncWrapper[Client]):
         self._blocking = _Lazy(partial(Client, home, **keywords))
         self._by_process: dict[int, Threads] = {}  # no thread crosses a fork
 
+    @classmethod
+    def _on(cls, client: Client) -> Self:
+        """Make the asyncio form of a client that is already open."""
+        made = cls()
+        made._blocking.made = client
+        return made
+
     tools = _waiting(Client.tools)
     status = _after_writes(Client.status)
     sessions = _after_writes(Client.sessions)

@@ -61,6 +61,13 @@ class Client:
         keywords = Keywords.given(settings, provider_settings) if given else None
         self._runtime = Runtime(home, keywords)
 
+    @classmethod
+    def _on(cls, runtime: Runtime) -> Self:
+        """Make a client on a runtime that is already open."""
+        client = cls.__new__(cls)
+        client._runtime = runtime
+        return client
+
     def session(
         self,
         id: str,

@@ -54,6 +54,11 @@ class Threads:
         with self._lock:
             return [queue[-1][1] for queue in self._queues.values()]
 
+    def shut_down(self) -> None:
+        """Wait for every call, and end the threads now. No call can follow."""
+        self._writers.shutdown()
+        self._waiters.shutdown()
+
     def _serve(self, name: str) -> None:
         with self._lock:
             queue = self._queues[name]

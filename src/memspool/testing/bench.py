@@ -9,7 +9,6 @@ from pathlib import Path
 from sqlalchemy import select
 
 from memspool.client.client import Client
-from memspool.config.profile import Profile
 from memspool.errors import JournalBusy
 from memspool.journal.queue import requests, streams, workers
 from memspool.journal.queue.streams import ReadyStream
@@ -25,9 +24,9 @@ from memspool.tasks.listing import Lister
 class Bench:
     """A real journal with an adjustable clock. The settings must turn `autostart` off."""
 
-    def __init__(self, home: Path) -> None:
-        self.client = Client(home)
-        self.context = ProfileContext(Profile.load(home))
+    def __init__(self, home: Path | Client) -> None:
+        self.client = home if isinstance(home, Client) else Client(home)
+        self.context = ProfileContext(self.client._runtime.profile)
         self.context.refresh()
         self._lister, self._listing = Lister(self.context), threading.Lock()
         self._offset = 0.0
