@@ -1,7 +1,7 @@
 """The tools with which a model searches, and forgets from, the history of its session's user."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime, tzinfo
 from typing import Any
 
 from pydantic import Field
@@ -11,6 +11,7 @@ from memspool.errors import InvalidInput
 from memspool.events import Origin
 from memspool.ingest.runtime import Runtime
 from memspool.providers.tools import Arguments, Tool
+from memspool.recall.periods import zone_of
 from memspool.results import ProviderErasure, SearchResult, ToolSchema
 
 _LONGEST_TEXT = 1000
@@ -79,18 +80,18 @@ def run(
         if name == SEARCH.name:
             call = SEARCH.parse(arguments)
             found = search(runtime, origin, call.query, call.limit, call.since, call.until)
-            return {"results": list(map(_for_the_model, found))}
+            return {"results": [_for_the_model(each, zone_of(runtime.profile)) for each in found]}
         return _forget(runtime, origin, FORGET.parse(arguments), parents, user_spoke_at)
     except InvalidInput as error:
         return {"error": str(error)}
 
 
-def _for_the_model(result: SearchResult) -> dict[str, Any]:
+def _for_the_model(result: SearchResult, zone: tzinfo | None) -> dict[str, Any]:
     shown: dict[str, Any] = {"text": result["text"], "source": result["source"]}
     if result["speaker"]:
         shown["speaker"] = result["speaker"]
     if (at := result["created_at"]) is not None:
-        shown["at"] = datetime.fromtimestamp(at).astimezone().isoformat(timespec="minutes")
+        shown["at"] = datetime.fromtimestamp(at, UTC).astimezone(zone).isoformat(timespec="minutes")
     return shown
 
 

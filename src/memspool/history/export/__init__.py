@@ -15,6 +15,7 @@ from typing import IO, BinaryIO
 from memspool.config.profile import state_dir
 from memspool.errors import InvalidInput, JournalError, MemspoolError
 from memspool.events import Kind
+from memspool.history.deleted_sessions import erase_deleted
 from memspool.history.export import records, snapshot
 from memspool.history.export.snapshot import Audience
 from memspool.history.pacing import LOCK_TIMEOUT, Progress, unwatched
@@ -44,6 +45,7 @@ def export_history(
         raise JournalError(
             f"nothing was exported, as spooled writes wait: {runtime.outbox.problem}"
         )
+    erase_deleted(runtime)
     if not isinstance(destination, str | os.PathLike):
         return _to_stream(runtime, destination, audience, progress)
     path = Path(destination).expanduser()
