@@ -31,7 +31,7 @@ _BOOKKEEPING = (
     *("current_time_reminder", "configuration_update", "additional_tools", "tool_addition"),
     *("tool_removal", "mcp_list_tools", "mcp_tool_listing", "mcp_approval_request"),
     *("mcp_approval_response", "system-prompt", "instruction-baseline", "capability"),
-    *("retry-feedback", "cache-point"),
+    "retry-feedback",
 )
 _FILES = ("container_upload", "text-plain", "search_result")
 _PYDANTIC_AI_MEDIA = {
@@ -96,8 +96,12 @@ def known_part(part: object, depth: int = 0) -> list[Piece] | None:
     """Read one part, or return None if it is of no known kind."""
     check_depth(depth)
     fields = fields_of(part)
-    if kind := tag(fields, "part_kind") or tag(fields, "type") or tag(fields, "kind"):
+    if kind := tag(fields, "part_kind") or tag(fields, "type"):
         return _tagged(kind, fields, depth + 1)
+    if (kind := tag(fields, "kind")) in _PYDANTIC_AI_MEDIA:
+        return [_media(fields, _PYDANTIC_AI_MEDIA[kind])]
+    if kind in ("text-content", "structured-content", "cache-point"):
+        return pieces_of(fields.get("content"), depth + 1)
     return _keyed(fields)
 
 
@@ -127,23 +131,28 @@ def _part_or_data(part: object, depth: int, *, may_be_data: bool) -> list[Piece]
     if (pieces := known_part(part, depth)) is not None:
         return pieces
     if may_be_data and isinstance(part, Mapping | bytes | int | float):
-        return [Words(as_data(part, depth))]
+        return [_words(part, depth)]
     raise unknown("a part of a message", part)
+
+
+def _words(value: object, depth: int) -> Words:
+    """Wrap data as a text part, so that a second reading does not take it for an unknown part."""
+    return Words(
+        value if isinstance(value, str) else {"type": "text", "text": as_data(value, depth)}
+    )
 
 
 def _tagged(kind: str, fields: Fields, depth: int) -> list[Piece] | None:
     if kind in REASONING or kind in _BOOKKEEPING or kind.endswith("-delta"):
         return []
-    if kind.endswith("text") and "text" in fields:
-        text = fields["text"]
-        return [Words(as_data(text, depth))] if text and not fields.get("thought") else []
+    if kind.endswith("text") and ("text" in fields or "value" in fields):
+        text = first(fields, "text", "value")
+        return [] if text in (None, "") or fields.get("thought") else [_words(text, depth)]
     if "part_kind" in fields and kind == "file":
         return [_media(fields_of(fields.get("content")), "file")]
     if kind in IMAGES or kind in OTHER_MEDIA or kind in _FILES:
         return [Words({"type": "file" if kind in _FILES else kind})]
-    if kind in _PYDANTIC_AI_MEDIA:
-        return [_media(fields, _PYDANTIC_AI_MEDIA[kind])]
-    if kind in ("user-prompt", "text", "text-content", "structured-content"):
+    if kind in ("user-prompt", "text"):
         return pieces_of(fields["content"], depth) if "content" in fields else None
     if kind in ("refusal", "speech"):
         return pieces_of(first(fields, "refusal", "transcript") or [{"type": "audio"}], depth)
@@ -158,6 +167,8 @@ def _tool_traffic(kind: str, fields: Fields) -> list[Piece] | None:
     """Read a call or a result. The APIs name each tool that they run themselves by its own type."""
     id = first(fields, "call_id", "tool_call_id", "tool_use_id", "id")
     name = first(fields, "name", "tool_name")
+    if kind == "tool_call" and name is None and isinstance(fields.get("value"), str):
+        return [Call(id, kind, fields["value"])]  # a data set's call, with its name inside the JSON
     if id is None and name is None:
         return None
     if kind.endswith(_RESULTS):
