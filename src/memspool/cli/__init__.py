@@ -9,6 +9,7 @@ from memspool.cli import (
     doctor,
     erase,
     fleet,
+    flower,
     hermes,
     jobs,
     memory,
@@ -53,7 +54,7 @@ for command in (
     serve.serve,
     serve.mcp,
     fleet.worker,
-    fleet.flower,
+    flower.flower,
     fleet.metrics,
 ):
     summary = (command.__doc__ or "").partition(".")[0] + "."
