@@ -1,7 +1,7 @@
-# A worker, Flower and the rest of the `memspool` command. docs/fleet.md says how to run it.
+# A worker, Flower, the HTTP API and the rest of the `memspool` command. docs/fleet.md says how to run it.
 FROM python:3.13-slim AS build
 # Add mem0 for Mem0 as a library.
-ARG EXTRAS=postgres,hrr,semantic
+ARG EXTRAS=postgres,hrr,semantic,server
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
 COPY src src

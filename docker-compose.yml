@@ -92,6 +92,23 @@ services:
       <<: *checks
       test: [CMD, python, -c, "import http.client as h; c = h.HTTPConnection('127.0.0.1:5555'); c.request('GET', '/healthcheck'); exit(c.getresponse().status != 200)"]
 
+  # The HTTP API, with COMPOSE_PROFILES=api. It has no provider's key, and follows the workers'
+  # provider. Its volume holds the writes that it accepts while PostgreSQL is out of reach.
+  api:
+    <<: *memspool
+    profiles: [api]
+    command: [serve, --address, 0.0.0.0, --port, "8765"]
+    environment:
+      <<: *urls
+      MEMSPOOL_API_TOKEN: ${MEMSPOOL_API_TOKEN:-}
+    ports: ["127.0.0.1:${API_PORT:-8765}:8765"]
+    volumes: ["spool:/hermes"]
+    stop_grace_period: 20s
+    healthcheck:
+      <<: *checks
+      test: [CMD, python, -c, "import http.client as h; c = h.HTTPConnection('127.0.0.1:8765'); c.request('GET', '/readyz'); exit(c.getresponse().status != 200)"]
+
 volumes:
   journal:
+  spool:
   models:

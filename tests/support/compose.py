@@ -116,7 +116,7 @@ class Services:
             host = found["host"]
             return f"{'@127.0.0.1:' if host else ''}{self.port(host or name, found['port'])}"
 
-        text = re.sub(r"(?:@(?P<host>\w+):)?\b(?P<port>5432|6379|5555|9555)\b", local, text)
+        text = re.sub(r"(?:@(?P<host>\w+):)?\b(?P<port>5432|6379|5555|8765|9555)\b", local, text)
         text = text.replace("0.0.0.0", "127.0.0.1").replace("$$", "$")
         return str(self._directory) if text == "/tmp" else text
 

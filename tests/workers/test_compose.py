@@ -15,11 +15,12 @@ from support.waiting import until
 pytestmark = pytest.mark.slow
 
 PASSWORDS = ("POSTGRES_PASSWORD", "REDIS_PASSWORD", "MEMSPOOL_FLOWER_PASSWORD")
+SECRETS = (*PASSWORDS, "MEMSPOOL_API_TOKEN")
 
 
 @pytest.fixture
 def filled_in(tmp_path):
-    return {name: secrets.token_hex(24) for name in PASSWORDS} | {"HERMES_ROOT": tmp_path / "root"}
+    return {name: secrets.token_hex(24) for name in SECRETS} | {"HERMES_ROOT": tmp_path / "root"}
 
 
 def configured(tmp_path, values):
@@ -38,16 +39,24 @@ def test_no_password_has_a_default(tmp_path, filled_in, missing):
     assert missing in done.stderr
 
 
+def test_an_env_file_that_knows_nothing_of_the_api_starts_the_rest(tmp_path, filled_in):
+    del filled_in["MEMSPOOL_API_TOKEN"]
+    (tmp_path / "compose.env").write_text("".join(f"{k}={v}\n" for k, v in filled_in.items()))
+    services = json.loads(config(tmp_path / "compose.env").stdout)["services"]
+    assert set(services) == {"postgres", "redis", "worker", "flower"}
+
+
 def test_ports_are_on_loopback_and_nothing_of_ours_runs_as_root(tmp_path, filled_in):
     services = json.loads(configured(tmp_path, filled_in).stdout)["services"]
     ports = {name: [p["host_ip"] for p in s.get("ports", ())] for name, s in services.items()}
-    assert ports == {"worker": []} | {n: ["127.0.0.1"] for n in ("postgres", "redis", "flower")}
+    published = ("postgres", "redis", "flower", "api")
+    assert ports == {"worker": []} | {name: ["127.0.0.1"] for name in published}
     assert services["postgres"]["volumes"][0]["type"] == "volume"
     assert services["worker"]["user"] == "1000:1000"
     assert re.findall(r"^USER (.*)", DOCKERFILE, re.M) == ["1000"]
     for service in services.values():
         arguments = str([service["command"], service["healthcheck"]["test"]])
-        assert not any(filled_in[name] in arguments for name in PASSWORDS)
+        assert not any(filled_in[name] in arguments for name in SECRETS)
 
 
 def test_its_commands_deliver_for_two_profiles_and_its_checks_tell_the_truth(
@@ -58,7 +67,7 @@ def test_its_commands_deliver_for_two_profiles_and_its_checks_tell_the_truth(
     with closing(Services(declared, tmp_path)) as fleet:
         assert not any(map(fleet.healthy, declared))
         fleet.up("postgres", "redis")
-        fleet.up("worker-1", "worker-2", "flower")
+        fleet.up("worker-1", "worker-2", "flower", "api")
         with pytest.raises(redis.AuthenticationError):
             redis.Redis("127.0.0.1", fleet.port("redis", 6379)).ping()
         port = fleet.port("flower", 5555)
@@ -87,22 +96,31 @@ def test_its_commands_deliver_for_two_profiles_and_its_checks_tell_the_truth(
             assert metric("workers", profile="work") == 2
             assert metric("delivery_lag_seconds_count", profile="work", provider="mem0") == 1
 
-        for outage in ("redis", "postgres"):
+        def api(path, **body):
+            signed = {"Authorization": f"Bearer {filled_in['MEMSPOOL_API_TOKEN']}"}
+            answer = fetch(fleet.port("api", 8765), path, "POST", json=body, headers=signed)
+            return answer.raise_for_status()
+
+        outages = ("redis", "postgres")
+        for outage in outages:
             fleet.stop(outage)
             until(lambda: not fleet.healthy("worker-1"))
             assert fetch(fleet.port("worker-1", 9555), "/livez").status_code == 200
             pages += [fetch(port, path, **login).text for path in ("/broker", "/metrics")]
+            assert fleet.healthy("api") is (outage == "redis")
+            api("/v1/sessions/h/turns", user=f"private question without {outage}", assistant="Ok.")
             fleet.up(outage)
             until(lambda: fleet.healthy("worker-1"))
+        until(lambda: mem0.texts()[2:] == [f"private question without {n}" for n in outages])
         assert Samples(pages[-1])("journal_up") == 0
         until(lambda: "reading the broker" in fleet.log("flower").rpartition("redis_url fails")[2])
         clients[1].session("s").mirror("add", "user", "private note")
         done = {"name": "memspool.mirror_write", "state": "SUCCESS"}.items()
         until(lambda: any(done <= task.items() for task in flower_tasks(port, **login)))
 
-        ours = ("worker-1", "worker-2", "flower")
-        assert [fleet.stop(name) for name in ours] == [0, 0, 0]
+        ours = ("worker-1", "worker-2", "flower", "api")
+        assert [fleet.stop(name) for name in ours] == [0, 0, 0, 0]
         logs = [json.loads(line) for name in ours for line in fleet.log(name).splitlines()]
     assert any(line.get("event") and "503" in line["message"] for line in logs)
-    for secret in ("private question", *(filled_in[name] for name in PASSWORDS)):
+    for secret in ("private question", *(filled_in[name] for name in SECRETS)):
         assert secret not in str([pages, logs])
