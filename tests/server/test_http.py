@@ -97,6 +97,8 @@ def test_history_moves_through_bodies_and_no_named_file_is_read(api, make_api, m
     post(api, "sessions/two/turns", user_id="bob", user="I keep bees.", assistant="Nice.")
     exported = api.post("/v1/export")
     assert json.loads(exported.headers["Memspool-Report"])["turns"] == 2
+    own = api.post("/v1/export", json={"user_id": "bob"}).text
+    assert ("bees" in own, "Miso" in own) == (True, False)
 
     other = make_home("other").configure(provider="openviking")
     second = make_api(other)

@@ -4,6 +4,7 @@ import logging
 
 import typer
 
+import memspool.cli.posix_only  # noqa: F401 - before anything imports fcntl
 from memspool.cli import (
     demo,
     doctor,
@@ -14,6 +15,7 @@ from memspool.cli import (
     jobs,
     memory,
     serve,
+    service,
     sessions,
     setup,
     stack,
@@ -61,6 +63,7 @@ for command in (
     app.command(command.__name__.rstrip("_"), short_help=summary)(command)
 app.add_typer(hermes.app, name="hermes")
 app.add_typer(jobs.app, name="jobs")
+app.add_typer(service.app, name="service")
 app.add_typer(sessions.app, name="sessions")
 
 

@@ -12,6 +12,7 @@ import typer
 from memspool.cli.options import UsedHomeOption, UserOption
 from memspool.cli.terminal import fail
 from memspool.client.client import Client
+from memspool.config.installation import extra_command
 from memspool.config.profile import Profile
 from memspool.workers import logs
 
@@ -61,7 +62,7 @@ def mcp(home: UsedHomeOption = None, user: UserOption = None) -> None:
 
 def _need_extra(extra: str, *modules: str) -> None:
     if missing := [name for name in modules if not find_spec(name)]:
-        fail(f"{missing[0]} is not installed; install Memspool with its `{extra}` extra")
+        fail(f"{missing[0]} is not installed; run {extra_command(extra)}")
 
 
 def _token(profile: Profile) -> str:

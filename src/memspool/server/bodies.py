@@ -132,7 +132,8 @@ class Flush(Body):
 
 
 class Export(Body):
-    pass
+    user_id: Id | None = None
+    """Whose history to export. Without it, everybody's."""
 
 
 class Change(Body):

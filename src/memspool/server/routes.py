@@ -203,7 +203,7 @@ async def export_history(
     with ExitStack() as on_failure:
         # A whole file first, so that a failure gets its status, and a slow reader holds no lock.
         file = on_failure.enter_context(TemporaryFile())
-        report = await client.export_history(file)
+        report = await client.export_history(file, user_id=body.user_id)
         on_failure.pop_all()
     headers = {"Content-Length": str(file.tell()), "Memspool-Report": json.dumps(report)}
     return StreamingResponse(_read_and_close(file), 200, headers, "application/x-ndjson")
