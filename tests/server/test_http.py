@@ -62,7 +62,10 @@ def test_a_conversation_is_remembered_for_its_user_alone(api, home):
     for _ in range(2):
         post(api, "sessions/one/turns", user_id=7, key="first", **TURN)
     post(api, "sessions/one/mirror", user_id="7", action="add", target="user", text="Has a cat")
-    later = [{"role": "user", "content": "She is grey."}, {"role": "assistant", "content": "Ah."}]
+    later = [
+        {"role": "user", "content": "She is grey."},
+        {"role": "model", "parts": [{"text": "Ah."}]},
+    ]
     post(api, "sessions/one/pre_compress", user_id=7, title="Pets", messages=later)
     post(api, "sessions/one/end", user_id=7)
     post(api, "sessions/job/turns", user_id=7, agent_context="cron", **TURN)

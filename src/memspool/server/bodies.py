@@ -15,7 +15,7 @@ def _digits(value: object) -> object:
 
 
 Id = Annotated[str, BeforeValidator(_digits, json_schema_input_type=str | int)]
-Content = str | list[dict[str, Any]]
+Content = str | list[Any] | dict[str, Any]
 Messages = list[dict[str, Any]]
 Moment = Annotated[
     str | float | None, Field(description="ISO text, seconds since the epoch, or an age like 7d.")
@@ -63,7 +63,7 @@ class InSession(ForUser):
 
 class Turn(InSession):
     user: Content | None
-    """What the user said: text, or a list of parts."""
+    """What the user said: text, a list of parts, or a message."""
     assistant: Content | None
     """What the assistant answered."""
     messages: Messages | None = None

@@ -60,8 +60,8 @@ probes = APIRouter()
 @calls.post("/sessions/{id:path}/turns")
 async def sync_turn(client: Client, id: Id, body: bodies.Turn) -> Json:
     """Record a finished turn."""
-    session, user, assistant = body.session(client, id), body.user or "", body.assistant or ""
-    await session.sync_turn(user, assistant, body.messages, body.key, author=body.author)
+    session = body.session(client, id)
+    await session.sync_turn(body.user, body.assistant, body.messages, body.key, author=body.author)
     return Json({})
 
 
