@@ -98,10 +98,19 @@ def test_words_beside_a_tool_result_are_the_users(home, offline):
     assert outline(said) == [TURN[2], ("user", "I am allergic to cedar"), TURN[3]]
 
 
+def test_geminis_history_of_a_streamed_reply_is_one_message(home, offline):
+    pieces = [{"text": "hmm", "thought": True}, {"text": "Use pi"}, {"text": "ne."}, {"text": ""}]
+    history = [user(ASKED), *({"role": "model", "parts": [piece]} for piece in pieces)]
+    offline.session("s").sync_turn(ASKED, ANSWER, history)
+    offline.session("s").end(history)
+    offline.session("t").sync_turn(ASKED, [{"candidates": [{"content": c}]} for c in history[1:]])
+    assert home.turns() == [[ASKED, ANSWER]] * 2
+
+
 def test_a_data_sets_parts_have_their_text_under_value():
     parts = [("reasoning", "hmm"), ("text", ANSWER), ("tool_call", '{"name": "saw"}')]
     message = assistant([{"type": kind, "value": value} for kind, value in parts])
-    assert outline(CLEANER.messages(message)) == [("assistant", ANSWER, *parts[2])]
+    assert outline(clean_all(CLEANER, [message])[0]) == [("assistant", ANSWER, *parts[2])]
 
 
 def test_reasoning_in_tags_is_not_stored_but_a_users_tags_are(home, offline):

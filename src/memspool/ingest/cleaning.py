@@ -12,7 +12,7 @@ from typing import Any
 from memspool.config.profile import hermes_root
 from memspool.errors import EventTooLarge, InvalidInput
 from memspool.events import Message, Payload, ToolCall, encode
-from memspool.ingest.messages import read, read_side
+from memspool.ingest.messages import read_side
 from memspool.ingest.messages.parts import IMAGES, OTHER_MEDIA, REASONING, call_of
 from memspool.ingest.messages.reasoning import without_reasoning
 from memspool.ingest.messages.values import check_depth
@@ -106,10 +106,6 @@ class Cleaner:
         if isinstance(value, list | tuple | set | frozenset):
             return [self.value(item, depth + 1) for item in value]
         return f"[{len(value)} bytes]" if isinstance(value, bytes) else self.text(str(value))
-
-    def messages(self, raw: object) -> list[Message]:
-        """Read one entry of a transcript, in any known format, and clean its messages."""
-        return [message for each in read(raw) if (message := self.message(each))]
 
     def message(self, raw: object) -> Message | None:
         """Clean a dict in OpenAI's Chat format, or return None if it is not conversation."""

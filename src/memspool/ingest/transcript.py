@@ -12,7 +12,7 @@ from itertools import islice, takewhile
 from memspool.errors import EventTooLarge, InvalidInput
 from memspool.events import Message, Turn
 from memspool.ingest.cleaning import Cleaner, without_summary
-from memspool.ingest.messages import ChatMessage, read, read_side
+from memspool.ingest.messages import ChatMessage, joined, read, read_side
 from memspool.ingest.messages.reasoning import without_reasoning
 from memspool.text.sequences import common_items, overlap, shared_start
 
@@ -130,17 +130,27 @@ def clean_all(
     cleaner: Cleaner, transcript: Sequence[object]
 ) -> tuple[list[Message], EventTooLarge | None]:
     """Clean a whole transcript. A message that is too large is left out, and its error returned."""
+    given: list[ChatMessage] = []
     messages, refused = [], None
     for index, raw in enumerate(transcript):
         try:
-            for message in cleaner.messages(raw):
+            given += ({**each, "_index": index} for each in read(raw))
+        except EventTooLarge as error:
+            refused = _too_large(index, error)
+        except InvalidInput as error:
+            raise InvalidInput(f"messages[{index}]: {error}") from None
+    for each in joined(given):
+        try:
+            if message := cleaner.message(each):
                 cleaner.check(Turn((message,)))
                 messages.append(message)
         except EventTooLarge as error:
-            refused = EventTooLarge(f"messages[{index}]: {error}; the other messages were")
-        except InvalidInput as error:
-            raise InvalidInput(f"messages[{index}]: {error}") from None
+            refused = _too_large(each["_index"], error)
     return messages, refused
+
+
+def _too_large(index: int, error: EventTooLarge) -> EventTooLarge:
+    return EventTooLarge(f"messages[{index}]: {error}; the other messages were")
 
 
 def turn_of(
@@ -222,10 +232,10 @@ def _exchanges_from_last(transcript: Sequence[object]) -> Iterator[list[ChatMess
         for message in reversed(read(raw)):
             backwards.append(message)
             if message["role"] == "user":
-                yield backwards[::-1]
+                yield joined(reversed(backwards))
                 backwards = []
     if backwards:
-        yield backwards[::-1]
+        yield joined(reversed(backwards))
 
 
 def _cleaned(cleaner: Cleaner, given: Sequence[ChatMessage]) -> list[Message]:

@@ -5,7 +5,8 @@ the SDKs' objects. This module finds a message's role and content, and `parts` r
 Parts that hold reasoning are dropped here. The text is not cleaned yet: `Cleaner` does that.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 from memspool.errors import InvalidInput
@@ -60,7 +61,19 @@ def read_side(side: object, role: str) -> list[ChatMessage]:
             pieces += parts.pieces_of([each])
         else:
             raise unknown("a message", each, _ADVICE)
-    return [*messages, *_grouped(role, pieces, {})]
+    return joined([*messages, *_grouped(role, pieces, {})])
+
+
+def joined(messages: Iterable[ChatMessage]) -> list[ChatMessage]:
+    """Join the pieces of a streamed reply, each of which is a message in Gemini's history."""
+    whole: list[ChatMessage] = []
+    for are_pieces, run in groupby(messages, key=lambda message: bool(message.get("_is_piece"))):
+        if are_pieces:
+            pieces = list(run)
+            whole.append({**pieces[0], "content": "".join(each["content"] for each in pieces)})
+        else:
+            whole += run
+    return whole
 
 
 def is_plain(raw: object) -> bool:
@@ -104,7 +117,8 @@ def _response(fields: Fields, depth: int) -> list[ChatMessage] | None:
     if candidates := _list_in(fields, "candidates"):
         answer = fields_of(candidates[0])
         if first(answer, "content", "finish_reason", "finishReason") is not None:
-            return _grouped("assistant", _parts(fields_of(answer.get("content")).get("parts")), {})
+            pieces = _parts(fields_of(answer.get("content")).get("parts"))
+            return _grouped("assistant", pieces, {"role": "model"})
     return [] if first(fields, "prompt_feedback", "promptFeedback") else None  # Gemini refused
 
 
@@ -195,6 +209,8 @@ def _grouped(role: str, pieces: list[Piece], source: Fields) -> list[ChatMessage
         match message["content"]:
             case [str(text)]:
                 message["content"] = text
+                is_reply = message["role"] == "assistant" and not message["tool_calls"]
+                message["_is_piece"] = is_reply and source.get("role") == "model"
     return list(messages)
 
 
