@@ -216,3 +216,26 @@ def test_the_manuals_langgraph_node_remembers(offline):
     graph.invoke(*app.arguments("My cat is called Miso", "monday", "ada"))
     graph.invoke(*app.arguments("What is my cat called?", "friday", "ada"))
     assert "User: My cat is called Miso" in app.requests[-1]
+
+
+def test_a_question_that_is_trimmed_away_during_its_turn_is_still_recorded(offline, home):
+    pydantic_app, langchain_app = installed(PydanticAI)(offline), installed(LangChain)(offline)
+    from langchain.agents import create_agent
+    from langchain.agents.middleware import SummarizationMiddleware
+    from pydantic_ai.capabilities import ProcessHistory
+
+    from memspool.integrations.langchain import MemspoolMiddleware
+
+    asked = "Remember that my cat is called Miso"
+    for user in (None, "bo"):
+        offline.session(f"earlier {user}", user).sync_turn("My cat is a tabby", "Noted.")
+    pydantic_app.agent.run_sync(asked, capabilities=[ProcessHistory(lambda history: history[-2:])])
+    model = langchain_app.model
+    summaries = SummarizationMiddleware(model, trigger=("messages", 3), keep=("messages", 2))
+    agent = create_agent(model, middleware=[summaries, MemspoolMiddleware(offline)])
+    result = agent.invoke({"messages": [("user", asked)]}, context={"user_id": "bo"})
+    assert list(result) == ["messages"]
+    assert asked not in str(result)
+    assert [(turn[0], len(turn)) for turn in home.turns()[2:]] == [(asked, 4)] * 2
+    assert "tabby" in pydantic_app.requests[-1]
+    assert "tabby" in langchain_app.requests[-1]

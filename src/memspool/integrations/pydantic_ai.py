@@ -51,6 +51,7 @@ class _Run(AbstractCapability[Any]):
         self._tools = memory.tools()
         self._system_prompt = memory.system_prompt(chat)
         self._context: str | None = None
+        self._question: list[UserPromptPart] = []
 
     def get_instructions(self) -> str | None:
         return self._system_prompt or None
@@ -64,6 +65,7 @@ class _Run(AbstractCapability[Any]):
         """Add the recall to this request alone, so that the run's history never has it."""
         messages = request_context.messages
         if self._context is None:
+            self._question = next(filter(None, map(_prompts_in, reversed(ctx.messages))), [])
             self._context = await asyncio.to_thread(self._memory.recall, self._chat, messages)
         request_context.messages = _with_context(messages, self._context)
         return request_context
@@ -73,12 +75,17 @@ class _Run(AbstractCapability[Any]):
     ) -> AgentRunResult[Any]:
         # A run that only compacts the history asks no model, and one that awaits approval goes on.
         if self._context is not None and not isinstance(result.output, DeferredToolRequests):
-            messages = result.all_messages()
+            messages, new = result.all_messages(), result.new_messages()
+            since = len(messages) - len(new)
+            asked_at = {part.timestamp for each in messages for part in _prompts_in(each)}
+            if self._question and self._question[-1].timestamp not in asked_at:
+                # The history was trimmed during the run.
+                messages, since = [ModelRequest(self._question), *new], 0
             await asyncio.to_thread(
                 self._memory.record,
                 self._chat,
                 messages,
-                since=len(messages) - len(result.new_messages()),
+                since=since,
                 output=result.output,
                 key=result.run_id,
             )
@@ -95,11 +102,16 @@ class _Run(AbstractCapability[Any]):
 
 def _with_context(messages: list[ModelMessage], context: str) -> list[ModelMessage]:
     """Return a copy of the messages, with the context before the user's latest prompt."""
-    for position in reversed(range(len(messages) if context else 0)):
-        if isinstance(request := messages[position], ModelRequest):
-            parts = list(request.parts)
-            if prompts := [i for i, part in enumerate(parts) if isinstance(part, UserPromptPart)]:
-                parts.insert(prompts[0], UserPromptPart(context))
-                request = replace(request, parts=parts)
-                return [*messages[:position], request, *messages[position + 1 :]]
-    return messages
+    if not context:
+        return messages
+    prompted = (i for i in reversed(range(len(messages))) if _prompts_in(messages[i]))
+    position = next(prompted, 0)
+    if not isinstance(request := messages[position], ModelRequest):
+        return [ModelRequest([UserPromptPart(context)]), *messages]
+    parts, prompts = list(request.parts), _prompts_in(request)
+    parts.insert(parts.index(prompts[-1]) if prompts else len(parts), UserPromptPart(context))
+    return [*messages[:position], replace(request, parts=parts), *messages[position + 1 :]]
+
+
+def _prompts_in(message: ModelMessage) -> list[UserPromptPart]:
+    return [part for part in message.parts if isinstance(part, UserPromptPart)]
