@@ -15,10 +15,11 @@ from memspool.client import operations, status
 from memspool.client.operations import DISCARD, RETRY, Action, Chosen
 from memspool.dashboard.page import Page
 from memspool.dashboard.site import JOURNAL_SECONDS, Site
+from memspool.dashboard.summary import profile_names
 from memspool.errors import InvalidInput, MemspoolError, describe
 from memspool.ingest.runtime import Runtime
 from memspool.journal import Transaction
-from memspool.journal.queue import job_search, overview, providers
+from memspool.journal.queue import job_search, providers
 from memspool.journal.queue.job_search import Filter
 from memspool.workers.monitoring.threads import in_thread
 
@@ -51,7 +52,7 @@ class _Action(Page):
 
     def profiles(self, tx: Transaction, named: str | None) -> list[str]:
         """Return the named profile, or else all."""
-        known = sorted({self.site.profile.name, *overview.profiles(tx)})
+        known = profile_names(tx, self.site.profile)
         if named and named not in known:
             raise InvalidInput("the journal has no such profile")
         return [named] if named else known

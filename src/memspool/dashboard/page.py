@@ -86,7 +86,7 @@ class Page(RequestHandler):
     def write_error(self, status_code: int, **kwargs: Any) -> None:
         error = kwargs["exc_info"][1]
         if isinstance(error, HTTPError):
-            reason = error.log_message or HTTPStatus(status_code).phrase
+            reason = error.get_message() or HTTPStatus(status_code).phrase
         elif isinstance(error, MemspoolError):
             reason = str(error)
             self.set_status(400 if isinstance(error, InvalidInput) else 503)

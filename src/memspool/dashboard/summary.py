@@ -88,10 +88,16 @@ def read(own: Profile, database: Database, history: History) -> Summary:
     problems += plugin_problems(own)
     with database.read() as tx:
         minutes = history.read(tx)
-        names = sorted({own.name, *overview.profiles(tx)})
+        names = profile_names(tx, own)
         profiles = [_profile(tx, own, name, journal_id, minutes) for name in names]
     profiles.sort(key=lambda each: not (each.needs_attention or each.paused))
     return Summary(tx.now, profiles, problems)
+
+
+def profile_names(tx: Transaction, own: Profile) -> list[str]:
+    """List the journal's profiles. In a fleet, Flower's own home need not be one of them."""
+    known = overview.profiles(tx)
+    return known if known and own.in_fleet else sorted({own.name, *known})
 
 
 def _profile(

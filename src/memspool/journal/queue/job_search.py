@@ -7,12 +7,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Row, Select, bindparam, func, select, text
+from sqlalchemy import (
+    ColumnElement,
+    CompoundSelect,
+    Row,
+    Select,
+    bindparam,
+    func,
+    select,
+    text,
+    union_all,
+)
 
 from memspool.errors import InvalidInput
 from memspool.journal.db.database import NOW, Transaction
 from memspool.journal.queue.jobs import State, in_state
-from memspool.journal.schema import ATTEMPTS, EVENTS, JOBS, STREAMS
+from memspool.journal.schema import ATTEMPTS, EVENTS, JOBS, SESSIONS, STREAMS
 
 _FEW_JOBS = 20_000  # sorting so many takes a few hundredths of a second
 
@@ -215,6 +225,8 @@ def _is_quicker_unindexed(tx: Transaction, wanted: Filter) -> bool:
 
 
 def _conditions(wanted: Filter) -> Iterator[ColumnElement[bool]]:
+    if wanted.session is not None or wanted.user is not None:
+        yield JOBS.c.event_id.in_(_events_of_sessions(wanted.session, wanted.user))
     if wanted.user is not None:
         yield EVENTS.c.user_id == wanted.user
     if wanted.older_than is not None:
@@ -228,6 +240,15 @@ def _conditions(wanted: Filter) -> Iterator[ColumnElement[bool]]:
     if wanted.error is not None:
         error = func.lower(JOBS.c.error)
         yield func.replace(error, func.lower(wanted.error), "") != error
+
+
+def _events_of_sessions(name: str | None, user: str | None) -> CompoundSelect[int]:
+    """Select by index the events of some sessions, and those of none, to spare reading all."""
+    given = {"name": name, "user_id": user}
+    sessions = select(SESSIONS.c.id).filter_by(**{k: v for k, v in given.items() if v is not None})
+    events = EVENTS.alias()
+    among = events.c.session_id.in_(sessions), events.c.session_id.is_(None)
+    return union_all(*(select(events.c.id).where(each) for each in among))
 
 
 def _session_of(origin: str) -> str:
