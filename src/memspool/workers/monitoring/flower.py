@@ -216,8 +216,9 @@ def serve(
     """Serve Flower on `listener` until SIGTERM or SIGINT."""
     for name in [name for name in os.environ if name.startswith(("CELERY_", "FLOWER_"))]:
         del os.environ[name]  # they are another application's, and would override our settings
-    for chatty in ("tornado.access", "flower.inspector", "kombu.mixins"):
+    for chatty in ("flower.inspector", "kombu.mixins"):
         logging.getLogger(chatty).setLevel(logging.ERROR)
+    logging.getLogger("tornado.access").disabled = True  # an outage would log every refresh
     REGISTRY.register(JournalMetrics([(database, profile)]))
 
     async def run() -> None:
