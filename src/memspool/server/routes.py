@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from tempfile import TemporaryFile
 from typing import Annotated, Any, BinaryIO
 from urllib.parse import unquote
@@ -14,7 +14,7 @@ from fastapi.security import HTTPBearer
 from pydantic import AfterValidator
 
 from memspool import AsyncClient, results
-from memspool.errors import InvalidInput
+from memspool.errors import InvalidInput, JournalError
 from memspool.server import bodies, errors
 from memspool.server.answers import Flushed, Json, Probe, Text, documented
 
@@ -225,6 +225,7 @@ async def livez() -> Json:
 @probes.get("/readyz", response_model=Probe, responses={503: errors.DOCUMENTED[503]})
 async def readyz(client: Client) -> Json:
     """Pass if the journal is in reach. It needs no token, and says nothing about delivery."""
-    if (await client.status())["pending"] is None:
-        raise HTTPException(503, "the journal is out of reach; /v1/status has the cause")
-    return Json(Probe(ok=True))
+    with suppress(JournalError):  # its message is for callers who have the token
+        if (await client.status())["pending"] is not None:
+            return Json(Probe(ok=True))
+    raise HTTPException(503, "the journal is out of reach; /v1/status has the cause")
