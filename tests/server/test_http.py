@@ -146,6 +146,7 @@ def test_a_mistake_is_named_and_stores_nothing(make_api, home):
         (turns, TURN | {"user_id": ""}, 422, "user_id"),
         (turns, TURN | {"user_id": False}, 422, "user_id"),
         (turns, TURN | {"messages": [{}, 5]}, 422, "messages[1]"),
+        (turns, TURN | {"user": 5}, 422, "user: should be a valid string, or should"),
         (turns, {"user": "Miso"}, 422, "assistant: Field required"),
         (turns, TURN | {"user": "Miso " * 1000}, 413, "max_event_bytes"),
         (turns, b'{"user": "Miso', 400, "not valid JSON"),

@@ -7,7 +7,7 @@ import sys
 from importlib.metadata import version
 
 import pytest
-from mcp import ClientSession, StdioServerParameters
+from mcp import ClientSession, StdioServerParameters, types
 from mcp.client.stdio import stdio_client
 
 
@@ -40,6 +40,11 @@ def test_the_official_client_lists_and_calls_one_users_tools(home, tmp_path, sdk
         assert "чай" in str(await call("fact_store", action="list"))
         assert "needs content" in (await call("fact_store", True, action="add"))["error"]
         assert "no tool" in (await call("nothing", True))["error"]
+
+        malformed = {"name": "memspool_search", "arguments": "code 4471"}
+        request = types.Request[dict, str](method="tools/call", params=malformed)
+        with pytest.raises(Exception, match="Invalid"):
+            await session.send_request(request, types.CallToolResult)
 
         found = str(await call("memspool_search", query="locker"))
         assert "code is 4471" in found

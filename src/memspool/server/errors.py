@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from itertools import groupby
 from typing import Any
 
 from fastapi import Request, Response
@@ -69,15 +70,21 @@ def _refusal(error: RequestValidationError) -> Response:
     if (first := problems[0])["type"] == "json_invalid":
         cause = f"{first['ctx']['error']}, character {first['loc'][1]}"
         return _failure(400, f"the body is not valid JSON: {cause}")
-    return _failure(422, "; ".join(map(_problem, problems)))
+    by_field = groupby(problems, _field)  # a field with several types has a problem for each
+    causes = (f"{field}: {', or '.join(map(_complaint, each))}" for field, each in by_field)
+    return _failure(422, "; ".join(causes))
 
 
-def _problem(problem: Mapping[str, Any]) -> str:
+def _field(problem: Mapping[str, Any]) -> str:
     place = problem["loc"]  # it begins with "body", "path" or "query"
-    field = place[:2][-1] + "".join(f"[{step}]" for step in place[2:] if isinstance(step, int))
+    indexes = "".join(f"[{step}]" for step in place[2:] if isinstance(step, int))
+    return f"{place[:2][-1]}{indexes}"
+
+
+def _complaint(problem: Mapping[str, Any]) -> str:
     if problem["type"] == "extra_forbidden":
-        return f"{field}: there is no such field"
-    return f"{field}: {problem['msg'].removeprefix('Value error, ')}"
+        return "there is no such field"
+    return str(problem["msg"]).removeprefix("Value error, ").removeprefix("Input ")
 
 
 def _failure(status: int, cause: str, headers: Mapping[str, str] | None = None) -> Response:

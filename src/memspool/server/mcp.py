@@ -61,9 +61,18 @@ class Tools:
 
 async def serve(client: Client, session: Session) -> None:
     """Answer requests until standard input ends."""
+    for handler in logging.getLogger().handlers:
+        handler.addFilter(_drop_quoted_input)
     server = _server(Tools(client, session))
     async with stdio_server() as (requests, answers):
         await server.run(requests, answers, server.create_initialization_options())
+
+
+def _drop_quoted_input(record: logging.LogRecord) -> bool:
+    """Cut the SDK's log lines at the colon, after which they quote a request that it refused."""
+    if not record.name.startswith("memspool"):
+        record.msg, record.args = record.getMessage().partition(": ")[0], None
+    return True
 
 
 def _only_reads(tool: Tool[Any]) -> bool:
