@@ -10,6 +10,7 @@ from pathlib import Path
 from sqlalchemy import update
 
 from memspool.config.editing import restored_on_error, update_env, update_yaml
+from memspool.config.keywords import outer_home
 from memspool.config.profile import Profile, load_profile, state_dir
 from memspool.config.record import Record
 from memspool.config.settings import NO_PROVIDER, PREFIX
@@ -49,6 +50,11 @@ def switch_home(
     home: Path, name: str, *, replay: bool, dry_run: bool, progress: Progress = unwatched
 ) -> SwitchReport:
     """Switch a home's provider. This needs nothing of the former one, which may be broken."""
+    if outer_home(home) != home:
+        raise SettingsError(
+            "this profile is set by keywords, which a switch cannot change; "
+            "give Client another provider"
+        )
     name = arguments.name(name, "the provider").strip().lower()
     if replay and name == NO_PROVIDER:
         raise InvalidInput(f"{NO_PROVIDER} turns memory off, so there is nowhere to replay to")
