@@ -68,7 +68,7 @@ class Environment:
 
     def has(self, package: str) -> bool:
         """Say whether a package is installed in the environment itself, without running it."""
-        return any(self.prefix.glob(f"lib/python*/site-packages/{package}-*.dist-info"))
+        return self._version_of(package) is not None
 
     def keeps_memspool(self) -> bool:
         """Say whether Memspool would still be there after its manager has rebuilt it."""
@@ -82,7 +82,7 @@ class Environment:
         """Return the shell command that installs Memspool here. `ours` keeps it editable."""
         wanted = requirement(extras) or _UNKNOWN_SOURCE + _bracketed(extras)
         if tool := self._uv_tool():
-            return shlex.join(_uv_tool_command(tool, wanted))
+            return shlex.join(self._uv_tool_command(tool, wanted))
         if pipx := self._pipx():
             if pipx["main_package"]["package"] == _NAME:
                 return shlex.join(["pipx", "install", "--force", wanted])
@@ -97,6 +97,10 @@ class Environment:
             return shlex.join(["uv", "pip", "install", "--python", self.python, *what])
         return f"{shlex.quote(self.python)} -m ensurepip && {with_pip}"
 
+    def _version_of(self, package: str) -> str | None:
+        pattern = f"lib/python*/site-packages/{package.replace('-', '_')}-*.dist-info"
+        return next((path.stem.rpartition("-")[2] for path in self.prefix.glob(pattern)), None)
+
     def _uv_tool(self) -> Mapping[str, Any] | None:
         receipt = self.prefix / "uv-receipt.toml"
         return tomllib.loads(receipt.read_text("utf-8"))["tool"] if receipt.exists() else None
@@ -105,24 +109,27 @@ class Environment:
         record = self.prefix / "pipx_metadata.json"
         return json.loads(record.read_bytes()) if record.exists() else None
 
-
-def _uv_tool_command(tool: Mapping[str, Any], memspool: str) -> list[str]:
-    """Repeat all that the tool was installed with, as uv removes whatever is left out."""
-    main, *others = tool["requirements"]
-    command = ["uv", "tool", "install"]
-    if python := tool.get("python"):
-        command += ["--python", python]
-    if main["name"] == _NAME:
-        command.append(memspool)
-    else:
-        command += [*["--editable"] * ("editable" in main), _from_receipt(main)]
-        others = [*(each for each in others if each["name"] != _NAME), {"name": _NAME}]
-    with_programs = {each.get("from") for each in tool.get("entrypoints", ())}
-    for each in others:
-        option = "--with-editable" if "editable" in each else "--with"
-        option = "--with-executables-from" if each["name"] in with_programs else option
-        command += [option, memspool if each["name"] == _NAME else _from_receipt(each)]
-    return command
+    def _uv_tool_command(self, tool: Mapping[str, Any], memspool: str) -> list[str]:
+        """Repeat all that the tool was installed with, as uv removes whatever is left out."""
+        main, *others = tool["requirements"]
+        command = ["uv", "tool", "install"]
+        if python := tool.get("python"):
+            command += ["--python", python]
+        if main["name"] == _NAME:
+            command.append(memspool)
+        else:
+            # With no lower bound, uv gets newer libraries for Memspool by taking an older Hermes.
+            bounds, version = main.get("specifier", ""), self._version_of(main["name"])
+            if version and not any(sign in bounds for sign in (">", "==", "~=")):
+                main = {**main, "specifier": f"{bounds},>={version}".lstrip(",")}
+            command += [*["--editable"] * ("editable" in main), _from_receipt(main)]
+            others = [*(each for each in others if each["name"] != _NAME), {"name": _NAME}]
+        with_programs = {each.get("from") for each in tool.get("entrypoints", ())}
+        for each in others:
+            option = "--with-editable" if "editable" in each else "--with"
+            option = "--with-executables-from" if each["name"] in with_programs else option
+            command += [option, memspool if each["name"] == _NAME else _from_receipt(each)]
+        return command
 
 
 def _from_receipt(entry: Mapping[str, Any]) -> str:

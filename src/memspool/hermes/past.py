@@ -79,7 +79,7 @@ def index_past(home: Path, progress: Progress) -> list[str]:
             problems = [
                 "{file}, {place}: {cause}".format(**each) for each in result.pop("problems")
             ]
-            counts.update(result)
+            counts.update({name: result.get(name, 0) for name in ("turns", "sessions", "entries")})
         except MemspoolError as error:
             problems = [str(error)]
         lines += [f"Not indexed: {p}. `{command} --index-only` tries again." for p in problems[:1]]

@@ -34,6 +34,8 @@ def open_journal(profile: Profile, *, timeout: float = 1.5) -> Database:
 
 def journal_mode(profile: Profile) -> str | None:
     """Return the journal mode that Hermes has been told to use on this disk, if any."""
+    if not isinstance(profile.files.config.get("database"), dict):
+        return None
     mode = str(profile.files.section("database").values.get("journal_mode")).strip().lower()
     return mode if mode in ("wal", "delete") else None
 
