@@ -85,13 +85,13 @@ def broker(context: DoctorContext) -> Iterator[Finding]:
             yield ok(f"{name} answers.")
     elif profile.in_fleet:
         yield warning(
-            "There is no redis_url, so workers have to poll for work, and Flower sees nothing.",
+            "There is no redis_url, so workers have to poll for work, and Flower sees no tasks.",
             "Set memory.memspool.redis_url for the agents and the workers alike.",
         )
     elif find_program() and not StackFiles(profile.home).running():
         yield ok("The stack starts a private Redis when it is needed.")
     else:
-        yield ok("The in-process transport is in use. Only Flower needs redis-server on PATH.")
+        yield ok("The in-process transport is in use. Only Flower's task pages need redis-server.")
 
 
 def workers(context: DoctorContext) -> Iterator[Finding]:
