@@ -4,6 +4,7 @@ import copy
 import io
 import json
 import os
+import struct
 import time
 import zipfile
 from pathlib import Path
@@ -356,6 +357,7 @@ prime 2**3
 
 It runs
 on diesel.
+---
 
 ## Nothing yet
 """
@@ -371,8 +373,9 @@ def test_a_workspace_gives_an_entry_for_each_bullet_and_paragraph(home, offline,
     files = {
         "MEMORY.md": "\ufeff" + NOTES.replace("\n", "\r\n"),
         "SOUL.md": "Be kind",
-        "memory/2025-03-14.md": "# Friday\n* Oiled the winch",
+        "memory/2025/2025-03-14.md": "# Friday\n* Oiled the winch",
         "memory/sails.md": "---\nname: sails\n---\n# Sails\n1. The jib is torn",
+        "project/2025-03-01-a-post.md": "Not a note",
         "project/fixture.json": json.dumps([user("Not history")]),
     }
     report = import_once(offline, write(tmp_path / "workspace", files))
@@ -380,7 +383,8 @@ def test_a_workspace_gives_an_entry_for_each_bullet_and_paragraph(home, offline,
     assert [words for _, _, words in boat] == BOAT
     assert (daily[2], topic[2]) == ("Oiled the winch (dated 2025-03-14)", "Sails: The jib is torn")
     assert time.localtime(daily[1]).tm_mday == 14
-    assert [Path(name).name for name in report["skipped_files"]] == ["SOUL.md", "fixture.json"]
+    skipped = [Path(name).name for name in report["skipped_files"]]
+    assert skipped == ["SOUL.md", "2025-03-01-a-post.md", "fixture.json"]
     assert offline.forget(match="berth")["entries"] == 1
     with (tmp_path / "workspace/MEMORY.md").open("rb") as file:
         again = offline.import_history(file)
@@ -422,8 +426,12 @@ def test_a_zip_that_is_too_large_or_damaged_adds_nothing(home, offline, monkeypa
     flipped = zipped(files, zipfile.ZIP_STORED).replace(b"Faro", b"Fara")
     assert "damaged" in imported(offline, flipped)["problems"][0]["cause"]
     assert "unusual" in imported(offline, zipped(files, zipfile.ZIP_BZIP2))["problems"][0]["cause"]
+    swollen = bytearray(zipped(files))
+    struct.pack_into("<I", swollen, swollen.index(b"PK\1\2") + 24, 2**27)  # its unpacked size
+    with pytest.raises(InvalidInput, match="the limit for this zip is 104,857,600; if you trust"):
+        imported(offline, bytes(swollen))
     monkeypatch.setattr(folders, "ZIP_LIMIT", 100_000)
-    with pytest.raises(InvalidInput, match="the limit for a zip is 100,000; if you trust it"):
+    with pytest.raises(InvalidInput, match="the limit for this zip is 100,000"):
         imported(offline, zipped(files | {"more.json": " " * 100_000}))
     assert stored(home) == []
 
@@ -452,8 +460,8 @@ def with_one_value_changed(value):
     "sound", [[CHATGPT], CLAUDE_AI, CLAUDE_CODE, CODEX, MEM0, [OPENMEMORY]], ids=range(6)
 )
 def test_a_value_of_the_wrong_type_crashes_no_reader(sound):
-    for changed in with_one_value_changed(sound):
-        items, _ = formats.read_json(walk(io.BytesIO(json.dumps([*sound[:2], *changed]).encode())))
+    for changed in (each for record in sound for each in with_one_value_changed(record)):
+        items, _ = formats.read_json(walk(io.BytesIO(lines(*sound[:2], changed).encode())))
         assert list(items)
 
 

@@ -18,6 +18,7 @@ ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06")
 ZIP_LIMIT = 2 * 2**30
 """The most bytes to which the files that are read from one zip may unpack."""
 
+_MOST_GROWTH, _ANY_GROWTH_BELOW = 500, 100 * 2**20  # real history grows about tenfold
 _MEMORY_FILES = ("memory.md", "user.md")
 _CONVERSATIONS = re.compile(r"conversations(-\d+)?\.json")
 _OF_AN_ACCOUNT = {"chat.html", "export_manifest.json", "user.json", "users.json"}
@@ -73,10 +74,11 @@ def of_zip(file: BinaryIO, name: str) -> Iterator[Contents]:
                 modified = time.mktime((*member.date_time, 0, 0, -1))
                 files.append(File(PurePath(name, *parts), opener, modified, member.file_size))
         contents = _choose(files, PurePath(name))
-        if (size := sum(each.size for each in contents.chosen)) > ZIP_LIMIT:
+        limit = min(ZIP_LIMIT, max(_MOST_GROWTH * file.seek(0, os.SEEK_END), _ANY_GROWTH_BELOW))
+        if (size := sum(each.size for each in contents.chosen)) > limit:
             raise InvalidInput(
-                f"its history would unpack to {size:,} bytes, and the limit for a zip is "
-                f"{ZIP_LIMIT:,}; if you trust it, {_UNPACK}"
+                f"its history would unpack to {size:,} bytes, and the limit for this zip is "
+                f"{limit:,}; if you trust it, {_UNPACK}"
             )
         yield contents
 
@@ -112,12 +114,12 @@ def _choose(files: list[File], root: PurePath) -> Contents:
         name = path.name.lower()
         if exports.intersection(path.parents):
             return bool(_CONVERSATIONS.fullmatch(name))
-        if markdown.is_markdown(path) and path.parent.name.lower() == "memory":
-            return name.endswith((".md", ".markdown"))
+        if name.endswith((".md", ".markdown")) and markdown.is_note(path):
+            below = (root.name, *path.relative_to(root).parts)
+            return path.parent == root or "memory" in map(str.lower, below)
         if workspaces.intersection(path.parents[1:]):
             return False
-        is_daily = name.endswith(".md") and path.parent == root and bool(markdown.day_of(path))
-        return is_daily or name in _MEMORY_FILES or name.endswith((".json", ".jsonl", ".ndjson"))
+        return name in _MEMORY_FILES or name.endswith((".json", ".jsonl", ".ndjson"))
 
     contents = Contents([], [])
     for each in sorted(files, key=lambda each: each.path):
@@ -133,7 +135,10 @@ def _open_member(archive: ZipFile, member: ZipInfo) -> BinaryIO:
         raise InvalidInput(f"the zip has a password; {_UNPACK}")
     if member.compress_type not in (ZIP_STORED, ZIP_DEFLATED):  # Python sets others no bound
         raise InvalidInput(f"the zip is compressed in an unusual way; {_UNPACK}")
-    return cast(BinaryIO, archive.open(member))
+    try:
+        return cast(BinaryIO, archive.open(member))
+    except (ValueError, NotImplementedError) as error:  # its header makes no sense
+        raise BadZipFile from error
 
 
 def _is_hidden(name: str) -> bool:

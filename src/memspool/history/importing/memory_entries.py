@@ -1,6 +1,5 @@
 """Stores imported memories as entries, each once."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from sqlalchemy import Row, bindparam, func, select
@@ -30,7 +29,9 @@ class StoredEntries:
     """Finds a profile's entries by their words, however an editor has saved them."""
 
     def __init__(self, run: Run) -> None:
-        self._spellings: dict[str, set[str]] = defaultdict(set)
+        self._spellings = run.spellings
+        if self._spellings:
+            return
         with run.database.read() as tx:
             for (text,) in tx.execute(select(ENTRIES.c.text).filter_by(profile=run.profile)):
                 self._spellings[_words(text)].add(text)

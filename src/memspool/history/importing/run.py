@@ -2,7 +2,7 @@
 
 import fcntl
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -62,6 +62,8 @@ class Run:
     problems: list[ImportProblem] = field(default_factory=list)
     left_out: Counter[str] = field(default_factory=Counter)
     skipped_files: list[str] = field(default_factory=list)
+    spellings: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """The stored entries' texts by their words, which `StoredEntries` reads once for all files."""
 
     @property
     def profile(self) -> str:

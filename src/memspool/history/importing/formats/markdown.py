@@ -106,7 +106,8 @@ def _blocks(content: str) -> Iterator[tuple[str, int, str]]:
     content = _FRONT_MATTER.sub(lambda found: "\n" * found[0].count("\n"), content)
     content = _PASTED_MARK.sub(r"\1 ", content)
     lines = content.split("\n")
-    tokens = MarkdownIt().disable("inline").parse(content)
+    # People put `---` right under a paragraph to end it, and not to make it a heading.
+    tokens = MarkdownIt().disable(["inline", "lheading"]).parse(content)
     for index, token in enumerate(tokens):
         is_outermost = token.level == (token.tag == "li") and token.tag not in ("ul", "ol", "hr")
         if not token.map or not is_outermost:
