@@ -60,7 +60,7 @@ def one_array(folder, turns):
 
 
 def chatgpt_export(folder, megabytes):
-    """One line, as ChatGPT writes it. Most of it is what lies around the words, as in real ones.
+    """One line, as ChatGPT writes it. Most of it is not conversation.
 
     A turn has a question, reasoning, a reply of 300 words, and the reply's search results.
     """

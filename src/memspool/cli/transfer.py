@@ -116,7 +116,7 @@ def _summary(result: ImportReport, *, dry_run: bool) -> Iterator[str]:
     if result["left_out"]:
         yield "Not imported:"
         kinds = Counter(result["left_out"]).most_common()
-        yield from (f"{count:>9,}  {kind}" for kind, count in kinds)
+        yield from (f"  {kind}: {count:,}" for kind, count in kinds)
     if files := result["skipped_files"]:
         more = ", and others that --json lists" if len(files) > _FILES_NAMED else ""
         names = ", ".join(Path(name).name for name in files[:_FILES_NAMED])
