@@ -197,6 +197,7 @@ COMMAND = "<command-name>/review</command-name>\n<command-args>the docs</command
 QUEUED = {"type": "queued_command", "commandMode": "prompt", "prompt": "Be quick"}
 CLAUDE_CODE = [
     {"type": "queue-operation", "sessionId": "s", "data": [{"type": "user"}]},
+    {"type": "system", "subtype": "start", "sessionId": "s", "content": "Not LangChain's"},
     line("user", "a", None, [text("<ide_opened_file>x.py</ide_opened_file>"), text("Fix it")]),
     line("assistant", "b", "a", [text("Looking. ")]),
     line("assistant", "c", "b", call("read")),
@@ -223,7 +224,7 @@ CLAUDE_CODE = [
 
 def test_a_folder_of_claude_code_projects(home, offline, tmp_path):
     copied = [
-        each | {"sessionId": "t", "forkedFrom": {"sessionId": "s"}} for each in CLAUDE_CODE[1:9]
+        each | {"sessionId": "t", "forkedFrom": {"sessionId": "s"}} for each in CLAUDE_CODE[2:10]
     ]
     files = {
         "-w/s.jsonl": lines(*CLAUDE_CODE),

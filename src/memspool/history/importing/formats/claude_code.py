@@ -43,8 +43,9 @@ def recognises(fields: dict[str, Any]) -> bool:
     """Say whether a record is a line of a session's file."""
     if "role" in fields or "type" not in fields:
         return False
-    is_message = "message" in fields and not {"parentuuid", "sessionid"}.isdisjoint(fields)
-    return is_message or "leafuuid" in fields or {"messageid", "snapshot"} <= fields.keys()
+    has_own_key = not {"parentuuid", "leafuuid", "issnapshotupdate"}.isdisjoint(fields)
+    is_entry = "subtype" in fields or isinstance(fields.get("message"), dict)
+    return has_own_key or (is_entry and "sessionid" in fields)
 
 
 def read(records: Records) -> Iterator[Item]:

@@ -20,6 +20,7 @@ from memspool.history.importing.formats.reading import Records
 from memspool.history.importing.json_records import Record
 
 _LISTS = ("results", "memories", "items")
+_OF_A_PAGE = {"results", "relations", "count", "next", "previous"}
 _OWNER = "hermes-user"  # Hermes's own adapter files the profile's owner under this id
 
 
@@ -27,7 +28,7 @@ def recognises(fields: dict[str, Any]) -> bool:
     """Say whether a record is a fact, or holds a list of them."""
     facts = _listed(fields)
     if facts == []:
-        return "export_meta" in fields or fields.keys() <= {"results", "count", "next", "previous"}
+        return "export_meta" in fields or fields.keys() <= _OF_A_PAGE
     return any(_is_fact(fields_of(each)) for each in facts or [fields])
 
 
