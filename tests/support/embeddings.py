@@ -7,6 +7,7 @@ import pytest
 
 from memspool.recall.meaning.choice import DEFAULT_MODEL, Choice, ModelError
 from memspool.workers.meaning.server import MeaningServer
+from memspool.workers.periodic_task import PeriodicTask
 from support.server import Reply, Server
 
 
@@ -57,16 +58,18 @@ class Indexing:
     """What a worker does for recall by meaning, for the profiles of some benches."""
 
     def __init__(self, *benches):
-        self._stopping, begin = threading.Event(), threading.Event()
-        self.server = MeaningServer({b.context.route: b.context for b in benches}, self._stopping)
-        before = set(threading.enumerate())
-        self.server.start(begin)
-        self._threads = set(threading.enumerate()) - before
-        begin.set()
+        self._stopping = threading.Event()
+        self.server = MeaningServer(self._stopping)
+        self._indexers = [self.server.add(bench.context) for bench in benches]
+        self._tasks = [
+            PeriodicTask("indexing", i.tick, 0.2, self._stopping) for i in self._indexers
+        ]
 
     def stop(self):
         if not self._stopping.is_set():
             self._stopping.set()
-            for thread in self._threads:
-                thread.join()
-            self.server.leave()
+            for task in self._tasks:
+                task.thread.join()
+            self.server.close()
+            for indexer in self._indexers:
+                indexer.leave()

@@ -33,6 +33,7 @@ class Fleet(ExitStack):
         self.workers = []
         self.log = path / "workers.log"
         self._socket = private_redis.new_socket()
+        self.redis_url = f"unix://{self._socket}"
         self.callback(private_redis.shut_down, self._socket)
         self.postgres = self.enter_context(Postgres(durable=durable))
         self.database_url = self.postgres.database()
@@ -47,7 +48,7 @@ class Fleet(ExitStack):
         home = Home(self.path / machine / "profiles" / profile)
         self.callback(home.close)
         home.database_url = self.database_url
-        urls = {"database_url": self.database_url, "redis_url": f"unix://{self._socket}"}
+        urls = {"database_url": self.database_url, "redis_url": self.redis_url}
         return home.configure(**urls, **settings)
 
     def mem0_profile(self, name, **settings):
@@ -59,8 +60,8 @@ class Fleet(ExitStack):
         served.write(".env", f"MEM0_API_KEY={provider.key}")
         return served, self.home("agents", name, provider="mem0").client(), provider
 
-    def worker(self, *homes, verbose=True):
-        command = [sys.executable, "-m", "memspool", "worker", *["--verbose"] * verbose]
+    def worker(self, *homes, verbose=True, options=()):
+        command = [sys.executable, "-m", "memspool", "worker", *["--verbose"] * verbose, *options]
         with self.log.open("ab") as log:
             worker = self._spawn([*command, *(f"--home={h.path}" for h in homes)], stderr=log)
         self.workers.append(worker)
@@ -71,7 +72,7 @@ class Fleet(ExitStack):
 
     def listeners(self):
         """For each worker, how many queues it waits on."""
-        with redis.Redis.from_url(f"unix://{self._socket}") as server, server.monitor() as monitor:
+        with redis.Redis.from_url(self.redis_url) as server, server.monitor() as monitor:
             queues = {}
             while len(queues) < len([p for p in self.workers if p.poll() is None]):
                 if (command := monitor.next_command()["command"]).startswith("BRPOP"):

@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 
@@ -112,6 +112,30 @@ def test_nothing_is_lost_or_reordered_as_workers_and_servers_fail(fleet):
     assert [worker.poll() for worker in workers if worker is not killed] == [None, None]
     for private in ("says", "the-key-of", fleet.postgres.password):
         assert private not in fleet.log.read_text()
+
+
+def test_a_fleet_may_start_in_any_order(fleet):
+    home, _, provider = fleet.mem0_profile("x", write_concurrency=3)
+    fleet.postgres.kill()
+    wrong = home.run("setup", "mem0", "--set", "api_key=not-the-key-at-all", code=1)
+    assert "401" in wrong.stderr
+    assert "it answers" in home.run("setup", "mem0", "--yes").stdout
+
+    with closing(home.client()) as agent:  # which leaves its writes in the spool
+        for n in range(6):
+            agent.session(f"s{n}").sync_turn(f"turn {n}", "x")
+    release, held = threading.Event(), []
+    provider.fault = lambda request: held.append(request) or (release.wait(60) and None)
+    worker = fleet.worker(home)
+    until(lambda: "Waiting to start" in fleet.log.read_text())
+    fleet.postgres.start()
+    until(lambda: len(held) >= 3 and len(home.turns()) == 6)
+    assert calls(worker, provider) == 3
+    release.set()
+    until(lambda: sorted(provider.texts()) == [f"turn {n}" for n in range(6)])
+
+    home.configure(database_url=fleet.database_url.replace(fleet.postgres.password, "wrong"))
+    assert "authentication failed" in home.run("worker", code=1).stderr
 
 
 def test_a_hung_provider_starves_no_other_profile_and_sigterm_hands_over(fleet):

@@ -1,30 +1,41 @@
 """Commands that a service manager runs: a worker and the metrics."""
 
 import logging
+import resource
 import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from memspool.cli.flower import flower as flower
+from memspool.cli.homes import Homes
 from memspool.cli.options import UsedHomeOption
 from memspool.cli.terminal import fail
-from memspool.config.profile import Profile, resolve_home
-from memspool.errors import SettingsError
-from memspool.hermes.install import profiles_beside
+from memspool.config.profile import Profile
+from memspool.errors import JournalBusy, JournalUnreachable
 from memspool.journal import open_journal
 from memspool.workers import logs
+from memspool.workers.periodic_task import PeriodicTask
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+    from memspool.workers.worker import Worker
 
 log = logging.getLogger(__name__)
 
 _LOOPBACK = "127.0.0.1"
 _POLL_SECONDS = 2.0
+# No wait will cure these. When it cannot connect, libpq gives the server's words, but no code.
+_REFUSALS = ("authentication failed", "does not exist", "no password supplied")
+_OPEN_FILES = 10_240  # the most that macOS grants
 
 AddressOption = Annotated[str, typer.Option(metavar="IP", help="The address of that port.")]
 
@@ -55,23 +66,22 @@ def worker(
     urls = {profile.settings.redis_url for profile in served.profiles}
     if len(urls) > 1:
         fail("the homes of one worker must have the same redis_url")
-    running = Worker(served.profiles, urls.pop())
+    _allow_many_open_files()
+    running = Worker([], urls.pop())
+    running.handle_signals()
     if metrics_port is not None:
-        from memspool.workers.monitoring.endpoint import Endpoint, listen
-        from memspool.workers.monitoring.metrics import JournalMetrics
-
-        journals = [(context.database, context.profile) for context in running.contexts.values()]
-        checks = {"/livez": running.liveness, "/readyz": running.readiness}
-        endpoint = Endpoint(listen(metrics_address, metrics_port), JournalMetrics(journals), checks)
-        threading.Thread(target=endpoint.serve_forever, daemon=True).start()
+        _serve_metrics(running, metrics_address, metrics_port)
+    if not _wait_for_postgres(running, served.profiles):
+        log.info("Stopping, before PostgreSQL has answered")
+        return
+    contexts = [running.add(profile, essential=True) for profile in served.essential]
     if all_profiles:
-        threading.Thread(target=served.watch, args=[running.stop], daemon=True).start()
+        follow = partial(served.follow, running)
+        PeriodicTask("the search for profiles", follow, _POLL_SECONDS, until=running.stopping)
     if not running.run():
-        if any(context.database.superseded for context in running.contexts.values()):
+        if any(context.database.superseded for context in contexts):
             fail("another journal has taken the place of this worker's; start the worker again")
         fail("profile, database_url or redis_url has changed; start the worker again")
-    if served.outdated:
-        fail("a profile was added or removed; start the worker again")
 
 
 def metrics(
@@ -99,55 +109,42 @@ def metrics(
             server.serve_forever()
 
 
-class Homes:
-    """The profiles that one worker serves."""
+def _serve_metrics(running: "Worker", address: str, port: int) -> None:
+    from memspool.workers.monitoring.endpoint import Endpoint, listen
+    from memspool.workers.monitoring.metrics import JournalMetrics
 
-    def __init__(self, homes: Sequence[Path], *, all_profiles: bool) -> None:
-        self._named = list(dict.fromkeys(map(resolve_home, homes or [resolve_home()])))
-        self._problems: dict[Path, str] = {}
-        self.outdated = False
-        if not all_profiles:
-            self.profiles = [Profile.load(home) for home in self._named]
-            return
-        for home in self._named:
-            if not home.is_dir():
-                raise SettingsError(f"there is no Hermes home at {home}")
-        self.profiles = []
-        self.profiles = self._usable(self._present())
-        if not self.profiles:
-            raise SettingsError("; ".join(self._problems.values()))
+    class OfServedProfiles(JournalMetrics):
+        def collect(self) -> Iterator["Metric"]:
+            contexts = list(running.contexts.values())
+            return JournalMetrics([(each.database, each.profile) for each in contexts]).collect()
 
-    def watch(self, stop: Callable[[], None]) -> None:
-        """Call `stop` once a profile has been added, removed or fixed."""
-        served = {profile.home for profile in self.profiles}
-        while served <= (present := self._present()) and not self._usable(present - served):
-            time.sleep(_POLL_SECONDS)
-        log.warning("Stopping, as a profile was added or removed")
-        self.outdated = True
-        stop()
+    checks = {"/livez": running.liveness, "/readyz": running.readiness}
+    endpoint = Endpoint(listen(address, port), OfServedProfiles([]), checks)
+    threading.Thread(target=endpoint.serve_forever, daemon=True).start()
 
-    def _present(self) -> set[Path]:
-        return {each.resolve() for home in self._named for each in profiles_beside(home)}
 
-    def _usable(self, homes: set[Path]) -> list[Profile]:
-        """Load the profiles that can be served. One's wrong setting must not stop the others."""
-        profiles: list[Profile] = []
-        for home in sorted(homes, key=lambda home: (home not in self._named, home)):
+def _wait_for_postgres(running: "Worker", profiles: Sequence[Profile]) -> bool:
+    """Wait until each server answers. Return False if the worker is stopped meanwhile."""
+    on_servers = {profile.postgres_url: profile for profile in profiles if profile.postgres_url}
+    for profile in on_servers.values():
+        while not running.stopping.is_set():
             try:
-                profiles.append(_check_compatible(Profile.load(home), [*self.profiles, *profiles]))
-            except SettingsError as error:
-                if self._problems.get(home) != str(error):
-                    log.error("Not serving %s until this is fixed: %s", home, error)
-                self._problems[home] = str(error)
-        return profiles
+                open_journal(profile, timeout=5).prepare()
+                break
+            except (JournalUnreachable, JournalBusy) as error:
+                if any(refusal in str(error) for refusal in _REFUSALS):
+                    raise
+                if running.waiting_for != str(error):
+                    log.warning("Waiting to start, as %s", error)
+                running.waiting_for = str(error)
+                time.sleep(0.5)
+    running.waiting_for = None
+    return not running.stopping.is_set()
 
 
-def _check_compatible(profile: Profile, served: list[Profile]) -> Profile:
-    for other in served:
-        if profile.settings.redis_url != other.settings.redis_url:
-            raise SettingsError(f"its redis_url is not that of {other.home}")
-        if profile.postgres_url != other.postgres_url:
-            raise SettingsError(f"its database_url is not that of {other.home}")
-        if profile.identity == other.identity:
-            raise SettingsError(f"{other.home} has the same `profile`")
-    return profile
+def _allow_many_open_files() -> None:
+    """Raise the usual limit of 1,024, as each profile on SQLite keeps a dozen files open."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _OPEN_FILES:
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -14,16 +14,17 @@ from memspool.cli.options import HomeOption, JsonOption
 from memspool.cli.terminal import complain, console, fail, plain, say, say_json
 from memspool.client.tool_calls import once_started, read
 from memspool.config.editing import restored_on_error
-from memspool.config.profile import load_profile, resolve_home, state_dir
+from memspool.config.profile import Profile, load_profile, resolve_home, state_dir
 from memspool.config.record import Record
 from memspool.config.settings import provider_names
 from memspool.config.sources import HomeFiles
-from memspool.errors import InvalidInput, MemspoolError, SettingsError
+from memspool.errors import InvalidInput, MemspoolError, SettingsError, describe
 from memspool.events import CHECK, Origin
 from memspool.history.switch import activate, active_in, hand_over
 from memspool.ingest import launcher
 from memspool.ingest.runtime import Runtime
 from memspool.providers.contract import Question
+from memspool.providers.outcomes import ProviderError, Starting
 from memspool.providers.registry import confirm_settings, provider_class, record_settings
 from memspool.text.safe import printable
 
@@ -131,6 +132,8 @@ def _connection_problem(home: Path, name: str, timeout: float) -> str | None:
     """Have a worker check the provider, as it will make every call, and return any error."""
     with closing(Runtime(home)) as runtime:
         had_worker = runtime.find_worker(start=False)
+        if runtime.profile.in_fleet and not had_worker:
+            return _problem_from_here(runtime.profile, name, timeout)
         runtime.find_worker(start=True)
         ask_worker = partial(read, runtime, _ORIGIN, CHECK, provider=name)
         problem: str | None = None
@@ -141,6 +144,22 @@ def _connection_problem(home: Path, name: str, timeout: float) -> str | None:
             # The next try may come with another PATH, which a running stack would not see.
             if not had_worker and (problem or not runtime.profile.settings.autostart):
                 launcher.stop(home)
+
+
+def _problem_from_here(profile: Profile, name: str, timeout: float) -> str | None:
+    """Check the provider from this process, for a fleet whose workers have yet to start."""
+    provider = provider_class(name)(load_profile(profile.home, provider=name))
+    with closing(provider.connect()) as adapter:
+
+        def check(_seconds: float) -> dict[str, Any]:
+            try:
+                adapter.check(_ORIGIN)
+            except ProviderError as error:
+                return {"error": describe(error), "starting": isinstance(error, Starting)}
+            return {}
+
+        problem: str | None = once_started(check, timeout).get("error")
+    return problem
 
 
 def parse_settings(settings: Sequence[str]) -> dict[str, str]:

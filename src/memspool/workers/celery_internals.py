@@ -1,30 +1,27 @@
 """Sets up Celery's worker. All code in this package that relies on Celery's internals is here."""
 
-import logging
 import os
 import socket
-from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from celery import bootsteps, signals
 from celery.app.trace import setup_worker_optimizations
 from celery.concurrency.base import apply_target
-from celery.concurrency.thread import ApplyResult, TaskPool
+from celery.concurrency.thread import TaskPool
 from celery.worker import state
 
-from memspool.errors import describe
 from memspool.events import Kind
 from memspool.tasks.app import Tasks
 from memspool.tasks.broker import Notification, queue_of
 from memspool.tasks.context import ProfileContext
 from memspool.workers.dispatcher import WorkerDispatcher
-
-log = logging.getLogger(__name__)
+from memspool.workers.slots import Slots
 
 SESSION_SLOTS = 8
-_SLOTS = {"sessions": SESSION_SLOTS, "memory writes": 8, "tool reads": 4, "recalls": 4}
-_SUBSCRIBE_SECONDS = 0.5
+_READ_SLOTS = 4
+_SUBSCRIBE_SECONDS = 0.1
 
 
 def build_controller(
@@ -35,7 +32,6 @@ def build_controller(
     on_connection: Callable[[bool], None],
 ) -> Any:
     """Build Celery's worker. `on_connection` is told when it gains or loses its broker."""
-    contexts = list(tasks.contexts.values())
 
     class Connected(bootsteps.StartStopStep):  # type: ignore[misc]
         requires = ("celery.worker.consumer.tasks:Tasks",)
@@ -45,14 +41,19 @@ def build_controller(
             consumer.task_consumer.channel.do_restore = False  # see `_forgo_acknowledgements`
             dispatcher.reconnected()
             if redis_url:  # on a timer, because subscriptions must change on Celery's own thread
-                repeat = consumer.timer.call_repeatedly
-                self._timer = repeat(_SUBSCRIBE_SECONDS, _subscribe, (consumer, contexts))
+                subscriptions = _Subscriptions(consumer, tasks.contexts, dispatcher.queue)
+                self._timer = consumer.timer.call_repeatedly(
+                    _SUBSCRIBE_SECONDS, subscriptions.update
+                )
             on_connection(True)
 
         def stop(self, consumer: Any) -> None:
             if self._timer:
                 self._timer.cancel()
             on_connection(False)
+
+    class Pool(PartitionedPool):
+        contexts = tasks.contexts
 
     def on_received(request: Any, **_: Any) -> None:
         kind = Kind(request.name.removeprefix("memspool."))
@@ -62,14 +63,16 @@ def build_controller(
         del os.environ[name]  # they are another application's, and would override our settings
     app = tasks.build_app(redis_url)
     _forgo_acknowledgements(app)
+    # We send no priorities, and each step would be one more key for each queue in every BRPOP.
+    app.conf.broker_transport_options["priority_steps"] = [0]
     app.steps["consumer"].update([Connected, _PromptEvents] if redis_url else [Connected])
     signals.task_received.connect(on_received, weak=False)
     hostname = f"memspool-{worker_id}@{socket.gethostname()}"
     setup_worker_optimizations(app, hostname)  # which is also how pool threads find the app
     return app.WorkController(
         hostname=hostname,
-        queues=[dispatcher.queue, *sorted(_queues(each for each in contexts if each.listens))],
-        pool_cls=PartitionedPool,
+        queues=[dispatcher.queue],
+        pool_cls=Pool,
         concurrency=SESSION_SLOTS,
         without_mingle=True,
         without_gossip=True,
@@ -91,19 +94,24 @@ def _forgo_acknowledgements(app: Any) -> None:
     app.conf.broker_transport_options["ack_emulation"] = False
 
 
-def _queues(contexts: Iterable[ProfileContext]) -> set[str]:
-    return {queue_of(context.route, kind) for context in contexts for kind in Kind}
+class _Subscriptions:
+    """Keeps one connection consuming the profiles' queues. Only a local store's owner listens."""
 
+    def __init__(self, consumer: Any, contexts: Mapping[str, ProfileContext], own: str) -> None:
+        self._consumer, self._contexts, self._own = consumer, contexts, own
+        self._routes: set[str] | None = None
 
-def _subscribe(consumer: Any, contexts: list[ProfileContext]) -> None:
-    """Update the queues that are consumed. For a local store, only its owner listens."""
-    wanted = _queues(context for context in contexts if context.listens)
-    for queue in _queues(contexts):
-        consuming = consumer.task_consumer.consuming_from(queue)
-        if queue in wanted and not consuming:
-            consumer.add_task_queue(queue)
-        elif consuming and queue not in wanted:
-            consumer.cancel_task_queue(queue)
+    def update(self) -> None:
+        routes = {route for route, context in list(self._contexts.items()) if context.listens}
+        if routes == self._routes:
+            return
+        wanted = {queue_of(route, kind) for route in routes for kind in Kind}
+        consumed = {queue.name for queue in self._consumer.task_consumer.queues}
+        for queue in sorted(wanted - consumed):
+            self._consumer.add_task_queue(queue)
+        for queue in consumed - wanted - {self._own}:
+            self._consumer.cancel_task_queue(queue)
+        self._routes = routes
 
 
 class PartitionedPool(TaskPool):  # type: ignore[misc]
@@ -113,9 +121,11 @@ class PartitionedPool(TaskPool):  # type: ignore[misc]
     write holds its slot for minutes, so even a tool that writes is kept apart from reads.
     """
 
+    contexts: Mapping[str, ProfileContext]
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._executors: dict[tuple[str, str], ThreadPoolExecutor] = {}
+        self._slots = Slots()
 
     def on_apply(
         self,
@@ -125,21 +135,19 @@ class PartitionedPool(TaskPool):  # type: ignore[misc]
         callback: Any = None,
         accept_callback: Any = None,
         **_: Any,
-    ) -> Any:
+    ) -> None:
         name, _task_id, headers = args[:3]
         purpose = _purpose(name, is_request=bool(headers.get("is_request")))
-        key = str(headers["kwargs"].get("route")), purpose
-        if (executor := self._executors.get(key)) is None:
-            executor = self._executors[key] = ThreadPoolExecutor(_SLOTS[purpose])
-        future = executor.submit(apply_target, target, args, kwargs, callback, accept_callback)
-        future.add_done_callback(_report_failure)
-        return ApplyResult(future)
+        route = str(headers["kwargs"].get("route"))
+        context, limit = self.contexts.get(route), _READ_SLOTS
+        if context and purpose in ("sessions", "memory writes"):
+            limit = context.profile.settings.write_concurrency
+        work = partial(apply_target, target, args, kwargs, callback, accept_callback)
+        self._slots.run((route, purpose), limit, work)
 
     def on_stop(self) -> None:
-        # Work that has not begun is still in the journal, and need not delay the exit.
-        for wait in (False, True):
-            for executor in (self.executor, *self._executors.values()):
-                executor.shutdown(wait=wait, cancel_futures=True)
+        self._slots.close()  # what has not begun is still in the journal, and need not delay us
+        super().on_stop()
 
 
 def _purpose(task: str, *, is_request: bool) -> str:
@@ -150,21 +158,10 @@ def _purpose(task: str, *, is_request: bool) -> str:
     return "memory writes" if task in (Kind.MIRROR.task, Kind.TOOL.task) else "sessions"
 
 
-def _report_failure(future: Future[Any]) -> None:
-    if not future.cancelled() and (error := future.exception()):
-        log.error("Celery failed around a task: %s", describe(error))
-
-
 class _PromptEvents(bootsteps.StartStopStep):  # type: ignore[misc]
-    """Works around Celery 5.6, whose thread pool drops buffered events and acknowledges late."""
+    """Works around Celery 5.6, whose thread pool drops buffered events."""
 
     requires = ("celery.worker.consumer.tasks:Tasks", "celery.worker.consumer.events:Events")
-    _tick: Any = None
 
     def start(self, consumer: Any) -> None:
-        self._tick = consumer.timer.call_repeatedly(0.1, lambda: None)  # it acknowledges on waking
         consumer.event_dispatcher.buffer_group = frozenset()
-
-    def stop(self, consumer: Any) -> None:
-        if self._tick:
-            self._tick.cancel()

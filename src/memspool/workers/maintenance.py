@@ -1,4 +1,4 @@
-"""A worker's periodic writes to a journal."""
+"""A worker's periodic writes for one profile."""
 
 import time
 
@@ -7,27 +7,46 @@ from memspool.journal.records import copies, events
 from memspool.journal.search import recall_state
 from memspool.tasks.context import ProfileContext
 from memspool.workers.dispatcher import WorkerDispatcher
-from memspool.workers.periodic_task import PeriodicTask
+from memspool.workers.periodic_task import Health
 
-_CLAIM_SECONDS = 1
 _CLEANUP_SECONDS = 3600
 
 
 class Maintenance:
-    """Renews one profile's leases, records the heartbeat, and deletes expired rows."""
+    """Renews one profile's leases, records its faults, and deletes its expired rows."""
 
     def __init__(
         self, context: ProfileContext, worker_id: str, dispatcher: WorkerDispatcher
     ) -> None:
-        self.scheduler: PeriodicTask | None = None
+        self.watched: list[Health] = []
+        """The work whose faults `status` is to show, beside those of tasks."""
         self._reopenings = context.database.reopenings
         self._context = context
         self._worker_id = worker_id
         self._dispatcher = dispatcher
-        self._next_beat = self._next_renewal = self._next_claim = self._next_cleanup = 0.0
+        self._next_report = self._next_renewal = self._next_cleanup = 0.0
 
     def tick(self) -> None:
-        """Run each step whose interval has passed."""
+        """Run each step that is due. While all is well, that writes only once an hour."""
+        context, now = self._context, time.monotonic()
+        faults = [*(each.fault for each in self.watched), self._dispatcher.fault(context.route)]
+        if now >= self._next_report and (fault := next(filter(None, faults), None)):
+            self._next_report = now + workers.HEARTBEAT_SECONDS
+            with context.database.write(durable=False) as tx:
+                stalls.record_fault(tx, context.name, fault)
+        if (reopenings := context.database.reopenings) != self._reopenings:
+            self._invalidate_recall()
+            self._reopenings = reopenings
+        if now >= self._next_cleanup:
+            self._next_cleanup = now + _CLEANUP_SECONDS
+            with context.database.write(durable=False) as tx:
+                context.cache.expire(tx)
+                recall_state.expire_notes(tx, context.name)
+                copies.drop_unused(tx, context.name)
+                events.expire_write_ids(tx, context.name)
+
+    def renew_leases(self) -> None:
+        """Extend the leases in hand, if a quarter of their time has passed."""
         context, now = self._context, time.monotonic()
         if now >= self._next_renewal and (leases := context.leases.copy()):
             seconds = context.profile.settings.lease_seconds
@@ -35,27 +54,18 @@ class Maintenance:
             with context.database.write(durable=False) as tx:
                 for lease in leases:
                     streams.renew(tx, lease, seconds)
-        if now >= self._next_beat:
-            self._next_beat = now + workers.HEARTBEAT_SECONDS
-            with context.database.write(durable=False) as tx:
-                workers.beat(tx, self._worker_id, context.name, now - self._dispatcher.active_at)
-                scheduling = self.scheduler.fault if self.scheduler else None
-                if fault := scheduling or self._dispatcher.fault(context.route):
-                    stalls.record_fault(tx, context.name, fault)
-                requests.expire(tx, context.name)
-                context.cache.expire(tx)
-        if (reopenings := context.database.reopenings) != self._reopenings:
-            self._invalidate_recall()
-            self._reopenings, self._next_beat = reopenings, now
-        if now >= self._next_claim:
-            self._next_claim = now + _CLAIM_SECONDS
-            context.keep_stores()
-        if now >= self._next_cleanup:
-            self._next_cleanup = now + _CLEANUP_SECONDS
-            with context.database.write(durable=False) as tx:
-                recall_state.expire_notes(tx, context.name)
-                copies.drop_unused(tx, context.name)
-                events.expire_write_ids(tx, context.name)
+
+    def expire_requests(self) -> None:
+        """Delete the requests that have outlived their lifetime."""
+        with self._context.database.write(durable=False) as tx:
+            requests.expire(tx, self._context.name)
+
+    def leave(self) -> None:
+        """Give up the leases and remove the heartbeat, so that no worker has to wait for them."""
+        with self._context.database.write(durable=False, timeout=1) as tx:
+            for lease in self._context.leases.copy():
+                streams.abandon(tx, lease)
+            workers.leave(tx, self._worker_id, self._context.name)
 
     def _invalidate_recall(self) -> None:
         """Drop the cached answers and copies after a restore, as they are of another history."""
@@ -64,10 +74,3 @@ class Maintenance:
             recall_state.invalidate(tx, context.name, context.profile.settings.provider)
             copies.drop_all(tx, context.name)
         context.cache.purge()
-
-    def leave(self) -> None:
-        """Remove the heartbeat and give up the leases, so that no worker has to wait for them."""
-        with self._context.database.write(durable=False, timeout=1) as tx:
-            for lease in self._context.leases.copy():
-                streams.abandon(tx, lease)
-            workers.leave(tx, self._worker_id, self._context.name)

@@ -5,9 +5,10 @@ They report to the journal because Celery's `inspect` leaks keys in Redis.
 
 import os
 import socket
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, delete, select
+from sqlalchemy import bindparam, delete, select, tuple_, update
 
 from memspool.journal.db import meta
 from memspool.journal.db.database import NOW, Transaction, upsert
@@ -17,13 +18,29 @@ HEARTBEAT_SECONDS = 3
 _SILENT_SECONDS = 4 * HEARTBEAT_SECONDS
 _OWNER_SILENT_SECONDS = 15
 
+HEARD_LATELY = WORKERS.c.seen_at > NOW - _SILENT_SECONDS
+"""The condition that a heartbeat is recent."""
+
 _OF_PROFILE = WORKERS.c.profile == bindparam("profile")
 _BEAT = upsert(WORKERS).on_conflict_do_update(
     index_elements=WORKERS.primary_key,
     set_={"seen_at": NOW, "active_at": upsert(WORKERS).excluded.active_at},
 )
+_RENEW = (
+    update(WORKERS)
+    .where(WORKERS.c.id == bindparam("worker"))
+    .where(WORKERS.c.profile.in_(bindparam("profiles", expanding=True)))
+    .values(seen_at=NOW)
+    .returning(WORKERS.c.profile)
+)
+_RENEW_STORES = (
+    update(OWNERS)
+    .where(OWNERS.c.host == bindparam("here"))
+    .where(tuple_(*OWNERS.c["profile", "provider", "disk"]).in_(bindparam("ours", expanding=True)))
+    .values(seen_at=NOW)
+)
 _EXPIRE = delete(WORKERS).where(_OF_PROFILE, WORKERS.c.seen_at < NOW - 3600)
-_HEARD = select(WORKERS).where(_OF_PROFILE, WORKERS.c.seen_at > NOW - _SILENT_SECONDS)
+_HEARD = select(WORKERS).where(_OF_PROFILE, HEARD_LATELY)
 _ALIVE = _HEARD.order_by(WORKERS.c.host, WORKERS.c.pid)
 
 
@@ -50,9 +67,20 @@ def beat(tx: Transaction, worker_id: str, profile: str, idle_seconds: float) -> 
     tx.execute(_EXPIRE, profile=profile)
 
 
-def leave(tx: Transaction, worker_id: str, profile: str) -> None:
-    """Remove a worker's heartbeat."""
-    tx.execute(delete(WORKERS).filter_by(id=worker_id, profile=profile))
+def beat_for_all(
+    tx: Transaction, worker_id: str, profiles: Sequence[str], idle_seconds: float
+) -> None:
+    """Record the heartbeat for several profiles, in one statement if each has had one before."""
+    renewed = tx.execute(
+        _RENEW, worker=worker_id, profiles=profiles, active_at=tx.now - idle_seconds
+    )
+    for profile in set(profiles).difference(renewed.scalars()):
+        beat(tx, worker_id, profile, idle_seconds)
+
+
+def leave(tx: Transaction, worker_id: str, *profiles: str) -> None:
+    """Remove a worker's heartbeat for these profiles."""
+    tx.execute(delete(WORKERS).filter_by(id=worker_id).where(WORKERS.c.profile.in_(profiles)))
 
 
 def alive(tx: Transaction, profile: str) -> list[WorkerInfo]:
@@ -92,6 +120,12 @@ def claim_store(tx: Transaction, profile: str, provider: str, disk: str) -> None
     owner = {"disk": disk, "host": socket.gethostname(), "seen_at": tx.now}
     claim = upsert(OWNERS).values(profile=profile, provider=provider, **owner)
     tx.execute(claim.on_conflict_do_update(index_elements=OWNERS.primary_key, set_=owner))
+
+
+def renew_stores(tx: Transaction, stores: Sequence[tuple[str, str, str]]) -> None:
+    """Keep this machine's claims alive. Each store is a profile, a provider and a disk."""
+    if stores:
+        tx.execute(_RENEW_STORES, here=socket.gethostname(), ours=stores)
 
 
 def _exists(pid: int) -> bool:

@@ -1,5 +1,7 @@
 """Embeds the passages or the copied memories that lack a vector, newest first."""
 
+import time
+from collections import deque
 from typing import TYPE_CHECKING
 
 from memspool.journal import Database
@@ -11,6 +13,7 @@ if TYPE_CHECKING:
 
 _SCANNED_IDS = 2000  # in one statement, as deliveries read through the same connection
 _MEMORY_CHARS = 1000
+_SETTLED_SECONDS = 10  # by when a transaction that had taken an id has ended
 
 
 class Backlog:
@@ -26,6 +29,8 @@ class Backlog:
         self._newest = 0
         self._ranges: list[tuple[int, int]] = []
         """The ids after the first and up to the second have yet to be looked at. Newest last."""
+        self._unsettled: deque[tuple[float, tuple[int, int]]] = deque()
+        """Ranges to look at once more, and when: on a server, ids may commit out of order."""
 
     def step(self) -> bool:
         """Embed one batch, with no lock held meanwhile. Return whether more is left."""
@@ -47,10 +52,10 @@ class Backlog:
     def _follow(self) -> None:
         with self._database.read() as tx:
             newest = vectors.newest_id(tx, self._source)
+        while self._unsettled and self._unsettled[0][0] <= time.monotonic():
+            self._ranges.insert(0, self._unsettled.popleft()[1])
         if newest > self._newest and self._database.shared:
-            # Another profile may have committed a higher id while ours is still writing a lower.
-            with self._database.write(durable=False) as tx:
-                newest = vectors.newest_id(tx, self._source)
+            self._unsettled.append((time.monotonic() + _SETTLED_SECONDS, (self._newest, newest)))
         if newest < self._newest:  # the last ones were deleted, or the journal was restored
             self._ranges = [(0, newest)]
         elif newest > self._newest:

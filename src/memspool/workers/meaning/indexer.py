@@ -57,11 +57,18 @@ class Indexer:
         """What the backlogs were begun for. When that changes, they begin again."""
         self._request = -1
         self._next_outdated_check = 0.0
+        self._stopped = self._has_published = False
+        self.wake: Callable[[], None] = lambda: None
+        """Asks whoever calls `tick` to do so soon."""
 
     def tick(self) -> None:
         """Work until nothing is left."""
-        while not self._stopping.is_set() and self._step():
+        while not (self._stopped or self._stopping.is_set()) and self._step():
             pass
+
+    def stop(self) -> None:
+        """Make `tick` return after its current step."""
+        self._stopped = True
 
     def answer(self, question: Question) -> Similar | None:
         """Find what is nearest to a question, or return None if meaning cannot be used."""
@@ -70,10 +77,13 @@ class Indexer:
             return None
         try:
             usable = question.english or model.multilingual
-            return resident.similar(question, model) if usable else None
+            similar = resident.similar(question, model) if usable else None
         except ModelError as error:
             loader.fail(str(error), model)
             return None
+        if usable and similar is None:
+            self.wake()  # to load or to embed what was missing
+        return similar
 
     @property
     def is_ready(self) -> bool:
@@ -82,6 +92,8 @@ class Indexer:
 
     def leave(self) -> None:
         """Tell agents to stop asking this worker, and other workers to take over."""
+        if not self._has_published:
+            return
         with self._database.write(durable=False, timeout=1) as tx:
             if self._is_mine(state := index_state.get(tx, self._name)):
                 left = IndexState(model=state.model, key=state.key)
@@ -190,6 +202,7 @@ class Indexer:
         return better or not published.is_live(workers.alive(tx, self._name))
 
     def _publish(self, state: IndexState) -> None:
+        self._has_published = True
         with self._database.write(durable=False) as tx:
             published = index_state.get(tx, self._name)
             ours = self._is_mine(published) or self._may_take_over(tx, published, state)

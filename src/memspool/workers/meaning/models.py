@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from memspool.errors import describe
@@ -21,8 +22,9 @@ _LONGEST_PAUSE_SECONDS = 600
 class Loader:
     """One model that is loaded, or is on its way. After a failure it is loaded again later."""
 
-    def __init__(self, choice: Choice) -> None:
+    def __init__(self, choice: Choice, on_change: Callable[[], None]) -> None:
         self.choice = choice
+        self._on_change = on_change
         self.model: Model | None = None
         self.error: str | None = None
         self.loading = False
@@ -48,6 +50,7 @@ class Loader:
             if cause != self.error:
                 log.warning("Recall is by words alone, as %s", cause)
             self.error, self.model, self._retry_at = cause, None, now + self._pause
+        self._on_change()
 
     def _load(self) -> None:
         try:
@@ -63,16 +66,19 @@ class Loader:
             self.fail(describe(error))
         finally:
             self.loading = False
+            self._on_change()
 
 
 class Models:
     """The loaders that some profile uses. A model goes when the last profile lets go of it."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        """`on_change` is called whenever a model has been loaded, or has failed."""
+        self._on_change = on_change
         self._loaders: weakref.WeakValueDictionary[Choice, Loader] = weakref.WeakValueDictionary()
         self._lock = threading.Lock()
 
     def loader(self, choice: Choice) -> Loader:
         """Return the loader of a choice."""
         with self._lock:
-            return self._loaders.setdefault(choice, Loader(choice))
+            return self._loaders.setdefault(choice, Loader(choice, self._on_change))

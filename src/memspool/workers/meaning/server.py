@@ -4,7 +4,6 @@ import json
 import logging
 import socketserver
 import threading
-from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,19 +20,14 @@ log = logging.getLogger(__name__)
 
 _AT_ONCE = 8  # a question beyond these is answered with nothing, so that none pile up
 _LARGEST_QUESTION = 256 * 1024
-_TICK_SECONDS = 0.2
 
 
 class MeaningServer:
     """A worker's indexers, one for each profile. It listens once one of them has a model."""
 
-    def __init__(self, contexts: Mapping[str, ProfileContext], stopping: threading.Event) -> None:
-        models = Models()
-        self._contexts = contexts
-        self._indexers = {
-            route: Indexer(context, models, self._listen, stopping)
-            for route, context in contexts.items()
-        }
+    def __init__(self, stopping: threading.Event) -> None:
+        self._models = Models(on_change=self._wake_indexers)
+        self._indexers: dict[str, Indexer] = {}
         self._stopping = stopping
         self._slots = threading.Semaphore(_AT_ONCE)
         self._lock = threading.Lock()
@@ -41,21 +35,26 @@ class MeaningServer:
         self._server: socketserver.ThreadingUnixStreamServer | None = None
         self._path: Path | None = None
 
-    def start(self, after: threading.Event) -> None:
-        """Begin to index once `after` is set."""
-        for route, indexer in self._indexers.items():
-            name = f"the indexing of {self._contexts[route].name}"
-            PeriodicTask(name, indexer.tick, _TICK_SECONDS, after, self._stopping)
+    def add(self, context: ProfileContext) -> Indexer:
+        """Answer a profile's questions. The caller keeps calling its indexer's `tick`."""
+        listen = partial(self._listen, context.profile.settings.redis_url)
+        self._indexers[context.route] = Indexer(context, self._models, listen, self._stopping)
+        return self._indexers[context.route]
 
-    def leave(self) -> None:
-        """Remove the socket, and hand the indexing over."""
+    def remove(self, context: ProfileContext) -> None:
+        """Answer no more of a profile's questions."""
+        self._indexers.pop(context.route, None)
+
+    def close(self) -> None:
+        """Remove the socket."""
         with self._lock:
             self._close_socket()
-        for indexer in self._indexers.values():
-            indexer.leave()
 
-    def _listen(self) -> str | None:
-        url = next(iter(self._contexts.values())).profile.settings.redis_url
+    def _wake_indexers(self) -> None:
+        for indexer in self._indexers.copy().values():
+            indexer.wake()
+
+    def _listen(self, url: str | None) -> str | None:
         with self._lock:
             if url and self._redis is None:
                 self._listen_to_redis(url)
@@ -102,9 +101,11 @@ class MeaningServer:
             start(until=self._stopping)
 
     def _answer_next(self) -> None:
-        keys = [questions_key(route) for route, each in self._indexers.items() if each.is_ready]
-        if not keys:
-            self._stopping.wait(_TICK_SECONDS)
+        indexers = self._indexers.copy()
+        if not (
+            keys := [questions_key(route) for route, each in indexers.items() if each.is_ready]
+        ):
+            self._stopping.wait(0.2)
         elif popped := self._redis.blpop(keys, 0.5):
             asked = json.loads(popped[1])
             key, answer = answer_key(asked["route"], asked["id"]), self._answer(popped[1])

@@ -1,0 +1,114 @@
+"""What a worker does once for a whole journal: it looks for work, and keeps its heartbeat."""
+
+import math
+import time
+from collections.abc import Callable
+
+from memspool.journal.queue import activity, workers
+from memspool.tasks.context import ProfileContext
+from memspool.workers.duties import Duties, Shared
+from memspool.workers.timetable import until_multiple_of
+
+_SHARED_SECONDS = 0.2  # between looks at a server, which many workers may be asking
+_SECONDS_EACH = 0.003  # between looks at a quiet file, for each profile that the worker serves
+_MANY_PROFILES = 50
+_SLOWING = 60  # a file is looked at so many times within the time that it has been quiet
+
+
+class JournalWatch:
+    """Wakes the chores of the profiles in one SQLite file, or in one PostgreSQL database."""
+
+    def __init__(self, first: ProfileContext, shared: Shared) -> None:
+        self._database = database = first.database
+        self.profiles: dict[str, Duties] = {}
+        self._shared = shared
+        self._revision: object = None
+        self._due: list[activity.Due] = []
+        self._marks: activity.IndexMarks | None = None
+        self._clock_offset = 0.0
+        self._active_at = -math.inf
+        self._reopenings = database.reopenings
+        name = "the journal" if database.shared else first.name
+        self._beating = shared.maintenance.add(f"the heartbeat of {name}", self._beat, rest=0.1)
+        self._looking = shared.scheduling.add(f"the scheduler of {name}", self._look)
+        self.chores = self._beating, self._looking
+
+    def add(self, duties: Duties) -> None:
+        """Look out for one more profile."""
+        self.profiles[duties.context.name] = duties
+        duties.watch(self._looking.health)
+        self._beating.wake()
+
+    def cancel(self) -> None:
+        """Stop looking, and stop the heartbeat."""
+        for chore in self.chores:
+            chore.cancel()
+
+    def leave(self) -> None:
+        """Hand every profile over to other workers, the most urgent part first."""
+        profiles = self.profiles.copy()
+        for duties in profiles.values():
+            if duties.context.leases:
+                duties.maintenance.leave()
+        with self._database.write(durable=False, timeout=1) as tx:
+            workers.leave(tx, self._shared.worker_id, *profiles)
+        for duties in profiles.values():
+            duties.indexer.leave()
+
+    def _beat(self) -> float:
+        shared, profiles = self._shared, self.profiles.copy()
+        stores = [
+            (name, *store)
+            for name, duties in profiles.items()
+            for store in duties.context.owned_stores().items()
+        ]
+        with self._database.write(durable=False) as tx:
+            idle_seconds = time.monotonic() - shared.dispatcher.active_at
+            workers.beat_for_all(tx, shared.worker_id, list(profiles), idle_seconds)
+            workers.renew_stores(tx, stores)
+        # Each file takes a commit of its own, which is most of what an idle profile costs.
+        sparing = not self._database.shared and len(shared.contexts) > _MANY_PROFILES
+        return until_multiple_of(workers.HEARTBEAT_SECONDS * (2 if sparing else 1))
+
+    def _look(self) -> float:
+        """Read what is due if the journal may have changed, and wake the chores for it."""
+        revision = self._database.revision()
+        if self._database.reopenings != self._reopenings:
+            self._reopenings, self._revision, self._marks = self._database.reopenings, None, None
+            self._beating.wake()
+            self._wake_all(Duties.check_soon)
+        if revision is None or revision != self._revision:
+            self._read()
+            self._revision = revision
+        now = time.monotonic()
+        for due in self._due:
+            if due.at <= now + self._clock_offset and (duties := self.profiles.get(due.profile)):
+                duties.wake_for(due)
+                self._active_at = now
+        return self._pause(quiet_seconds=now - self._active_at)
+
+    def _pause(self, quiet_seconds: float) -> float:
+        if self._database.shared:
+            return _SHARED_SECONDS
+        slowest = max(_SECONDS_EACH * len(self._shared.contexts), self._shared.sweep_seconds)
+        if quiet_seconds / _SLOWING > slowest:
+            return until_multiple_of(slowest)
+        return max(quiet_seconds / _SLOWING, self._shared.sweep_seconds)
+
+    def _read(self) -> None:
+        before, added = self._marks, set[str]()
+        with self._database.read() as tx:
+            self._clock_offset = tx.now - time.monotonic()
+            self._due = activity.due(tx, self._shared.worker_id)
+            marks = activity.index_marks(tx)
+            if before and marks != before:
+                added = activity.indexable_since(tx, before)
+        self._marks = marks
+        if not before or (marks.workers, marks.requests) != (before.workers, before.requests):
+            self._wake_all(Duties.index_soon)
+        for duties in filter(None, map(self.profiles.get, added)):
+            duties.index_soon()
+
+    def _wake_all(self, wake: Callable[[Duties], None]) -> None:
+        for duties in self.profiles.copy().values():
+            wake(duties)
