@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from memspool.errors import describe
-from memspool.recall.meaning.choice import INSTALL, Choice
+from memspool.recall.meaning.choice import Choice, how_to_install
 
 if TYPE_CHECKING:
     from memspool.recall.meaning.model import Model
@@ -61,7 +61,7 @@ class Loader:
             self.error = None
             log.info("Loaded the embedding model %s", self.choice.name or "at embedding_url")
         except ImportError as error:
-            self.fail(f"{error.name} is missing or too old; {INSTALL}")
+            self.fail(f"{error.name} is missing or too old; {how_to_install()}")
         except Exception as error:  # noqa: BLE001 - `status` shows it, and words still work
             self.fail(describe(error))
         finally:
