@@ -26,19 +26,19 @@ def test_stuck_and_failing_chores_delay_no_other_and_leave_no_thread(release):
         stuck.append(1)
         release.wait(60)
 
-    hung = [timetable.add("hanging", hang) for _ in range(12)]
+    hung = [timetable.add("hanging", hang) for _ in range(6)]
     failing = timetable.add("failing", lambda: 1 / 0)
     recurring = timetable.add("recurring", lambda: runs.append(1) or 0.001)
     PeriodicTask("threads", timetable.add_thread_if_late, 0.01, until=done)
     try:
-        until(lambda: len(runs) > 3 and len(stuck) == 12)
+        until(lambda: len(runs) > 3 and len(stuck) == 6)
         assert "ZeroDivisionError" in failing.health.problem
         recurring.cancel()
         for _ in range(3):
             hung[0].wake()  # while it runs, which must neither be lost nor run it twice at once
-        assert len(stuck) == 12
+        assert len(stuck) == 6
         release.set()
-        until(lambda: len(stuck) == 13 and sum(thread.is_alive() for thread in threads) <= 1)
+        until(lambda: len(stuck) == 7 and sum(thread.is_alive() for thread in threads) <= 1)
     finally:
         done.set()
 

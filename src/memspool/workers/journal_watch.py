@@ -10,8 +10,9 @@ from memspool.workers.duties import Duties, Shared
 from memspool.workers.timetable import until_multiple_of
 
 _SHARED_SECONDS = 0.2  # between looks at a server, which many workers may be asking
-_SECONDS_EACH = 0.003  # between looks at a quiet file, for each profile that the worker serves
+_SECONDS_EACH = 0.005  # between looks at a quiet file, for each profile that the worker serves
 _MANY_PROFILES = 50
+_REREAD_SECONDS = activity.HORIZON_SECONDS - 5
 _SLOWING = 60  # a file is looked at so many times within the time that it has been quiet
 
 
@@ -25,8 +26,9 @@ class JournalWatch:
         self._revision: object = None
         self._due: list[activity.Due] = []
         self._marks: activity.IndexMarks | None = None
-        self._clock_offset = 0.0
+        self._clock_offset = self._read_at = 0.0
         self._active_at = -math.inf
+        self._has_beaten = False
         self._reopenings = database.reopenings
         name = "the journal" if database.shared else first.name
         self._beating = shared.maintenance.add(f"the heartbeat of {name}", self._beat, rest=0.1)
@@ -62,12 +64,17 @@ class JournalWatch:
             for name, duties in profiles.items()
             for store in duties.context.owned_stores().items()
         ]
+        # Each file takes a commit of its own, which is most of what an idle profile costs. So with
+        # many of them, the heartbeat is slower, and its own commit is no reason to read the file.
+        sparing = not self._database.shared and len(shared.contexts) > _MANY_PROFILES
         with self._database.write(durable=False) as tx:
+            quiet = sparing and self._has_beaten and self._database.revision() == self._revision
             idle_seconds = time.monotonic() - shared.dispatcher.active_at
             workers.beat_for_all(tx, shared.worker_id, list(profiles), idle_seconds)
             workers.renew_stores(tx, stores)
-        # Each file takes a commit of its own, which is most of what an idle profile costs.
-        sparing = not self._database.shared and len(shared.contexts) > _MANY_PROFILES
+        if quiet:  # a commit that slips in just now is found when the file is next read anyway
+            self._revision = self._database.revision()
+        self._has_beaten = True
         return until_multiple_of(workers.HEARTBEAT_SECONDS * (2 if sparing else 1))
 
     def _look(self) -> float:
@@ -75,12 +82,14 @@ class JournalWatch:
         revision = self._database.revision()
         if self._database.reopenings != self._reopenings:
             self._reopenings, self._revision, self._marks = self._database.reopenings, None, None
+            self._has_beaten = False
             self._beating.wake()
             self._wake_all(Duties.check_soon)
-        if revision is None or revision != self._revision:
-            self._read()
-            self._revision = revision
         now = time.monotonic()
+        if revision is None or revision != self._revision or now > self._read_at + _REREAD_SECONDS:
+            self._read()
+            self._revision, self._read_at = revision, now
+            now = time.monotonic()
         for due in self._due:
             if due.at <= now + self._clock_offset and (duties := self.profiles.get(due.profile)):
                 duties.wake_for(due)

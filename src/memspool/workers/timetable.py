@@ -14,7 +14,8 @@ from collections.abc import Callable
 from memspool.workers.periodic_task import Health
 
 _LONGEST_WAIT_SECONDS = 0.03
-_BUSY_THREADS = 8  # beyond these, another starts only if all of them are stuck
+_BUSY_THREADS = 4  # beyond these, another starts only if all of them are stuck
+_STUCK_SECONDS = 0.25
 _RETRY_SECONDS = 1.0
 
 
@@ -80,9 +81,10 @@ class Timetable:
     def add_thread_if_late(self) -> None:
         """Start a thread if a chore waits for one. The owner calls this many times a second."""
         with self._changed:
-            limit = time.monotonic() - _LONGEST_WAIT_SECONDS
-            late = self._plan and self._plan[0][0] < limit and not self._one_is_free
-            may_help = self._threads < _BUSY_THREADS or self._last_begun_at < limit
+            now = time.monotonic()
+            waited = now - self._plan[0][0] if self._plan and not self._one_is_free else 0
+            late = waited > _LONGEST_WAIT_SECONDS
+            may_help = self._threads < _BUSY_THREADS or now - self._last_begun_at > _STUCK_SECONDS
             if (self._threads == 0 or (late and may_help)) and not self._until.is_set():
                 threading.Thread(target=self._work, daemon=True).start()
                 self._threads += 1
