@@ -137,7 +137,7 @@ class Duties:
         context.refresh()
         edited = context.profile is not self._settings[0]
         if edited or now >= self._next_store_check or now < self._busy_until:
-            context.keep_stores()
+            self.maintenance.keep_stores()
             self._next_store_check = now + self._turn(_STORES_SECONDS)
         if edited or context.listens != self._settings[1]:
             self._settings = context.profile, context.listens

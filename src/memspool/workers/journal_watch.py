@@ -59,11 +59,7 @@ class JournalWatch:
 
     def _beat(self) -> float:
         shared, profiles = self._shared, self.profiles.copy()
-        stores = [
-            (name, *store)
-            for name, duties in profiles.items()
-            for store in duties.context.owned_stores().items()
-        ]
+        stores = [store for each in profiles.values() if (store := each.maintenance.store)]
         # Each file takes a commit of its own, which is most of what an idle profile costs. So with
         # many of them, the heartbeat is slower, and its own commit is no reason to read the file.
         sparing = not self._database.shared and len(shared.contexts) > _MANY_PROFILES

@@ -20,6 +20,8 @@ class Maintenance:
     ) -> None:
         self.watched: list[Health] = []
         """The work whose faults `status` is to show, beside those of tasks."""
+        self.store: tuple[str, str, str] | None = None
+        """The profile, provider and disk of a fleet's local store, if this worker owns it."""
         self._reopenings = context.database.reopenings
         self._context = context
         self._worker_id = worker_id
@@ -44,6 +46,18 @@ class Maintenance:
                 recall_state.expire_notes(tx, context.name)
                 copies.drop_unused(tx, context.name)
                 events.expire_write_ids(tx, context.name)
+
+    def keep_stores(self) -> None:
+        """Take the local store if it is free. While it is ours, the heartbeat renews the claim."""
+        context, name = self._context, self._context.profile.settings.provider
+        context.keep_stores()
+        provider = context.usable_provider(name)
+        if not (context.database.shared and context.listens and provider and provider.local):
+            self.store = None
+        elif not self.store or self.store[1] != name:
+            with context.database.read() as tx:
+                owner = workers.store_owner(tx, context.name, name)
+            self.store = (context.name, name, owner.disk) if owner else None
 
     def renew_leases(self) -> None:
         """Extend the leases in hand, if a quarter of their time has passed."""
