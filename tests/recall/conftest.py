@@ -20,7 +20,6 @@ def with_model(real_model, monkeypatch):
 @pytest.fixture
 def serve(make_bench, monkeypatch):
     """Starts a worker's indexing for a home, with a wait that no busy machine exceeds."""
-    monkeypatch.setattr("memspool.workers.meaning.server._TICK_SECONDS", 0.01)
 
     started = []
 

@@ -62,7 +62,7 @@ class Indexing:
         self.server = MeaningServer(self._stopping)
         self._indexers = [self.server.add(bench.context) for bench in benches]
         self._tasks = [
-            PeriodicTask("indexing", i.tick, 0.2, self._stopping) for i in self._indexers
+            PeriodicTask("indexing", i.tick, 0.01, self._stopping) for i in self._indexers
         ]
 
     def stop(self):

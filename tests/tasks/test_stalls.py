@@ -9,7 +9,7 @@ import pytest
 from memspool import JournalTooNew
 from memspool.events import Kind, decode
 from memspool.journal.db.sqlite import integrity
-from memspool.journal.queue import jobs, limits
+from memspool.journal.queue import jobs, limits, workers
 from memspool.tasks import reads
 from memspool.tasks.app import Failed, Tasks
 from memspool.tasks.broker import Notification
@@ -123,8 +123,8 @@ def test_a_task_that_crashes_backs_off_and_is_named(bench, mem0, monkeypatch, pl
 
 def test_a_read_that_crashes_is_not_rung_again_at_once_and_is_named(bench, monkeypatch):
     context, dispatcher, notified = bench.context, WorkerDispatcher(None, "queue"), []
-    maintenance = Maintenance(context, "worker", dispatcher)
-    maintenance.tick()
+    with context.database.write() as tx:
+        workers.beat(tx, "worker", context.name, 0)
     monkeypatch.setattr(dispatcher, "notify", notified.append)
     monkeypatch.setattr(reads, "answer", lambda *_: 1 / 0)
     bench.home.configure(recall_wait=0, first_recall_wait=0)
