@@ -15,7 +15,6 @@ from memspool.errors import MemspoolError
 from memspool.providers.network import Network
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
-INSTALL = "run `pip install '.[semantic]'` in Memspool's clone, and then `memspool down`"
 
 
 class ModelError(MemspoolError):
