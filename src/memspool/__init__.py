@@ -21,6 +21,7 @@ from memspool.errors import (
 if TYPE_CHECKING:
     from memspool.client.async_client import AsyncClient, AsyncSession
     from memspool.client.client import Client
+    from memspool.client.receipt import Receipt
     from memspool.client.session import Session
 
 __version__ = "0.1.0"
@@ -35,6 +36,7 @@ __all__ = [
     "JournalError",
     "JournalTooNew",
     "MemspoolError",
+    "Receipt",
     "Session",
     "SettingsError",
 ]
@@ -44,6 +46,7 @@ _LOADED_ON_USE = {
     "AsyncClient": "memspool.client.async_client",
     "AsyncSession": "memspool.client.async_client",
     "Client": "memspool.client.client",
+    "Receipt": "memspool.client.receipt",
     "Session": "memspool.client.session",
 }
 

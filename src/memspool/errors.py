@@ -61,6 +61,10 @@ class JournalBusy(JournalError):
     writes_only = True
 
 
+class JournalDeadlock(JournalBusy):
+    """The server undid this transaction so that another could go on. It may be run again."""
+
+
 class JournalUnreachable(JournalError):
     """The journal's server cannot be reached, or will not let us in."""
 

@@ -2,6 +2,10 @@
 
 from typing import Any, Literal, NotRequired, TypedDict
 
+WriteState = Literal["pending", "delivered", "dead", "discarded", "skipped", "unknown"]
+"""How far a write has come. "skipped" means that the session records nothing, and "unknown" that
+the journal does not have the write: it is not committed yet, or was rolled back or erased."""
+
 
 class ToolSchema(TypedDict):
     """A provider's tool, as an OpenAI function schema."""

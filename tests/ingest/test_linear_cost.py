@@ -105,6 +105,7 @@ def test_a_long_transcript_is_not_aligned_more_often_for_being_longer(
     for length in (30, 150):
         clock.alignments = 0
         getattr(offline.session(f"s{length}"), method)(exchanges(range(length)))
+        home.catch_up()
         counts.append(clock.alignments)
     assert 1 < counts[1] <= counts[0]
     assert [turn[0] for turn in home.turns()[30:]] == [f"question {n}" for n in range(150)]

@@ -17,10 +17,11 @@ from memspool.events import Origin, Turn, decode_turn, encode
 from memspool.ingest.cleaning import Cleaner
 from memspool.journal.schema import EVENTS, PASSAGES
 from memspool.journal.search import passages
-from memspool.journal.search.searcher import Bounds, Searcher
+from memspool.journal.search.searcher import Bounds
 from memspool.providers.outcomes import TooLarge, Unavailable
 from memspool.providers.parts import Said, send_in_parts
 from memspool.text.terms import terms
+from support.queue import searcher_for
 
 SECRET = "my-own-key-of-no-known-shape"
 CLEANER = Cleaner(2**23, (SECRET,))
@@ -132,6 +133,7 @@ WORDS = st.sets(st.sampled_from(["fig", "lime", "pear", "plum"]), min_size=1).ma
 def test_a_search_finds_just_the_users_passages_that_remain(offline, home, notes, asked):
     runtime, user, expected = offline._runtime, uuid.uuid4().hex, []
     offline.session("s").sync_turn("Something for the passages to belong to", "")
+    runtime.catch_up()
     with runtime.database.write(durable=False) as tx:
         event = tx.execute(select(func.max(EVENTS.c.id))).scalar()
         doomed = []
@@ -147,7 +149,7 @@ def test_a_search_finds_just_the_users_passages_that_remain(offline, home, notes
         tx.execute(delete(PASSAGES).where(PASSAGES.c.id.in_(doomed)))
     with runtime.database.read() as tx:
         asker = Origin(session_id="s", user_id=user)
-        searcher = Searcher(tx, runtime.database.id, "default", asker, Bounds())
+        searcher = searcher_for(tx, runtime.database, asker, Bounds())
         listed = {each for found in searcher.holders(tx, asked).values() for each in found.leads}
         assert sorted(listed) == expected
 
@@ -166,6 +168,7 @@ def test_the_index_holds_nothing_of_passages_removed_before_or_after_it_took_the
     home.sql("DELETE FROM passages WHERE id % 2 = 0")
     for number in range(100, 128):
         offline.session(f"s{number}").sync_turn(f"word{number}", "")
+    home.catch_up()
     with closing(sqlite3.connect(home.journal)) as database:
         database.execute("CREATE VIRTUAL TABLE temp.v USING fts5vocab(main, passage_index, row)")
         indexed = {term for (term,) in database.execute("SELECT term FROM v")}

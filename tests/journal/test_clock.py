@@ -2,7 +2,8 @@
 
 import pytest
 
-from memspool.journal.queue import batches, jobs, streams, workers
+from memspool.journal.queue import jobs, streams, workers
+from support.queue import next_batch
 from support.server import Reply
 
 HOUR = 3600
@@ -53,7 +54,7 @@ def test_a_lease_and_a_ring_last_as_long_as_before(bench, mem0):
     leased, notified = bench.due()
     with bench.context.database.write() as tx:
         lease = streams.acquire(tx, leased.id, "default", 100)
-        [job] = batches.head(tx, lease, 1, 0)
+        [job] = next_batch(tx, lease)
         jobs.begin(tx, lease, [job.id], job.batch_key)
         streams.claim(tx, [notified])
     bench.advance(-HOUR)

@@ -2,15 +2,16 @@
 
 import pytest
 
-from memspool.journal.queue import batches, jobs, streams
+from memspool.journal.queue import jobs, streams
 from memspool.journal.queue.streams import LeaseLost
+from support.queue import next_batch
 
 
 def take(bench):
     [stream] = bench.due()
     with bench.context.database.write() as tx:
         lease = streams.acquire(tx, stream.id, "default", 15)
-        [job] = batches.head(tx, lease, 1, 0)
+        [job] = next_batch(tx, lease)
         jobs.begin(tx, lease, [job.id], job.batch_key)
     return stream, lease
 

@@ -12,10 +12,11 @@ from memspool import Client, JournalDamaged
 from memspool.client import tool_calls
 from memspool.events import CHECK, Origin
 from memspool.journal.db.sqlite.database import SqliteDatabase
-from memspool.journal.queue import batches, jobs, requests, streams
-from memspool.journal.search import passages
+from memspool.journal.queue import jobs, requests, streams
+from memspool.journal.records import inbox
 from memspool.providers.mem0.adapter import Mem0Adapter
 from support import postgres as database
+from support.queue import next_batch
 from support.waiting import until
 
 
@@ -131,14 +132,14 @@ def test_a_write_that_a_restore_overtakes_is_applied_to_the_backup(home, offline
     say(offline, 0)
     backup = snapshot(home)
     say(offline, 100)
-    add = passages.add
+    add = inbox.add
 
     def overtaken(*arguments):
-        monkeypatch.setattr(passages, "add", add)
+        monkeypatch.setattr(inbox, "add", add)
         in_place(home, backup)
         add(*arguments)
 
-    monkeypatch.setattr(passages, "add", overtaken)
+    monkeypatch.setattr(inbox, "add", overtaken)
     say(offline, 1)
     until(lambda: not offline._runtime.spool.exists())
     assert said(home) == [0, 1]
@@ -226,7 +227,7 @@ def test_a_receipt_from_before_a_restore_settles_no_other_job(restorable, mem0):
         [stream] = bench.due()
         with bench.context.database.write() as tx:  # another worker is about to send it
             lease = streams.acquire(tx, stream.id, "default", 15)
-            [job] = batches.head(tx, lease, 1, 0)
+            [job] = next_batch(tx, lease)
             jobs.begin(tx, lease, [job.id], job.batch_key)
 
     mem0.fault = meanwhile
@@ -277,5 +278,6 @@ def test_a_waiting_tool_call_does_not_get_the_result_of_the_job_that_took_its_id
         return True
 
     bench.client.session("a", "u1").mirror("add", "user", "Likes tea")
+    runtime.catch_up()
     monkeypatch.setattr(runtime, "find_worker", meanwhile)
     assert "was not made" in tool_calls._wait(runtime, 1, 1).get("error", "")

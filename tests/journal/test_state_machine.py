@@ -29,6 +29,7 @@ from memspool.journal.queue.streams import LeaseLost
 from memspool.journal.records import job_actions, undo
 from memspool.journal.records.events import Appender
 from memspool.journal.schema import EVENTS, JOBS, STREAMS
+from support.queue import first_pending, next_batch
 
 LEASE = 15
 BACK_OFF = 10
@@ -181,7 +182,7 @@ class Journal(RuleBasedStateMachine):
             assert bool(lease) == self.is_due(stream)
             if not lease:
                 return
-            batch, expected = batches.head(tx, lease, most, 10**6), stream.next_batch(most)
+            batch, expected = next_batch(tx, lease, most), stream.next_batch(most)
             assert [(job.id, job.in_flight) for job in batch] == [
                 (job.id, job.in_flight) for job in expected
             ]
@@ -231,7 +232,9 @@ class Journal(RuleBasedStateMachine):
             with nullcontext() if holds else pytest.raises(LeaseLost):
                 streams.fence(tx, lease, LEASE)
             if outcome == "delivered":
-                assert jobs.complete(tx, lease, ids, None, None) == len(changed)
+                head = batches.heads(tx, self.profile, [lease], ids).get(lease)
+                assert (head.unsettled if head else 0) == len(changed)
+                jobs.complete(tx, lease, ids, None, None)
             elif outcome == "snoozed":
                 jobs.snooze(tx, lease, ids, None)
             elif outcome == "held":
@@ -372,7 +375,7 @@ class Journal(RuleBasedStateMachine):
             for stream in self.streams.values():
                 lease = Lease(stream.id, 0, self.profile, "mem0", background=False)
                 expected = [job.id for job in stream.next_batch(1)]
-                assert batches.ids(batches.head(tx, lease, 1, 0)) == expected
+                assert batches.ids(first_pending(tx, lease)) == expected
 
 
 @pytest.fixture

@@ -9,8 +9,9 @@ from datetime import datetime, timedelta
 import pytest
 
 from memspool.events import Origin
-from memspool.journal.search.searcher import Bounds, Searcher
+from memspool.journal.search.searcher import Bounds
 from memspool.recall.periods import period_in
+from support.queue import searcher_for
 
 NOON = datetime.now().astimezone().replace(hour=12, minute=0)
 FOODS = ("figs", "oats", "plums", "rye", "kale", "yams")
@@ -323,6 +324,6 @@ def test_other_users_turns_are_not_even_listed(offline):
     for number in range(100):
         offline.session("s", "other").sync_turn(f"Wombat {number}", "")
     database, asker = offline._runtime.database, Origin(session_id="new", user_id="me")
-    with database.read() as tx:
-        searcher = Searcher(tx, database.id, offline._runtime.profile.name, asker, Bounds())
+    with offline._runtime.reading(index=True) as tx:
+        searcher = searcher_for(tx, database, asker, Bounds())
         assert (searcher.total, searcher.holders(tx, ["wombat"])["wombat"].count) == (1, 1)

@@ -11,11 +11,12 @@ import pytest
 from memspool.events import Origin
 from memspool.hermes.session import HermesSession
 from memspool.journal.search import index_state
-from memspool.journal.search.searcher import Bounds, Searcher
+from memspool.journal.search.searcher import Bounds
 from memspool.recall.meaning import probes
 from memspool.recall.meaning.choice import models_folder
 from memspool.recall.query import analyse
 from support.command import run
+from support.queue import searcher_for
 from support.waiting import until
 
 pytestmark = pytest.mark.usefixtures("with_model")
@@ -84,8 +85,10 @@ def test_the_worker_offers_exactly_what_the_searcher_may_see(home, serve, endpoi
     ]:
         for bounds in (Bounds(), Bounds(since=middle, own_context=True), Bounds(until=middle)):
             with runtime.database.read() as tx:
-                searcher = Searcher(tx, runtime.database.id, "default", origin, bounds)
-                visible = frozenset(hit.id for hit in searcher.by_id(tx, range(1, 13)))
+                searcher = searcher_for(tx, runtime.database, origin, bounds)
+                visible = frozenset(
+                    hit.id for hit in searcher.with_neighbours(tx, range(1, 13), [], 0, [])
+                )
             assert similar(bench.client, ASKED, origin, bounds).passages.keys() == visible
             answers.add(visible)
     assert len(answers) == 8

@@ -9,10 +9,14 @@ import sys
 from contextlib import closing
 
 import psutil
+import psycopg
 import yaml
 
 from memspool import Client
-from memspool.ingest import launcher
+from memspool.client.status import neighbour
+from memspool.config.profile import Profile
+from memspool.ingest import inbox, launcher
+from memspool.journal import open_journal
 from support import postgres
 from support.waiting import until
 
@@ -75,6 +79,23 @@ class Home:
         return self._processes[-1]
 
     def sql(self, statement, *parameters, file=None):
+        """Run SQL on a file, or on the journal once it has caught up as it does for any reader."""
+        if not file:
+            self.catch_up()
+        return self.raw_sql(statement, *parameters, file=file)
+
+    def catch_up(self):
+        try:
+            waiting = self.raw_sql("SELECT profile FROM inbox UNION SELECT profile FROM unindexed")
+        except (sqlite3.Error, psycopg.Error):  # an earlier format, or one that a test has damaged
+            return
+        for (name,) in waiting:
+            with closing(
+                open_journal(neighbour(Profile.load(self.path), name), timeout=10)
+            ) as journal:
+                inbox.catch_up(journal, name, index=True)
+
+    def raw_sql(self, statement, *parameters, file=None):
         if self.database_url and not file:
             return postgres.sql(self.database_url, statement, *parameters)
         with closing(sqlite3.connect(file or self.journal, timeout=10)) as database, database:

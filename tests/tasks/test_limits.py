@@ -66,7 +66,7 @@ def test_history_leaves_slots_free_and_under_a_limit_goes_last(two, home, mem0):
     home.configure(max_concurrent_writes=5)
     second.advance(16)
     second.client.session("s").sync_turn("live again", "x")
-    second.context.refresh()
+    second.due()
     assert [second.run(stream).delivered for stream in (old[4], live, old[4])] == [0, 1, 1]
 
 

@@ -11,6 +11,7 @@ from memspool.errors import JournalBusy, JournalError
 from memspool.journal import open_journal
 from memspool.journal.queue.streams import LeaseLost
 from memspool.journal.schema import PAUSES
+from memspool.tasks import steps
 from memspool.tasks.commits import SharedCommits
 from support.waiting import until
 
@@ -21,22 +22,32 @@ def database(home):
         yield opened
 
 
-def note(name, then=lambda tx: None):
-    def work(tx):
-        tx.execute(PAUSES.insert(), profile=name)
-        then(tx)
-        return tx
+def noting(database, transactions):
+    """A transaction that stores each item, and fails on "ours" or on one that is there already."""
 
-    return work
+    def transaction(names):
+        with database.write() as tx:
+            transactions.append(names)
+            for name in names:
+                tx.execute(PAUSES.insert(), profile=name)
+            if "ours" in names:
+                raise LeaseLost
+        return [name.upper() for name in names]
+
+    return transaction
 
 
-def together(commits, *works):
-    """Their futures. All of them are waiting by the time a transaction can begin."""
-    with ThreadPoolExecutor(len(works)) as pool, commits._database.write():
+def together(commits, transaction, *names):
+    """Their futures. All of them wait behind one that is in the middle of its transaction."""
+    go_on = threading.Event()
+    with ThreadPoolExecutor(len(names) + 1) as pool:
+        pool.submit(commits.run, lambda items: [go_on.wait()], None)
+        until(lambda: commits._committing)
         futures = []
-        for work in works:
-            futures.append(pool.submit(commits.run, work))
+        for name in names:
+            futures.append(pool.submit(commits.run, transaction, name))
             until(lambda: len(commits._waiting) == len(futures))
+        go_on.set()
     return futures
 
 
@@ -45,40 +56,24 @@ def noted(home):
 
 
 def test_those_who_wait_share_one_transaction(database, home):
-    futures = together(SharedCommits(database, 60), *map(note, "abc"))
-    assert len({future.result() for future in futures}) == 1
-    assert noted(home) == ["a", "b", "c"]
+    transactions = []
+    futures = together(SharedCommits(), noting(database, transactions), *"abc")
+    assert [future.result() for future in futures] == ["A", "B", "C"]
+    assert transactions == [noted(home)] == [["a", "b", "c"]]
 
 
-def test_a_transaction_that_has_had_its_time_takes_no_more(database, home):
-    futures = together(SharedCommits(database, 0), *map(note, "abc"))
-    assert len({future.result() for future in futures}) == 3
-    assert noted(home) == ["a", "b", "c"]
-
-
-def lose_the_lease(tx):
-    raise LeaseLost
-
-
-@pytest.mark.parametrize(
-    ("fault", "error"),
-    [(lose_the_lease, LeaseLost), (note("b"), JournalError)],
-    ids=["ours", "sql"],
-)
+@pytest.mark.parametrize(("fault", "error"), [("ours", LeaseLost), ("a", JournalError)])
 def test_a_failure_undoes_its_own_work_alone(database, home, fault, error):
-    before, failing, after = together(
-        SharedCommits(database, 60), note("a"), note("b", fault), note("c")
-    )
+    before, failing, after = together(SharedCommits(), noting(database, []), "a", fault, "c")
     assert isinstance(failing.exception(), error)
-    assert before.result() is after.result()
-    assert noted(home) == ["a", "c"]
+    assert (before.result(), after.result(), noted(home)) == ("A", "C", ["a", "c"])
 
 
 def test_nobody_returns_before_the_commit(database, home):
-    commits = SharedCommits(database)
+    commits, transaction = SharedCommits(), noting(database, [])
 
     def write_and_look(name):
-        commits.run(note(name))
+        commits.run(transaction, name)
         return name in noted(home)
 
     with ThreadPoolExecutor(8) as pool:
@@ -86,20 +81,15 @@ def test_nobody_returns_before_the_commit(database, home):
 
 
 def test_all_who_wait_hear_that_the_journal_is_locked(database, home):
-    commits, all_wait = SharedCommits(database), threading.Event()
+    commits, tries = SharedCommits(), []
 
-    def refuse():
-        all_wait.wait()
-        del database.write
+    def refuse(names):
+        tries.append(names)
         raise JournalBusy("locked")
 
-    database.write = refuse
-    with ThreadPoolExecutor(3) as pool:
-        futures = [pool.submit(commits.run, note(name)) for name in "abc"]
-        until(lambda: len(commits._waiting) == 3)
-        all_wait.set()
-    assert [type(future.exception()) for future in futures] == [JournalBusy] * 3
-    commits.run(note("d"))
+    futures = together(commits, refuse, *"abc")
+    assert ([type(future.exception()) for future in futures], len(tries)) == ([JournalBusy] * 3, 1)
+    commits.run(noting(database, []), "d")
     assert noted(home) == ["d"]
 
 
@@ -107,14 +97,17 @@ def test_all_who_wait_hear_that_the_journal_is_locked(database, home):
 def test_a_failure_is_logged_once_though_its_record_is_made_twice(
     bench, mem0, monkeypatch, caplog, status, said
 ):
-    def after_an_undone_try(work):
-        with suppress(LeaseLost), bench.context.database.write() as tx:
-            work(tx)
-            raise LeaseLost  # another task's
-        return run(work)
+    def after_an_undone_try(context, requests):
+        with monkeypatch.context() as patched, suppress(LeaseLost):
+            patched.setattr(steps._Stepper, "lease_streams", fail)  # as another task's step might
+            take(context, requests)
+        return take(context, requests)
 
-    run = bench.context.commits.run
-    monkeypatch.setattr(bench.context.commits, "run", after_an_undone_try)
+    def fail(*_):
+        raise LeaseLost
+
+    take = steps.take
+    monkeypatch.setattr(steps, "take", after_an_undone_try)
     mem0.fail(status)
     bench.client.session("s").sync_turn("question", "answer")
     bench.sweep()

@@ -96,7 +96,7 @@ def list_jobs(
     listed: list[Listed] = []
     with _targets(home, all_profiles) as targets:
         for target in targets:
-            with target.database.read() as tx:
+            with target.reading() as tx:
                 found = job_search.search(tx, target.name, wanted, limit + 1)
                 history = job_search.attempts_of(tx, [job.id for job in found] if attempts else [])
             listed += [(job, history[job.id]) for job in found]
@@ -123,7 +123,7 @@ def show(
     """Print a job with its text, its attempts and the provider's replies."""
     with _targets(home, all_profiles) as targets:
         owner = _owner(targets, job_id)
-        with owner.database.read() as tx:
+        with owner.reading() as tx:
             say_json(job_search.inspect(tx, owner.name, job_id) | {"profile": owner.name})
 
 
@@ -188,7 +188,7 @@ def _owner(targets: list[Target], job_id: int) -> Target:
     """Return the profile that has this job, or any if none has. Each journal has its own ids."""
     owners = []
     for target in targets:
-        with target.database.read() as tx:
+        with target.reading() as tx:
             if (job := job_search.find(tx, job_id)) and job.profile == target.name:
                 owners.append(target)
     if len(owners) > 1:
@@ -207,7 +207,7 @@ def _choose(
     for job_id in ids or ():
         chosen[_owner(targets, job_id)][job_id] = None
     for target in () if ids else targets:
-        with target.database.read() as tx:
+        with target.reading() as tx:
             chosen[target].update(job_search.ids_of(tx, target.name, narrowed))
     return chosen
 

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -13,8 +13,9 @@ from memspool.client.status import neighbour
 from memspool.config.profile import Profile, resolve_home
 from memspool.errors import JournalError, MemspoolError
 from memspool.hermes.install import is_chosen, profiles_beside
+from memspool.ingest import inbox
 from memspool.ingest.runtime import Runtime
-from memspool.journal import Database, open_journal
+from memspool.journal import Database, Transaction, open_journal
 from memspool.journal.queue import overview
 
 AllProfilesOption = Annotated[
@@ -38,6 +39,12 @@ class Target:
     def is_here(self) -> bool:
         """Whether the runtime is this profile's own. If not, its home is on another machine."""
         return self.name == self.runtime.profile.name
+
+    def reading(self) -> AbstractContextManager[Transaction]:
+        """Begin a read that sees every accepted write as a job."""
+        with inbox.writes_optional():
+            inbox.catch_up(self.database, self.name)
+        return self.database.read()
 
     @property
     def selector(self) -> str:

@@ -10,14 +10,16 @@ from typing import Any, BinaryIO, Literal, Self
 
 from memspool.client import history_tools, listings, status
 from memspool.client.index import wait_until_indexed
+from memspool.client.receipt import Receipt
 from memspool.client.session import Session
 from memspool.config.keywords import Keywords
 from memspool.errors import InvalidInput, JournalUnreachable, SettingsError
-from memspool.ingest import arguments
+from memspool.ingest import arguments, inbox
 from memspool.ingest.arguments import is_background, origin_here
 from memspool.ingest.runtime import Runtime
 from memspool.journal.queue import backlog, providers
 from memspool.journal.records import audiences, sessions
+from memspool.journal.records import inbox as inbox_table
 from memspool.journal.records.events import Appender
 from memspool.results import (
     ExportReport,
@@ -106,6 +108,10 @@ class Client:
         With `index`, also wait until all is indexed, and raise if the model cannot be loaded.
         """
         return flush(self._runtime, timeout, index=index)
+
+    def receipt(self, id: str) -> Receipt:
+        """Return the receipt of an earlier write, whose state is "unknown" if there is none."""
+        return Receipt(arguments.name(id, "id"), self._runtime)
 
     def status(self) -> Status:
         """Report counts, workers and problems, as `memspool status --json` prints them."""
@@ -218,6 +224,9 @@ def _flush_once(runtime: Runtime, deadline: float, start: bool | None) -> bool |
     name = runtime.profile.name
     if not runtime.outbox.forward(deadline - time.monotonic()):
         return None
+    with runtime.database.write(lock="none") as tx:
+        inbox_table.retry_held(tx, name)
+    inbox.apply_some(runtime.database, name)  # the rest of a backlog is left to the workers
     with runtime.database.write() as tx:
         appender = Appender(tx, name, runtime.profile.settings.provider)
         sessions.close_idle(appender, reopened_too=True)

@@ -58,7 +58,8 @@ def wait_for_model(runtime: Runtime, seconds: float) -> index_state.IndexState:
 def wait_until_indexed(runtime: Runtime, deadline: float, start: bool | None) -> bool:
     """Wait until a worker has indexed all there is. Raise if its model cannot be used."""
     name = runtime.profile.name
-    with runtime.database.write() as tx:
+    runtime.catch_up(index=True)
+    with runtime.database.write(lock="records") as tx:
         request = index_state.request(tx, name)
 
     def answered(tx: Transaction) -> index_state.IndexState | None:

@@ -52,7 +52,7 @@ class Said(TypedDict):
 
 def sessions(runtime: Runtime, user_id: object) -> list[SessionSummary]:
     """Do `Client.sessions`."""
-    with runtime.database.read() as tx:
+    with runtime.reading() as tx:
         rows = tx.execute(_SESSIONS, **_audience(runtime, user_id)).all()
     return [
         SessionSummary(
@@ -72,7 +72,7 @@ def sessions(runtime: Runtime, user_id: object) -> list[SessionSummary]:
 def messages(runtime: Runtime, session_id: object, user_id: object) -> list[Said]:
     """List what a user and the assistant said in a session, without the tool traffic."""
     name = arguments.name(session_id, "the session's id")
-    with runtime.database.read() as tx:
+    with runtime.reading() as tx:
         rows = tx.execute(_OF_SESSION, **_audience(runtime, user_id), name=name).all()
     if not rows:
         whose = "the profile's owner" if user_id is None else "this user"
@@ -124,7 +124,7 @@ def _gap(runtime: Runtime, copy: Copy | None) -> str | None:
 
 
 def _entries(runtime: Runtime, user_id: object) -> list[StoredMemory]:
-    with runtime.database.read() as tx:
+    with runtime.reading() as tx:
         rows = tx.execute(_ENTRIES, **_audience(runtime, user_id)).all()
     return [
         StoredMemory(

@@ -2,13 +2,15 @@
 
 import time
 from dataclasses import dataclass, field, replace
-from functools import partial
 
-from memspool.client import index
-from memspool.client.provider_recall import ProviderRecall
+from memspool.client import index, unindexed_recall
+from memspool.client.provider_recall import ProviderRecall, is_local
 from memspool.events import Origin
+from memspool.ingest import inbox
+from memspool.ingest.inbox import writes_optional
 from memspool.ingest.runtime import Runtime
-from memspool.journal.search import index_state
+from memspool.journal.records import asker_state
+from memspool.journal.records.asker_state import AskerState
 from memspool.journal.search.searcher import Bounds, Searcher
 from memspool.recall import ranking, relevance, retrieval
 from memspool.recall.candidates import Candidate
@@ -24,6 +26,7 @@ _QUERY_CHARS = 2000
 _CLEANED_CHARS = 10_000  # at each end; enough to hold whole a key that reaches into the query
 _EARLIER_MESSAGES = 3
 _FOUND_PER_RESULT = 4
+_LOCK_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -63,28 +66,57 @@ def find(
     query = analyse(text, (database.clock or time.time)(), zone_of(runtime.profile))
     if limit and query.is_empty:
         query = replace(query, weights=dict.fromkeys(query_terms(text), 1.0))
-    with database.read() as tx:
-        searcher = Searcher(tx, database.id, name, origin, bounds)
-        state = index_state.get(tx, name)
-        if query.leans_back and not limit:
+    searcher = Searcher(database.id, name, origin, bounds)
+    follows = query.leans_back and not limit
+    state = _catch_up(runtime, origin, searcher, own_turns=follows or bounds.own_context)
+    if follows:
+        with database.read(snapshot=False) as tx:
             earlier = searcher.last_asked(tx, _EARLIER_MESSAGES)
-            query = query.after([hit.text.partition(": ")[2] for hit in earlier])
-    provider = ProviderRecall(runtime, origin, query, asked_before=asked_before, timeout=timeout)
+        query = query.after([hit.text.partition(": ")[2] for hit in earlier])
+    provider = ProviderRecall(
+        runtime, origin, query, state, asked_before=asked_before, timeout=timeout
+    )
     searches = runtime.profile.settings.recall_history and not query.is_empty
-    found = Found({}, {}, 0)
-    if timeout and query.weights:
-        state = index.wait_for_model(runtime, timeout)
-    ask = partial(runtime.meaning.asking, runtime.profile, runtime.route, state)
-    with ask(origin, query, bounds, timeout) as answer:
+    model = index.wait_for_model(runtime, timeout) if timeout and query.weights else state.index
+    found, scores = Found({}, {}, 0), dict[int, float]()
+    with runtime.meaning.asking(
+        runtime.profile, runtime.route, model, origin, query, bounds, timeout
+    ) as answer:
         if searches:
-            with database.read() as tx:
-                found = retrieval.by_words(tx, searcher, query, _FOUND_PER_RESULT * limit)
+            with database.read(snapshot=False) as tx:
+                found, scores = retrieval.score_by_words(tx, searcher, query)
         similar = answer()
-    if similar and searches:
-        with database.read() as tx:
-            retrieval.by_meaning(tx, searcher, similar.passages, found)
+    if searches:
+        nearest, wanted = similar.passages if similar else (), _FOUND_PER_RESULT * limit
+        with database.read(snapshot=False) as tx:
+            found.add(retrieval.read_best(tx, searcher, scores, nearest, query.period, wanted))
+            if state.is_behind:
+                unindexed_recall.add_matches(tx, name, origin, bounds, query, found)
     candidates = ranking.rank(query, found, provider.memories(), similar, origin.repository)
     return Ranked(query, candidates, by_meaning=similar is not None)
+
+
+def _catch_up(
+    runtime: Runtime, origin: Origin, searcher: Searcher, *, own_turns: bool
+) -> AskerState:
+    """Read the asker's state, after applying and indexing what it must see if no worker has yet."""
+    database, name = runtime.database, runtime.profile.name
+    provider, local = runtime.profile.settings.provider, is_local(runtime)
+
+    def read() -> AskerState:
+        with database.read(snapshot=False) as tx:
+            return asker_state.read(
+                tx, searcher, name, provider, origin, local=local, own_turns=own_turns
+            )
+
+    state = read()
+    if not state.is_behind or runtime.outbox.problem:
+        return state
+    with writes_optional():
+        if state.last_write:
+            inbox.apply_up_to(database, name, state.last_write, _LOCK_SECONDS)
+        inbox.index_all(database, name, None if origin.group else [origin.user], _LOCK_SECONDS)
+    return read()
 
 
 def _cleaned(runtime: Runtime, message: object) -> str:

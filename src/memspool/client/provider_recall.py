@@ -10,12 +10,13 @@ from functools import lru_cache
 from memspool.config.settings import Settings
 from memspool.errors import JournalError
 from memspool.events import Origin, Recall
-from memspool.ingest.runtime import Runtime
+from memspool.ingest.runtime import Runtime, poll
 from memspool.journal import Transaction
 from memspool.journal.queue import requests
 from memspool.journal.queue.providers import Breaker, Health
 from memspool.journal.queue.totals import Lookup
-from memspool.journal.records import copies, events, provider_state, sessions
+from memspool.journal.records import copies, events, provider_state
+from memspool.journal.records.asker_state import AskerState
 from memspool.journal.records.copies import Pace
 from memspool.journal.records.events import Retraction
 from memspool.journal.records.provider_state import Copy, ProviderState
@@ -43,6 +44,7 @@ class ProviderRecall:
         runtime: Runtime,
         origin: Origin,
         query: Query,
+        asker: AskerState,
         *,
         asked_before: bool,
         timeout: float = 0,
@@ -51,10 +53,8 @@ class ProviderRecall:
         # "Who am I?" has no word to search for, and yet a provider may have an answer.
         self._empty = query.is_empty and "?" not in query.text
         started, settings = time.monotonic(), runtime.profile.settings
-        with runtime.database.read() as tx:
-            first = not asked_before and not sessions.has_turns(tx, runtime.profile.name, origin)
-            state = _state(tx, runtime, origin)
-        copy, local = state.copy, _is_local(runtime)
+        first, state = not (asked_before or asker.has_turns), asker.provider
+        copy, local = state.copy, is_local(runtime)
         copied = bool(copy and copy.complete)
         stale = copy.stale if copy else bool(runtime.provider and runtime.provider.lists)
         wait = _wait(settings, state.health, state.overdue, first=first, copied=copied, local=local)
@@ -65,9 +65,11 @@ class ProviderRecall:
             asks = wait > 0 or not copied or (stale and not local)
         self._request: int | None = None
         try:
-            if asks and any(map(str.isalnum, query.text)):
+            asks = asks and any(map(str.isalnum, query.text))
+            served = (asks or stale) and (asker.has_worker or runtime.find_worker())
+            if served and asks:
                 self._request = _ask(runtime, origin, query.text, urgent=wait > 0)
-            elif stale and runtime.find_worker():
+            elif served:
                 _ask_for_listing(runtime, origin, _LOCK_SECONDS)
         except JournalError as error:
             log.warning("Recalling without the provider: %s", error)
@@ -81,15 +83,15 @@ class ProviderRecall:
         runtime, origin, request = self._runtime, self._origin, self._request
         provider = runtime.profile.settings.provider
         if request and (left := self._deadline - time.monotonic()) > 0:
-            runtime.wait_for(lambda tx: not requests.is_open(tx, request), left)
+            poll(lambda: _is_answered(runtime, request), left)
         # Read after the index, so that a note that has just moved from it to the copy is found.
-        with runtime.database.read() as tx:
+        with runtime.database.read(snapshot=False) as tx:
             state = _state(tx, runtime, origin)
             copied = _decoded(tx, state.copy)
             stored = runtime.cache.in_journal(tx, provider, origin) if state.cached else []
             retractions = _retractions(tx, runtime, origin) if state.retracting else []
         # A local store's complete copy has all that its earlier answers had.
-        needless = not request and _is_local(runtime) and state.copy and state.copy.complete
+        needless = not request and is_local(runtime) and state.copy and state.copy.complete
         answers = [] if needless else runtime.cache.recent(provider, origin, state.epoch, stored)
         memories = _without(retractions, _merged(answers, request, copied))
         if self._empty:
@@ -129,29 +131,36 @@ def listed_memories(
         return _without(_retractions(tx, runtime, origin), [*_decoded(tx, copy).values()]), copy
 
 
-def _is_local(runtime: Runtime) -> bool:
+def is_local(runtime: Runtime) -> bool:
+    """Say whether the provider keeps its store on a worker's disk."""
     return bool(runtime.provider and runtime.provider.local)
 
 
 def _state(tx: Transaction, runtime: Runtime, origin: Origin) -> ProviderState:
     name, provider = runtime.profile.name, runtime.profile.settings.provider
-    return provider_state.read(tx, name, provider, origin, local=_is_local(runtime))
+    return provider_state.read(tx, name, provider, origin, local=is_local(runtime))
 
 
-def _ask(runtime: Runtime, origin: Origin, query: str, *, urgent: bool) -> int | None:
+def _ask(runtime: Runtime, origin: Origin, query: str, *, urgent: bool) -> int:
     """Ask for an answer. The worker that takes the request renews a stale copy too."""
-    if not runtime.find_worker():
-        return None
     settings = runtime.profile.settings
     lifetime = max(_REQUEST_SECONDS, settings.recall_wait, settings.first_recall_wait)
     return runtime.ask(origin, Recall(query), lifetime, _LOCK_SECONDS, urgent=urgent)
 
 
+def _is_answered(runtime: Runtime, request: int) -> bool:
+    """Ask Redis rather than a database server, which has more to do."""
+    if runtime.database.shared and (done := runtime.cache.is_done(request)) is not None:
+        return done
+    with runtime.database.read(snapshot=False) as tx:
+        return not requests.is_open(tx, request)
+
+
 def _ask_for_listing(runtime: Runtime, origin: Origin, timeout: float | None) -> None:
     name, provider = runtime.profile.name, runtime.profile.settings.provider
-    with runtime.database.write(durable=False, timeout=timeout) as tx:
+    with runtime.database.write(lock="rows", durable=False, timeout=timeout) as tx:
         copies.note_use(tx, name, provider, origin)
-        copies.renew(tx, name, provider, origin, Pace.of(local=_is_local(runtime)))
+        copies.renew(tx, name, provider, origin, Pace.of(local=is_local(runtime)))
 
 
 def _wait(

@@ -2,18 +2,19 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, get_args
 
 from memspool.client.prefetch import Ranked, context_of, find
+from memspool.client.receipt import SKIPPED, Receipt
 from memspool.client.search import search
 from memspool.client.tool_calls import Answer, begin_tool
 from memspool.errors import InvalidInput, JournalBusy, JournalUnreachable
 from memspool.events import Action, Mirror, Origin, Target, Turn
 from memspool.ingest import arguments
 from memspool.ingest.runtime import Runtime
-from memspool.ingest.transcript import clean_all, digest, turn_of
-from memspool.ingest.writes import EntryChange, Finish, NewTurn, Transcript
-from memspool.journal.search import passages
+from memspool.ingest.transcript import clean_all, digest, digests_of, turn_of
+from memspool.ingest.writes import EntryChange, Finish, NewTurn, Transcript, Write, no_transcript
 from memspool.journal.search.searcher import Bounds
 from memspool.providers.contract import Provider
 from memspool.results import SearchResult
@@ -105,58 +106,60 @@ class Session:
         key: str | None = None,
         *,
         author: str | None = None,
-    ) -> None:
+        connection: object = None,
+    ) -> Receipt:
         """Record a finished turn.
 
         `messages` is the transcript, from which this turn's tool calls are taken. The same `key`
         twice in a session is one turn. `author` names the speaker in a chat with several.
+        With `connection`, any write is part of that PostgreSQL connection's transaction.
         """
         sides = arguments.content(user, "user"), arguments.content(assistant, "assistant")
         transcript = arguments.transcript(messages)
         key, author = arguments.optional_name(key, "key"), arguments.optional_name(author, "author")
         if not self._may_write():
-            return
+            return self._skipped()
         cleaner = self._runtime.cleaner
         said, digests = turn_of(cleaner, *sides, transcript)
         if not said:
-            return
+            return self._skipped()
         author = author and cleaner.text(author)
         author = author or (said[0].name if said[0].role == "user" else None)
         turn = Turn(tuple(said))
         cleaner.check(turn)
-
-        def digest_all() -> list[str]:
-            return list(map(digest, clean_all(cleaner, transcript)[0]))
-
-        excerpts = passages.of_turn(turn, author)
-        self._runtime.outbox.put(
-            NewTurn(self._origin, self._parents, turn, excerpts, digests, author, key, digest_all)
-        )
+        whole = partial(digests_of, cleaner, transcript) if transcript else no_transcript
+        write = NewTurn(self._origin, self._parents, turn, digests, author, key, whole)
+        return self._put(write, connection)
 
     def mirror(
-        self, action: Action, target: Target, text: str = "", old_text: str | None = None
-    ) -> None:
+        self,
+        action: Action,
+        target: Target,
+        text: str = "",
+        old_text: str | None = None,
+        *,
+        connection: object = None,
+    ) -> Receipt:
         """Record a change to an entry of MEMORY.md ("memory") or USER.md ("user").
 
         `action` is "add", "replace" or "remove". `old_text` is any fragment that picks one entry.
         """
         change = self._change(action, target, text, old_text)
-        if self._may_write():
-            self._runtime.outbox.put(EntryChange(self._origin, change))
+        if not self._may_write():
+            return self._skipped()
+        return self._put(EntryChange(self._origin, change), connection)
 
-    def pre_compress(self, messages: Messages) -> None:
+    def pre_compress(self, messages: Messages, *, connection: object = None) -> Receipt:
         """Save whatever is new in `messages` before the agent drops them from its context."""
         transcript = arguments.transcript(messages)
         self._runtime.seen.clear(self._origin.session_id)
-        if self._may_write():
-            self._save_transcript(transcript, "checkpoint")
+        return self._save_transcript(transcript, "checkpoint", connection)
 
-    def end(self, messages: Messages | None = None) -> None:
+    def end(self, messages: Messages | None = None, *, connection: object = None) -> Receipt:
         """Save whatever is new in `messages`, and have the provider commit the session."""
         transcript = arguments.transcript(messages)
         self._runtime.seen.clear(self._origin.session_id)
-        if self._may_write():
-            self._save_transcript(transcript, "ended")
+        return self._save_transcript(transcript, "ended", connection)
 
     def call_tool(
         self, name: str, arguments: Mapping[str, Any] | str | None = None
@@ -168,13 +171,26 @@ class Session:
         self._runtime.refresh()
         return begin_tool(self._runtime, self._origin, str(name), arguments)
 
-    def _save_transcript(self, given: Sequence[object], finish: Finish) -> None:
+    def _save_transcript(
+        self, given: Sequence[object], finish: Finish, connection: object = None
+    ) -> Receipt:
         """Journal what is new as turns, then `finish`. A message too large is raised last."""
+        if not self._may_write():
+            return self._skipped()
         messages, refused = clean_all(self._runtime.cleaner, given)
         digests = list(map(digest, messages))
-        self._runtime.outbox.put(Transcript(self._origin, self._parents, messages, digests, finish))
+        receipt = self._put(
+            Transcript(self._origin, self._parents, messages, digests, finish), connection
+        )
         if refused:
             raise refused
+        return receipt
+
+    def _put(self, write: Write, connection: object) -> Receipt:
+        return Receipt(self._runtime.outbox.put(write, connection).id, self._runtime)
+
+    def _skipped(self) -> Receipt:
+        return Receipt(SKIPPED, self._runtime)
 
     def _change(self, action: str, target: str, text: str, old_text: str | None) -> Mirror:
         verb: Action = arguments.choice(action, "action", get_args(Action))

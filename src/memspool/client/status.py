@@ -10,6 +10,7 @@ from memspool.client.hermes_plugin import plugin_problems
 from memspool.config.profile import Profile
 from memspool.config.stack import StackFiles
 from memspool.errors import JournalBusy, JournalDamaged, JournalError, JournalUnreachable
+from memspool.ingest.inbox import catch_up, writes_optional
 from memspool.ingest.runtime import Runtime
 from memspool.ingest.spool import Spool
 from memspool.journal import Database, Transaction
@@ -18,7 +19,7 @@ from memspool.journal.queue.job_search import Filter
 from memspool.journal.queue.jobs import State
 from memspool.journal.queue.providers import Breaker, Health
 from memspool.journal.queue.streams import GATHER_SECONDS
-from memspool.journal.records import copies, identity
+from memspool.journal.records import copies, identity, inbox
 from memspool.providers.contract import Provider
 from memspool.results import JournalFigures, Status
 from memspool.tasks.broker import route_of
@@ -80,6 +81,8 @@ def report(runtime: Runtime) -> Status:
 
 def report_neighbour(own: Profile, database: Database, name: str) -> Status:
     """Report on another profile of a home's journal. Its settings and spool are out of sight."""
+    with writes_optional():
+        catch_up(database, name)
     with database.read() as tx:
         profile = neighbour(own, name, provider_of(tx, name))
         figures, health = _figures(tx, profile)
@@ -195,6 +198,12 @@ def queue_problems(
 def stall_problems(tx: Transaction, profile: str) -> Iterator[Problem]:
     """Report work that is stuck through Memspool's fault, not a provider's."""
     yield from map(cause_and_remedy, stalls.problems(tx, profile))
+    for write in inbox.held(tx, profile)[:1]:
+        yield (
+            f"An accepted write cannot be applied, as {write.problem}.",
+            f"`memspool flush` tries it again. It is row {write.id} of the journal's `inbox`, "
+            "where it can be read and deleted.",
+        )
     if fault := stalls.fault(tx, profile):
         yield f"A worker cannot do its work, as {fault}.", "See its log, and report that as a bug."
 
@@ -249,8 +258,9 @@ def _job_problems(
 def _from_journal(runtime: Runtime) -> tuple[JournalFigures, list[Problem]]:
     refusal = None
     try:  # first, as a write corrects the heartbeats if the clock has gone back
-        with runtime.database.write(durable=False) as tx:
+        with runtime.database.write(lock="records", durable=False) as tx:
             identity.touch(tx)
+        runtime.catch_up()
     except JournalError as error:  # a full disk still answers every read
         refusal = str(error)
     with runtime.database.read() as tx:

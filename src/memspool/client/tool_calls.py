@@ -59,7 +59,9 @@ def begin_tool(
     if "tool_wait" not in settings.model_fields_set:
         seconds = max(seconds, tools[name].seconds)
     if write:
-        job = runtime.outbox.put(ToolWrite(origin, use, write.remembers, write.ref, write.retracts))
+        job = runtime.outbox.put(
+            ToolWrite(origin, use, write.remembers, write.ref, write.retracts)
+        ).job
         return lambda: _wait(runtime, job, seconds) | left_out
     return lambda: read(runtime, origin, use, seconds)
 

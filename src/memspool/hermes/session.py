@@ -199,7 +199,7 @@ class HermesSession(Session):
         if self._runtime.outbox.out_of_reach:
             return None
         try:
-            with self._runtime.database.short_timeouts(), self._runtime.database.read() as tx:
+            with self._runtime.database.short_timeouts(), self._runtime.reading() as tx:
                 return look(tx)
         except (JournalBusy, JournalUnreachable):  # the write that follows will say so
             return None

@@ -36,7 +36,7 @@ def prune(
     runtime.refresh()
     profile, database = runtime.profile.name, runtime.database
     recipient_of = cache(partial(receipts.recipient, runtime.profile))
-    with database.read() as tx:
+    with runtime.reading() as tx:
         before = tx.now - seconds
     size = _size(runtime)
     with read_ledger(database, runtime.profile) as ledger:

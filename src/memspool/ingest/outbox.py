@@ -1,47 +1,61 @@
 """Gets each write into the journal: at once if it can, else through the spool, in order and once.
 
-`Outbox.put` opens a transaction and calls the write's `apply`, in `writes.py`. A journal on a
-server records each write's id in that transaction. So neither a commit whose answer was lost, nor
-two processes that forward one spool, can apply a write twice.
+Most writes are one insert into the inbox, and `inbox.py` does the rest later. One that may be
+refused is applied at once, after all that came before it. Applying a write records its id, so
+neither a commit whose answer was lost, nor two processes that forward one spool, repeat it.
 """
 
 import logging
 import math
 import os
 import time
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from threading import Event, Lock, Thread
+from typing import NamedTuple
 from weakref import WeakMethod
 
+from memspool import tracing
 from memspool.config.profile import Profile
 from memspool.errors import InvalidInput, JournalBusy, JournalError, describe
-from memspool.ingest.spool import Envelope, Spool
-from memspool.ingest.writes import Applied, Write
-from memspool.journal import Database, Transaction, open_journal
+from memspool.events import Kind
+from memspool.ingest import envelopes, inbox
+from memspool.ingest.envelopes import Envelope
+from memspool.ingest.inbox import Waiting
+from memspool.ingest.spool import Spool
+from memspool.ingest.writes import EntryChange, InSession, Limits, NewTurn, Write, no_transcript
+from memspool.journal import Database, open_journal
 from memspool.journal.queue.streams import ReadyStream, StreamPolicy
 from memspool.journal.queue.totals import Unsaved
-from memspool.journal.records import events, tombstones
-from memspool.journal.records.events import Appender
+from memspool.journal.records import entries
+from memspool.journal.records import inbox as inbox_table
 
 log = logging.getLogger(__name__)
 
 _CATCH_UP_SECONDS = 0.3
 _RETRY_SECONDS = 1.0
-_TRANSACTION_SECONDS = 0.1
 _FEW = 20  # a writer forwards so many itself; more are left to the background
+_LONGEST_IN_INBOX = 200_000  # characters; a hundred rows are read at once
+_LONGEST_KEY_BYTES = 2000  # PostgreSQL may refuse to index more
+
+Committed = Callable[[Sequence[ReadyStream], Kind | None], None]
+"""Is told which streams a commit has made due, or the kind of write that it left in the inbox."""
+
+
+class Stored(NamedTuple):
+    """The id of a write that is on disk, and that of a tool's job unless it was spooled."""
+
+    id: str
+    job: int | None = None
 
 
 class Outbox:
-    """Applies an agent's writes to the journal, and spools them while it takes none."""
+    """Hands an agent's writes to the journal, and spools them while it takes none."""
 
-    def __init__(
-        self, database: Database, profile: Profile, committed: Callable[[list[ReadyStream]], None]
-    ) -> None:
+    def __init__(self, database: Database, profile: Profile, committed: Committed) -> None:
         """Call the method `committed` after each commit, without keeping its object alive."""
         self.profile, self.style = profile, StreamPolicy()  # the runtime keeps both current
         self.spool = Spool(profile.home)
@@ -64,67 +78,94 @@ class Outbox:
             isinstance(failure, JournalError) and failure.writes_only
         )
 
-    def put(self, write: Write) -> int | None:
-        """Commit a write, or else spool it. Return the id of a tool's job, unless spooled."""
+    def put(self, write: Write, connection: object = None) -> Stored:
+        """Commit a write, or else spool it. With `connection`, add it to that one's transaction."""
         profile, database = self.profile, self._database
-        provider = profile.settings.provider
-        envelope = Envelope(os.urandom(16).hex(), profile.name, provider, self.style, time.time())
+        envelope = Envelope(
+            os.urandom(16).hex(),
+            profile.name,
+            profile.settings.provider,
+            self.style,
+            time.time(),
+            Limits.of(profile.settings),
+            tracing.current(),
+        )
+        if connection is not None:
+            self._put_through(connection, envelope, write)
+            return Stored(envelope.id)
         with database.short_timeouts():
             if not self.spool.exists() or self._caught_up():
                 try:
-                    job = self._apply(database, [(envelope, write)], spooled=False)
+                    waits = self._add_to_inbox(envelope, write)
+                    job = None if waits else self._apply(database, [Waiting(envelope, write)])
                 except JournalError as error:
                     if not (database.shared or isinstance(error, JournalBusy)):
                         raise
                     self._record_failure(error)
                 else:
                     self._failure = None
-                    return job
+                    return Stored(envelope.id, job)
         self.spool.add(envelope, write)
         self.start()
-        return None
+        return Stored(envelope.id)
 
-    def _apply(
-        self, database: Database, writes: Iterable[tuple[Envelope, Write]], *, spooled: bool
-    ) -> int | None:
-        """Apply writes in order, in short transactions, and return the last one's job."""
-        left = deque(writes)
+    def _add_to_inbox(self, envelope: Envelope, write: Write) -> bool:
+        """Add a write to the inbox, or return False if it has to be applied at once."""
+        if not write.can_wait or (self._database.shared and _has_long_key(write)):
+            return False
+        # A turn's whole transcript is slow to digest, and matters only after another was saved.
+        has_transcript = isinstance(write, NewTurn) and write.transcript is not no_transcript
+        if isinstance(write, NewTurn) and has_transcript:
+            write = replace(write, transcript=no_transcript)
+        row = _row(envelope, write)
+        if len(row.body) > _LONGEST_IN_INBOX:
+            return False
+        with self._database.write(lock="none") as tx:
+            if not has_transcript:
+                inbox_table.add(tx, row)
+            elif not inbox_table.add_unless_after_transcript(tx, row, _parents(write)):
+                return False
+            self.unsaved.save(tx, envelope.profile)
+        self._report([], write.kind)
+        return True
+
+    def _put_through(self, connection: object, envelope: Envelope, write: Write) -> None:
+        database = self._database
+        if not database.shared:
+            raise InvalidInput("connection= needs a journal on PostgreSQL; set database_url")
+        if _has_long_key(write):
+            raise InvalidInput("an id or a key is too long for PostgreSQL to index")
+        if self.spool.exists() and not self.forward():
+            raise JournalError(f"earlier writes still wait in the spool: {self.problem}")
+        if isinstance(write, EntryChange) and not write.can_wait:
+            inbox.catch_up(database, envelope.profile)
+            with database.read() as tx:
+                entries.check(tx, envelope.profile, write.origin, write.change)
+        from memspool.journal.db.postgres.borrowed import add_to_inbox
+
+        row = _row(replace(envelope, late=True), write)
+        add_to_inbox(connection, database.id, row._asdict())
+        self._report([], None)  # it is not committed yet, so a scheduler will find it
+
+    def _apply(self, database: Database, writes: list[Waiting]) -> int | None:
+        """Apply one profile's writes after its inbox, and return the last one's job."""
+        profile = writes[0].envelope.profile
+        inbox.catch_up(database, profile)
         while True:
-            woken: list[ReadyStream] = []
-            with database.write() as tx:
-                closes_at = time.monotonic() + _TRANSACTION_SECONDS
-                applied = Applied()
-                while left and applied.whole and time.monotonic() < closes_at:
-                    applied = self._apply_one(tx, *left[0], woken, spooled=spooled)
-                    if applied.whole:
-                        left.popleft()
-            if database is self._database and (committed := self._committed()):
-                committed(woken)
-            if not left:
-                return applied.job
+            with database.write(lock=writes[0].write.lock) as tx:
+                spooled = [each.envelope.id for each in writes if each.envelope.late]
+                repeats = inbox_table.already_applied(tx, spooled) if spooled else ()
+                checked = [each._replace(repeat=each.envelope.id in repeats) for each in writes]
+                progress = inbox.apply(tx, profile, checked)
+            if database is self._database:
+                self._report(progress.woken, None)
+            if not (writes := writes[progress.count :]):
+                return progress.job
             time.sleep(0.005)  # the write lock has no queue; let others have it
 
-    def _apply_one(
-        self,
-        tx: Transaction,
-        envelope: Envelope,
-        write: Write,
-        woken: list[ReadyStream],
-        *,
-        spooled: bool,
-    ) -> Applied:
-        at, profile = (envelope.at if spooled else None), envelope.profile
-        if spooled and events.was_applied(tx, envelope.id):
-            return Applied()
-        if spooled and tombstones.has_all_of(tx, profile, write.origin, envelope.at):
-            return Applied()
-        appender = Appender(tx, profile, envelope.provider, envelope.style, woken, at)
-        applied = write.apply(appender, self.profile.settings)
-        if applied.whole and (spooled or self._database.shared):
-            events.mark_applied(tx, profile, envelope.id)
-        if not spooled:
-            self.unsaved.save(tx, profile)
-        return applied
+    def _report(self, woken: Sequence[ReadyStream], in_inbox: Kind | None) -> None:
+        if committed := self._committed():
+            committed(woken, in_inbox)
 
     def forward(self, seconds: float = math.inf, *, gives_way: bool = False) -> bool:
         """Move what the spool has to the journal, and return whether it is now empty.
@@ -172,16 +213,20 @@ class Outbox:
         """Apply these spool files and delete them. Return False if another forwarder was first."""
         paths = [self.spool.directory / name for name in names]
         try:
-            found = filter(None, map(self.spool.read, paths))
-            for profile, writes in groupby(found, lambda each: each[0].profile):
+            found = (self._spooled(*each) for each in map(self.spool.read, paths) if each)
+            for profile, writes in groupby(found, lambda each: each.envelope.profile):
                 with self._journal_of(profile) as database:
-                    self._apply(database, writes, spooled=True)
+                    self._apply(database, list(writes))
         except InvalidInput as error:
             if len(names) > 1:  # which one was it?
                 return min(self._forward([name]) for name in names)
             self.spool.set_aside(paths[0])
             log.error("A spooled write was refused, and is in %s: %s", self.spool.refused, error)
         return min(map(self.spool.remove, paths))  # `all` would stop at one that was gone
+
+    def _spooled(self, envelope: Envelope, write: Write) -> Waiting:
+        limits = envelope.limits or Limits.of(self.profile.settings)
+        return Waiting(replace(envelope, limits=limits, late=True), write, envelope.at)
 
     def _journal_of(self, name: str) -> "closing[Database] | nullcontext[Database]":
         """Open a profile's journal. A cloned or renamed home has another profile's spool."""
@@ -195,6 +240,22 @@ class Outbox:
         if self._failure is None:
             log.warning("Writes wait in %s: %s", self.spool.directory, describe(error))
         self._failure = error
+
+
+def _row(envelope: Envelope, write: Write) -> inbox_table.Accepted:
+    origin, body = write.origin, envelopes.encode(envelope, write)
+    sender = envelope.profile, envelope.id, envelope.provider, type(write).__name__
+    return inbox_table.Accepted(*sender, origin.user, origin.group, origin.session_id, body)
+
+
+def _parents(write: Write) -> list[str]:
+    return write.parents if isinstance(write, InSession) else []
+
+
+def _has_long_key(write: Write) -> bool:
+    key = write.caller_key if isinstance(write, InSession) else None
+    names = write.origin.user, write.origin.group, write.origin.session_id, key
+    return sum(len(name.encode()) for name in names if name) > _LONGEST_KEY_BYTES
 
 
 class _Forwarder:

@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -14,8 +14,8 @@ from memspool.config.keywords import Keywords
 from memspool.config.profile import Home, Profile, Watch, resolve_home, secrets_in
 from memspool.config.stack import StackFiles, redis_url
 from memspool.errors import JournalError, MemspoolError, SettingsError
-from memspool.events import Origin, Payload
-from memspool.ingest import launcher, notifier
+from memspool.events import Kind, Origin, Payload
+from memspool.ingest import inbox, launcher, notifier
 from memspool.ingest.cleaning import Cleaner
 from memspool.ingest.outbox import Outbox
 from memspool.journal import Transaction, open_journal
@@ -94,9 +94,22 @@ class Runtime:
             self.settings_problem = str(error)
             log.warning("Keeping the former settings: %s", error)
 
+    def catch_up(self, *, index: bool = False) -> None:
+        """Apply the inbox, so that a reader sees every accepted write. `index` indexes them too."""
+        inbox.catch_up(self.database, self.profile.name, index=index)
+
+    @contextmanager
+    def reading(self, *, index: bool = False) -> Iterator[Transaction]:
+        """Catch up and begin a read. A journal that takes no writes is read as it is."""
+        with inbox.writes_optional():
+            self.catch_up(index=index)
+        with self.database.read() as tx:
+            yield tx
+
     @contextmanager
     def appending(self) -> Iterator[Appender]:
         """Open a durable transaction for appending events, and notify a worker afterwards."""
+        self.catch_up()
         with self.database.write() as tx:
             appender = Appender(tx, self.profile.name, self.profile.settings.provider, self.style)
             yield appender
@@ -117,24 +130,22 @@ class Runtime:
         One that is not `urgent` is left to the scheduler, as notifying takes time from the agent.
         """
         name, provider = self.profile.name, provider or self.profile.settings.provider
-        with self.database.write(durable=False, timeout=timeout) as tx:
+        with self.database.write(lock="none", durable=False, timeout=timeout) as tx:
             request = requests.ask(tx, name, provider, origin, payload, lifetime)
             self.outbox.unsaved.save(tx, name)
-        self.find_worker()  # again, in case the stack stopped before this commit
+        self._keep_stack_running()  # in case it stopped before this commit
         if urgent:
             self._notify(Notification(payload.kind, self.route, name, provider, request=request))
         return request
 
     def wait_for(self, query: Callable[[Transaction], T], seconds: float) -> T:
         """Poll the journal until `query` finds something, or time is up."""
-        started = time.monotonic()
-        while True:
+
+        def look() -> T:
             with self.database.read() as tx:
-                found = query(tx)
-            waited = time.monotonic() - started
-            if found or waited >= seconds:
-                return found
-            time.sleep(min(0.002 + waited / 20, 0.05, seconds - waited))
+                return query(tx)
+
+        return poll(look, seconds)
 
     def find_worker(self, *, start: bool | None = None) -> bool:
         """Say whether a worker is running or starting. Start the local stack if allowed."""
@@ -215,15 +226,31 @@ class Runtime:
         self.profile = self.outbox.profile = profile
         self.outbox.style = self.style
 
-    def _notify_worker(self, woken: list[ReadyStream]) -> None:
+    def _keep_stack_running(self) -> None:
         if self.profile.settings.autostart and not self.profile.in_fleet:
             self.find_worker()
+
+    def _notify_worker(self, woken: Sequence[ReadyStream], in_inbox: Kind | None = None) -> None:
+        self._keep_stack_running()
+        name, provider = self.profile.name, self.profile.settings.provider
         for stream in woken:
-            self._notify(Notification.for_stream(self.route, self.profile.name, stream))
+            self._notify(Notification.for_stream(self.route, name, stream))
+        if in_inbox:
+            self._notify(Notification(in_inbox, self.route, name, provider))
 
     def _notify(self, notification: Notification) -> None:
         if url := redis_url(self.profile):
             notifier.notify(url, notification)
+
+
+def poll(look: Callable[[], T], seconds: float) -> T:
+    """Call `look` less and less often, until it finds something or time is up."""
+    started = time.monotonic()
+    while True:
+        found, waited = look(), time.monotonic() - started
+        if found or waited >= seconds:
+            return found
+        time.sleep(min(0.002 + waited / 20, 0.05, seconds - waited))
 
 
 def _names_no_provider(profile: Profile) -> bool:

@@ -5,44 +5,28 @@ The files are numbered in order. The directory exists only while it has one, so 
 """
 
 import fcntl
-import json
 import logging
 import os
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import Any
-
-from pydantic import TypeAdapter
 
 from memspool.config.files import privately, try_lock
 from memspool.config.profile import state_dir
-from memspool.errors import InvalidInput, JournalError, JournalTooNew
-from memspool.ingest.writes import BY_NAME, Write
-from memspool.journal.queue.streams import StreamPolicy
+from memspool.errors import JournalError, JournalTooNew
+from memspool.ingest import envelopes
+from memspool.ingest.envelopes import Envelope
+from memspool.ingest.writes import Write
+from memspool.results import WriteState
 
 log = logging.getLogger(__name__)
 
-_FORMAT = 1
 _LOCK_SECONDS = 0.7
 _LEAST_TRIES = 50  # for a thread whose time went in waiting for the others
 _THREADS: dict[tuple[int, str], threading.Lock] = {}
-
-
-@dataclass(frozen=True)
-class Envelope:
-    """The id of a write, and the profile, provider and time at which it was accepted."""
-
-    id: str
-    profile: str
-    provider: str
-    style: StreamPolicy
-    at: float
 
 
 class Spool:
@@ -81,14 +65,9 @@ class Spool:
 
     def add(self, envelope: Envelope, write: Write) -> None:
         """Store a write, which is on disk when this returns."""
-        record = {
-            "format": _FORMAT,
-            "envelope": _adapter(Envelope).dump_python(envelope),
-            "kind": type(write).__name__,
-            "write": _adapter(type(write)).dump_python(write),
-        }
+        data = envelopes.encode(envelope, write).encode()
         with self._explained():
-            while not self._place(json.dumps(record).encode(), envelope.id):
+            while not self._place(data, envelope.id):
                 continue  # a forwarder found the spool empty, and took the draft along
             for directory in (self.directory, *self.directory.parents[:2]):
                 with suppress(FileNotFoundError):  # it has been forwarded already
@@ -97,15 +76,20 @@ class Spool:
     def read(self, path: Path) -> tuple[Envelope, Write] | None:
         """Read a write, or return None if another process has just forwarded it."""
         try:
-            record = json.loads(path.read_bytes())
-            if record["format"] > _FORMAT:
-                raise JournalTooNew(f"{path} was written by a newer version of Memspool; upgrade")
-            write = _adapter(BY_NAME[record["kind"]]).validate_python(record["write"])
-            return _adapter(Envelope).validate_python(record["envelope"]), write
+            return envelopes.decode(path.read_bytes())
         except FileNotFoundError:
             return None
-        except (ValueError, KeyError, TypeError):
-            raise InvalidInput("the file is damaged") from None
+        except JournalTooNew:
+            raise JournalTooNew(
+                f"{path} was written by a newer version of Memspool; upgrade"
+            ) from None
+
+    def state_of(self, write_id: str) -> WriteState | None:
+        """Return the state of a write that is here, or None if it is not."""
+        ending = f"-{write_id}.json"
+        if any(name.endswith(ending) for name in _names(self.directory)):
+            return "pending"
+        return "dead" if any(name.endswith(ending) for name in _names(self.refused)) else None
 
     def remove(self, path: Path) -> bool:
         """Delete a file, and return False if it was gone."""
@@ -205,8 +189,3 @@ def _sync(directory: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-@cache
-def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)

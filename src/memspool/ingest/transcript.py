@@ -6,6 +6,7 @@ sequence rather than looked up in a set, so words that were really said twice co
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, takewhile
 
@@ -151,6 +152,15 @@ def clean_all(
 
 def _too_large(index: int, error: EventTooLarge) -> EventTooLarge:
     return EventTooLarge(f"messages[{index}]: {error}; the other messages were")
+
+
+def digests_of(cleaner: Cleaner, transcript: Sequence[object]) -> list[str]:
+    """Digest the messages of a transcript that could have been stored."""
+    digests: list[str] = []
+    for raw in transcript:
+        with suppress(InvalidInput):  # the call that brought it has said so
+            digests += map(digest, clean_all(cleaner, [raw])[0])
+    return digests
 
 
 def turn_of(

@@ -1,7 +1,7 @@
 """Defines each write that an agent can make, and how it is applied to the journal.
 
-A write is a value, so that the spool can keep it while the journal is out of reach. Spooled writes
-outlive an upgrade: never rename a class or a field, and give a new field a default.
+A write is a value, so that it can wait in the inbox, or in the spool while the journal is out of
+reach. Those outlive an upgrade: never rename a class or a field, and give a new field a default.
 """
 
 import time
@@ -9,24 +9,24 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from pydantic import PlainSerializer, PlainValidator
 
 from memspool.config.settings import Settings
-from memspool.events import Message, Mirror, Origin, SessionEnd, ToolUse, Turn
+from memspool.events import Kind, Message, Mirror, Origin, SessionEnd, ToolUse, Turn
 from memspool.ingest.cleaning import size_of
 from memspool.ingest.transcript import align, ends_in_reply
+from memspool.journal.db.database import Lock
 from memspool.journal.records import entries, memory_files, sessions, tombstones, transcripts, undo
 from memspool.journal.records.events import Appender
-from memspool.journal.records.sessions import SessionWriter, UnconfirmedTurn
-from memspool.journal.search import passages
-from memspool.journal.search.passages import Passage
+from memspool.journal.records.sessions import LoadedSessions, SessionWriter, UnconfirmedTurn
 
 # So that a long transcript never keeps other writers waiting.
 _TURNS_PER_COMMIT = 100
 _CHARS_PER_COMMIT = 200_000
 _UNCONFIRMED_KEPT = 200
+_MESSAGES_THAT_CAN_WAIT = 200
 # Each commit aligns the whole transcript anew, since another writer may have added to the chat. To
 # keep the total linear, it then goes on storing for at least this many times as long.
 _STORING_PER_ALIGNING = 3
@@ -38,7 +38,26 @@ Lazy = Annotated[
 ]
 """A list that is computed only if it is needed, or if the write is spooled."""
 
+
+def no_transcript() -> None:
+    """Stand for the digests of a conversation that the agent has not given."""
+
+
 Finish = Literal["checkpoint", "interval", "ended"]
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The writer's settings that applying a write depends on, as a worker's may differ."""
+
+    session_idle_seconds: float
+    commit_turns: int
+    max_event_bytes: int
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Limits":
+        """Take them from a profile's settings."""
+        return cls(settings.session_idle_seconds, settings.commit_turns, settings.max_event_bytes)
 
 
 class Applied(NamedTuple):
@@ -46,6 +65,8 @@ class Applied(NamedTuple):
 
     whole: bool = True
     job: int | None = None
+    same_as: int | None = None
+    """The id of the event that it only repeats."""
 
 
 @dataclass(frozen=True)
@@ -53,48 +74,74 @@ class Write(ABC):
     """Something that an agent has handed over, checked and cleaned."""
 
     origin: Origin
+    lock: ClassVar[Lock] = "records"
+
+    @property
+    def can_wait(self) -> bool:
+        """Whether it may wait in the inbox: it cannot be refused, and needs no long transaction."""
+        return False
+
+    @property
+    def kind(self) -> Kind:
+        """The kind of event that it most likely becomes."""
+        return Kind.TURN
 
     @abstractmethod
-    def apply(self, appender: Appender, settings: Settings) -> Applied:
+    def apply(self, appender: Appender, limits: Limits, loaded: LoadedSessions | None) -> Applied:
         """Make the change within the appender's transaction."""
 
 
 @dataclass(frozen=True)
-class _InSession(Write):
+class InSession(Write):
+    """A write to a conversation."""
+
     parents: list[str]
     """The sessions that this one branched from, nearest first."""
 
-    def _session(self, appender: Appender, settings: Settings) -> SessionWriter:
-        session = SessionWriter(appender, self.origin, settings)
+    @property
+    def can_wait(self) -> bool:
+        return True
+
+    @property
+    def caller_key(self) -> str | None:
+        """The key that makes it count once."""
+        return None
+
+    def _session(
+        self, appender: Appender, limits: Limits, loaded: LoadedSessions | None
+    ) -> SessionWriter:
+        session = SessionWriter(appender, self.origin, limits, loaded)
         session.inherit(self.parents)
         return session
 
 
 @dataclass(frozen=True)
-class NewTurn(_InSession):
+class NewTurn(InSession):
     """A finished turn, from `sync_turn`. It counts once, even if a transcript brought it first."""
 
     turn: Turn
-    excerpts: list[Passage]
     digests: list[str]
     author: str | None
     key: str | None
     transcript: Lazy
     """The digests of the whole conversation, if the agent gave it."""
 
-    def apply(self, appender: Appender, settings: Settings) -> Applied:
-        session = self._session(appender, settings)
-        if self.key is not None and session.has_key(self.key):
-            return Applied()
-        turn, digests, excerpts = self.turn, self.digests, self.excerpts
+    @property
+    def caller_key(self) -> str | None:
+        return self.key
+
+    def apply(self, appender: Appender, limits: Limits, loaded: LoadedSessions | None) -> Applied:
+        session = self._session(appender, limits, loaded)
+        if self.key is not None and (stored := session.event_with_key(self.key)) is not None:
+            return Applied(same_as=stored)
+        turn, digests = self.turn, self.digests
         if earlier := self._take_unconfirmed(session):
             rest = _not_among(digests, earlier.digests)
             if not rest:
                 session.assign_key(earlier.event_id, self.key)
-                return Applied()
+                return Applied(same_as=earlier.event_id)
             turn, digests = Turn(tuple(turn.messages[i] for i in rest)), [digests[i] for i in rest]
-            excerpts = passages.of_turn(turn, self.author)
-        session.add_turn(turn, excerpts, self.author, self.key)
+        session.add_turn(turn, None, self.author, self.key)
         session.extend_seen(digests)
         return Applied()
 
@@ -118,16 +165,24 @@ class NewTurn(_InSession):
 
 
 @dataclass(frozen=True)
-class Transcript(_InSession):
+class Transcript(InSession):
     """A whole conversation, whose new messages become turns. Applying it twice does no harm."""
 
     messages: list[Message]
     digests: list[str]
     finish: Finish
 
-    def apply(self, appender: Appender, settings: Settings) -> Applied:
-        session = self._session(appender, settings)
-        if self.messages and not self._add_some(appender, session, settings.max_event_bytes):
+    @property
+    def can_wait(self) -> bool:
+        return len(self.messages) <= _MESSAGES_THAT_CAN_WAIT
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.PRE_COMPRESS if self.finish == "checkpoint" else Kind.END
+
+    def apply(self, appender: Appender, limits: Limits, loaded: LoadedSessions | None) -> Applied:
+        session = self._session(appender, limits, loaded)
+        if self.messages and not self._add_some(appender, session, limits.max_event_bytes):
             return Applied(whole=False)
         if self.finish == "checkpoint":
             session.add_checkpoint()
@@ -158,7 +213,7 @@ class Transcript(_InSession):
             if any(tombstones.has_just_lost(tx, profile, self.origin, turn) for turn in turns):
                 continue
             for turn in turns:
-                event_id = session.add_turn(turn, passages.of_turn(turn, author), author)
+                event_id = session.add_turn(turn, None, author)
             new = [digests[i] for i in exchange]
             if first.role == "user":
                 ahead.append(UnconfirmedTurn(event_id, new, author))
@@ -172,16 +227,16 @@ class Transcript(_InSession):
 
 
 @dataclass(frozen=True)
-class Aside(_InSession):
+class Aside(InSession):
     """A turn that is in no transcript, such as a subagent's result."""
 
     turn: Turn
     key: str
 
-    def apply(self, appender: Appender, settings: Settings) -> Applied:
-        session = self._session(appender, settings)
+    def apply(self, appender: Appender, limits: Limits, loaded: LoadedSessions | None) -> Applied:
+        session = self._session(appender, limits, loaded)
         if not session.has_key(self.key):
-            session.add_turn(self.turn, passages.of_turn(self.turn, None), None, self.key)
+            session.add_turn(self.turn, None, None, self.key)
         return Applied()
 
 
@@ -202,13 +257,16 @@ class Asked:
 
 
 @dataclass(frozen=True)
-class Undo(_InSession):
+class Undo(Write):
     """A request to take back turns."""
 
+    lock: ClassVar[Lock] = "profile"  # so that no worker begins to send one meanwhile
+
+    parents: list[str]
     undone: list[Asked] | None
     """The messages to take back, or None for the last turn."""
 
-    def apply(self, appender: Appender, settings: Settings) -> Applied:
+    def apply(self, appender: Appender, limits: Limits, loaded: LoadedSessions | None) -> Applied:
         tx, profile, chats = appender.tx, appender.profile, [self.origin.session_id, *self.parents]
         exchanges = undo.latest(tx, profile, chats)
         if self.undone is None:
@@ -226,7 +284,7 @@ class Undo(_InSession):
 class Resumption(Write):
     """Notice that an agent has resumed a session."""
 
-    def apply(self, appender: Appender, settings: Settings) -> Applied:
+    def apply(self, appender: Appender, limits: Limits, loaded: LoadedSessions | None) -> Applied:
         sessions.resume(appender.tx, appender.profile, self.origin.session_id)
         return Applied()
 
@@ -237,7 +295,15 @@ class EntryChange(Write):
 
     change: Mirror
 
-    def apply(self, appender: Appender, settings: Settings) -> Applied:
+    @property
+    def can_wait(self) -> bool:
+        return self.change.action == "add"  # the others are refused if they name several entries
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.MIRROR
+
+    def apply(self, appender: Appender, limits: Limits, loaded: LoadedSessions | None) -> Applied:
         change = self.change
         entries.mirror(
             appender, self.origin, change.action, change.target, change.text, change.previous
@@ -252,7 +318,7 @@ class FileChange(Write):
     change: Mirror
     file_entries: Lazy
 
-    def apply(self, appender: Appender, settings: Settings) -> Applied:
+    def apply(self, appender: Appender, limits: Limits, loaded: LoadedSessions | None) -> Applied:
         memory_files.report(appender, self.origin, self.change, self.file_entries())
         return Applied()
 
@@ -266,7 +332,7 @@ class ToolWrite(Write):
     ref: str | None
     retracts: bool
 
-    def apply(self, appender: Appender, settings: Settings) -> Applied:
+    def apply(self, appender: Appender, limits: Limits, loaded: LoadedSessions | None) -> Applied:
         appended = entries.tool_write(
             appender, self.origin, self.use, self.remembers, self.ref, retracts=self.retracts
         )

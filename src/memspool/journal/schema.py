@@ -166,12 +166,29 @@ class _IdClaims(TypedColumns):
     platform: Named[str] = _text()
 
 
+class _Inbox(_Numbered):
+    """Writes that have been accepted, and have yet to become events. `body` is JSON."""
+
+    write_id: Named[str] = _text()
+    provider: Named[str] = _text()
+    kind: Named[str] = _text()  # the name of its class in `ingest/writes.py`
+    user_id: Named[str] = _text()
+    group_id: Named[str | None] = _text()
+    session: Named[str] = _text()
+    accepted_at: Named[float]
+    problem: Named[str | None] = _text()  # why it is held
+    original: Named[str | None] = _text()  # in a copied journal, the one that will deliver it
+    body: Named[str] = _text()
+
+
 class _AppliedWrites(TypedColumns):
-    """The ids of writes that a spool might bring again."""
+    """The ids of recent writes, which a spool might bring again, and the events of each."""
 
     id: Named[str] = _key()
     profile: Named[str] = _text()
     applied_at: Named[float]
+    first_event: Named[int | None] = Column(BigInteger)
+    last_event: Named[int | None] = Column(BigInteger)
 
 
 EVENTS = Table("events", METADATA, _Events, sqlite_autoincrement=True)
@@ -182,6 +199,7 @@ MEMORY_FILES = Table("memory_files", METADATA, _MemoryFiles)
 TOMBSTONES = Table("forgotten", METADATA, _Tombstones, sqlite_with_rowid=False)
 RECEIPTS = Table("receipts", METADATA, _Receipts)
 ID_CLAIMS = Table("id_claims", METADATA, _IdClaims)
+INBOX = Table("inbox", METADATA, _Inbox)
 APPLIED_WRITES = Table("applied_writes", METADATA, _AppliedWrites)
 
 _index(EVENTS, "uid")
@@ -194,6 +212,7 @@ _index(SESSIONS, "close_at", where="close_at IS NOT NULL")
 _index(TRANSCRIPTS, "profile, session")
 _index(ENTRIES, "profile, user_id, target")
 _index(RECEIPTS, "profile, session")
+_index(INBOX, "profile, id").ddl_if(dialect="postgresql")  # a SQLite file has one profile
 _index(APPLIED_WRITES, "profile, applied_at", name="age")
 
 
@@ -239,6 +258,7 @@ class _Jobs(TypedColumns):
     queued_at: Named[float | None]
     failed_at: Named[float | None]
     finished_at: Named[float | None]
+    trace: Named[str | None] = _text()  # the W3C traceparent of the request that wrote it
 
 
 class _Attempts(TypedColumns):
@@ -349,6 +369,7 @@ _index(STREAMS, "profile, lease_until", where="lease_until IS NOT NULL", name="l
 _index(JOBS, "state, stream_id, position")
 _index(JOBS, "event_id")
 _index(JOBS, "state", where="retracts IS NOT NULL")
+_index(JOBS, "finished_at", where="state = 'delivered'")
 _index(JOBS, "stream_id").ddl_if(dialect="postgresql")
 
 
@@ -372,6 +393,15 @@ class _Passages(_Numbered):
     created_at: Named[float]
     text: Named[str] = _text()
     terms: Named[str] = _text()
+
+
+class _Unindexed(TypedColumns):
+    """The turns that have no passages yet, and their audiences."""
+
+    event_id: Named[int] = _link("events", primary_key=True)
+    profile: Named[str] = _text()
+    user_id: Named[str] = _text()
+    group_id: Named[str | None] = _text()
 
 
 class _Vectors(_Numbered):
@@ -431,6 +461,7 @@ class _Meta(TypedColumns):
 
 
 PASSAGES = Table("passages", METADATA, _Passages, sqlite_autoincrement=True)
+UNINDEXED = Table("unindexed", METADATA, _Unindexed)
 VECTORS = Table("vectors", METADATA, _Vectors, sqlite_autoincrement=True)
 COPIES = Table("copies", METADATA, _Copies, sqlite_autoincrement=True)
 COPIED_MEMORIES = Table("copied_memories", METADATA, _CopiedMemories, sqlite_autoincrement=True)
@@ -444,6 +475,7 @@ _index(
     PASSAGES, "profile, group_id, lead, created_at", where="group_id IS NOT NULL", name="of_group"
 )
 _index(PASSAGES, "profile, event_id", where="role IS NULL", name="outdated")
+_index(UNINDEXED, "profile, event_id").ddl_if(dialect="postgresql")
 _index(VECTORS, "passage_id", unique=True)
 _index(VECTORS, "profile, model, id", name="order")
 _index(COPIES, "profile, provider, scope", unique=True, name="scope")

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 _ANSWERS_KEPT = 10
 _LIFETIME_SECONDS = 24 * 3600
+_DONE_SECONDS = 5
 _TIMEOUT_SECONDS = 0.1
 _PAUSE_SECONDS = 5  # after a time-out, so that a frozen Redis does not slow every turn
 
@@ -76,9 +77,18 @@ class RecallCache:
             return steps.expire(key, _LIFETIME_SECONDS).execute()
 
         if self._in_redis(push) is None:
-            with self._database.write(durable=False) as tx:
+            with self._database.write(lock="rows", durable=False) as tx:
                 tx.execute(_ADD, profile=self._profile.name, scope=key, value=value)
                 tx.execute(_TRIM, of=self._profile.name, key=key)
+
+    def mark_done(self, request: int) -> None:
+        """Tell an agent that waits for a request that the provider has answered, or failed."""
+        self._in_redis(lambda redis: redis.set(self._done_key(request), "", ex=_DONE_SECONDS))
+
+    def is_done(self, request: int) -> bool | None:
+        """Say whether a request has been marked so, or return None if Redis cannot tell."""
+        marks = self._in_redis(lambda redis: redis.exists(self._done_key(request)))
+        return None if marks is None else bool(marks)
 
     def expire(self, tx: Transaction) -> None:
         """Delete this profile's expired answers from the journal."""
@@ -110,6 +120,9 @@ class RecallCache:
     def _key(self, provider: str, asker: Origin) -> str:
         scope = _digest(audiences.cache_scope(asker))
         return f"{self._prefix}:{provider}:{user_key(asker.user)}:{scope}"
+
+    def _done_key(self, request: int) -> str:
+        return f"memspool:done:{self._database.id}:{request}"
 
     def _in_redis(self, action: Callable[[Any], Any]) -> Any:
         """Run `action`, or return None if Redis is absent or fails: a cache is worth no error."""

@@ -2,13 +2,13 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from heapq import nlargest
 from itertools import chain, islice, repeat
 
 from memspool.journal import Transaction
 from memspool.journal.search.searcher import Hit, Searcher
+from memspool.recall.periods import Period
 from memspool.recall.query import Query
 
 _BY_WORDS = 40
@@ -37,9 +37,10 @@ class Found:
         self.hits.update((hit.id, hit) for hit in hits)
 
 
-def by_words(tx: Transaction, searcher: Searcher, query: Query, wanted: int = 0) -> Found:
-    """Find the passages that hold the most of a query's rare words, with their neighbours."""
-    wanted = max(wanted, _BY_WORDS)
+def score_by_words(
+    tx: Transaction, searcher: Searcher, query: Query
+) -> tuple[Found, dict[int, float]]:
+    """Score passages by how many of a query's rare words they hold, without reading any."""
     holders = searcher.holders(tx, list(query.weights))
     found = Found({}, {word: each.count for word, each in holders.items()}, searcher.total)
     scores: dict[int, float] = {}
@@ -49,25 +50,35 @@ def by_words(tx: Transaction, searcher: Searcher, query: Query, wanted: int = 0)
             raised = {each: scores[each] + share for each in filter(scores.__contains__, ids)}
             scores.update(zip(ids, repeat(share)))
             scores.update(raised)
+    return found, scores
+
+
+def read_best(
+    tx: Transaction,
+    searcher: Searcher,
+    scores: dict[int, float],
+    nearest: Iterable[int],
+    period: Period | None,
+    wanted: int = 0,
+) -> Iterator[Hit]:
+    """Read the best passages by words and by meaning, their neighbours, and those of a period."""
+    wanted, by_meaning = max(wanted, _BY_WORDS), list(islice(nearest, _BY_MEANING))
     # Of one word's holders the newer stays first. The newest near the best may be corrections.
     ranked = sorted(scores, key=scores.__getitem__, reverse=True)
     near = scores[ranked[0]] / 2 if ranked else 0
     count = bisect_right(ranked, -near, key=lambda each: -scores[each])
     newest = sorted(ranked[:count])[-_NEWEST:]
     # The first are usually enough, but may all be in the asker's context or outside its bounds.
-    rest, size = chain(newest, ranked), wanted + _NEWEST
-    while len(found.hits) < wanted // 2 and (ids := list(islice(rest, size))):
-        found.add(nlargest(wanted + _NEWEST, searcher.by_id(tx, ids), lambda hit: scores[hit.id]))
-        size *= 4
-    best = nlargest(_WITH_NEIGHBOURS, found.hits, scores.__getitem__)
-    found.add(searcher.around(tx, best, found.hits))
-    if period := query.period:
-        found.add(searcher.during(tx, period.start, period.end, _BY_TIME))
-    return found
-
-
-def by_meaning(tx: Transaction, searcher: Searcher, nearest: Iterable[int], found: Found) -> None:
-    """Add the passages that are nearest in meaning, and the neighbours of the very nearest."""
-    ids = list(islice(nearest, _BY_MEANING))
-    found.add(searcher.by_id(tx, [each for each in ids if each not in found.hits]))
-    found.add(searcher.around(tx, ids[: _WITH_NEIGHBOURS // 4], found.hits))
+    rest, size, seen = chain(newest, ranked), wanted + _NEWEST, 0
+    while seen < wanted // 2 and ((ids := list(islice(rest, size))) or by_meaning):
+        best = sorted(dict.fromkeys(ids), key=lambda each: (-scores[each], each))
+        most, middles = max(_WITH_NEIGHBOURS - seen, 0), by_meaning[: _WITH_NEIGHBOURS // 4]
+        hits = {
+            x.id: x for x in searcher.with_neighbours(tx, ids + by_meaning, best, most, middles)
+        }
+        visible = [each for each in best if each in hits]
+        surplus = set(visible[wanted + _NEWEST :]).difference(by_meaning)
+        yield from (hits[each] for each in dict.fromkeys([*visible, *hits]) if each not in surplus)
+        size, seen, by_meaning = size * 4, seen + len(visible), []
+    if period:
+        yield from searcher.during(tx, period.start, period.end, _BY_TIME)

@@ -10,12 +10,15 @@ from celery.exceptions import Retry
 
 from memspool.errors import JournalBusy, JournalUnreachable, describe
 from memspool.events import Kind
+from memspool.ingest import inbox
 from memspool.tasks import delivery, reads
 from memspool.tasks.broker import Notification, make_app
 from memspool.tasks.context import ProfileContext
 from memspool.tasks.delivery import Report
 
 log = logging.getLogger(__name__)
+
+_JOBS_NAMED = 50
 
 
 class Failed(Exception):
@@ -61,12 +64,12 @@ class Tasks:
         return app
 
     def _register(self, app: Any, kind: Kind) -> None:
-        def task(task: Any, **ids: Any) -> dict[str, int]:
+        def task(task: Any, **ids: Any) -> dict[str, object]:
             return self._run(Notification(kind, **ids), task.request.id)
 
         app.task(task, name=kind.task, bind=True, shared=False, throws=(Failed,))
 
-    def _run(self, notification: Notification, task_id: str) -> dict[str, int]:
+    def _run(self, notification: Notification, task_id: str) -> dict[str, object]:
         fault = None
         try:
             report = self._work(notification, task_id)
@@ -78,15 +81,22 @@ class Tasks:
             log.error("%s failed: %s", notification.kind.task, report.error, extra=fields)
         finally:
             self.dispatcher.finished(notification, fault)
-        if report.more:
-            self.dispatcher.notify(
-                Notification.for_stream(notification.route, notification.profile, report.more)
-            )
-        if report.retry_in is not None:
-            raise Again(exc=Failed(report.error), when=round(report.retry_in, 1))
+        for stream in report.more:
+            if not (notification.slot and stream.kind is notification.kind):  # a slot will take it
+                route, profile = notification.route, notification.profile
+                self.dispatcher.notify(Notification.for_stream(route, profile, stream))
+        if notification.slot and report.out_of_time and not self.stopping.is_set():
+            self.dispatcher.notify(notification)
         if report.error:
-            raise Failed(report.error)
-        return {"delivered": report.delivered}
+            failed = Failed(
+                f"job {report.failed_job}: {report.error}" if report.failed_job else report.error
+            )
+            raise (
+                failed
+                if report.retry_in is None
+                else Again(exc=failed, when=round(report.retry_in, 1))
+            )
+        return {"delivered": report.delivered, "jobs": report.jobs[:_JOBS_NAMED]}
 
     def _work(self, notification: Notification, task_id: str) -> Report:
         context = self.contexts[notification.route]
@@ -102,4 +112,19 @@ class Tasks:
             return delivery.deliver(
                 context, notification.stream, notification.kind, task_id, self.stopping
             )
-        return Report(error=reads.answer(context, notification.request or 0))
+        if notification.request is not None:
+            return Report(error=reads.answer(context, notification.request))
+        return self._deliver_due(context, notification, task_id)
+
+    def _deliver_due(
+        self, context: ProfileContext, notification: Notification, task_id: str
+    ) -> Report:
+        """Fill one of a scheduler's slots, or see to the write of which an agent has told."""
+        kind, from_agent = notification.kind, notification.slot is None
+        woken = inbox.apply_some(context.database, context.name).woken if from_agent else []
+        report = delivery.deliver_due(
+            context, notification.provider, kind, task_id, self.stopping, several=not from_agent
+        )
+        # As when `end` has brought turns. In a backlog, the scheduler sees to those.
+        report.more += [stream for stream in woken[:1] if stream.kind is not kind]
+        return report

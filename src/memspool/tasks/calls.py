@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from memspool import tracing
 from memspool.errors import InvalidInput, JournalError, describe
 from memspool.events import Forget, Kind, Mirror, Origin, Turn
 from memspool.journal import Transaction
@@ -58,11 +59,13 @@ def send(
     try:
         with context.adapter(lease.provider) as adapter:
             if _needs_scope(batch[0]):
-                batch = context.record(partial(_scoped, context, lease, batch))
+                batch = context.record(partial(_scoped, context, lease, batch), "records")
             calls = [_job(context, lease, item) for item in batch]
-            if forget := erasures.in_payload(batch[0].payload):
-                return _erase(context, lease, adapter, replace(calls[0], payload=forget))
-            return _dispatch(context, lease, adapter, batch[0], calls)
+            about = batch[0].kind.value, lease.profile, lease.provider
+            with tracing.delivery(*about, batches.ids(batch), (each.trace for each in batch)):
+                if forget := erasures.in_payload(batch[0].payload):
+                    return _erase(context, lease, adapter, replace(calls[0], payload=forget))
+                return _dispatch(context, lease, adapter, batch[0], calls)
     except (LeaseLost, JournalError):
         raise
     except ProviderError as error:
@@ -107,7 +110,7 @@ def _dispatch(
         case _:
             receipt = adapter.write_tool(calls[0])
             if first.retracts and not versions.is_refusal(receipt.result or {}):
-                context.record(partial(_link_tool_write, context, lease, first))
+                context.record(partial(_link_tool_write, context, lease, first), "records")
             return receipt
 
 

@@ -11,8 +11,9 @@ from typing import TypeVar
 from memspool.config.profile import Profile, Watch
 from memspool.config.record import SettingsIncomplete
 from memspool.config.settings import DEFAULT_PROVIDER, NO_PROVIDER
-from memspool.errors import JournalUnreachable, SettingsError
-from memspool.journal import open_journal
+from memspool.errors import JournalDeadlock, JournalUnreachable, SettingsError
+from memspool.journal import Transaction, open_journal
+from memspool.journal.db.database import Lock
 from memspool.journal.queue import providers, workers
 from memspool.journal.queue.jobs import Lease
 from memspool.journal.queue.limits import Limits
@@ -22,7 +23,7 @@ from memspool.providers.outcomes import Misconfigured
 from memspool.providers.registry import load_provider
 from memspool.recall.cache import RecallCache
 from memspool.tasks.broker import route_of
-from memspool.tasks.commits import SharedCommits, SharedTransaction
+from memspool.tasks.commits import SharedCommits
 from memspool.tasks.ownership import Ownership
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ class ProfileContext:
         self.profile = profile
         self.name = profile.name
         self.database = open_journal(profile, timeout=_TIMEOUT_SECONDS)
-        self.commits = SharedCommits(self.database)
+        self.commits = SharedCommits()
         self.route = route_of(self.database.id, self.name)
         self.cache = RecallCache(self.database, profile)
         self.leases: set[Lease] = set()
@@ -48,7 +49,9 @@ class ProfileContext:
         self.listens = True
         """This worker can serve the active provider, and so should hear agents' notifications."""
         self.runs = 0
-        """How many times a task has let go of a stream."""
+        """How many delivery tasks have ended."""
+        self.delivered_at = 0.0
+        """When a task last delivered a job, by the monotonic clock."""
         self.outdated = False
         """The settings now name another profile, journal or Redis. That takes a new worker."""
 
@@ -197,14 +200,28 @@ class ProfileContext:
             ownership.claim()
         self.listens = self.serves(self.profile.settings.provider)
 
-    def record(self, work: Callable[[SharedTransaction], T]) -> T:
-        """Record what a provider has done, waiting out an outage so as not to send it again."""
+    def owned_stores(self) -> dict[str, str]:
+        """Return the disk of each provider whose local store the journal records as ours."""
+        return {name: each.disk for name, each in self._ownership.copy().items() if each.disk}
+
+    def record(self, work: Callable[[Transaction], T], lock: Lock = "rows") -> T:
+        """Record what a provider has done, in a transaction of its own."""
+
+        def transaction() -> T:
+            with self.database.write(lock=lock) as tx:
+                return work(tx)
+
+        return self.persistently(transaction)
+
+    def persistently(self, transaction: Callable[[], T]) -> T:
+        """Run a transaction and wait out an outage, so that nothing has to be sent again."""
         deadline = time.monotonic() + _OUTAGE_SECONDS
         while True:
             try:
-                return self.commits.run(work)
-            except JournalUnreachable as error:
-                if error.in_doubt or time.monotonic() > deadline:
+                return transaction()
+            except (JournalDeadlock, JournalUnreachable) as error:
+                in_doubt = isinstance(error, JournalUnreachable) and error.in_doubt
+                if in_doubt or time.monotonic() > deadline:
                     raise
             time.sleep(0.2)
 

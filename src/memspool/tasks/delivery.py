@@ -1,93 +1,156 @@
-"""Does one task's work on one stream: lease it, send the batch at its head, settle, and release.
+"""Does one task's deliveries: lease a stream, send the batch at its head, settle, and go on.
 
-A task goes on with the next batch for up to a second. `calls.send` hands a batch to the adapter,
-`policy.judge` decides what follows a failure, and `journal/queue/jobs.py` records each outcome.
+A task goes on for up to a second, with the stream's next batch or with another stream. `calls.send`
+hands a batch to the adapter, and `steps.py` does all that comes between two calls.
 """
 
 import logging
-import random
 import threading
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from memspool.errors import JournalBusy, JournalUnreachable, UnreadableEvent, describe
 from memspool.events import Kind
 from memspool.journal import Transaction
-from memspool.journal.queue import batches, jobs, limits, providers, stalls, streams, totals
-from memspool.journal.queue.batches import Delivery, UnreadableJob
+from memspool.journal.queue import stalls, streams
+from memspool.journal.queue.batches import Delivery
 from memspool.journal.queue.jobs import Attempt, Lease
-from memspool.journal.queue.providers import Breaker, Health
 from memspool.journal.queue.streams import LeaseLost, ReadyStream
-from memspool.journal.records import erasures
-from memspool.journal.search import passages
-from memspool.providers.contract import Guarantee
-from memspool.providers.outcomes import (
-    ProviderError,
-    Receipt,
-    Rejected,
-    Unfinished,
-    Unknown,
-)
-from memspool.tasks import calls, invalidation, policy
-from memspool.tasks.commits import SharedTransaction
+from memspool.providers.outcomes import Receipt
+from memspool.tasks import calls, failures, steps
 from memspool.tasks.context import ProfileContext
+from memspool.tasks.steps import Assignment, Request, Sent, Step
 
 log = logging.getLogger(__name__)
 
-_TURN_SECONDS = 1.0  # then other streams get the slot
-_RNG = random.Random()
+_TASK_SECONDS = 1.0  # then other work gets the slot
 
 
 @dataclass
 class Report:
     """What one task achieved, as Flower shows it."""
 
-    delivered: int = 0
+    jobs: list[int] = field(default_factory=list)
+    """The jobs that it has delivered."""
     error: str | None = None
+    failed_job: int | None = None
     retry_in: float | None = None
     """With an error, when the stream is tried again. None if the event became a dead letter."""
-    more: ReadyStream | None = None
-    """The stream has further work, to be announced now."""
+    more: list[ReadyStream] = field(default_factory=list)
+    """Streams with further work, to be announced now."""
+    out_of_time: bool = False
+
+    @property
+    def delivered(self) -> int:
+        """How many jobs it has delivered."""
+        return len(self.jobs)
 
 
 def deliver(
     context: ProfileContext, stream_id: int, kind: Kind, task_id: str, stopping: threading.Event
 ) -> Report:
     """Deliver the jobs at the head of a stream, if it is due and no other worker has it."""
+    return _Task(context, Assignment(kind, task_id, stream_id=stream_id), stopping).run()
 
-    def begin(tx: Transaction) -> tuple[_Run, list[Delivery]] | None:
-        if lease := _lease(tx, context, stream_id):
-            run = _Run(context, lease, kind, task_id, stopping, tx.now)
-            return run, run.next_batch(tx)
-        return None
 
-    began_at = time.monotonic()
-    try:
-        begun = context.commits.run(begin)
-    except Exception as error:  # noqa: BLE001 - recorded, or raised again
-        return hold_after_crash(context, stream_id, None, task_id, error)
-    if not begun:
-        return Report()
-    run, batch = begun
-    lease, run.held_at = run.lease, began_at
-    context.leases.add(lease)
-    try:
-        while batch:
-            batch = run.attempt(batch)
-        run.log_failure()
-    except LeaseLost:
-        log.warning(
-            "Stream %d went to another worker, which will settle it",
-            stream_id,
-            extra=_about(lease, batch[0]),
-        )
-    except Exception as error:  # noqa: BLE001 - recorded, or raised again
-        report = hold_after_crash(context, stream_id, lease, task_id, error)
-        return replace(report, delivered=run.report.delivered)
-    finally:
-        context.leases.discard(lease)
-        context.runs += 1
-    return run.report
+def deliver_due(
+    context: ProfileContext,
+    provider: str,
+    kind: Kind,
+    task_id: str,
+    stopping: threading.Event,
+    *,
+    several: bool,
+) -> Report:
+    """Deliver the stream that has been due the longest or, with `several`, one after another."""
+    return _Task(context, Assignment(kind, task_id, provider=provider), stopping, several).run()
+
+
+class _Task:
+    """One task's way from step to step."""
+
+    def __init__(
+        self,
+        context: ProfileContext,
+        assignment: Assignment,
+        stopping: threading.Event,
+        several: bool = False,
+    ) -> None:
+        self._context = context
+        self._assignment = assignment
+        self._stopping = stopping
+        self._several = several
+        self._lease_seconds = context.profile.settings.lease_seconds
+        self._ends_at = time.monotonic() + _TASK_SECONDS
+        self._report = Report()
+        self._lease: Lease | None = None
+        self._renewed_at = 0.0
+
+    def run(self) -> Report:
+        context, report = self._context, self._report
+        try:
+            step = self._step(Request(self._assignment, None, goes_on=True, takes_stream=True))
+            while step.lease:
+                step = self._send_and_settle(step.lease, step)
+        except LeaseLost:
+            stream_id = self._lease and self._lease.stream_id
+            log.warning("Stream %s went to another worker, which will settle it", stream_id)
+        except Exception as error:
+            stream_id = self._lease.stream_id if self._lease else self._assignment.stream_id
+            if stream_id is None:
+                raise
+            task_id = self._assignment.task_id
+            held = hold_after_crash(context, stream_id, self._lease, task_id, error)
+            return replace(held, jobs=report.jobs)
+        finally:
+            self._hold(None)
+            context.runs += 1
+        return report
+
+    def _send_and_settle(self, lease: Lease, step: Step) -> Step:
+        context, report, batch = self._context, self._report, step.batch
+        if step.wait:
+            time.sleep(step.wait)
+        if time.monotonic() - self._renewed_at > self._lease_seconds / 2:  # it has stalled
+            with context.database.write(lock="rows") as tx:
+                streams.fence(tx, lease, self._lease_seconds)
+        outcome = calls.send(context, lease, batch)
+        report.out_of_time = time.monotonic() > self._ends_at
+        goes_on = not (report.out_of_time or self._stopping.is_set())
+        sent = Sent(lease, batch, outcome)
+        following = self._step(Request(self._assignment, sent, goes_on, goes_on and self._several))
+        if isinstance(outcome, Receipt):
+            context.delivered_at = time.monotonic()
+            for each in batch:
+                report.jobs.append(each.id)
+                log.debug("Job %d is delivered", each.id, extra=_about(lease, each))
+        if batch[0].retracts:
+            context.cache.purge(following.outdated_for)
+        return following
+
+    def _step(self, request: Request) -> Step:
+        """Take a step in the journal, and report on it after the commit, as it may be run twice."""
+        context, report, began_at = self._context, self._report, time.monotonic()
+        take = partial(context.commits.run, partial(steps.take, context), request)
+        step = context.persistently(take) if request.sent else take()
+        if step.lost:
+            raise LeaseLost
+        self._hold(step.lease)
+        self._renewed_at = began_at
+        report.more += step.more
+        if failure := step.failure:
+            report.error, report.retry_in = failure.error, failure.retry_in
+            report.failed_job = failure.job_id
+            _log(failure)
+        return step
+
+    def _hold(self, lease: Lease | None) -> None:
+        """Have the worker keep renewing this lease, in place of the last."""
+        if lease != self._lease:
+            self._context.leases.difference_update([self._lease])
+            self._context.leases.update([lease] if lease else [])
+            self._lease = lease
 
 
 def hold_after_crash(
@@ -103,250 +166,31 @@ def hold_after_crash(
     if isinstance(error, UnreadableEvent):
         outcome, reason = stalls.UNREADABLE, str(error)
 
-    def record(tx: Transaction) -> float | None:
-        seconds = context.profile.settings.lease_seconds
-        held = lease or streams.acquire(tx, stream_id, context.name, seconds)
-        if held is None or not streams.renew(tx, held, seconds):
+    def record(tx: Transaction) -> failures.Failure | None:
+        settings = context.profile.settings
+        held = lease or streams.acquire(tx, stream_id, context.name, settings.lease_seconds)
+        if held is None or not streams.renew(tx, held, settings.lease_seconds):
             return None
-        return _hold(tx, context, held, task_id, None, Attempt(outcome, reason))
+        return failures.hold(tx, settings, held, task_id, None, Attempt(outcome, reason))
 
-    if (retry_in := context.commits.run(record)) is None:
+    with context.database.write(lock="rows") as tx:
+        failure = record(tx)
+    if failure is None:
         raise error  # the stream is not ours to hold, or has no job left
     log.error("Stream %d is held, as %s", stream_id, reason, extra={"profile": context.name})
-    return Report(error=reason, retry_in=retry_in)
+    return Report(error=reason, failed_job=failure.job_id, retry_in=failure.retry_in)
 
 
-def _hold(
-    tx: Transaction,
-    context: ProfileContext,
-    lease: Lease,
-    task_id: str,
-    job_id: int | None,
-    attempt: Attempt,
-) -> float | None:
-    """Record a fault that is not the provider's. Return the seconds until the next attempt."""
-    job = stalls.hold(tx, lease, job_id, attempt)
+def _log(failure: failures.Failure) -> None:
+    lease, job = failure.lease, failure.job
     if job is None:
-        streams.release(tx, lease.stream_id, lease.provider)
-        return None
-    totals.add(tx, lease.profile, lease.provider, {totals.FAILURES: 1})
-    delay = policy.hold_seconds(job.failures, _RNG)
-    settle = context.profile.settings.settle_seconds if job.in_flight else 0
-    streams.postpone(tx, lease, delay, at_least=settle, retries=job.failures + 1, task_id=task_id)
-    return max(delay, settle)
-
-
-def _lease(tx: Transaction, context: ProfileContext, stream_id: int) -> Lease | None:
-    stream = streams.describe(tx, stream_id)
-    if stream is None or providers.is_paused(tx, context.name):
-        return None
-    bounds = context.limits(stream.provider)
-    if not limits.room(tx, context.name, stream.provider, bounds, background=stream.background):
-        return None
-    return streams.acquire(tx, stream_id, context.name, context.profile.settings.lease_seconds)
-
-
-class _Run:
-    """The life of one lease. Each transaction settles a batch, and begins the next or releases."""
-
-    def __init__(
-        self,
-        context: ProfileContext,
-        lease: Lease,
-        kind: Kind,
-        task_id: str,
-        stopping: threading.Event,
-        leased_at: float,
-    ) -> None:
-        self.report = Report()
-        self.lease = lease
-        self.held_at = 0.0
-        """When the lease was taken, by the monotonic clock."""
-        self._context = context
-        self._kind = kind
-        self._task_id = task_id
-        self._stopping = stopping
-        self._settings = context.profile.settings
-        self._key = (lease.profile, lease.provider)
-        self._leased_at = leased_at
-        self._wait = 0.0
-        self._failed: Delivery | None = None
-        self._outdated_for: str | None = None
-        self._provider = context.usable_provider(lease.provider)
-        self._limits = context.limits(lease.provider)
-        if provider := self._provider:
-            self._batch_limits = provider.batch_turns, provider.batch_chars
-            reads_back = provider.guarantee is Guarantee.READ_BACK
-        else:
-            self._batch_limits, reads_back = (1, 0), True  # the attempt will put this on record
-        self._settle_seconds = self._settings.settle_seconds if reads_back else 0
-
-    def next_batch(self, tx: Transaction, health: Health | None = None) -> list[Delivery]:
-        """Begin the next batch, or give up the stream. Pass `health` if it has just been read."""
-        try:
-            batch = batches.head(tx, self.lease, *self._batch_limits)
-        except UnreadableJob as error:
-            attempt = Attempt(stalls.UNREADABLE, str(error))
-            self.report.error = f"job {error.job_id} is held, as {error}"
-            self.report.retry_in = _hold(
-                tx, self._context, self.lease, self._task_id, error.job_id, attempt
-            )
-            return []
-        if batch and batch[0].in_flight:
-            self._fail(tx, batch, Unknown("its worker stopped in the middle of the call"))
-        elif not batch or batch[0].kind is not self._kind or self._out_of_time(tx):
-            self._release(tx)
-        elif not self._admitted(tx, health or providers.health(tx, *self._key)):
-            streams.release(tx, self.lease.stream_id, self.lease.provider)
-        else:
-            jobs.begin(tx, self.lease, batches.ids(batch), batch[0].batch_key)
-            return batch
-        return []
-
-    def attempt(self, batch: list[Delivery]) -> list[Delivery]:
-        """Send a batch and settle it. Return the next one, if it has been begun."""
-        if self._wait:
-            time.sleep(self._wait)
-        if time.monotonic() - self.held_at > self._settings.lease_seconds / 2:  # it has stalled
-            with self._context.database.write() as tx:
-                streams.fence(tx, self.lease, self._settings.lease_seconds)
-        outcome = calls.send(self._context, self.lease, batch)
-        following = self._context.record(lambda tx: self._settle(tx, batch, outcome))
-        if isinstance(outcome, Receipt):
-            self.report.delivered += len(batch)
-            for each in batch:
-                log.debug("Job %d is delivered", each.id, extra=_about(self.lease, each))
-        if batch[0].retracts:
-            self._context.cache.purge(self._outdated_for)
-        return following
-
-    def log_failure(self) -> None:
-        """Log a failure after the commit, as a transaction may be undone and run again."""
-        job, report = self._failed, self.report
-        if report.error is None:
-            return
-        if job is None:
-            fields = {"profile": self.lease.profile, "provider": self.lease.provider}
-            log.error("Stream %d cannot move: %s", self.lease.stream_id, report.error, extra=fields)
-            return
-        about = _about(self.lease, job)
-        if report.retry_in is None:
-            log.error("Job %d is a dead letter: %s", job.id, report.error, extra=about)
-        else:
-            log.warning("Job %d will be tried again: %s", job.id, report.error, extra=about)
-
-    def _settle(
-        self, tx: SharedTransaction, batch: list[Delivery], outcome: Receipt | ProviderError
-    ) -> list[Delivery]:
-        if isinstance(outcome, Receipt):
-            self._complete(tx, batch, outcome)
-            if outcome.contacted:
-                return self.next_batch(tx, self._provider_works(tx, batch[0]))
-            providers.return_probe(tx, *self._key)
-            return self.next_batch(tx)
-        streams.fence(tx, self.lease, self._settings.lease_seconds)
-        if isinstance(outcome, Unfinished):
-            jobs.snooze(tx, self.lease, batches.ids(batch), outcome.trouble)
-            providers.return_probe(tx, *self._key)
-            wait = outcome.poll_after
-            streams.postpone(tx, self.lease, wait, at_least=0, retries=0, task_id=None)
-        else:
-            self._fail(tx, batch, outcome)
-        return []
-
-    def _complete(self, tx: SharedTransaction, batch: list[Delivery], receipt: Receipt) -> None:
-        first = batch[0]
-        self._outdated_for = invalidation.after_delivery(
-            tx, self.lease, self._provider, first, receipt
-        )
-        settled = jobs.complete(tx, self.lease, batches.ids(batch), receipt.ref, receipt.result)
-        if settled < len(batch):
-            streams.fence(tx, self.lease, self._settings.lease_seconds)
-            # The lease holds, so some were forgotten on the way, and their erasure must know.
-            erasures.settle(tx, self.lease.stream_id, first.batch_key, receipt.ref)
-        if first.kind is Kind.TOOL:  # only the provider knows what later calls do to this memory
-            passages.remove_event(tx, first.event_id)
-        if erasures.in_payload(first.payload):
-            erasures.anonymize(tx, first.event_id)
-        tx.delivered[self._key] += [each.queued_at for each in batch]
-
-    def _fail(self, tx: Transaction, batch: list[Delivery], error: ProviderError) -> None:
-        self._failed = first = batch[0]
-        health = providers.health(tx, *self._key)
-        verdict = policy.judge(error, first, health, self._settle_seconds, _RNG)
-        attempt = Attempt(_outcome_name(error), str(error), error.detail)
-        jobs.fail(
-            tx,
-            self.lease,
-            batches.ids(batch),
-            attempt,
-            in_doubt=verdict.in_doubt,
-            strikes=verdict.strikes,
-        )
-        totals.add(tx, *self._key, {totals.FAILURES: 1})
-        if verdict.give_up:
-            self._give_up(tx, batch, error)
-            return
-        if verdict.counts:
-            providers.count_failure(tx, *self._key)
-        if verdict.breaker:
-            providers.trip(
-                tx,
-                *self._key,
-                verdict.breaker,
-                str(error),
-                delay=verdict.breaker_delay,
-                at_least=verdict.retry_after,
-            )
-        streams.postpone(
-            tx,
-            self.lease,
-            verdict.delay,
-            at_least=verdict.at_least,
-            retries=first.failures + 1,
-            task_id=self._task_id,
-        )
-        self.report.error, self.report.retry_in = str(error), max(verdict.delay, verdict.at_least)
-
-    def _give_up(self, tx: Transaction, batch: list[Delivery], error: ProviderError) -> None:
-        if len(batch) > 1:
-            jobs.break_up(tx, self.lease, batches.ids(batch))
-        else:
-            poison = "" if isinstance(error, Rejected) else ", again and again, while taking others"
-            self.report.error = f"{error}{poison}"
-            jobs.dead_letter(tx, self.lease, batch[0].id, self.report.error)
-        providers.return_probe(tx, *self._key)
-        self._release(tx)
-
-    def _provider_works(self, tx: SharedTransaction, delivered: Delivery) -> Health | None:
-        """Record a success, and return the provider's health unless that has changed it."""
-        key, recovered = (self.lease.provider, delivered.kind), delivered.failures > 0
-        if key in tx.working and not recovered:
-            return tx.working[key]
-        before = providers.health(tx, *self._key)
-        providers.record_success(tx, *self._key, before, delivered.kind, recovered=recovered)
-        if before.breaker is Breaker.CLOSED:
-            return tx.working.setdefault(key, before)
-        streams.retry_now(tx, self.lease.profile)
-        return None
-
-    def _admitted(self, tx: Transaction, health: Health) -> bool:
-        wait = None if health.paused else limits.reserve_slot(tx, *self._key, self._limits)
-        if wait is None:
-            return False
-        self._wait = wait
-        closed = health.breaker is Breaker.CLOSED
-        return closed or providers.take_probe(tx, *self._key, self._settings.lease_seconds)
-
-    def _out_of_time(self, tx: Transaction) -> bool:
-        """Go by the lease's own clock, since settling a batch does not renew it."""
-        seconds = min(_TURN_SECONDS, self._settings.lease_seconds / 2)
-        return self._stopping.is_set() or abs(tx.now - self._leased_at) > seconds
-
-    def _release(self, tx: Transaction) -> None:
-        more = streams.release(tx, self.lease.stream_id, self.lease.provider)
-        # Where room is scarce, schedulers give it to the longest waiting.
-        self.report.more = None if self._limits or self.lease.background else more
+        fields = {"profile": lease.profile, "provider": lease.provider}
+        log.error("Stream %d cannot move: %s", lease.stream_id, failure.error, extra=fields)
+    elif failure.retry_in is None:
+        log.error("Job %d is a dead letter: %s", job.id, failure.error, extra=_about(lease, job))
+    else:
+        about = _about(lease, job)
+        log.warning("Job %d will be tried again: %s", job.id, failure.error, extra=about)
 
 
 def _about(lease: Lease, delivery: Delivery) -> dict[str, object]:
@@ -357,9 +201,3 @@ def _about(lease: Lease, delivery: Delivery) -> dict[str, object]:
         "job": delivery.id,
         "event": delivery.uid,
     }
-
-
-def _outcome_name(error: ProviderError) -> str:
-    """Name the error's branch of `ProviderError`, such as "rejected" for a `TooLarge`."""
-    branch = next((c for c in type(error).__mro__ if ProviderError in c.__bases__), type(error))
-    return branch.__name__.lower()

@@ -46,7 +46,7 @@ class Lister:
             due = due if due and self._may_list(tx, name) else None
         if not (due or profile is not self._checked) or not context.serves(name):
             return False
-        with context.database.write(durable=False) as tx:
+        with context.database.write(lock="records", durable=False) as tx:
             if profile is not self._checked:
                 copies.drop_other_stores(tx, context.name, name, _store_of(provider))
             claim = copies.claim(tx, due) if due and self._may_list(tx, name) else None
@@ -75,10 +75,10 @@ class Lister:
             cause = "" if isinstance(error, MemspoolError) else f"the {name} adapter failed: "
             problem = f"the provider's memories could not be listed: {cause}{describe(error)}"
             log.warning("Keeping copy %d as it is, as %s", claim.id, problem)
-            with database.write(durable=False) as tx:
+            with database.write(lock="records", durable=False) as tx:
                 copies.fail(tx, claim, problem)
             return
-        with database.write(durable=False) as tx:
+        with database.write(lock="records", durable=False) as tx:
             if recall_state.epoch(tx, context.name, name, origin.user) == epoch:
                 copies.save(tx, claim, kept, _store_of(provider), pace, complete)
             else:

@@ -30,7 +30,8 @@ class Ownership:
         self._order = self._marker.with_suffix(".takeover")
         self._file = FileLock(f"{self._marker}.lock", thread_local=False, mode=0o600)
         self._lock = threading.Lock()
-        self._ours = False
+        self.disk: str | None = None
+        """The name under which the journal has recorded the store as ours."""
         self._next_check = 0.0
 
     def claim(self) -> bool:
@@ -45,25 +46,26 @@ class Ownership:
             if not self._database.shared:
                 return True
             if time.monotonic() >= self._next_check:
-                self._ours = self._claim_in_journal()
+                self.disk = self._claim_in_journal()
                 self._next_check = time.monotonic() + _RECHECK_SECONDS
-            return self._ours
+            return self.disk is not None
 
     def release(self) -> None:
         """Let another worker of this home have the store."""
         self._file.release()
 
-    def _claim_in_journal(self) -> bool:
+    def _claim_in_journal(self) -> str | None:
+        """Return this disk's name, or None if the store is another's."""
         if not self._marker.exists():
             write_atomically(self._marker, uuid.uuid4().hex)
         disk = f"{self._marker.read_text()}:{self._marker.stat().st_ino}"  # a copy's inode differs
         ordered = self._order.exists()
-        with self._database.write(durable=not self._ours) as tx:
+        with self._database.write(lock="records", durable=not self.disk) as tx:
             if owner := workers.store_owner(tx, *self._key):
                 # A cloned machine has the same inode, and a container on this disk another name.
                 here = owner.disk == disk and owner.host == socket.gethostname()
                 if not here and (owner.present or not (owner.disk == disk or ordered)):
-                    return False
+                    return None
             workers.claim_store(tx, *self._key, disk)
         self._order.unlink(missing_ok=True)
-        return True
+        return disk

@@ -29,7 +29,7 @@ def answer(context: ProfileContext, request_id: int) -> str | None:
     """Put a request to the provider, once, and return what went wrong, if anything did."""
     name = context.profile.settings.provider
     active = context.usable_provider(name)
-    with context.database.write(durable=False) as tx:
+    with context.database.write(lock="rows", durable=False) as tx:
         request = requests.take(tx, request_id, context.name)
         provider = active if request and request.provider == name else None
         epoch = _begin_recall(tx, context, request, provider) if request else 0
@@ -66,7 +66,7 @@ def _recall(context: ProfileContext, request: Request, recall: Recall, epoch: in
     def so_far(found: list[Memory]) -> None:
         answered_at.append(time.monotonic())
         _cache(context, request, epoch, found)
-        with context.database.write(durable=False) as tx:
+        with context.database.write(lock="rows", durable=False) as tx:
             requests.answer(tx, request.id, {})  # still open, and no longer overdue
 
     try:
@@ -80,14 +80,16 @@ def _recall(context: ProfileContext, request: Request, recall: Recall, epoch: in
 
     if memories is not None:
         _cache(context, request, epoch, memories)
-    with context.database.write(durable=False) as tx:
+    with context.database.write(lock="rows", durable=False) as tx:
         providers.record_recall(tx, context.name, request.provider, seconds, problem, refused)
         requests.delete(tx, request.id)
+    if context.database.shared:
+        context.cache.mark_done(request.id)
     return problem
 
 
 def _cache(context: ProfileContext, request: Request, epoch: int, memories: list[Memory]) -> None:
-    with context.database.read() as tx:
+    with context.database.read(snapshot=False) as tx:
         current = recall_state.epoch(tx, context.name, request.provider, request.origin.user)
         if current != epoch or erasures.under_way(tx, context.name, request.provider):
             return
@@ -115,7 +117,7 @@ def _tool(context: ProfileContext, request: Request, use: ToolUse) -> str | None
         reply = {"error": problem}
         if use == CHECK and isinstance(error, Starting):
             reply["starting"] = True
-    with context.database.write(durable=False) as tx:
+    with context.database.write(lock="rows", durable=False) as tx:
         providers.change(tx, context.name, request.provider, reads_refused=refusal)
         requests.answer(tx, request.id, reply)
     return problem

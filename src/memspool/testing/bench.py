@@ -10,6 +10,7 @@ from sqlalchemy import select
 
 from memspool.client.client import Client
 from memspool.errors import JournalBusy
+from memspool.ingest import inbox
 from memspool.journal.queue import requests, streams, workers
 from memspool.journal.queue.streams import ReadyStream
 from memspool.journal.records import sessions
@@ -46,6 +47,7 @@ class Bench:
         """Close idle sessions, and return the streams that are due."""
         context = self.context
         context.refresh()
+        inbox.catch_up(context.database, context.name, index=True)
         with context.database.write(durable=False) as tx:
             sessions.close_idle(Appender(tx, context.name, context.profile.settings.provider))
             return streams.due(tx, context.name, 1000)

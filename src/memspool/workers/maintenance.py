@@ -3,7 +3,7 @@
 import time
 
 from memspool.journal.queue import requests, stalls, streams, workers
-from memspool.journal.records import copies, events
+from memspool.journal.records import copies, inbox
 from memspool.journal.search import recall_state
 from memspool.tasks.context import ProfileContext
 from memspool.workers.dispatcher import WorkerDispatcher
@@ -45,7 +45,7 @@ class Maintenance:
                 context.cache.expire(tx)
                 recall_state.expire_notes(tx, context.name)
                 copies.drop_unused(tx, context.name)
-                events.expire_write_ids(tx, context.name)
+                inbox.expire_write_ids(tx, context.name)
 
     def keep_stores(self) -> None:
         """Take the local store if it is free. While it is ours, the heartbeat renews the claim."""

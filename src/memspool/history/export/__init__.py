@@ -45,6 +45,7 @@ def export_history(
         raise JournalError(
             f"nothing was exported, as spooled writes wait: {runtime.outbox.problem}"
         )
+    runtime.catch_up()
     erase_deleted(runtime)
     if not isinstance(destination, str | os.PathLike):
         return _to_stream(runtime, destination, audience, progress)

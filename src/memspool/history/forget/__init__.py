@@ -4,7 +4,7 @@ import os
 
 from sqlalchemy import delete, select
 
-from memspool.errors import InvalidInput, JournalError
+from memspool.errors import InvalidInput, JournalError, JournalTooNew
 from memspool.events import Kind, decode_origin
 from memspool.history.forget import report
 from memspool.history.forget.choice import Choice
@@ -12,8 +12,9 @@ from memspool.history.forget.eraser import Eraser, Tally
 from memspool.history.forget.finding import Found, search
 from memspool.history.importing.memory_files import TARGETS, entries_in
 from memspool.history.importing.run import is_running
+from memspool.ingest import envelopes
 from memspool.ingest.runtime import Runtime
-from memspool.journal.records import copies, memory_files, tombstones
+from memspool.journal.records import copies, inbox, memory_files, tombstones
 from memspool.journal.records.tombstones import Tombstone
 from memspool.journal.schema import PROVIDERS, REQUESTS
 from memspool.journal.search import mentions, recall_state
@@ -38,7 +39,9 @@ def forget(
     """
     choice = Choice.of(session, user, match)
     runtime.refresh()
-    if not dry_run:
+    if dry_run:
+        runtime.catch_up(index=True)
+    else:
         require_spool_empty(runtime)
     importing = is_running(runtime.profile.home)
     in_files = _entries_in_files(runtime, choice)
@@ -75,6 +78,7 @@ def require_spool_empty(runtime: Runtime) -> None:
     """Bring waiting writes into the journal, where a search finds them, or raise."""
     if not runtime.outbox.forward():
         raise JournalError(f"nothing was erased, as spooled writes wait: {runtime.outbox.problem}")
+    runtime.catch_up(index=True)
 
 
 def carry_out(
@@ -141,21 +145,20 @@ def _clear_traces(runtime: Runtime, choice: Choice) -> list[tuple[str, str]]:
 
 
 def _drop_refused(runtime: Runtime, choice: Choice) -> None:
-    """Delete matching spooled writes that the journal refused, and damaged ones, whoever's."""
-    spool = runtime.outbox.spool
-    for path in spool.refused.glob("*"):
+    """Delete matching writes that the journal has refused, and damaged ones, whoever's."""
+
+    def goes(stored: str) -> bool:
         try:
-            found = spool.read(path)
-        except InvalidInput:
-            found = None
-        text = path.read_text(errors="replace")
-        if found is None:
-            goes = choice.reach is None
-        else:
-            origin = found[1].origin
-            goes = choice.reaches(origin) and (choice.covers(origin) or choice.is_in(text))
-        if goes:
+            origin = envelopes.decode(stored)[1].origin
+        except (InvalidInput, JournalTooNew):
+            return choice.reach is None
+        return choice.reaches(origin) and (choice.covers(origin) or choice.is_in(stored))
+
+    for path in runtime.outbox.spool.refused.glob("*"):
+        if goes(path.read_text(errors="replace")):
             path.unlink(missing_ok=True)
+    with runtime.database.write() as tx:
+        inbox.remove(tx, [x.id for x in inbox.held(tx, runtime.profile.name) if goes(x.body)])
 
 
 def _empty_server_logs(runtime: Runtime) -> None:

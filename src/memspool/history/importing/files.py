@@ -25,6 +25,7 @@ from memspool.history.importing.run import Run, announced
 from memspool.history.importing.writer import import_conversations
 from memspool.history.pacing import LOCK_TIMEOUT, Progress, unwatched
 from memspool.ingest import arguments
+from memspool.ingest.inbox import catch_up
 from memspool.ingest.runtime import Runtime
 from memspool.journal import open_journal
 from memspool.journal.records import identity
@@ -56,6 +57,7 @@ def import_history(
         closing(open_journal(runtime.profile, timeout=LOCK_TIMEOUT)) as database,
         nullcontext() if dry_run else announced(runtime.profile.home),
     ):
+        catch_up(database, runtime.profile.name, index=True)
         with database.read() as tx:
             began_at = tx.now
         index_only = index_only or runtime.provider is None

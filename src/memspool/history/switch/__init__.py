@@ -20,6 +20,7 @@ from memspool.history.deleted_sessions import erase_deleted
 from memspool.history.pacing import LOCK_TIMEOUT, Progress, unwatched
 from memspool.history.switch.replay import Replay
 from memspool.ingest import arguments
+from memspool.ingest.inbox import catch_up
 from memspool.ingest.runtime import Runtime
 from memspool.journal import Database, open_journal
 from memspool.journal.queue import backlog
@@ -62,6 +63,7 @@ def switch_home(
     _refuse_if_overridden(name)
     former, profile = active_in(home), load_profile(home, provider=name)
     with closing(open_journal(profile, timeout=LOCK_TIMEOUT)) as database:
+        catch_up(database, profile.name)
         notes = _work_for_others(database, profile)  # a journal out of reach stops this, unchanged
         if not dry_run:
             changed = activate(home, name) if former != name else []
@@ -123,6 +125,7 @@ def hand_over(home: Path, changed: list[Path]) -> list[str]:
     with closing(Runtime(home)) as runtime:
         profile, name = runtime.profile, runtime.profile.settings.provider
         runtime.outbox.forward()
+        runtime.catch_up()
         still_open = update(SESSIONS).where(SESSIONS.c.close_at.is_not(None))
         of_others = still_open.filter_by(profile=profile.name).where(SESSIONS.c.provider != name)
         with runtime.database.write() as tx:

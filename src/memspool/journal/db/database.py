@@ -9,7 +9,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeVar, TypeVarTuple, overload
+from typing import Any, Literal, TypeVar, TypeVarTuple, overload
 
 from sqlalchemy import (
     ColumnElement,
@@ -20,16 +20,20 @@ from sqlalchemy import (
     Executable,
     Row,
     Select,
+    Table,
     bindparam,
     create_engine,
     event,
     false,
+    func,
     select,
+    text,
     true,
     union_all,
 )
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.sql.dml import UpdateBase
 from sqlalchemy.sql.selectable import TypedReturnsRows
 
 from memspool.journal.schema import METADATA
@@ -43,6 +47,18 @@ NOW: ColumnElement[float] = bindparam("now", type_=Double)
 upsert = postgresql.insert
 """Build an INSERT that takes ON CONFLICT. SQLite has the same syntax, and compiles this too."""
 
+Lock = Literal["profile", "records", "rows", "none"]
+"""What a write transaction keeps out on PostgreSQL. On SQLite, all of them run one at a time.
+
+- "profile": all but "none". It is for rare work that needs everything still, such as `forget`.
+- "records": others that append or index, so that a profile's ids become visible in order.
+- "rows": only those that change the same rows. Deliveries run like this.
+- "none": the same, and it does not wait for a "profile" either. Agents' writes run like this.
+"""
+
+Later = dict[UpdateBase, dict[Any, dict[str, object]]]
+
+_TABLE_ORDER: dict[object, int] = {table: n for n, table in enumerate(METADATA.sorted_tables)}
 _PAGE_ROWS = 100
 _IN_LIST_ITEMS = 10_000  # SQLite takes 32,766 parameters in one statement
 
@@ -53,6 +69,8 @@ class Transaction:
     def __init__(self, connection: Connection, now: float) -> None:
         self.connection = connection
         self.now = now
+        self._later: Later = {}
+        self._last: Later = {}
 
     @overload
     def execute(
@@ -67,16 +85,46 @@ class Transaction:
     def execute(self, statement: Executable, /, **parameters: object) -> CursorResult[Any]:
         """Run a statement. Read all of its rows before you change the tables that they are from."""
         parameters["now"] = self.now
-        return self.connection.execute(statement, parameters)
+        return self._run(statement, parameters)
 
     def execute_many(self, statement: Executable, rows: Sequence[Mapping[str, object]]) -> int:
         """Run a statement once for each set of parameters, and count the rows that it changed."""
         bound = [{"now": self.now, **row} for row in rows]
-        return self.connection.execute(statement, bound).rowcount if bound else 0
+        return self._run(statement, bound).rowcount if bound else 0
 
-    def execute_later(self, statement: Executable, rows: Sequence[Mapping[str, object]]) -> None:
-        """Run a statement, now or just before the commit: nothing until then may depend on it."""
-        self.execute_many(statement, rows)
+    def execute_later(
+        self, statement: UpdateBase, row: dict[str, object], key: object = None
+    ) -> None:
+        """Run a statement before the next `execute`, or the commit, at no round trip of its own.
+
+        Its rows are run together, parent tables first. A row replaces any other of its `key`.
+        """
+        rows = self._later.setdefault(statement, {})
+        rows[len(rows) if key is None else key] = row
+
+    def execute_last(self, statement: UpdateBase, row: dict[str, object], key: Any) -> None:
+        """Run a statement with the commit, so that a row which others want is locked only briefly.
+
+        Rows are run in the order of their `key`, so that two commits never wait for each other.
+        """
+        self._last.setdefault(statement, {})[key] = row
+
+    def finish(self) -> None:
+        """Run the deferred statements. A database calls this before it commits."""
+        self._run_later()
+        if last := self._last:
+            self._last = {}
+            self._run_deferred({each: dict(sorted(rows.items())) for each, rows in last.items()})
+
+    def reserve_ids(self, table: Table[Any], count: int) -> list[int]:
+        """Return ids for rows that are to be inserted later, in this order and before any other."""
+        if self.connection.dialect.name == "sqlite":
+            used = text("SELECT seq FROM sqlite_sequence WHERE name = :table")
+            last = self.execute(used, table=table.name).scalar() or 0
+            return list(range(last + 1, last + 1 + count))
+        following = select(func.nextval(func.pg_get_serial_sequence(table.name, "id")))
+        ids = following.select_from(func.generate_series(1, count))
+        return sorted(self.execute(ids).scalars())
 
     def paged(
         self, statement: Select[*_Columns], /, **parameters: object
@@ -90,6 +138,20 @@ class Transaction:
             if len(rows) < _PAGE_ROWS:
                 return
             after = rows[-1][0]
+
+    def _run(self, statement: Executable, parameters: Any) -> CursorResult[Any]:
+        self._run_later()
+        return self.connection.execute(statement, parameters)
+
+    def _run_later(self) -> None:
+        if later := self._later:
+            self._later = {}
+            self._run_deferred(later)
+
+    def _run_deferred(self, deferred: Later) -> None:
+        for statement in sorted(deferred, key=lambda each: _TABLE_ORDER[each.table]):
+            rows = [{"now": self.now, **row} for row in deferred[statement].values()]
+            self.connection.execute(statement, rows)
 
 
 def chunks(items: Sequence[_Item]) -> Iterator[Sequence[_Item]]:
@@ -148,17 +210,17 @@ class Database(ABC):
         """Create the schema or bring it up to date. Safe when processes start together."""
 
     @abstractmethod
-    def read(self) -> AbstractContextManager[Transaction]:
-        """Begin a transaction on a consistent snapshot. It never waits for a writer."""
+    def read(self, *, snapshot: bool = True) -> AbstractContextManager[Transaction]:
+        """Begin a transaction on a consistent snapshot. It never waits for a writer.
+
+        Without `snapshot`, each statement may see later commits, which saves a round trip.
+        """
 
     @abstractmethod
     def write(
-        self, *, durable: bool = True, timeout: float | None = None
+        self, *, lock: Lock = "profile", durable: bool = True, timeout: float | None = None
     ) -> AbstractContextManager[Transaction]:
-        """Begin a transaction that is on disk when it ends or, if not `durable`, merely atomic.
-
-        One profile's write transactions run one at a time, in all processes together.
-        """
+        """Begin a transaction that is on disk when it ends or, if not `durable`, merely atomic."""
 
     def short_timeouts(self) -> AbstractContextManager[object]:
         """Make this thread give up on a slow server sooner, because a user is waiting."""

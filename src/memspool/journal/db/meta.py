@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import ScalarSelect, bindparam, select
 
 from memspool.journal.db.database import Transaction, upsert
 from memspool.journal.schema import META
@@ -16,6 +16,11 @@ _PUT = upsert(META).on_conflict_do_update(
 def get(tx: Transaction, name: str) -> str | None:
     """Return the value of that name, or None if there is none."""
     return tx.execute(_GET, name=name).scalar()
+
+
+def column(name: str) -> ScalarSelect[str]:
+    """Build a subquery for the value whose name is bound as the parameter `name`."""
+    return select(META.c.value).where(META.c.name == bindparam(name)).scalar_subquery()
 
 
 def put(tx: Transaction, values: Mapping[str, str]) -> None:

@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from memspool.errors import JournalDamaged, JournalTooNew
 
-REVISIONS = ("0001", "0002", "0003", "0004", "0005", "0006")
+REVISIONS = ("0001", "0002", "0003", "0004", "0005", "0006", "0007")
 """Every format this release opens, oldest first. A test keeps it in step with `migrations/`."""
 
 VERSION_TABLE = "alembic_version"

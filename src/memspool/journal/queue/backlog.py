@@ -1,15 +1,16 @@
 """Reports what is waiting. The queries that monitors repeat read no delivered job.
 
+A write that is still in the inbox counts as one pending job, so that a monitor need not apply it.
 Those with a CROSS JOIN are SQL, as that holds SQLite to the order in which the tables are written.
 """
 
 from collections.abc import Sequence
 
-from sqlalchemy import Boolean, Row, bindparam, func, select, text, union
+from sqlalchemy import Boolean, Row, bindparam, func, or_, select, text, union
 
 from memspool.journal.db.database import Transaction
 from memspool.journal.queue.jobs import PENDING, State, in_state
-from memspool.journal.schema import EVENTS, JOBS, PROVIDERS, STREAMS, WORKERS
+from memspool.journal.schema import EVENTS, INBOX, JOBS, PROVIDERS, STREAMS, WORKERS
 
 NextJob = Row[int, int, int, str | None, bool, str, str | None, str, str, float]
 
@@ -17,16 +18,26 @@ NextJob = Row[int, int, int, str | None, bool, str, str | None, str, str, float]
 _QUEUED_AT = "COALESCE(d.queued_at, e.created_at)"
 _BUSY = "FROM streams WHERE profile = :profile AND due_at IS NOT NULL"
 _OF_STREAM = "FROM deliveries WHERE state = 'pending' AND stream_id = streams.id"
-_WITH_WORK = select(STREAMS.c.profile).where(STREAMS.c.due_at.is_not(None))
-_ANY_PENDING = _WITH_WORK.filter_by(profile=bindparam("profile")).limit(1)
+_WITH_WORK = (
+    select(STREAMS.c.profile).where(STREAMS.c.due_at.is_not(None)),
+    select(INBOX.c.profile).filter_by(problem=None),
+)
+_ANY_PENDING = select(
+    or_(*(x.filter_by(profile=bindparam("profile")).exists() for x in _WITH_WORK))
+)
 # Without `|| ''`, SQLite would group by walking the index of all streams, idle ones too.
 _PENDING = text(f"""
-    SELECT waiting.provider, waiting.jobs, {_QUEUED_AT} AS since
-    FROM (
-        SELECT s.provider, COUNT(*) AS jobs, MIN(d.id) AS oldest
-        FROM (SELECT id, provider || '' AS provider {_BUSY}) s CROSS JOIN deliveries d
-        WHERE d.state = 'pending' AND d.stream_id = s.id GROUP BY s.provider) waiting
-    CROSS JOIN deliveries d CROSS JOIN events e WHERE d.id = waiting.oldest AND e.id = d.event_id
+    SELECT provider, SUM(jobs) AS jobs, MIN(since) AS since FROM (
+        SELECT waiting.provider, waiting.jobs, {_QUEUED_AT} AS since
+        FROM (
+            SELECT s.provider, COUNT(*) AS jobs, MIN(d.id) AS oldest
+            FROM (SELECT id, provider || '' AS provider {_BUSY}) s CROSS JOIN deliveries d
+            WHERE d.state = 'pending' AND d.stream_id = s.id GROUP BY s.provider) waiting
+        CROSS JOIN deliveries d CROSS JOIN events e
+        WHERE d.id = waiting.oldest AND e.id = d.event_id
+        UNION ALL SELECT provider, 1, accepted_at FROM inbox
+        WHERE profile = :profile AND problem IS NULL) AS everything
+    GROUP BY provider
 """)
 _DEAD = text("""
     SELECT s.provider, COUNT(*) FROM deliveries d CROSS JOIN streams s
@@ -57,18 +68,18 @@ _TROUBLE = text(f"""
 
 def profiles(tx: Transaction) -> Sequence[str]:
     """List every profile that has a worker, waiting work or a record with a provider."""
-    known = union(select(PROVIDERS.c.profile), select(WORKERS.c.profile), _WITH_WORK)
+    known = union(select(PROVIDERS.c.profile), select(WORKERS.c.profile), *_WITH_WORK)
     return tx.execute(known).scalars().all()
 
 
 def profiles_with_work(tx: Transaction) -> Sequence[str]:
     """List the profiles that have a pending job."""
-    return tx.execute(_WITH_WORK.distinct()).scalars().all()
+    return tx.execute(union(*_WITH_WORK)).scalars().all()
 
 
 def any_pending(tx: Transaction, profile: str) -> bool:
     """Say whether a profile has a pending job."""
-    return tx.execute(_ANY_PENDING, profile=profile).first() is not None
+    return bool(tx.execute(_ANY_PENDING, profile=profile).scalar())
 
 
 def pending(tx: Transaction, profile: str) -> dict[str, Row[str, int, float]]:
@@ -90,7 +101,10 @@ def counts(tx: Transaction, profile: str) -> dict[State, int]:
     """Count all of a profile's jobs by state."""
     by_state = select(JOBS.c.state, func.count()).join(STREAMS).group_by(JOBS.c.state)
     rows = tx.execute(by_state.where(STREAMS.c.profile == profile))
-    return dict.fromkeys(State, 0) | {State(state): total for state, total in rows}
+    found = dict.fromkeys(State, 0) | {State(state): total for state, total in rows}
+    in_inbox = select(func.count(INBOX.c.id)).filter_by(profile=profile, problem=None)
+    found[State.PENDING] += tx.execute(in_inbox).scalar_one()
+    return found
 
 
 def waiting_since(tx: Transaction, profile: str, *, live_only: bool) -> float | None:

@@ -1,10 +1,10 @@
-"""Reads the batch at the head of a stream, decoded, for the worker that has leased it."""
+"""Reads the batch at the head of each stream, decoded, for the worker that has leased it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Row, bindparam, func, select
 
@@ -12,18 +12,38 @@ from memspool.errors import UnreadableEvent
 from memspool.events import Kind, Origin, Payload, decode, decode_origin
 from memspool.journal.db.database import Transaction
 from memspool.journal.queue.jobs import PENDING, Lease
-from memspool.journal.schema import EVENTS, JOBS
+from memspool.journal.queue.providers import HEALTH_COLUMNS, Health, health_of
+from memspool.journal.schema import EVENTS, JOBS, PROVIDERS, STREAMS
 
+_COLUMNS = (
+    *JOBS.c["id", "event_id", "batch", "in_flight", "in_doubt", "retracts", "steps"],
+    *JOBS.c["failures", "strikes", "failed_at", "trace"],
+    *EVENTS.c["uid", "kind", "session_id", "subject", "created_at", "origin", "payload"],
+    func.coalesce(JOBS.c.queued_at, EVENTS.c.created_at).label("queued_at"),
+)
 _PENDING = (
-    select(
-        *JOBS.c["id", "event_id", "batch", "in_flight", "in_doubt", "retracts", "steps"],
-        *JOBS.c["failures", "strikes", "failed_at"],
-        *EVENTS.c["uid", "kind", "session_id", "subject", "created_at", "origin", "payload"],
-        func.coalesce(JOBS.c.queued_at, EVENTS.c.created_at).label("queued_at"),
-    )
+    select(*_COLUMNS)
     .join_from(JOBS, EVENTS)
     .where(PENDING, JOBS.c.stream_id == bindparam("stream"))
     .order_by(JOBS.c.position)
+)
+_ITS_PENDING = select(JOBS.c.id).where(PENDING, JOBS.c.stream_id == STREAMS.c.id).correlate(STREAMS)
+_SENT = JOBS.c.id.in_(bindparam("sent", expanding=True))
+_FOLLOWING = _ITS_PENDING.where(~_SENT).order_by(JOBS.c.position).limit(1).scalar_subquery()
+# By id alone, or a planner might walk the stream's whole backlog to find them.
+_UNSETTLED = select(func.count().filter(PENDING, JOBS.c.stream_id == STREAMS.c.id)).where(_SENT)
+_ITS_PROVIDER = (PROVIDERS.c.profile == STREAMS.c.profile) & (
+    PROVIDERS.c.provider == STREAMS.c.provider
+)
+_HEADS = (
+    select(*_COLUMNS, STREAMS.c.id.label("stream"), STREAMS.c.lease_token)
+    .add_columns(_UNSETTLED.correlate(STREAMS).scalar_subquery().label("unsettled"))
+    .add_columns(*(column.label(f"its_{column.name}") for column in HEALTH_COLUMNS))
+    .outerjoin_from(STREAMS, JOBS, JOBS.c.id == _FOLLOWING)
+    .outerjoin(EVENTS, EVENTS.c.id == JOBS.c.event_id)
+    .outerjoin(PROVIDERS, _ITS_PROVIDER)
+    .where(STREAMS.c.id.in_(bindparam("streams", expanding=True)))
+    .where(STREAMS.c.lease_until.is_not(None))
 )
 _FIRST = _PENDING.limit(bindparam("limit"))
 _OF_BATCH = _PENDING.where(JOBS.c.batch == bindparam("key"))
@@ -60,14 +80,41 @@ class Delivery:
     strikes: int
     failed_at: float | None
     steps: dict[str, Any]
+    trace: str | None
 
 
-def head(tx: Transaction, lease: Lease, most_turns: int, most_chars: int) -> list[Delivery]:
+class Head(NamedTuple):
+    """What a worker needs to know of a stream that it has leased."""
+
+    job: Row[*tuple[Any, ...]] | None
+    """The first pending job, other than those that it has just sent."""
+    unsettled: int
+    """How many of those are still pending. Any other has been forgotten meanwhile."""
+    health: Health
+
+
+def heads(
+    tx: Transaction, profile: str, leases: Collection[Lease], sent: Sequence[int] = ()
+) -> dict[Lease, Head]:
+    """Read the heads of several streams at once. A lease that no longer holds is left out."""
+    by_token = {(lease.stream_id, lease.token): lease for lease in leases}
+    streams = [lease.stream_id for lease in leases]
+    rows = tx.execute(_HEADS, of=profile, streams=streams, sent=[*sent, 0]) if leases else ()
+    return {
+        lease: Head(row if row.id else None, row.unsettled, health_of(row[-len(HEALTH_COLUMNS) :]))
+        for row in rows
+        if (lease := by_token.get((row.stream, row.lease_token)))
+    }
+
+
+def at_head(
+    tx: Transaction, lease: Lease, head: Head, most_turns: int, most_chars: int
+) -> list[Delivery]:
     """Return the next batch: one event, or a run of turns with one origin.
 
     Once tried, a batch keeps its members, and the key by which the provider may know it.
     """
-    first = tx.execute(_FIRST, stream=lease.stream_id, limit=1).all()
+    first: Sequence[Row[*tuple[Any, ...]]] = [head.job] if head.job else []
     if not first or first[0].kind != Kind.TURN:
         rows = first
     elif first[0].batch is not None:
@@ -130,4 +177,5 @@ def _delivery(row: Row[*tuple[Any, ...]]) -> Delivery:
         strikes=row.strikes,
         failed_at=row.failed_at,
         steps=json.loads(row.steps or "{}"),
+        trace=row.trace,
     )

@@ -95,6 +95,7 @@ _BY_ERASURE = update(JOBS).where(_THIS, in_state(State.DELIVERED), _LEASED)
 _BY_OPERATOR = update(JOBS).where(_THIS, UNFINISHED, ~_BEING_SENT)
 
 _ENQUEUE = insert(JOBS).values(queued_at=NOW).returning(JOBS.c.id)
+_ENQUEUE_LATER = insert(JOBS).inline()
 _BEGIN = _BY_WORKER.values(in_flight=true())
 _ATTEMPTED = _BY_WORKER.values(in_flight=false(), attempts=JOBS.c.attempts + 1)
 _COMPLETE = _ATTEMPTED.values(state=State.DELIVERED, finished_at=NOW, error=null(), steps=null())
@@ -111,9 +112,10 @@ _RECORD_ATTEMPT = insert(ATTEMPTS).from_select(
 _RECORD_SUCCESS = insert(ATTEMPTS).from_select(
     ["delivery_id", "number", "finished_at", "outcome"],
     select(JOBS.c.id, JOBS.c.attempts, NOW, JOBS.c.state).where(
-        _THIS, in_state(State.DELIVERED), ~JOBS.c.in_flight
+        _THIS, in_state(State.DELIVERED), JOBS.c.finished_at == NOW, _LEASED
     ),
 )
+_OF_SUCCESS = ("job", "stream", "token", "now")
 _AFRESH = {"failures": 0, "strikes": 0, "failed_at": None}
 _QUEUED_AGAIN = {**_AFRESH, "state": State.PENDING, "finished_at": None}
 
@@ -124,12 +126,21 @@ def enqueue(tx: Transaction, event_id: int, stream_id: int, position: int, **col
     return tx.execute(_ENQUEUE, **place, **columns).scalar_one()
 
 
+def enqueue_later(
+    tx: Transaction, event_id: int, stream_id: int, position: int, **columns: Any
+) -> None:
+    """Do `enqueue` together with other jobs, for a caller that does not need the id."""
+    place = {"event_id": event_id, "stream_id": stream_id, "position": position}
+    tx.execute_later(_ENQUEUE_LATER, place | columns)
+
+
 # What the holder of a stream's lease does.
 
 
 def begin(tx: Transaction, lease: Lease, ids: Sequence[int], key: str) -> None:
     """Mark a batch as in flight. A later holder that finds the mark knows of an unknown outcome."""
-    tx.execute_later(_BEGIN, _each(lease, ids, batch=key))
+    for row in _each(lease, ids, batch=key):
+        tx.execute_later(_BEGIN, row)
 
 
 def record_steps(tx: Transaction, lease: Lease, job_id: int, steps: Mapping[str, Any]) -> bool:
@@ -139,12 +150,12 @@ def record_steps(tx: Transaction, lease: Lease, job_id: int, steps: Mapping[str,
 
 def complete(
     tx: Transaction, lease: Lease, ids: Sequence[int], ref: str | None, result: object
-) -> int:
-    """Mark a batch as delivered, and return how many of its jobs were still pending."""
+) -> None:
+    """Mark those of a batch's jobs that are still pending as delivered."""
     stored = None if result is None else json.dumps(result)
-    if settled := _apply(tx, _COMPLETE, lease, ids, ref=ref, result=stored):
-        tx.execute_later(_RECORD_SUCCESS, [{"job": job_id} for job_id in ids])
-    return settled
+    for row in _each(lease, ids, ref=ref, result=stored, now=tx.now):
+        tx.execute_later(_COMPLETE, row)
+        tx.execute_later(_RECORD_SUCCESS, {name: row[name] for name in _OF_SUCCESS})
 
 
 def fail(

@@ -38,7 +38,10 @@ class Limits:
 
 
 def room(tx: Transaction, profile: str, provider: str, limits: Limits, *, background: bool) -> int:
-    """Return how many more streams of a sort may be leased. Under a limit, live ones go first."""
+    """Return how many more streams of a sort may be leased. Under a limit, live ones go first.
+
+    A caller that goes on to lease them must hold `providers.lock`.
+    """
     if not limits and not background:
         return _PLENTY
     load = tx.execute(_LOAD, profile=profile, provider=provider).one()
@@ -56,6 +59,7 @@ def reserve_slot(tx: Transaction, profile: str, provider: str, limits: Limits) -
     """Book a write under the rate limit. Return the seconds until it, or None if too many."""
     if not limits.per_minute:
         return 0
+    providers.lock(tx, profile, provider)
     last_write_at = tx.execute(_LAST_WRITE, profile=profile, provider=provider).scalar()
     turn = _next_turn(tx, last_write_at, limits.per_minute)
     if turn > tx.now + _AHEAD_SECONDS:

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import Row, Update, bindparam, case, delete, func, select, update
+from sqlalchemy import Update, bindparam, case, delete, func, select, update
 
 from memspool.events import Kind
 from memspool.journal.db.database import NOW, Transaction, upsert
@@ -19,14 +19,22 @@ _RECALLS_REMEMBERED = 3
 _not_before = PROVIDERS.c.not_before
 _THIS = (PROVIDERS.c.profile == bindparam("of")) & (PROVIDERS.c.provider == bindparam("name"))
 _PAUSE = select(PAUSES.c.profile).filter_by(profile=bindparam("of"))
-_HEALTH = select(
+HEALTH_COLUMNS = (
     *PROVIDERS.c["breaker", "failures", "openings", "error", "succeeded_at", "recovered_at"],
     *PROVIDERS.c["recall_seconds", "recall_error", "reads_refused"],
     _PAUSE.exists().label("paused"),
-).where(_THIS)
+)
+"""What `health_of` reads, for the profile that is bound as `of`."""
+_HEALTH = select(*HEALTH_COLUMNS).where(_THIS)
+_LOCK = select(PROVIDERS.c.provider).where(_THIS).with_for_update()
 _UPDATE = update(PROVIDERS).where(_THIS)
-_RETURN_PROBE = _UPDATE.values(
-    retry_at=case((PROVIDERS.c.retry_at.is_not(None), func.coalesce(_not_before, NOW)))
+# For what each delivery or recall notes. If another worker is noting the same, that will do.
+_UNLESS_LOCKED = _UPDATE.where(
+    PROVIDERS.c.provider.in_(_LOCK.with_for_update(skip_locked=True).correlate(None))
+)
+_CREATE = upsert(PROVIDERS).inline().on_conflict_do_nothing()
+_RETURN_PROBE = _UPDATE.where(PROVIDERS.c.retry_at.is_not(None)).values(
+    retry_at=func.coalesce(_not_before, NOW)
 )
 
 
@@ -64,17 +72,27 @@ class Health:
 def health(tx: Transaction, profile: str, provider: str) -> Health:
     """Read a provider's health."""
     row = tx.execute(_HEALTH, of=profile, name=provider).first()
-    return _parsed(row) if row else Health(paused=is_paused(tx, profile))
+    return health_of(tuple(row)) if row else Health(paused=is_paused(tx, profile))
 
 
-@lru_cache(maxsize=16)  # the deliveries that share a transaction read the same row
-def _parsed(row: Row[*tuple[Any, ...]]) -> Health:
+@lru_cache(maxsize=16)  # the deliveries that share a transaction read the same values
+def health_of(values: tuple[Any, ...]) -> Health:
+    """Parse the values of `HEALTH_COLUMNS`, which an outer join leaves NULL for a new provider."""
+    row = {column.name: value for column, value in zip(HEALTH_COLUMNS, values, strict=True)}
+    if row["breaker"] is None:
+        return Health(paused=row["paused"])
     parsed = {
-        "breaker": Breaker(row.breaker),
-        "succeeded_at": json.loads(row.succeeded_at or "{}"),
-        "recall_seconds": tuple(json.loads(row.recall_seconds or "[]")),
+        "breaker": Breaker(row["breaker"]),
+        "succeeded_at": json.loads(row["succeeded_at"] or "{}"),
+        "recall_seconds": tuple(json.loads(row["recall_seconds"] or "[]")),
     }
-    return Health(**(row._asdict() | parsed))
+    return Health(**(row | parsed))
+
+
+def lock(tx: Transaction, profile: str, provider: str) -> None:
+    """Lock a provider's row, so that workers take turns at its limits."""
+    tx.execute_later(_CREATE, {"profile": profile, "provider": provider})
+    tx.execute(_LOCK, of=profile, name=provider).all()
 
 
 def is_paused(tx: Transaction, profile: str) -> bool:
@@ -101,21 +119,31 @@ def take_probe(tx: Transaction, profile: str, provider: str, seconds: float) -> 
 
 def return_probe(tx: Transaction, profile: str, provider: str) -> None:
     """Let another delivery probe the provider, as this one learned nothing."""
-    change(tx, profile, provider, _RETURN_PROBE)
+    tx.execute(_RETURN_PROBE, of=profile, name=provider)
 
 
 def record_success(
     tx: Transaction, profile: str, provider: str, before: Health, kind: Kind, *, recovered: bool
-) -> None:
-    """Close the breaker, unless the provider has asked another worker for a pause since."""
-    if recovered or before.reads_refused or before.succeeded_at.get(kind) != tx.now:
-        times = json.dumps({**before.succeeded_at, kind.value: tx.now})
-        at = tx.now if recovered else before.recovered_at
-        change(tx, profile, provider, succeeded_at=times, recovered_at=at, reads_refused=None)
-    if before.failures or before.breaker is not Breaker.CLOSED:
+) -> Health:
+    """Close the breaker, unless the provider has asked another worker for a pause since.
+
+    Return the provider's health after that.
+    """
+    times = {**before.succeeded_at, kind.value: tx.now}
+    failing = before.failures or before.breaker is not Breaker.CLOSED
+    if before.succeeded_at and not (failing or recovered or before.reads_refused):
+        row: dict[str, object] = {"of": profile, "name": provider}
+        tx.execute_last(_UNLESS_LOCKED, row | {"succeeded_at": json.dumps(times)}, provider)
+        return replace(before, succeeded_at=times)
+    at = tx.now if recovered else before.recovered_at
+    change(
+        tx, profile, provider, succeeded_at=json.dumps(times), recovered_at=at, reads_refused=None
+    )
+    if failing:
         unpaused = _UPDATE.where(_not_before.is_(None) | (_not_before <= NOW))
         closed = unpaused.values(breaker=Breaker.CLOSED, failures=0, openings=0, error=None)
         tx.execute(closed, of=profile, name=provider, retry_at=None, not_before=None)
+    return health(tx, profile, provider)
 
 
 def count_failure(tx: Transaction, profile: str, provider: str) -> None:
@@ -155,9 +183,14 @@ def record_recall(
     tx: Transaction, profile: str, provider: str, seconds: float, error: str | None, refused: bool
 ) -> None:
     """Record how long a recall took, its error, and whether a wrong setting was the cause."""
-    recent = (*health(tx, profile, provider).recall_seconds, round(seconds, 4))
-    times, refusal = json.dumps(recent[-_RECALLS_REMEMBERED:]), error if refused else None
-    change(tx, profile, provider, recall_seconds=times, recall_error=error, reads_refused=refusal)
+    before, refusal = health(tx, profile, provider), error if refused else None
+    times = json.dumps((*before.recall_seconds, round(seconds, 4))[-_RECALLS_REMEMBERED:])
+    if before.recall_seconds and (error, refusal) == (before.recall_error, before.reads_refused):
+        row: dict[str, object] = {"of": profile, "name": provider, "recall_seconds": times}
+        tx.execute_last(_UNLESS_LOCKED, row, provider)
+    else:
+        columns = {"recall_seconds": times, "recall_error": error, "reads_refused": refusal}
+        change(tx, profile, provider, _UPDATE, **columns)
 
 
 def forget_refusals(tx: Transaction, profile: str) -> None:
@@ -170,5 +203,5 @@ def change(
 ) -> None:
     """Set columns of a provider's row, creating the row if there is none."""
     if not tx.execute(statement, of=profile, name=provider, **columns).rowcount:
-        tx.execute(upsert(PROVIDERS).on_conflict_do_nothing(), profile=profile, provider=provider)
+        tx.execute(_CREATE, profile=profile, provider=provider)
         tx.execute(statement, of=profile, name=provider, **columns)

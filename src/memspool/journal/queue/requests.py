@@ -1,6 +1,7 @@
 """Questions for a provider: recalls and read-only tools. Never indexed, and gone once answered."""
 
 import json
+import secrets
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -9,14 +10,14 @@ from sqlalchemy import bindparam, select, update
 
 from memspool.errors import UnreadableEvent
 from memspool.events import Kind, Origin, Payload, decode, decode_origin, encode
-from memspool.journal.db.database import NOW, Transaction, upsert
+from memspool.journal.db.database import NOW, Transaction
 from memspool.journal.queue import providers
 from memspool.journal.schema import REQUESTS
 
 _THIS = REQUESTS.c.id == bindparam("request")
 _OF_PROFILE = REQUESTS.c.profile == bindparam("of")
 _LIVE = _OF_PROFILE & (REQUESTS.c.expires_at > NOW)
-_ASK = upsert(REQUESTS).values(created_at=NOW).on_conflict_do_nothing().returning(REQUESTS.c.id)
+_ASK = REQUESTS.insert().inline().values(created_at=NOW)
 _OPEN = select(*REQUESTS.c["id", "provider", "kind", "created_at", "taken"]).where(_LIVE)
 _UNANSWERED = _OPEN.filter_by(reply=None).order_by(REQUESTS.c.id.desc())
 _UPDATE = update(REQUESTS).where(_THIS)
@@ -52,15 +53,18 @@ def ask(
 ) -> int:
     """Store a request, and return its id.
 
-    The id is the time in microseconds. A restored journal would repeat a sequence, and one user
-    could then be handed the answer to another's request.
+    The id is the time in microseconds, with 11 random bits. A restored journal would repeat a
+    sequence, and one user could then be handed the answer to another's request.
     """
-    expire(tx, profile)
-    row = {"profile": profile, "provider": provider, "expires_at": tx.now + lifetime}
+    row: dict[str, object] = {
+        "profile": profile,
+        "provider": provider,
+        "expires_at": tx.now + lifetime,
+    }
     row |= {"kind": payload.kind.value, "origin": encode(origin), "payload": encode(payload)}
-    request_id = time.time_ns() // 1000
-    while not tx.execute(_ASK, id=request_id, **row).scalar():
-        request_id += 1
+    microseconds = time.time_ns() // 1000
+    request_id = microseconds << 11 | secrets.randbits(11)
+    tx.execute_later(_ASK, {"id": request_id, **row})
     return request_id
 
 
@@ -104,7 +108,7 @@ def is_open(tx: Transaction, request_id: int) -> bool:
 
 def delete(tx: Transaction, request_id: int) -> None:
     """Delete a request and its reply."""
-    tx.execute(_DELETE, request=request_id)
+    tx.execute_later(_DELETE, {"request": request_id})
 
 
 def expire(tx: Transaction, profile: str) -> None:

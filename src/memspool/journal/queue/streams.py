@@ -1,15 +1,22 @@
-"""Streams keep deliveries in order, and a fenced lease gives one worker a stream at a time."""
+"""Streams keep deliveries in order, and a fenced lease gives one worker a stream at a time.
+
+On PostgreSQL, whoever adds to a stream or settles its jobs first locks the stream's row. Those who
+wait for several rows lock them in the order of their ids, and a search for work skips locked ones.
+"""
 
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from sqlalchemy import (
     BigInteger,
     Double,
+    Executable,
     Row,
+    Select,
+    Update,
     bindparam,
     case,
     exists,
@@ -43,22 +50,67 @@ _LEASE_END = NOW + bindparam("seconds", type_=Double)
 _TIME = bindparam("nanoseconds", type_=BigInteger)
 _LATEST = case((STREAMS.c.lease_token > _TIME, STREAMS.c.lease_token), else_=_TIME)
 
+_TAIL = STREAMS.c["id", "last_position", "due_at", "not_before", "head_kind", "background"]
+_NAME = ["profile", "provider", "name"]
+
+
+def _unlocked(found: Select[int]) -> Update:
+    """Build an UPDATE of those of the streams found that no other transaction has locked."""
+    locked = found.with_for_update(skip_locked=True, key_share=True).cte("chosen")
+    # Or PostgreSQL might run the search again for each row, and so exceed its LIMIT.
+    chosen = locked.prefix_with("MATERIALIZED")
+    return update(STREAMS).where(STREAMS.c.id.in_(select(chosen.c.id)))
+
+
 _UPDATE = update(STREAMS).where(_THIS)
+_CREATE = upsert(STREAMS).inline().on_conflict_do_nothing()
 _NEXT_POSITION = (
     upsert(STREAMS)
     .values(last_position=1)
     .on_conflict_do_update(
-        index_elements=["profile", "provider", "name"],
-        set_={"last_position": STREAMS.c.last_position + 1},
+        index_elements=_NAME, set_={"last_position": STREAMS.c.last_position + 1}
     )
-    .returning(*STREAMS.c["id", "last_position", "due_at", "not_before", "head_kind", "background"])
+    .returning(*_TAIL)
 )
+_LOCK_TAILS = (
+    select(STREAMS.c.name, *_TAIL)
+    .filter_by(profile=bindparam("profile"), provider=bindparam("provider"))
+    .where(STREAMS.c.name.in_(bindparam("names", expanding=True)))
+    .order_by(STREAMS.c.id)
+    .with_for_update(key_share=True)
+)
+_SAVE_TAIL = update(STREAMS).where(_THIS)
 _DESCRIBE = select(STREAMS.c.provider, STREAMS.c.background).where(_THIS)
-_ACQUIRE = (
-    _UPDATE.where(STREAMS.c.profile == bindparam("of_profile"), _READY)
-    .values(lease_until=_LEASE_END, rung_until=null(), lease_token=_LATEST + bindparam("step"))
-    .returning(STREAMS.c.lease_token, STREAMS.c.provider, STREAMS.c.background)
+_UNPAUSED = ~exists().where(PAUSES.c.profile == bindparam("of"))
+_AVAILABLE = select(STREAMS.c.id).where(STREAMS.c.profile == bindparam("of"), _READY, _UNPAUSED)
+_NEXT_OF_KIND = (
+    _AVAILABLE.where(STREAMS.c.background == false(), STREAMS.c.task_id.is_(None), _UNANNOUNCED)
+    .filter_by(provider=bindparam("to"), head_kind=bindparam("kind"))
+    .where(
+        ~exists()
+        .where(PROVIDERS.c.profile == bindparam("of"), PROVIDERS.c.provider == bindparam("to"))
+        .where(PROVIDERS.c.retry_at > NOW)
+    )
+    .order_by(STREAMS.c.due_at)
+    .limit(bindparam("count"))
 )
+_ACQUIRE, _ACQUIRE_NEXT = (
+    _unlocked(found)
+    .values(lease_until=_LEASE_END, rung_until=null(), lease_token=_LATEST + bindparam("step"))
+    .returning(*STREAMS.c["id", "lease_token", "provider", "background"])
+    for found in (_AVAILABLE.where(_THIS), _NEXT_OF_KIND)
+)
+_HELD = (
+    select(STREAMS.c.id)
+    .where(
+        STREAMS.c.id.in_(bindparam("streams", expanding=True)), STREAMS.c.lease_until.is_not(None)
+    )
+    .where(STREAMS.c.lease_token.in_(bindparam("tokens", expanding=True)))
+    .order_by(STREAMS.c.id)
+    .with_for_update(key_share=True)
+    .correlate(None)
+)
+_RENEW_ALL = update(STREAMS).where(STREAMS.c.id.in_(_HELD)).values(lease_until=_LEASE_END)
 _RENEW = _UPDATE.where(_SAME_TOKEN, STREAMS.c.lease_until.is_not(None)).values(
     lease_until=_LEASE_END
 )
@@ -92,8 +144,11 @@ _DUE_IN_ORDER = (
     _DUE.where(STREAMS.c.background == true()).order_by(STREAMS.c.due_at),
 )
 _CLAIM = (
-    update(STREAMS)
-    .where(STREAMS.c.id.in_(bindparam("streams", expanding=True)), _READY, _UNANNOUNCED)
+    _unlocked(
+        select(STREAMS.c.id).where(
+            STREAMS.c.id.in_(bindparam("streams", expanding=True)), _READY, _UNANNOUNCED
+        )
+    )
     .values(task_id=null(), rung_until=NOW + _NOTIFIED_SECONDS)
     .returning(STREAMS.c.id)
 )
@@ -142,23 +197,53 @@ class Position(NamedTuple):
     background: bool
 
 
+Tails = dict[tuple[str, str], Position]
+"""The last position of each stream that a transaction has locked, by provider and name."""
+
+
+def lock_tails(
+    tx: Transaction, profile: str, provider: str, names: Collection[str], new: Collection[str]
+) -> Tails:
+    """Lock the streams to which a batch may add. Those in `new` are created if need be."""
+    for name in new:
+        tx.execute_later(_CREATE, {"profile": profile, "provider": provider, "name": name})
+    rows = tx.execute(_LOCK_TAILS, profile=profile, provider=provider, names=list(names))
+    return {(provider, name): Position._make(tail) for name, *tail in rows}
+
+
 def extend(
-    tx: Transaction, profile: str, provider: str, name: str, kind: Kind, gather_turns: int = 1
+    tx: Transaction,
+    profile: str,
+    provider: str,
+    name: str,
+    kind: Kind,
+    gather_turns: int = 1,
+    tails: Tails | None = None,
 ) -> tuple[int, int, ReadyStream | None]:
-    """Take a stream's next position. Return its id, the position and, if now due, the stream."""
-    last = next_position(tx, profile, provider, name)
-    stream_id, position = last.stream_id, last.position
+    """Take a stream's next position. Return its id, the position and, if now due, the stream.
+
+    With `tails`, a stream that is among them costs no statement of its own.
+    """
+    if tails and (known := tails.get((provider, name))):
+        last = known._replace(position=known.position + 1)
+    else:
+        last = next_position(tx, profile, provider, name)
+    stream_id, woken = last.stream_id, None
     idle = last.due_at is None
     gathering = (last.due_at or 0) > tx.now and last.not_before is None  # so, not a back-off
-    if not idle and not gathering:
-        return stream_id, position, None
-    waits = kind is Kind.TURN and gather_turns > 1 and _pending(tx, stream_id) + 1 < gather_turns
-    head = kind if idle else Kind.of_task_for(last.head_kind)
-    if idle or not waits:
-        due_at = tx.now + GATHER_SECONDS * waits
-        tx.execute(_UPDATE, stream=stream_id, due_at=due_at, head_kind=head.value)
-    woken = None if waits else ReadyStream(stream_id, provider, head, background=last.background)
-    return stream_id, position, woken
+    if idle or gathering:
+        gathers = kind is Kind.TURN and gather_turns > 1
+        waits = gathers and _pending(tx, stream_id) + 1 < gather_turns
+        head = kind if idle else Kind.of_task_for(last.head_kind)
+        if idle or not waits:
+            last = last._replace(due_at=tx.now + GATHER_SECONDS * waits, head_kind=head.value)
+        if not waits:
+            woken = ReadyStream(stream_id, provider, head, background=last.background)
+    if tails is not None:
+        tails[provider, name] = last
+    schedule = {"last_position": last.position, "due_at": last.due_at, "head_kind": last.head_kind}
+    tx.execute_later(_SAVE_TAIL, {"stream": stream_id, **schedule}, stream_id)
+    return stream_id, last.position, woken
 
 
 def next_position(tx: Transaction, profile: str, provider: str, name: str) -> Position:
@@ -193,16 +278,37 @@ def describe(tx: Transaction, stream_id: int) -> Row[str, bool] | None:
 
 
 def acquire(tx: Transaction, stream_id: int, profile: str, seconds: float) -> Lease | None:
-    """Lease a stream that is due.
+    """Lease a stream, if it is due and its profile is not paused."""
+    return next(iter(_lease(tx, _ACQUIRE, profile, seconds, stream=stream_id)), None)
+
+
+def acquire_next(
+    tx: Transaction, profile: str, provider: str, kind: Kind, count: int, seconds: float
+) -> list[Lease]:
+    """Lease up to `count` of the live streams that have been due the longest with a kind of job.
+
+    A stream that waits for a retry is left to the task that failed, so that Flower shows one task.
+    """
+    return _lease(tx, _ACQUIRE_NEXT, profile, seconds, to=provider, kind=kind.value, count=count)
+
+
+def _lease(
+    tx: Transaction, statement: Executable, profile: str, seconds: float, **choice: object
+) -> list[Lease]:
+    """Run a statement that leases streams.
 
     A stream's tokens rise. A restored journal would repeat a counter, so each token is the time in
     nanoseconds, or the last token if that is larger, plus a random step.
     """
     token = {"nanoseconds": time.time_ns(), "step": 1 + secrets.randbits(24)}
-    row = tx.execute(
-        _ACQUIRE, stream=stream_id, of_profile=profile, seconds=seconds, **token
-    ).first()
-    return Lease(stream_id, row[0], profile, row.provider, row.background) if row else None
+    rows = tx.execute(statement, of=profile, seconds=seconds, **token, **choice).all()
+    return [Lease(row.id, row.lease_token, profile, row.provider, row.background) for row in rows]
+
+
+def renew_all(tx: Transaction, leases: Collection[Lease], seconds: float) -> None:
+    """Extend those of the leases that still hold, and lock their streams."""
+    held = {"streams": [x.stream_id for x in leases], "tokens": [x.token for x in leases]}
+    tx.execute_later(_RENEW_ALL, {**held, "seconds": seconds})
 
 
 def renew(tx: Transaction, lease: Lease, seconds: float) -> bool:
@@ -231,9 +337,23 @@ def abandon(tx: Transaction, lease: Lease) -> None:
 def release(tx: Transaction, stream_id: int, provider: str) -> ReadyStream | None:
     """Give a stream up, and return it if it has more work."""
     kind, failures = tx.execute(_HEAD, stream=stream_id).first() or (None, 0)
-    due_at = tx.now if kind else None
-    tx.execute(_RELEASE, stream=stream_id, retries=failures, head_kind=kind, due_at=due_at)
+    tx.execute(_RELEASE, **_released(tx, stream_id, kind, failures))
     return ReadyStream(stream_id, provider, Kind.of_task_for(kind)) if kind else None
+
+
+def release_with_commit(
+    tx: Transaction, lease: Lease, kind: str | None, failures: int
+) -> ReadyStream | None:
+    """Do `release` last of all, given the kind and the failures of the stream's next job."""
+    tx.execute_last(_RELEASE, _released(tx, lease.stream_id, kind, failures), lease.stream_id)
+    return ReadyStream(lease.stream_id, lease.provider, Kind.of_task_for(kind)) if kind else None
+
+
+def _released(
+    tx: Transaction, stream_id: int, kind: str | None, failures: int
+) -> dict[str, object]:
+    due_at = tx.now if kind else None
+    return {"stream": stream_id, "retries": failures, "head_kind": kind, "due_at": due_at}
 
 
 def postpone(
@@ -259,6 +379,8 @@ def postpone(
 
 def retry_now(tx: Transaction, profile: str) -> None:
     """End every back-off now, but for the waits that a provider has asked for."""
-    waiting = update(STREAMS).where(STREAMS.c.profile == profile, STREAMS.c.due_at > NOW)
+    waiting = _unlocked(
+        select(STREAMS.c.id).filter_by(profile=profile).where(STREAMS.c.due_at > NOW)
+    )
     earliest = case((STREAMS.c.not_before > NOW, STREAMS.c.not_before), else_=NOW)
     tx.execute(waiting.values(due_at=earliest))

@@ -1,9 +1,11 @@
 """Running totals for the metrics. They only grow, whatever becomes of the events they count."""
 
 import math
+import os
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
+from itertools import count
 
 from sqlalchemy import select
 
@@ -14,12 +16,19 @@ LAG_BOUNDS = (0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 1800.0, 7200.0, 86400.0, ma
 LAG_SUM = "lag"
 FAILURES = "failures"
 
+_SHARDS = 16  # a total is spread over so many rows, so that processes seldom want the same one
+
 Totals = defaultdict[str, float]
 
+_ORDER = count()  # so that one addition does not replace another
 _SUM = TOTALS.c.value + upsert(TOTALS).excluded.value
-_ADD = upsert(TOTALS).on_conflict_do_update(
-    index_elements=TOTALS.primary_key,
-    set_={"value": _SUM},
+_ADD = (
+    upsert(TOTALS)
+    .inline()
+    .on_conflict_do_update(
+        index_elements=TOTALS.primary_key,
+        set_={"value": _SUM},
+    )
 )
 
 
@@ -42,16 +51,21 @@ class Unsaved:
         self._counts.append((provider, name))
 
     def save(self, tx: Transaction, profile: str) -> None:
-        """Store the counts. Write transactions run one at a time, so no other thread takes any."""
-        taken = Counter(self._counts.popleft() for _ in range(len(self._counts)))
+        """Store the counts."""
+        if not self._counts:
+            return
+        counts, self._counts = self._counts, deque(maxlen=self._counts.maxlen)
+        taken = Counter(counts.copy())
         for (provider, name), amount in taken.items():
             add(tx, profile, provider, {name: amount})
 
 
 def add(tx: Transaction, profile: str, provider: str, amounts: Mapping[str, float]) -> None:
     """Add each amount to the total of its name."""
-    key = {"profile": profile, "provider": provider}
-    tx.execute_many(_ADD, [{**key, "name": name, "value": float(n)} for name, n in amounts.items()])
+    shard = hash((os.uname().nodename, os.getpid())) % _SHARDS
+    for name, amount in amounts.items():
+        row = {"profile": profile, "provider": provider, "name": f"{name}#{shard}"}
+        tx.execute_last(_ADD, {**row, "value": float(amount)}, (*row.values(), next(_ORDER)))
 
 
 def delivered(tx: Transaction, profile: str, provider: str, queued_at: Sequence[float]) -> None:
@@ -70,5 +84,5 @@ def read(tx: Transaction, profile: str) -> defaultdict[str, Totals]:
     """Return a profile's totals by provider, then by name."""
     found: defaultdict[str, Totals] = defaultdict(lambda: defaultdict(float))
     for row in tx.execute(select(TOTALS).filter_by(profile=profile)):
-        found[row.provider][row.name] = row.value
+        found[row.provider][row.name.partition("#")[0]] += row.value
     return found

@@ -8,7 +8,7 @@ import socket
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, delete, select, tuple_, update
+from sqlalchemy import Text, bindparam, cast, delete, func, select, tuple_, update
 
 from memspool.journal.db import meta
 from memspool.journal.db.database import NOW, Transaction, upsert
@@ -41,6 +41,9 @@ _RENEW_STORES = (
 )
 _EXPIRE = delete(WORKERS).where(_OF_PROFILE, WORKERS.c.seen_at < NOW - 3600)
 _HEARD = select(WORKERS).where(_OF_PROFILE, HEARD_LATELY)
+_PROCESSES = func.aggregate_strings(cast(WORKERS.c.pid, Text) + ":" + WORKERS.c.host, " ")
+HEARD_FROM = _HEARD.with_only_columns(_PROCESSES).scalar_subquery()
+"""A `profile`'s workers with a recent heartbeat, as one value for `any_alive`."""
 _ALIVE = _HEARD.order_by(WORKERS.c.host, WORKERS.c.pid)
 
 
@@ -91,6 +94,12 @@ def alive(tx: Transaction, profile: str) -> list[WorkerInfo]:
         for row in tx.execute(_ALIVE, profile=profile)
         if row.host != here or _exists(row.pid)
     ]
+
+
+def any_alive(heard_from: str | None) -> bool:
+    """Say whether `alive` would list a worker."""
+    processes = (each.partition(":") for each in (heard_from or "").split())
+    return any(host != socket.gethostname() or _exists(int(pid)) for pid, _, host in processes)
 
 
 def announce_provider(tx: Transaction, profile: str, provider: str) -> None:

@@ -78,7 +78,7 @@ _OF_PROVIDER = (_c.profile == bindparam("of")) & (_c.provider == bindparam("name
 _OF_USER = _OF_PROVIDER & (_c.user_id == bindparam("user"))
 _NOT_BEFORE = _c.tried_at + bindparam("apart", type_=Double)
 _SOON = case((_NOT_BEFORE > NOW, _NOT_BEFORE), else_=NOW)
-_NEW = upsert(COPIES).values(used_at=NOW, due_at=NOW)
+_NEW = upsert(COPIES).inline().values(used_at=NOW, due_at=NOW)
 _USE = _NEW.on_conflict_do_update(
     index_elements=[_c.profile, _c.provider, _c.scope],
     set_={"used_at": NOW, "origin": _NEW.excluded.origin},
@@ -86,7 +86,10 @@ _USE = _NEW.on_conflict_do_update(
 _RENEW = update(COPIES).where(_OF_PROVIDER, _c.scope == bindparam("key")).values(due_at=_SOON)
 _IN_USE = (_c.user_id == bindparam("user")) | (_c.used_at > NOW - _ACTIVE_SECONDS)
 _CHANGE = update(COPIES).values(changed_at=NOW, due_at=case((_IN_USE, _SOON), else_=_c.due_at))
-_CHANGE_FOR_ALL, _CHANGE_FOR_USER = _CHANGE.where(_OF_PROVIDER), _CHANGE.where(_OF_USER)
+_IN_ORDER = select(_c.id).order_by(_c.id).with_for_update(key_share=True).correlate(None)
+_CHANGE_FOR_ALL, _CHANGE_FOR_USER = (
+    _CHANGE.where(_c.id.in_(_IN_ORDER.where(reached))) for reached in (_OF_PROVIDER, _OF_USER)
+)
 _DUE = select(_c.id).where(_OF_PROVIDER, _c.due_at <= NOW).order_by(_c.due_at).limit(1)
 _MEMORIES = select(*_m[Copied._fields]).filter_by(copy_id=bindparam("copy")).order_by(_m.id)
 
@@ -101,13 +104,13 @@ def note_use(tx: Transaction, profile: str, provider: str, origin: Origin) -> No
     audience = {"scope": audiences.cache_scope(origin), "user_id": origin.user}
     asker = encode(replace(origin, title=None, author=None))
     row = {"profile": profile, "provider": provider, "version": _new_version()}
-    tx.execute(_USE, **row, **audience, origin=asker)
+    tx.execute_later(_USE, {**row, **audience, "origin": asker})
 
 
 def renew(tx: Transaction, profile: str, provider: str, origin: Origin, pace: Pace) -> None:
     """Have an audience's copy listed as soon as the pace allows."""
     key = audiences.cache_scope(origin)
-    tx.execute(_RENEW, of=profile, name=provider, key=key, apart=pace.apart)
+    tx.execute_later(_RENEW, {"of": profile, "name": provider, "key": key, "apart": pace.apart})
 
 
 def note_change(
@@ -115,7 +118,8 @@ def note_change(
 ) -> None:
     """Record a user's delivery. Of other users' copies, only those in use are listed for it."""
     changed = _CHANGE_FOR_ALL if for_all else _CHANGE_FOR_USER
-    tx.execute(changed, of=profile, name=provider, user=user, apart=pace.apart)
+    row: dict[str, object] = {"of": profile, "name": provider, "user": user, "apart": pace.apart}
+    tx.execute_last(changed, row, (provider, user))
 
 
 def expect(
@@ -167,7 +171,7 @@ def save(
 ) -> None:
     """Store a listing, unless its copy was dropped or has a later one. Say when the next is due."""
     this = (_c.id == claim.id) & (_c.scope == claim.scope)
-    times = tx.execute(select(_c.listed_at, _c.changed_at).where(this)).first()
+    times = tx.execute(select(_c.listed_at, _c.changed_at).where(this).with_for_update()).first()
     if times is None or (times.listed_at or 0) > claim.began_at:
         return
     changed_at, earliest = times.changed_at or 0, claim.began_at + pace.apart

@@ -12,6 +12,7 @@ from memspool.journal.queue.jobs import Lease, State, in_state
 from memspool.journal.records.events import Appended, Appender, Retraction
 from memspool.journal.schema import ENTRIES, EVENTS, JOBS, PASSAGES, STREAMS
 from memspool.journal.search import passages
+from memspool.journal.search.passages import Passage
 from memspool.text.redact import REDACTED, is_mixed
 
 _LABELS = {"memory": "Note", "user": "About the user"}
@@ -66,9 +67,20 @@ def mirror(
         origin,
         Mirror(action, target, text, previous),
         subject=subject,
-        excerpts=passages.of_note(_LABELS[target], text),
+        excerpts=excerpts_of(target, text),
         retracts=None if action == "add" else Retraction(text=previous),
     )
+
+
+def excerpts_of(target: Target, text: str) -> list[Passage]:
+    """Split an entry into passages, labelled by its file."""
+    return passages.of_note(_LABELS[target], text)
+
+
+def check(tx: Transaction, profile: str, origin: Origin, change: Mirror) -> None:
+    """Raise if `mirror` would refuse a change now."""
+    file = {"profile": profile, "user": origin.user, "target": change.target}
+    _find(tx.execute(_IN_FILE, **file).all(), change.previous, change.target)
 
 
 def tool_write(

@@ -2,27 +2,25 @@
 
 import json
 import uuid
+from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from sqlalchemy import bindparam, delete, exists, func, insert, select, text
+from sqlalchemy import bindparam, exists, func, insert, select, text
 
 from memspool.errors import UnreadableEvent
 from memspool.events import Kind, Origin, Payload, Turn, decode_origin, decode_turn, encode
-from memspool.journal.db.database import NOW, Transaction
+from memspool.journal.db.database import Transaction
 from memspool.journal.queue import jobs, streams
-from memspool.journal.queue.streams import ReadyStream, StreamPolicy
+from memspool.journal.queue.streams import ReadyStream, StreamPolicy, Tails
 from memspool.journal.records import tombstones
-from memspool.journal.schema import APPLIED_WRITES, EVENTS, JOBS, SESSIONS, STREAMS
-from memspool.journal.search import passages, recall_state
+from memspool.journal.schema import EVENTS, JOBS, SESSIONS, STREAMS
+from memspool.journal.search import passages, recall_state, unindexed
 from memspool.journal.search.passages import Passage
 
-_WRITE_IDS_KEPT_SECONDS = 90 * 86400
-
 _APPEND = insert(EVENTS).returning(EVENTS.c.id)
-_WAS_APPLIED = select(APPLIED_WRITES.c.id).filter_by(id=bindparam("id"))
-_MARK_APPLIED = insert(APPLIED_WRITES).values(applied_at=NOW)
+_APPEND_LATER = insert(EVENTS).inline()
 _RETRACTIONS = (
     select(JOBS.c.retracts, EVENTS.c.user_id, EVENTS.c.origin)
     .join_from(JOBS, EVENTS)
@@ -49,10 +47,20 @@ class Retraction:
 
 
 class Appended(NamedTuple):
-    """The ids of a new event and of its job, which is zero if the event is not to be sent."""
+    """The ids of a new event and of its job, which is zero if it is not sent, or in a batch."""
 
     event_id: int
     delivery_id: int
+
+
+@dataclass
+class Batch:
+    """What was fetched for many events at once, so that none of them needs a round trip."""
+
+    event_ids: deque[int] = field(default_factory=deque)
+    tails: Tails | None = None
+    titles: dict[tuple[str, str | None], str | None] = field(default_factory=dict)
+    """What is left of each session's title, which may have been forgotten."""
 
 
 @dataclass
@@ -70,6 +78,18 @@ class Appender:
     """False to keep and index them, and deliver nothing."""
     background: bool = False
     """Sessions' events go on streams of their own, which never hold up live ones."""
+    queued_at: float | None = None
+    """When they were accepted, if they have waited in the inbox."""
+    trace: str | None = None
+    """The traceparent of the request that wrote them."""
+    batch: Batch = field(default_factory=Batch)
+    event_ids: list[int] = field(default_factory=list)
+    """The events that it has appended."""
+
+    @property
+    def waiting_since(self) -> float:
+        """When the wait of its events began."""
+        return min(self.queued_at or self.tx.now, self.tx.now)
 
     def append(
         self,
@@ -79,30 +99,39 @@ class Appender:
         session_id: int | None = None,
         key: str | None = None,
         subject: str | None = None,
-        excerpts: Sequence[Passage] = (),
+        excerpts: Sequence[Passage] | None = (),
         retracts: Retraction | None = None,
         stream: str | None = None,
     ) -> Appended:
         """Store an event, index its excerpts, and queue it.
 
         `subject` names what the event changes, so that a late replay cannot undo a later one.
+        With None for `excerpts`, a turn is indexed later.
         """
         tx, at = self.tx, self.tx.now if self.at is None else self.at
-        event_id = tx.execute(
-            _APPEND,
-            uid=str(uuid.uuid4()),
-            profile=self.profile,
-            user_id=origin.user,
-            session_id=session_id,
-            kind=payload.kind.value,
-            caller_key=key,
-            subject=subject,
-            created_at=at,
-            origin=encode(tombstones.cleared(tx, self.profile, origin)),
-            payload=encode(payload),
-            indexed_for=None if self.sends else self.provider,
-        ).scalar_one()
-        passages.add(tx, event_id, self.profile, origin, session_id, excerpts, at)
+        event: dict[str, object] = {
+            "uid": str(uuid.uuid4()),
+            "profile": self.profile,
+            "user_id": origin.user,
+            "session_id": session_id,
+            "kind": payload.kind.value,
+            "caller_key": key,
+            "subject": subject,
+            "created_at": at,
+            "origin": encode(self.without_forgotten_title(origin)),
+            "payload": encode(payload),
+            "indexed_for": None if self.sends else self.provider,
+        }
+        if self.batch.event_ids:
+            event_id = event["id"] = self.batch.event_ids.popleft()
+            tx.execute_later(_APPEND_LATER, event)
+        else:
+            event_id = tx.execute(_APPEND, **event).scalar_one()
+        self.event_ids.append(event_id)
+        if excerpts is None:
+            unindexed.add(tx, event_id, self.profile, origin)
+        else:
+            passages.add(tx, event_id, self.profile, origin, session_id, excerpts, at)
         job_id = self.send(event_id, payload.kind, origin, retracts, stream) if self.sends else 0
         return Appended(event_id, job_id)
 
@@ -115,33 +144,27 @@ class Appender:
         stream: str | None = None,
     ) -> int:
         """Queue an event at the end of its stream to this provider, and return the job's id."""
-        tx = self.tx
+        tx, tails = self.tx, self.batch.tails
         stream = stream or self.style.name_for(kind, origin, background=self.background)
         stream_id, position, woken = streams.extend(
-            tx, self.profile, self.provider, stream, kind, self.style.gather_turns
+            tx, self.profile, self.provider, stream, kind, self.style.gather_turns, tails
         )
         if retracts:
             recall_state.invalidate(tx, self.profile, self.provider, origin.user)
         if woken and not woken.background:  # schedulers announce those, when there is room
             self.woken.append(woken)
-        stored = json.dumps(vars(retracts)) if retracts else None
-        return jobs.enqueue(tx, event_id, stream_id, position, retracts=stored)
+        job = {"retracts": json.dumps(vars(retracts)) if retracts else None, "trace": self.trace}
+        if tails is None:
+            return jobs.enqueue(tx, event_id, stream_id, position, **job)
+        jobs.enqueue_later(tx, event_id, stream_id, position, queued_at=self.waiting_since, **job)
+        return 0
 
-
-def was_applied(tx: Transaction, write_id: str) -> bool:
-    """Say whether a write that comes from a spool is in the journal already."""
-    return bool(tx.execute(_WAS_APPLIED, id=write_id).scalar())
-
-
-def mark_applied(tx: Transaction, profile: str, write_id: str) -> None:
-    """Record the id of a write that a spool might bring again."""
-    tx.execute(_MARK_APPLIED, id=write_id, profile=profile)
-
-
-def expire_write_ids(tx: Transaction, profile: str) -> None:
-    """Delete the ids of writes that were applied long ago."""
-    old = APPLIED_WRITES.c.applied_at < tx.now - _WRITE_IDS_KEPT_SECONDS
-    tx.execute(delete(APPLIED_WRITES).filter_by(profile=profile).where(old))
+    def without_forgotten_title(self, origin: Origin) -> Origin:
+        """Return the origin without its title, if that was forgotten."""
+        titles, key = self.batch.titles, (origin.session_id, origin.title)
+        if key not in titles:
+            titles[key] = tombstones.cleared(self.tx, self.profile, origin).title
+        return origin if titles[key] == origin.title else replace(origin, title=None)
 
 
 def pending_retractions(

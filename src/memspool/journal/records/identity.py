@@ -91,10 +91,17 @@ def _adopt(tx: Transaction, old_name: str, new_name: str) -> None:
             tx.execute(update(table).filter_by(profile=old_name).values(profile=new_name))
 
 
-def _leave_work_to_original(tx: Transaction, original: str) -> None:
-    count = jobs.discard_all(tx, f"left to the original of this copied journal, {original}")
+def discard_work(tx: Transaction, original: str) -> int:
+    """Discard a copied journal's unfinished jobs, and count them. No session is owed an end."""
     tx.execute(update(schema.STREAMS), due_at=None, lease_until=None, retries=0, task_id=None)
     tx.execute(update(schema.SESSIONS), close_at=None, uncommitted=0)
+    return jobs.discard_all(tx, f"left to the original of this copied journal, {original}")
+
+
+def _leave_work_to_original(tx: Transaction, original: str) -> None:
+    count = (
+        discard_work(tx, original) + tx.execute(update(schema.INBOX), original=original).rowcount
+    )
     tx.execute(delete(schema.PROVIDERS))
     tx.execute(delete(schema.PAUSES))
     if count:

@@ -2,8 +2,9 @@
 
 import json
 from dataclasses import dataclass
+from typing import Any
 
-from sqlalchemy import Text, bindparam, exists, func, select, true
+from sqlalchemy import Row, Text, bindparam, exists, func, select, true
 
 from memspool.events import Kind, Origin
 from memspool.journal.db.database import NOW, Transaction
@@ -22,7 +23,7 @@ _OLDEST_RECALL = (
 )
 _ITS_HEALTH = (PROVIDERS.c.profile == _PROFILE) & (PROVIDERS.c.provider == _PROVIDER)
 _ITS_COPY = (COPIES.c.profile == _PROFILE) & (COPIES.c.provider == _PROVIDER)
-_STATE = select(
+QUERY = select(
     recall_state.EPOCH.label("epoch"),
     _OLDEST_RECALL.scalar_subquery().label("asked_at"),
     exists().where(JOBS.c.retracts.is_not(None), jobs.UNFINISHED).label("retracting"),
@@ -72,18 +73,28 @@ def read(
     tx: Transaction, profile: str, provider: str, origin: Origin, *, local: bool
 ) -> ProviderState:
     """Read the state of a provider, whose store may be `local`."""
-    asker = {"scope": audiences.cache_scope(origin), "counter": recall_state.user_key(origin.user)}
-    row = tx.execute(_STATE, profile=profile, provider=provider, **asker).one()
+    row = tx.execute(QUERY, profile=profile, **parameters(provider, origin)).one()
+    return of_row(row, tx.now, local=local)
+
+
+def parameters(provider: str, origin: Origin) -> dict[str, str]:
+    """Return what `QUERY` takes beside the `profile`."""
+    scope, counter = audiences.cache_scope(origin), recall_state.user_key(origin.user)
+    return {"provider": provider, "scope": scope, "counter": counter}
+
+
+def of_row(row: Row[*tuple[Any, ...]], now: float, *, local: bool) -> ProviderState:
+    """Interpret the row that `QUERY` returns."""
     copy = None
     if row.id:
         listed_at, lasts = row.listed_at or 0, Pace.of(local=local).stale
-        behind, old = (row.changed_at or 0) >= listed_at, tx.now - listed_at > lasts
+        behind, old = (row.changed_at or 0) >= listed_at, now - listed_at > lasts
         # A server's copy is behind after most turns, which the journal's index has meanwhile.
         complete = row.complete and not (behind and (local or row.due_at is None))
         current = not (behind or old or row.error)
-        stale = not current and (row.due_at is None or tx.now - row.used_at > lasts)
+        stale = not current and (row.due_at is None or now - row.used_at > lasts)
         copy = Copy(row.id, row.version, complete, current, stale, row.error)
     seconds = tuple(json.loads(row.recall_seconds or "[]"))
     health = Health(Breaker(row.breaker or Breaker.CLOSED), recall_seconds=seconds)
-    overdue = tx.now - (row.asked_at or tx.now)
+    overdue = now - (row.asked_at or now)
     return ProviderState(row.epoch, health, overdue, row.retracting, row.cached, copy)

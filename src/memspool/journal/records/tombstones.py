@@ -98,11 +98,6 @@ def has_entry(tx: Transaction, profile: str, text: str, user: str | None = None)
     return of_entry(text) in found and not only_anothers
 
 
-def has_key(tx: Transaction, profile: str, origin: Origin, key: str) -> bool:
-    """Say whether the turn with this caller's key was forgotten or pruned."""
-    return bool(find(tx, profile, [of_key(origin, key)]))
-
-
 def cleared(tx: Transaction, profile: str, origin: Origin) -> Origin:
     """Return the origin without its title, if that was forgotten."""
     if origin.title and find(tx, profile, [of_title(origin.session_id, origin.title)]):

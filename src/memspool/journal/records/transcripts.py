@@ -56,7 +56,9 @@ def existing(tx: Transaction, profile: str, names: Sequence[str]) -> set[str]:
 def insert(tx: Transaction, profile: str, name: str, digests: Sequence[str]) -> None:
     """Add digests at the end."""
     if digests:
-        tx.execute(_INSERT, profile=profile, session=name, digests=" ".join(digests))
+        tx.execute_later(
+            _INSERT, {"profile": profile, "session": name, "digests": " ".join(digests)}
+        )
 
 
 def insert_within(

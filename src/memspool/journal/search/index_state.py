@@ -36,14 +36,19 @@ class IndexState:
         return any((pid, host) == (self.pid, self.host) for pid, host, _ in alive)
 
 
+def name_of(profile: str) -> str:
+    """Return the name under which the journal keeps the state."""
+    return f"index of {profile}"
+
+
 def get(tx: Transaction, profile: str) -> IndexState:
     """Return the state that was last published. Its worker may have died since."""
-    return _decode(meta.get(tx, f"index of {profile}") or "{}")
+    return decode(meta.get(tx, name_of(profile)))
 
 
 def publish(tx: Transaction, profile: str, state: IndexState) -> None:
     """Replace the state."""
-    meta.put(tx, {f"index of {profile}": json.dumps(asdict(state))})
+    meta.put(tx, {name_of(profile): json.dumps(asdict(state))})
 
 
 def request(tx: Transaction, profile: str) -> int:
@@ -59,6 +64,9 @@ def last_request(tx: Transaction, profile: str) -> int:
 
 
 @lru_cache(maxsize=64)
-def _decode(text: str) -> IndexState:
+def decode(stored: str | None) -> IndexState:
+    """Parse the stored state."""
     known = {field.name for field in fields(IndexState)}  # a later release may add some
-    return IndexState(**{name: value for name, value in json.loads(text).items() if name in known})
+    return IndexState(
+        **{name: value for name, value in json.loads(stored or "{}").items() if name in known}
+    )

@@ -35,7 +35,7 @@ _OUTDATED = (PASSAGES.c.profile == bindparam("of")) & PASSAGES.c.role.is_(None)
 
 @dataclass(frozen=True)
 class Passage:
-    """A part of a message or a note, with its search terms. A spooled write may hold some."""
+    """A part of a message or a note, with its search terms."""
 
     text: str
     """The speaker's label, a colon and a space, and the words."""
@@ -99,8 +99,8 @@ def add(
 ) -> None:
     """Index an event's excerpts. The parts of a message share the next position of its session."""
     common = _columns(event_id, profile, origin, session_id, at) | {"session": session_id}
-    rows = [common | vars(each) | {"step": int(each.part == 0)} for each in excerpts]
-    tx.execute_many(_ADD, rows)
+    for each in excerpts:
+        tx.execute_later(_ADD, common | vars(each) | {"step": int(each.part == 0)})
 
 
 def _columns(

@@ -80,7 +80,7 @@ class JournalNotes:
     provider: str
 
     def count(self, name: str) -> int:
-        with self.database.write() as tx:
+        with self.database.write(lock="rows") as tx:
             return tx.execute(_COUNT, **self._key(name), counted=1).scalar_one()
 
     def cached(self, name: str) -> Any:
@@ -91,7 +91,7 @@ class JournalNotes:
         with self.database.read() as tx:
             asked_in = epoch(tx, self.profile, self.provider)
         value = fetch()
-        with self.database.write(durable=False) as tx:
+        with self.database.write(lock="records", durable=False) as tx:
             if epoch(tx, self.profile, self.provider) == asked_in:
                 tx.execute(_PUT, **self._key(name), value=json.dumps(value))
         return value

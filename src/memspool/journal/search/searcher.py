@@ -1,12 +1,12 @@
 """Reads the passages that one asker may recall: by their words, their ids or their dates."""
 
 import json
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import TextClause, text
+from sqlalchemy import Row, TextClause, TextualSelect, column, text
 
 from memspool.events import Origin
 from memspool.journal.db.database import Transaction
@@ -26,22 +26,28 @@ _VISIBLE = """
 _HIT = """
     SELECT p.id, p.session_id, p.event_id, p.position, p.part, p.parts, p.role, p.user_id,
         p.project, p.created_at, p.text, p.terms FROM passages p"""
-_STATE = """
+_STATE = f"""
     SELECT (SELECT COALESCE(MAX(context_from), 0) FROM sessions
-            WHERE profile = :profile AND name = :session AND (user_id = :name OR :in_group)),
-        EXISTS (SELECT 1 FROM passages WHERE profile = :profile AND role IS NULL),
-        (SELECT COALESCE(MAX(id), 0) FROM passages)"""
-_COUNT = f"SELECT COUNT(*), COALESCE(MIN(p.id), 0) FROM passages p WHERE {_OF_AUDIENCE}"
+            WHERE profile = :profile AND name = :session AND (user_id = :name OR :in_group))
+            AS context_from,
+        EXISTS (SELECT 1 FROM passages WHERE profile = :profile AND role IS NULL) AS outdated,
+        (SELECT COALESCE(MAX(id), 0) FROM passages) AS last_passage,
+        COUNT(*) AS passages, COALESCE(MIN(p.id), 0) AS first_passage
+    FROM passages p WHERE :recount AND {_OF_AUDIENCE}"""
 # The comparison is wrapped, so that no planner prefers the audience's index to the ids.
-_CHOSEN = f"{_HIT} WHERE p.id IN ({{chosen}}) AND ({_OF_AUDIENCE}) IS TRUE AND {_VISIBLE}"
-_BY_ID = _CHOSEN.replace("{chosen}", "{ids}")
-_AROUND = _CHOSEN.replace(
-    "{chosen}",
-    """SELECT near.id FROM passages m JOIN passages near ON near.session_id = m.session_id
-        AND near.position BETWEEN m.position - 2 AND m.position + 2
-        AND (near.part = 0 OR near.position = m.position AND abs(near.part - m.part) = 1)
-    WHERE m.id IN ({ids}) AND near.id NOT IN ({known})""",
-)
+_ALLOWED = f"({_OF_AUDIENCE}) IS TRUE AND {_VISIBLE}"
+_WITH_NEIGHBOURS = f"""
+    {_HIT} WHERE {_ALLOWED} AND p.id IN (
+        SELECT id FROM {{ids}}
+        UNION SELECT near.id FROM (
+            SELECT id FROM (
+                SELECT p.id FROM {{best}} CROSS JOIN passages p WHERE p.id = listed.id
+                AND {_ALLOWED} ORDER BY listed.number LIMIT :most) AS best
+            UNION SELECT id FROM {{nearest}}) AS middle
+        CROSS JOIN passages m CROSS JOIN passages near
+        WHERE m.id = middle.id AND near.session_id = m.session_id
+            AND near.position BETWEEN m.position - 2 AND m.position + 2
+            AND (near.part = 0 OR near.position = m.position AND abs(near.part - m.part) = 1))"""
 _DURING = f"""
     {_HIT} WHERE {_OF_AUDIENCE} AND p.lead = TRUE AND p.part = 0 AND {_VISIBLE}
         AND p.created_at >= :start AND p.created_at < :end
@@ -91,13 +97,14 @@ class Bounds:
 
 
 class Searcher:
-    """Searches what one session of one user may see: a group's passages, or else that user's."""
+    """Searches what one session of one user may see: a group's passages, or else that user's.
 
-    def __init__(
-        self, tx: Transaction, journal_id: str, profile: str, asker: Origin, bounds: Bounds
-    ) -> None:
+    Before a search, it needs the row of `state_query`, which its caller reads along with more.
+    """
+
+    def __init__(self, journal_id: str, profile: str, asker: Origin, bounds: Bounds) -> None:
         group = asker.group
-        self._column = "group_id" if group else "user_id"
+        self.column = "group_id" if group else "user_id"
         self._scope: dict[str, object] = {
             "profile": profile,
             "name": group or asker.user,
@@ -108,17 +115,29 @@ class Searcher:
             "since": bounds.since,
             "until": bounds.until,
         }
-        context_from, outdated, self._last_id = self._run(tx, _STATE)[0]
-        self._scope["context_from"] = 2**62 if bounds.own_context else context_from
-        self._index = FullTextIndex(profile, group or asker.user, bool(group), bool(outdated))
-        audience = journal_id, profile, self._column, self._scope["name"]
-        counted_at, self.total, self._first_id = _counts.get(audience, (0.0, 0, 0))
+        self._audience = journal_id, profile, self.column, group or asker.user
+        self._index = FullTextIndex(profile, group or asker.user, bool(group), has_outdated=False)
+        self._own_context = bounds.own_context
+        self._recount = True
+        self.total = self._first_id = self._last_id = 0
+
+    def state_parameters(self, now: float) -> dict[str, object]:
+        """Return the parameters of `state_query`."""
+        counted_at, self.total, self._first_id = _counts.get(self._audience, (0.0, 0, 0))
         # A large number changes slowly, and is slow to count.
-        if self.total < 2000 or abs(tx.now - counted_at) > _RECOUNT_SECONDS:
+        self._recount = self.total < 2000 or abs(now - counted_at) > _RECOUNT_SECONDS
+        return {**self._scope, "recount": self._recount}
+
+    def start(self, state: Row[*tuple[Any, ...]], now: float) -> None:
+        """Take in the row of `state_query`."""
+        self._scope["context_from"] = 2**62 if self._own_context else state.context_from
+        self._index = replace(self._index, has_outdated=bool(state.outdated))
+        self._last_id = state.last_passage
+        if self._recount:
             if len(_counts) > _COUNTS_KEPT:
                 _counts.clear()
-            self.total, self._first_id = self._run(tx, _COUNT)[0]
-            _counts[audience] = tx.now, self.total, self._first_id
+            self.total, self._first_id = state.passages, state.first_passage
+            _counts[self._audience] = now, self.total, self._first_id
 
     def holders(self, tx: Transaction, words: Sequence[str]) -> dict[str, Holders]:
         """Find the audience's passages that hold each word."""
@@ -138,14 +157,22 @@ class Searcher:
                     found[word].leads = list(dict.fromkeys(found[word].leads + ids))
         return found
 
-    def by_id(self, tx: Transaction, ids: Collection[int]) -> list[Hit]:
-        """Read those of these passages that the asker may see."""
-        return self._hits(tx, _BY_ID, ids=json.dumps(list(ids))) if ids else []
+    def with_neighbours(
+        self,
+        tx: Transaction,
+        ids: Sequence[int],
+        best: Sequence[int],
+        most: int,
+        nearest: Sequence[int],
+    ) -> list[Hit]:
+        """Read those of `ids` that the asker may see, and the neighbours of some of them.
 
-    def around(self, tx: Transaction, ids: Collection[int], known: Collection[int]) -> list[Hit]:
-        """Read the parts beside these, and the start of the two messages before and after each."""
-        lists = {"ids": json.dumps(list(ids)), "known": json.dumps(list(known))}
-        return self._hits(tx, _AROUND, **lists) if ids else []
+        Those are the first `most` of `best` that it may see, and all of `nearest`. A neighbour is a
+        part beside one, or the start of one of the two messages before and after it.
+        """
+        lists = {"ids": ids, "best": best, "nearest": nearest}
+        encoded = {name: json.dumps(list(each)) for name, each in lists.items()}
+        return self._hits(tx, _WITH_NEIGHBOURS, **encoded, most=most) if ids else []
 
     def during(self, tx: Transaction, start: float, end: float, limit: int) -> list[Hit]:
         """Read the start of the last messages that were said between two times."""
@@ -163,18 +190,23 @@ class Searcher:
         return min(len(newest) / min(reach, 1), self.total)
 
     def _hits(self, tx: Transaction, sql: str, **parameters: object) -> list[Hit]:
-        return list(map(Hit._make, self._run(tx, sql, **parameters)))
+        statement = _statement(sql, self.column, tx.connection.dialect.name)
+        return list(map(Hit._make, tx.execute(statement, **self._scope, **parameters).all()))
 
-    def _run(self, tx: Transaction, sql: str, **parameters: object) -> Sequence[Any]:
-        statement = _statement(sql, self._column, tx.connection.dialect.name)
-        return tx.execute(statement, **self._scope, **parameters).all()
+
+def state_query(audience_column: str) -> TextualSelect:
+    """Build the query for a `Searcher`'s state, given its `column`."""
+    names = ("context_from", "outdated", "last_passage", "passages", "first_passage")
+    return text(_STATE.format(column=audience_column)).columns(*map(column, names))
 
 
 @cache
-def _statement(sql: str, column: str, dialect: str) -> TextClause:
+def _statement(sql: str, audience_column: str, dialect: str) -> TextClause:
     listed = (
-        "SELECT value FROM json_each(:{})"
+        "(SELECT value AS id, key AS number FROM json_each(:{})) AS listed"
         if dialect == "sqlite"
-        else "SELECT CAST(json_array_elements_text(CAST(:{} AS json)) AS bigint)"
+        else "unnest(CAST(translate(:{}, '[]', '{{}}') AS bigint[])) "
+        "WITH ORDINALITY AS listed (id, number)"
     )
-    return text(sql.format(column=column, ids=listed.format("ids"), known=listed.format("known")))
+    lists = {name: listed.format(name) for name in ("ids", "best", "nearest")}
+    return text(sql.format(column=audience_column, **lists))

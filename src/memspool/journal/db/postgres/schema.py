@@ -7,7 +7,8 @@ import psycopg
 from memspool.errors import JournalError, SettingsError
 from memspool.journal.db import migrate
 from memspool.journal.db.database import upsert
-from memspool.journal.db.postgres.server import Driver, Server
+from memspool.journal.db.postgres.driver import Driver
+from memspool.journal.db.postgres.server import SERVER_TIME, Server
 from memspool.journal.schema import META
 
 NAME = "memspool"
@@ -55,7 +56,7 @@ def check_privileges(driver: Driver, server: Server) -> None:
 
 def bring_up_to_date(server: Server, timeout: float) -> None:
     """Create or migrate the schema, under a lock at which processes that start together wait."""
-    with server.connection("SELECT 0", timeout) as (connection, driver, _):
+    with server.connection(SERVER_TIME, timeout) as (connection, driver, _):
         if driver.info.parameter_status("server_encoding") != "UTF8":
             raise SettingsError(f"the database {server.name} must be created with ENCODING 'UTF8'")
         driver.timeout = _MIGRATION_SECONDS

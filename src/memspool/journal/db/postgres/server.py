@@ -1,7 +1,6 @@
 """The connections to one PostgreSQL server. All profiles share them, and none waits for ever."""
 
 import getpass
-import math
 import os
 import threading
 import time
@@ -12,7 +11,6 @@ from contextvars import ContextVar
 from typing import Any
 
 import psycopg
-from psycopg.adapt import Buffer, Loader
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.sql import Identifier
 from sqlalchemy import Connection
@@ -21,49 +19,24 @@ from memspool.errors import (
     InvalidInput,
     JournalBusy,
     JournalDamaged,
+    JournalDeadlock,
     JournalError,
     JournalUnreachable,
     MemspoolError,
     SettingsError,
 )
+from memspool.journal.db.clock import ClockWatch
 from memspool.journal.db.database import make_engine
+from memspool.journal.db.postgres.driver import Driver
 
 ROUND_TRIP_SECONDS = 0.3
+SERVER_TIME = "SELECT CAST(extract(epoch FROM clock_timestamp()) AS float8)"
 
 _MOST_CONNECTIONS = 10
+_TRUSTED_SECONDS = 300  # how long a server that has answered is taken to be there
 _WRITES_ONLY = ("25006", "53100")  # read-only, and a full disk
 _DEFAULTS = {"application_name": "memspool", "connect_timeout": "10", "keepalives_idle": "30"}
 _DEADLINE: ContextVar[float] = ContextVar("deadline")  # the pool passes no argument to `_connect`
-
-
-class Driver(psycopg.Connection[Any]):
-    """A connection that waits `timeout` seconds for each reply, even from a frozen server."""
-
-    timeout = math.inf
-
-    def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
-        return super().wait(_until(time.monotonic() + self.timeout, gen), *arguments, **options)
-
-
-def _until(deadline: float, steps: Any) -> Any:
-    """Run one of psycopg's generators, which it wakes ten times a second, up to a deadline."""
-    try:
-        wanted = next(steps)
-        while True:
-            ready = yield wanted
-            if not ready and time.monotonic() > deadline:
-                raise psycopg.errors.ConnectionTimeout("it did not answer in time")
-            wanted = steps.send(ready)
-    except StopIteration as done:
-        return done.value
-
-
-class _Number(Loader):
-    """Loads a sum as a plain number, as on SQLite, and not as a `Decimal`."""
-
-    def load(self, data: Buffer) -> float:
-        text = bytes(data)
-        return float(text) if b"." in text else int(text)
 
 
 class Server:
@@ -88,13 +61,25 @@ class Server:
         # This limits the pool, whose own limit cannot have a different timeout for each caller.
         self._places = threading.Semaphore(_MOST_CONNECTIONS)
         self._late: list[Driver] = []
+        self._ahead, self._heard_at = 0.0, 0.0  # its clock less ours, and when it last answered
+        self.clock_watch = ClockWatch()
+
+    def note_time(self, now: float) -> None:
+        """Record the time that the server has just reported."""
+        self._heard_at = time.time()
+        self._ahead = now - self._heard_at
+
+    def estimate_time(self) -> float:
+        """Estimate the time by the server's clock, without asking."""
+        return time.time() + self._ahead
 
     @contextmanager
     def connection(
-        self, opening: str, timeout: float
+        self, opening: str, timeout: float, *, optional: bool = False
     ) -> Iterator[tuple[Connection, Driver, float]]:
-        """Lend a connection that has answered `opening`, with the last value of that answer.
+        """Lend a connection that has answered `opening`, with that answer, which is the time.
 
+        An `optional` opening is sent only if the connection is in doubt. Else the time is a guess.
         One that is left in a transaction is closed, which rolls back with no wait for the server.
         """
         deadline = time.monotonic() + timeout
@@ -105,6 +90,10 @@ class Server:
         try:
             for last_try in (False, True):
                 with self._checked_out() as (connection, driver):
+                    heard_lately = abs(time.time() - self._heard_at) < _TRUSTED_SECONDS
+                    if optional and heard_lately and not driver.was_dropped:
+                        yield connection, driver, self.estimate_time()
+                        return
                     driver.timeout = max(deadline - time.monotonic(), ROUND_TRIP_SECONDS)
                     try:
                         cursor = driver.execute(opening.encode(), prepare=False)
@@ -113,7 +102,8 @@ class Server:
                             raise
                         self.close()  # the server has restarted, and cut the others off too
                         continue
-                    yield connection, driver, float(cursor.set_result(-1).fetchall()[0][0])
+                    self.note_time(now := cursor.set_result(-1).fetchall()[0][0])
+                    yield connection, driver, now
                     return
         except psycopg.Error as error:
             raise self.explain(error) from None
@@ -139,6 +129,7 @@ class Server:
             try:
                 yield connection, driver
             finally:
+                driver.queued.clear()
                 if driver.pgconn.transaction_status != psycopg.pq.TransactionStatus.IDLE:
                     connection.invalidate()
 
@@ -162,9 +153,7 @@ class Server:
 
     def _open(self, made: Future[Driver]) -> None:
         try:
-            driver = Driver.connect(**self._options, autocommit=True)
-            driver.adapters.register_loader("numeric", _Number)
-            made.set_result(driver)
+            made.set_result(Driver.open(self._options))
         except BaseException as error:  # noqa: BLE001 - raised again in the caller's thread
             made.set_exception(error)
 
@@ -197,6 +186,8 @@ class Server:
         reason = " ".join(line.rpartition("failed: ")[2].removeprefix("FATAL:").split())
         if state == "55P03":
             return self.busy()
+        if state == "40P01":
+            return JournalDeadlock(f"{journal} undid one of two writes that waited for each other")
         if state == "57014":
             return JournalBusy(f"{journal} took too long; look at pg_stat_activity")
         if state == "53100":

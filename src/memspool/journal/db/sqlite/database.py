@@ -24,7 +24,7 @@ from memspool.config.files import try_lock
 from memspool.errors import JournalBusy, JournalError, JournalReplaced, describe
 from memspool.journal.db import meta, migrate
 from memspool.journal.db.clock import ClockWatch
-from memspool.journal.db.database import Database, Transaction
+from memspool.journal.db.database import Database, Lock, Transaction
 from memspool.journal.db.sqlite import integrity, space
 from memspool.journal.db.sqlite.channel import Channel, connect, wrap
 from memspool.journal.db.sqlite.files import DatabaseFile, JournalFiles, damaged, explain, inode_of
@@ -110,7 +110,7 @@ class SqliteDatabase(Database):
             return "wal" if self._connected(self._reader).logged else "delete"
 
     @contextmanager
-    def read(self) -> Iterator[Transaction]:
+    def read(self, *, snapshot: bool = True) -> Iterator[Transaction]:
         with (
             self._explained(),
             self._reader.lock,
@@ -119,7 +119,9 @@ class SqliteDatabase(Database):
             yield tx
 
     @contextmanager
-    def write(self, *, durable: bool = True, timeout: float | None = None) -> Iterator[Transaction]:
+    def write(
+        self, *, lock: Lock = "profile", durable: bool = True, timeout: float | None = None
+    ) -> Iterator[Transaction]:
         deadline = time.monotonic() + (timeout or self._timeout)
         with self._explained(), self._writing(timeout or self._timeout) as driver:
             tenths = round(max(deadline - time.monotonic(), 0) * 10)
@@ -136,6 +138,7 @@ class SqliteDatabase(Database):
                     driver.execute(f"PRAGMA user_version={secrets.randbits(31)}")
                 self._clock_watch.check(tx)
                 yield tx
+                tx.finish()
                 if not self._writer.is_current():
                     raise self._being_replaced()
             self._salted_header = header
