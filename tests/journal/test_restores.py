@@ -101,6 +101,7 @@ def test_a_plain_copy_of_the_whole_directory_can_be_restored(home, offline):
     offline.close()
     backup = shutil.copytree(home.journal.parent, home.path / "backup")
     say(offline, *range(100, 175))
+    home.sql("PRAGMA wal_checkpoint")  # until then, the file is still the same as its copy
     program = (
         f"import shutil; shutil.copytree({str(backup)!r}, {str(home.journal.parent)!r}, "
         "dirs_exist_ok=True)"

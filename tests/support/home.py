@@ -13,10 +13,9 @@ import psycopg
 import yaml
 
 from memspool import Client
-from memspool.client.status import neighbour
-from memspool.config.profile import Profile
 from memspool.ingest import inbox, launcher
-from memspool.journal import open_journal
+from memspool.journal.db.postgres.database import PostgresDatabase
+from memspool.journal.db.sqlite.database import SqliteDatabase
 from support import postgres
 from support.waiting import until
 
@@ -90,9 +89,11 @@ class Home:
         except (sqlite3.Error, psycopg.Error):  # an earlier format, or one that a test has damaged
             return
         for (name,) in waiting:
-            with closing(
-                open_journal(neighbour(Profile.load(self.path), name), timeout=10)
-            ) as journal:
+            if self.database_url:  # and not through whatever stands in the agent's way
+                journal = PostgresDatabase(self.database_url, name, 10)
+            else:
+                journal = SqliteDatabase(self.journal, 10)
+            with closing(journal):
                 inbox.catch_up(journal, name, index=True)
 
     def raw_sql(self, statement, *parameters, file=None):

@@ -50,9 +50,21 @@ def add_matches(
         session_id = sessions.setdefault((origin.user, origin.session_id), event_id)
         for each in excerpts:
             position = position if each.part else next(positions)
-            place = None if each.role == "note" else session_id, event_id, position
-            said = each.role, origin.user, origin.repository, at, each.text, each.terms
-            found.add([Hit(next(ids), *place, each.part, each.parts, *said)])
+            hit = Hit(
+                id=next(ids),
+                session_id=None if each.role == "note" else session_id,
+                event_id=event_id,
+                position=position,
+                part=each.part,
+                parts=each.parts,
+                role=each.role,
+                user_id=origin.user,
+                project=origin.repository,
+                created_at=at,
+                text=each.text,
+                terms=each.terms,
+            )
+            found.add([hit])
         next(positions), next(positions)  # what comes next may not follow it directly
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import NamedTuple
 
-from memspool.errors import JournalError, JournalTooNew, describe
+from memspool.errors import JournalError, JournalTooNew, JournalUnreachable, describe
 from memspool.events import Kind
 from memspool.ingest import envelopes
 from memspool.ingest.envelopes import Envelope
@@ -76,8 +76,8 @@ def writes_optional() -> Iterator[None]:
     try:
         yield
     except JournalError as error:
-        if not error.writes_only:
-            raise
+        if isinstance(error, JournalUnreachable) and not error.writes_only:
+            raise  # the read would only wait as long again
         log.warning("The latest writes cannot be applied yet, as %s", error)
 
 

@@ -52,7 +52,7 @@ class JournalWatch:
         for duties in profiles.values():
             if duties.context.leases:
                 duties.maintenance.leave()
-        with self._database.write(durable=False, timeout=1) as tx:
+        with self._database.write(lock="none", durable=False, timeout=1) as tx:
             workers.leave(tx, self._shared.worker_id, *profiles)
         for duties in profiles.values():
             duties.indexer.leave()
@@ -63,7 +63,7 @@ class JournalWatch:
         # Each file takes a commit of its own, which is most of what an idle profile costs. So with
         # many of them, the heartbeat is slower, and its own commit is no reason to read the file.
         sparing = not self._database.shared and len(shared.contexts) > _MANY_PROFILES
-        with self._database.write(durable=False) as tx:
+        with self._database.write(lock="none", durable=False) as tx:
             quiet = sparing and self._has_beaten and self._database.revision() == self._revision
             idle_seconds = time.monotonic() - shared.dispatcher.active_at
             workers.beat_for_all(tx, shared.worker_id, list(profiles), idle_seconds)
@@ -102,7 +102,7 @@ class JournalWatch:
 
     def _read(self) -> None:
         before, added = self._marks, set[str]()
-        with self._database.read() as tx:
+        with self._database.read(snapshot=False) as tx:
             self._clock_offset = tx.now - time.monotonic()
             self._due = activity.due(tx, self._shared.worker_id)
             marks = activity.index_marks(tx)

@@ -4,7 +4,7 @@ import time
 
 from memspool.journal.queue import requests, stalls, streams, workers
 from memspool.journal.records import copies, inbox
-from memspool.journal.search import recall_state
+from memspool.journal.search import mentions, recall_state
 from memspool.tasks.context import ProfileContext
 from memspool.workers.dispatcher import WorkerDispatcher
 from memspool.workers.periodic_task import Health
@@ -34,14 +34,15 @@ class Maintenance:
         faults = [*(each.fault for each in self.watched), self._dispatcher.fault(context.route)]
         if now >= self._next_report and (fault := next(filter(None, faults), None)):
             self._next_report = now + workers.HEARTBEAT_SECONDS
-            with context.database.write(durable=False) as tx:
+            with context.database.write(lock="rows", durable=False) as tx:
                 stalls.record_fault(tx, context.name, fault)
         if (reopenings := context.database.reopenings) != self._reopenings:
             self._invalidate_recall()
             self._reopenings = reopenings
         if now >= self._next_cleanup:
             self._next_cleanup = now + _CLEANUP_SECONDS
-            with context.database.write(durable=False) as tx:
+            with context.database.write(lock="records", durable=False) as tx:
+                mentions.expire(tx)
                 context.cache.expire(tx)
                 recall_state.expire_notes(tx, context.name)
                 copies.drop_unused(tx, context.name)
@@ -65,19 +66,18 @@ class Maintenance:
         if now >= self._next_renewal and (leases := context.leases.copy()):
             seconds = context.profile.settings.lease_seconds
             self._next_renewal = now + seconds / 4
-            with context.database.write(durable=False) as tx:
-                for lease in leases:
-                    streams.renew(tx, lease, seconds)
+            with context.database.write(lock="rows", durable=False) as tx:
+                streams.renew_all(tx, leases, seconds)
 
     def expire_requests(self) -> None:
         """Delete the requests that have outlived their lifetime."""
-        with self._context.database.write(durable=False) as tx:
+        with self._context.database.write(lock="rows", durable=False) as tx:
             requests.expire(tx, self._context.name)
 
     def leave(self) -> None:
         """Give up the leases and remove the heartbeat, so that no worker has to wait for them."""
-        with self._context.database.write(durable=False, timeout=1) as tx:
-            for lease in self._context.leases.copy():
+        with self._context.database.write(lock="rows", durable=False, timeout=1) as tx:
+            for lease in sorted(self._context.leases.copy(), key=lambda each: each.stream_id):
                 streams.abandon(tx, lease)
             workers.leave(tx, self._worker_id, self._context.name)
 

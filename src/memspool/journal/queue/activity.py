@@ -8,6 +8,7 @@ from sqlalchemy import (
     Select,
     Text,
     bindparam,
+    case,
     cast,
     exists,
     false,
@@ -24,12 +25,14 @@ from memspool.journal.queue import workers
 from memspool.journal.schema import (
     COPIED_MEMORIES,
     COPIES,
+    INBOX,
     META,
     PASSAGES,
     PAUSES,
     REQUESTS,
     SESSIONS,
     STREAMS,
+    UNINDEXED,
     VECTORS,
     WORKERS,
 )
@@ -77,10 +80,13 @@ def _first_stream(background: ColumnElement[bool]) -> Select[Any, Any, Any, Any]
     return _of_each_served(first.scalar_subquery()).where(~paused)
 
 
+_HAS_WRITES = exists().where(INBOX.c.profile == WORKERS.c.profile, INBOX.c.problem.is_(None))
+_HAS_UNINDEXED = exists().where(UNINDEXED.c.profile == WORKERS.c.profile)
 _HORIZON = NOW + HORIZON_SECONDS
 _TIMES = union_all(
     _first_stream(false()),
     _first_stream(true()),
+    _of_each_served(case((_HAS_WRITES | _HAS_UNINDEXED, NOW))),
     _row(SESSIONS.c.profile, "sweep", func.min(SESSIONS.c.close_at))
     .where(SESSIONS.c.close_at <= _HORIZON)
     .group_by(SESSIONS.c.profile),

@@ -43,7 +43,7 @@ class Backlog:
             texts = self._vectors.lacking(tx, self._source, start, last, size)
         if texts:
             made = self._model.vectors([self._text(text) for _, text in texts])
-            with self._database.write(durable=False) as tx:
+            with self._database.write(lock="records", durable=False) as tx:
                 self._vectors.store(tx, self._source, texts, made)
         left = texts[-1][0] - 1 if len(texts) == size else start
         self._ranges[-1:] = [(first, left)] if left > first else []

@@ -94,7 +94,7 @@ class Indexer:
         """Tell agents to stop asking this worker, and other workers to take over."""
         if not self._has_published:
             return
-        with self._database.write(durable=False, timeout=1) as tx:
+        with self._database.write(lock="records", durable=False, timeout=1) as tx:
             if self._is_mine(state := index_state.get(tx, self._name)):
                 left = IndexState(model=state.model, key=state.key)
                 index_state.publish(tx, self._name, left)
@@ -179,7 +179,7 @@ class Indexer:
         if not events:
             self._next_outdated_check = time.monotonic() + _OUTDATED_CHECK_SECONDS
             return False
-        with self._database.write(durable=False) as tx:
+        with self._database.write(lock="records", durable=False) as tx:
             deadline = time.monotonic() + _REINDEX_SECONDS
             for event in events:
                 passages.reindex(tx, event)
@@ -203,7 +203,7 @@ class Indexer:
 
     def _publish(self, state: IndexState) -> None:
         self._has_published = True
-        with self._database.write(durable=False) as tx:
+        with self._database.write(lock="records", durable=False) as tx:
             published = index_state.get(tx, self._name)
             ours = self._is_mine(published) or self._may_take_over(tx, published, state)
             if ours and not self._stopping.is_set():

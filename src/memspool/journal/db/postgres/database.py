@@ -163,7 +163,7 @@ class PostgresDatabase(Database):
         timeout = timeout or (
             _SHORT_TIMEOUT_SECONDS if self._thread.short_timeouts else self._timeout
         )
-        if lock != "none":
+        if lock != "none" or not self._thread.short_timeouts:  # an agent's insert has no time
             self._check_clock()
         with ExitStack() as held:
             left = timeout
