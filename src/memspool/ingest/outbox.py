@@ -136,7 +136,7 @@ class Outbox:
         if _has_long_key(write):
             raise InvalidInput("an id or a key is too long for PostgreSQL to index")
         if self.spool.exists() and not self.forward():
-            raise JournalError(f"earlier writes still wait in the spool: {self.problem}")
+            raise JournalBusy(f"earlier writes still wait in the spool: {self.problem}")
         if isinstance(write, EntryChange) and not write.can_wait:
             inbox.catch_up(database, envelope.profile)
             with database.read() as tx:
