@@ -71,6 +71,13 @@ def _freeze_postgres(stage, rng):
 
 
 @contextmanager
+def _long_transactions(stage, rng):
+    """The agent goes through them by itself, while further faults begin."""
+    agent = _one_of([each for each in stage.agents if each.process.poll() is None], rng)
+    yield 0 if agent and agent.begin_transactions() else None
+
+
+@contextmanager
 def _freeze_in_a_long_write(stage, rng, until_overtaken=False):
     """The worker has further parts to send when it wakes, and must not."""
     first_parts, frozen = queue.SimpleQueue(), threading.Event()
@@ -164,6 +171,7 @@ FAULTS = {
     "kill-a-postgres-child": _kill_a_postgres_child,
     "freeze-postgres": _freeze_postgres,
     "promote-postgres-standby": _promote_the_standby,
+    "long-postgres-transactions": _long_transactions,
 }
 KINDS = {
     "sqlite": [kind for kind in FAULTS if "postgres" not in kind],

@@ -1,6 +1,7 @@
 """One profile under test: its agents and its provider."""
 
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -41,6 +42,13 @@ class Agent:
                 self.calls[-1] = replace(self.calls[-1], accepted=True)
             elif line.startswith("[") and line.endswith("]\n"):  # a kill may cut a line short
                 self.calls.append(Call(*json.loads(line), accepted=False))
+
+    def begin_transactions(self):
+        """Return False if its process has ended."""
+        try:
+            return bool(os.write(self.process.stdin.fileno(), b"\n"))
+        except BrokenPipeError:
+            return False
 
     def stop(self):
         self.process.stdin.close()

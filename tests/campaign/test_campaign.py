@@ -20,7 +20,7 @@ def campaign(with_redis, tmp_path):
 def test_nothing_is_lost_doubled_or_reordered(campaign, journal):
     result = campaign(journal=journal, events=2000, faults=len(KINDS[journal]))
     assert result.passed, result
-    assert set(result.accepted) == {"turn", "checkpoint", "end", "mirror"}
+    assert set(result.accepted) >= {"turn", "checkpoint", "end", "mirror"}
 
 
 @pytest.mark.slow
