@@ -94,6 +94,7 @@ def test_a_mistake_is_refused_at_once_and_spares_the_transaction(bench, postgres
     with with_psycopg(bench.home.database_url) as connection:
         with pytest.raises(InvalidInput, match="matches 2 entries"):
             session.mirror("remove", "user", "Port", connection=connection)
+        assert connection.execute("SELECT 1 AS one").fetchone() == {"one": 1}
     for url in (postgres.database(), postgres.journal()):
         with with_psycopg(url) as connection:
             with pytest.raises(InvalidInput, match="another database"):
