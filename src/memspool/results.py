@@ -1,6 +1,6 @@
 """The shapes of what the client's calls return. At run time each is a plain `dict`."""
 
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal, TypedDict
 
 WriteState = Literal["pending", "delivered", "dead", "discarded", "skipped", "unknown"]
 """How far a write has come. "skipped" means that the session records nothing, and "unknown" that
@@ -156,9 +156,9 @@ class ImportReport(HistoryCounts):
     queued: int
     broken: int
     problems: list[ImportProblem]
-    left_out: NotRequired[dict[str, int]]
+    left_out: dict[str, int]
     """What was not imported, counted by kind, such as "reasoning"."""
-    skipped_files: NotRequired[list[str]]
+    skipped_files: list[str]
 
 
 class ExportReport(HistoryCounts):
