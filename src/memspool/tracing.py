@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 _API = "opentelemetry.trace"
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
+_RESOURCE = "OTEL_RESOURCE_ATTRIBUTES"
 _PROTOCOLS = ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL")
 
 
@@ -89,7 +90,8 @@ def exporting() -> Iterator[None]:
     if isinstance(trace.get_tracer_provider(), TracerProvider):  # by `opentelemetry-instrument`
         yield
         return
-    name = {} if os.environ.get("OTEL_SERVICE_NAME") else {"service.name": "memspool-worker"}
+    is_named = _setting("OTEL_SERVICE_NAME") or "service.name" in _setting(_RESOURCE)
+    name = {} if is_named else {"service.name": "memspool-worker"}
     provider = TracerProvider(resource=Resource.create(name))
     provider.add_span_processor(BatchSpanProcessor(otlp.OTLPSpanExporter()))
     trace.set_tracer_provider(provider)

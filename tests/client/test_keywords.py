@@ -70,6 +70,7 @@ def test_each_providers_key_overrides_its_files(home, name):
         assert KEY in client._runtime.provider.secrets
 
 
+@pytest.mark.sqlite
 def test_one_profile_has_one_destination(home, make_mem0):
     home.configure(autostart=False)
     first, second = make_mem0(), make_mem0()
