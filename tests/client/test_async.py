@@ -192,3 +192,16 @@ def test_the_example_keeps_its_users_apart(offline, home):
     assert "To bob: That is new to me." in said
     assert "Miso" in said.partition("To ann")[2]
     assert home.kinds().count("session_end") == 2
+
+
+def test_waiting_for_a_receipt_leaves_the_loop_free(bench, home):
+    async def main():
+        async with AsyncClient(home.path) as client:
+            receipt = await client.session("s").sync_turn("Hello", "Hi")
+            assert not await receipt.wait_async(0)
+            waiting = asyncio.create_task(receipt.wait_async(30))
+            assert await receipt.state_async() == "pending"
+            assert bench.drain()  # on the loop's own thread, which a blocking wait would hold
+            assert await waiting
+
+    asyncio.run(main())

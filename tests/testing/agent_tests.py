@@ -11,7 +11,7 @@ pytest_plugins = ["memspool.testing"]
 
 def test_a_fact_reaches_the_provider_and_the_next_session(memspool_client):
     session = memspool_client.session("monday", user_id="ada")
-    session.sync_turn("My cat is called Miso.", "Noted.")
+    assert session.sync_turn("My cat is called Miso.", "Noted.").wait()
     added = session.call_tool("fact_store", {"action": "add", "content": "Ada lives in Porto"})
     assert "fact_id" in added
     assert memspool_client.flush()
@@ -29,6 +29,9 @@ def test_asyncio_with_settings(memspool_async_client):
         assert await memspool_async_client.sessions("ada") == []
         assert (await memspool_async_client.status())["profile"] == "shop"
         session = memspool_async_client.session("monday", user_id="ada")
+        receipt = await session.sync_turn("Hello", "Hi")
+        assert await receipt.wait_async()
+        assert await (await memspool_async_client.receipt(receipt.id)).state_async() == "delivered"
         await session.call_tool("fact_store", {"action": "add", "content": "Ada lives in Porto"})
         return await session.call_tool("fact_store", {"action": "list"})
 

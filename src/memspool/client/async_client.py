@@ -146,6 +146,7 @@ class AsyncClient(_AsyncWrapper[Client]):
         return made
 
     tools = _waiting(Client.tools)
+    receipt = _waiting(Client.receipt)
     status = _after_writes(Client.status)
     sessions = _after_writes(Client.sessions)
     memories = _after_writes(Client.memories)
