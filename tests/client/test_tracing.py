@@ -31,7 +31,8 @@ class Collector(Loopback):
 
 def test_a_program_without_opentelemetry_never_imports_it(home):
     agent = home.configure(autostart=False).python(
-        "import sys; from memspool import Client, tracing; Client().session('s').sync_turn('a', 'b')\n"
+        "import sys; from memspool import Client, tracing\n"
+        "Client().session('s').sync_turn('a', 'b')\n"
         "with tracing.exporting(), tracing.delivery('sync_turn', 'p', 'mem0', [1], [None]): pass\n"
         "print('opentelemetry' in sys.modules)"
     )
