@@ -18,9 +18,8 @@ def with_model(real_model, monkeypatch):
 
 
 @pytest.fixture
-def serve(make_bench, monkeypatch):
+def serve(make_bench):
     """Starts a worker's indexing for a home, with a wait that no busy machine exceeds."""
-
     started = []
 
     def start(home, **settings):
