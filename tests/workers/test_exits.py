@@ -48,6 +48,7 @@ def test_a_worker_outlives_restarts_of_redis_under_load(home, mem0, with_redis):
             server.wait()
     assert worker.poll() is None, log_of(home)
     assert mem0.texts() == [f"turn {n}" for n in range(8)]
+    assert "Couldn't ack" not in log_of(home)  # which only now and then ends Celery 5.7
 
 
 def test_a_hang_up_ends_no_worker_and_an_exit_that_nobody_asked_for_is_a_failure(

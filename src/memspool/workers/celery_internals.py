@@ -19,7 +19,6 @@ from memspool.tasks.context import ProfileContext
 from memspool.workers.dispatcher import WorkerDispatcher
 from memspool.workers.slots import Slots
 
-SESSION_SLOTS = 8
 _READ_SLOTS = 4
 _SUBSCRIBE_SECONDS = 0.1
 
@@ -73,7 +72,7 @@ def build_controller(
         hostname=hostname,
         queues=[dispatcher.queue],
         pool_cls=Pool,
-        concurrency=SESSION_SLOTS,
+        concurrency=8,  # only for monitors to show: `PartitionedPool` has the real limits
         without_mingle=True,
         without_gossip=True,
         without_heartbeat=redis_url is None,

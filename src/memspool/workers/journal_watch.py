@@ -26,6 +26,7 @@ class JournalWatch:
         self._revision: object = None
         self._due: list[activity.Due] = []
         self._marks: activity.IndexMarks | None = None
+        self._index_requests: set[tuple[str, str]] = set()
         self._clock_offset = self._read_at = 0.0
         self._active_at = -math.inf
         self._has_beaten = False
@@ -108,8 +109,11 @@ class JournalWatch:
             marks = activity.index_marks(tx)
             if before and marks != before:
                 added = activity.indexable_since(tx, before)
+            if not before or marks.requests != before.requests:
+                known, self._index_requests = self._index_requests, activity.index_requests(tx)
+                added |= {profile for profile, _ in self._index_requests - known}
         self._marks = marks
-        if not before or (marks.workers, marks.requests) != (before.workers, before.requests):
+        if not before or marks.workers != before.workers:  # the one that indexed may have gone
             self._wake_all(Duties.index_soon)
         for duties in filter(None, map(self.profiles.get, added)):
             duties.index_soon()

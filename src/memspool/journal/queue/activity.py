@@ -102,9 +102,9 @@ _TIMES = union_all(
 ).subquery()
 _DUE = select(_TIMES).where(_TIMES.c.at <= _HORIZON)
 
-_INDEX_REQUESTS = select(func.sum(cast(META.c.value, Double))).where(
-    META.c.name.like("index request of %")
-)
+_REQUEST_OF = "index request of "
+_IS_INDEX_REQUEST = META.c.name.like(f"{_REQUEST_OF}%")
+_INDEX_REQUESTS = select(META.c.name, META.c.value).where(_IS_INDEX_REQUEST)
 _MARKS = select(
     *(
         func.coalesce(query.scalar_subquery(), 0)
@@ -113,7 +113,7 @@ _MARKS = select(
             select(func.max(VECTORS.c.id)),
             select(func.max(COPIED_MEMORIES.c.id)),
             select(func.count(WORKERS.c.id.distinct())).where(workers.HEARD_LATELY),
-            _INDEX_REQUESTS,
+            select(func.sum(cast(META.c.value, Double))).where(_IS_INDEX_REQUEST),
         )
     )
 )
@@ -135,6 +135,11 @@ def due(tx: Transaction, worker_id: str) -> list[Due]:
 def index_marks(tx: Transaction) -> IndexMarks:
     """Read the marks as they stand."""
     return IndexMarks._make(map(int, tx.execute(_MARKS).one()))
+
+
+def index_requests(tx: Transaction) -> set[tuple[str, str]]:
+    """Return each profile that `flush --index` has been run for, with its last request."""
+    return {(name.removeprefix(_REQUEST_OF), last) for name, last in tx.execute(_INDEX_REQUESTS)}
 
 
 def indexable_since(tx: Transaction, marks: IndexMarks) -> set[str]:
