@@ -120,7 +120,7 @@ def test_a_browser_finds_a_task_that_waited_retried_and_then_succeeded(
     assert (name, state) == ("memspool.sync_turn", "SUCCESS")
     assert int(retries) >= 1
     assert "'profile': 'default', 'provider': 'mem0'" in arguments
-    assert "'delivered': " in result
+    assert re.search(r"'jobs': \[\d", result)
     assert "503" in cause
     until(lambda: "The journal has 0 jobs waiting" in browser.text())
     assert browser.errors == []

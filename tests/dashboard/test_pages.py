@@ -82,6 +82,7 @@ def test_the_pages_tell_of_an_outage_and_show_names_as_text_but_no_conversation(
     web = serve()
     assert "default Nothing waits" in words(web.get("/"))
     bench.client.session("early").sync_turn("private question", "private answer")
+    until(lambda: "Waiting 1" in words(web.get("/")))  # while it is still in the inbox
     bench.sweep()
     reject(bench, mem0, HOSTILE)
     for name in "abc":
@@ -124,7 +125,7 @@ def test_the_list_has_the_commands_filters_and_pages(bench, mem0, serve, monkeyp
     monkeypatch.setattr(dashboard.views, "_JOBS_PER_PAGE", 3)
     reject(bench, mem0, "a", "b", "100%")
     bench.client.session("c").mirror("add", "user", "note")
-    bench.client.flush(0)
+    bench.due()
     web = serve()
     until(lambda: listed(web) == [4, 3, 2])
     assert "/jobs?before=2" in web.get("/jobs").text

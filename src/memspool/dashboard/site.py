@@ -16,6 +16,7 @@ from memspool.dashboard.summary import Summary
 from memspool.errors import InvalidInput, JournalBusy, SettingsError
 from memspool.journal import Database, Transaction, open_journal
 from memspool.workers.monitoring.threads import in_thread
+from memspool.workers.monitoring.waiting import database_of
 
 T = TypeVar("T")
 
@@ -70,9 +71,7 @@ class Site:
 
     def database_of(self, name: str) -> Database:
         """Return the database through which to change a profile's jobs."""
-        if self._for_jobs.shared:  # there a write's locks are one profile's
-            return open_journal(status.neighbour(self.profile, name))
-        return self._for_jobs
+        return database_of(self.profile, self._for_jobs, name)
 
     def changed(self) -> None:
         """Drop the summary, so that the next page shows what an action has done."""

@@ -12,7 +12,7 @@ from memspool.journal.queue import providers
 from memspool.tasks.broker import Notification, make_app
 from memspool.workers.monitoring.flower import MaskingInspector, drop_if_idle, show_waiting
 from memspool.workers.monitoring.flower_access import Access
-from memspool.workers.monitoring.waiting import waiting_jobs
+from memspool.workers.monitoring.waiting import apply_unserved, waiting_jobs
 
 
 def login(text):
@@ -57,6 +57,7 @@ def test_what_a_worker_says_of_itself_shows_no_redis_password(url):
 
 
 def rows(bench, state):
+    apply_unserved(bench.context.profile, bench.context.database)
     with bench.context.database.read() as tx:
         show_waiting(state, waiting_jobs(tx))
     assert state.search_engine.documents.keys() == set(state.tasks)

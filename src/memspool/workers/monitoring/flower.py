@@ -44,7 +44,7 @@ from memspool.workers.monitoring.endpoint import url_of
 from memspool.workers.monitoring.flower_access import Access, Refusal
 from memspool.workers.monitoring.metrics import JournalMetrics
 from memspool.workers.monitoring.threads import in_thread
-from memspool.workers.monitoring.waiting import WaitingJob, waiting_jobs
+from memspool.workers.monitoring.waiting import WaitingJob, apply_unserved, waiting_jobs
 from memspool.workers.periodic_task import PeriodicTask
 
 log = logging.getLogger(__name__)
@@ -289,6 +289,7 @@ class _EventFeed(Events):  # type: ignore[misc]
                     return
 
     def _read_journal(self) -> None:
+        apply_unserved(self._profile, self._database)
         with self._database.read() as tx:
             jobs, profiles = waiting_jobs(tx), {self._profile.name, *overview.profiles(tx)}
         self.io_loop.add_callback(self._flower.know_profiles, self._database.id, sorted(profiles))
@@ -349,7 +350,7 @@ def show_waiting(state: Any, jobs: list[WaitingJob]) -> None:
 def drop_if_idle(state: Any, task_id: str) -> None:
     """Drop the row of a duplicate task, whose SUCCESS would say that the job was delivered."""
     task = state.tasks[task_id]
-    is_delivery = "'stream'" in (task.kwargs or "")
+    is_delivery = re.search("'(stream|slot)':", task.kwargs or "")
     if is_delivery and _NOTHING_DONE.match(task.result or "") and not task.retries:
         _remove(state, task_id)
 

@@ -1,10 +1,12 @@
 """Reads from the journal what Flower's own tabs cannot learn from Celery's events."""
 
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from memspool.config.profile import Profile
 from memspool.events import Kind
-from memspool.journal import Transaction
+from memspool.ingest import inbox
+from memspool.journal import Database, Transaction, open_journal
 from memspool.journal.queue import backlog, providers, workers
 from memspool.journal.queue.providers import Health
 from memspool.tasks.broker import Notification
@@ -29,6 +31,23 @@ class WaitingJob:
     cause: str | None
     notified_as: str | None
     """The arguments of the task that would deliver it now, if it heads its stream."""
+
+
+def apply_unserved(own: Profile, database: Database) -> None:
+    """Turn accepted writes into jobs, which can be listed, where no worker is there to do it."""
+    with database.read() as tx:
+        names = [name for name in backlog.profiles_with_work(tx) if not workers.alive(tx, name)]
+    for name in names:
+        with inbox.writes_optional():
+            inbox.catch_up(database_of(own, database, name), name)
+
+
+def database_of(own: Profile, database: Database, name: str) -> Database:
+    """Return the database through which to change any profile of a home's journal."""
+    if not database.shared:
+        return database
+    # On a server, a write takes the locks of the profile for which the database was opened.
+    return open_journal(replace(own, settings=own.settings.model_copy(update={"profile": name})))
 
 
 def waiting_jobs(tx: Transaction) -> list[WaitingJob]:
