@@ -95,6 +95,19 @@ def test_a_conversation_is_remembered_for_its_user_alone(api, home):
     assert b"Miso" not in home.state_bytes()
 
 
+def test_a_receipt_follows_its_write_to_the_provider(make_api, bench, mem0):
+    api = make_api(bench.home)
+    receipt = post(api, "sessions/s/turns", **TURN)
+    path = f"/v1/receipts/{receipt['id']}"
+    assert receipt["state"] == "pending"
+    assert api.get(f"{path}?timeout=0.01").json() == receipt
+    bench.drain()
+    assert mem0.texts() == [TURN["user"]]
+    assert api.get(f"{path}?timeout=60").json() == receipt | {"state": "delivered"}
+    assert api.get("/v1/receipts/none").json()["state"] == "unknown"
+    assert post(api, "sessions/s/turns", capture=False, **TURN)["state"] == "skipped"
+
+
 def test_history_moves_through_bodies_and_no_named_file_is_read(api, make_api, make_home, tmp_path):
     post(api, "sessions/one/turns", user_id="ada", **TURN)
     post(api, "sessions/two/turns", user_id="bob", user="I keep bees.", assistant="Nice.")

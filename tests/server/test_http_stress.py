@@ -30,7 +30,9 @@ import schemathesis
 
 @schemathesis.hook
 def before_call(context, case, kwargs):
-    "No worker runs, so a flush that waits for the index would use all of its timeout."
+    "No worker runs, so a wait for a receipt or for the index would use all of its timeout."
+    if "timeout" in (case.query or {}) and case.meta.generation.mode.is_positive:
+        case.query["timeout"] = 0
     if isinstance(case.body, dict) and case.body.get("index") is True:
         case.body["timeout"] = 0
 """

@@ -9,6 +9,8 @@ from typing import Any, NotRequired, Union, get_args, get_origin, get_type_hints
 from fastapi.responses import JSONResponse
 from typing_extensions import TypedDict
 
+from memspool.results import WriteState
+
 
 class Json(JSONResponse):
     """A JSON answer. It is written in ASCII, which can also quote a lone surrogate."""
@@ -21,6 +23,13 @@ class Failure(TypedDict):
     """Why a request failed, and often, after a semicolon, what to do."""
 
     error: str
+
+
+class Progress(TypedDict):
+    """A write's receipt: its id, and how far the write has come."""
+
+    id: str
+    state: WriteState
 
 
 class Text(TypedDict):

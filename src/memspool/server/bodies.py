@@ -124,6 +124,15 @@ class Tools(Body):
     """Also list `memspool_search` and `memspool_forget`."""
 
 
+class Wait(Body):
+    """The options of a receipt, in the URL."""
+
+    model_config = ConfigDict(strict=False)
+
+    timeout: float = Field(0, ge=0, le=LONGEST_WAIT)
+    """The most seconds to wait while the write is pending."""
+
+
 class Flush(Body):
     timeout: float = Field(30, ge=0, le=LONGEST_WAIT)
     """The most seconds to wait."""

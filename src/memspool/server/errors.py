@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 _MEANINGS = {
     400: "The body is not JSON.",
     401: "The token is missing or wrong.",
-    404: "There is no such route or receipt.",
+    404: "There is no such route.",
     409: "The server's settings do not allow the call.",
     413: "The body, or an event in it, is too large.",
     422: "A field is missing, unknown or unusable.",

@@ -13,10 +13,11 @@ from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPBearer
 from pydantic import AfterValidator
 
-from memspool import AsyncClient, results
+from memspool import AsyncClient, Receipt, results
+from memspool.client.receipt import SKIPPED
 from memspool.errors import InvalidInput, JournalError
 from memspool.server import bodies, errors
-from memspool.server.answers import Flushed, Json, Probe, Text, documented
+from memspool.server.answers import Flushed, Json, Probe, Progress, Text, documented
 
 _FILE = {"schema": {"type": "string", "format": "binary"}}
 _CHUNK = 256 * 1024
@@ -57,36 +58,50 @@ calls_with_query = APIRouter(prefix="/v1", dependencies=[_BEARER], responses=err
 probes = APIRouter()
 
 
-@calls.post("/sessions/{id:path}/turns")
+@calls.post("/sessions/{id:path}/turns", response_model=Progress)
 async def sync_turn(client: Client, id: Id, body: bodies.Turn) -> Json:
     """Record a finished turn."""
     session = body.session(client, id)
-    await session.sync_turn(body.user, body.assistant, body.messages, body.key, author=body.author)
-    return Json({})
+    return _accepted(
+        await session.sync_turn(
+            body.user, body.assistant, body.messages, body.key, author=body.author
+        )
+    )
 
 
-@calls.post("/sessions/{id:path}/mirror")
+@calls.post("/sessions/{id:path}/mirror", response_model=Progress)
 async def mirror(client: Client, id: Id, body: bodies.Mirror) -> Json:
     """Record a change to an entry of MEMORY.md or USER.md."""
     session = body.session(client, id)
-    await session.mirror(body.action, body.target, body.text, body.old_text)
-    return Json({})
+    return _accepted(await session.mirror(body.action, body.target, body.text, body.old_text))
 
 
-@calls.post("/sessions/{id:path}/pre_compress")
+@calls.post("/sessions/{id:path}/pre_compress", response_model=Progress)
 async def pre_compress(client: Client, id: Id, body: bodies.PreCompress) -> Json:
     """Save whatever is new in a transcript, before the agent drops it from its context."""
-    await body.session(client, id).pre_compress(body.messages)
-    return Json({})
+    return _accepted(await body.session(client, id).pre_compress(body.messages))
 
 
-@calls.post("/sessions/{id:path}/end")
+@calls.post("/sessions/{id:path}/end", response_model=Progress)
 async def end(
     client: Client, id: Id, body: Annotated[bodies.End, Body(default_factory=bodies.End)]
 ) -> Json:
     """Save whatever is new in a transcript, and have the provider commit the session."""
-    await body.session(client, id).end(body.messages)
-    return Json({})
+    return _accepted(await body.session(client, id).end(body.messages))
+
+
+def _accepted(receipt: Receipt) -> Json:
+    """Answer a write. The journal is not asked again, as a failure to read it would deny it."""
+    return Json(Progress(id=receipt.id, state="skipped" if receipt.id == SKIPPED else "pending"))
+
+
+@calls_with_query.get("/receipts/{id}", response_model=Progress)
+async def receipt(client: Client, id: Id, options: Annotated[bodies.Wait, Query()]) -> Json:
+    """Say how far a write has come, if need be after waiting for its delivery."""
+    found = await client.receipt(id)
+    if options.timeout:
+        await found.wait_async(options.timeout)
+    return Json(Progress(id=found.id, state=await found.state_async()))
 
 
 @calls.post("/sessions/{id:path}/prefetch", response_model=Text)
