@@ -13,7 +13,7 @@ from support.command import run
 @pytest.fixture
 def declare(monkeypatch):
     """Gives the default provider's class these answers, whatever its own are."""
-    monkeypatch.setattr(interpreter, "check", lambda hermes: None)
+    monkeypatch.setattr(interpreter, "check", lambda hermes: interpreter.Verdict(note="Not run."))
 
     def declare(cannot_isolate=None, shared_by_default=True):
         provider = provider_class("holographic")

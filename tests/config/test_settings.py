@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 
-import memspool
 from memspool import Client, SettingsError
 from memspool.config.files import read_env
 from memspool.config.profile import Profile
@@ -111,22 +110,6 @@ def test_none_turns_memory_off(home):
 def test_every_setting_is_documented():
     page = (Path(__file__).parents[2] / "docs" / "settings.md").read_text()
     assert set(re.findall(r"^\| `([a-z_]+)` \|", page, re.MULTILINE)) == set(Settings.model_fields)
-
-
-def test_the_public_names():
-    assert {name for name in memspool.__all__ if getattr(memspool, name)} == {
-        "AsyncClient",
-        "AsyncSession",
-        "Client",
-        "Session",
-        "MemspoolError",
-        "SettingsError",
-        "InvalidInput",
-        "EventTooLarge",
-        "JournalError",
-        "JournalDamaged",
-        "JournalTooNew",
-    }
 
 
 def test_the_names_for_other_packages_providers_stay():

@@ -201,7 +201,7 @@ def test_a_tools_note_is_recalled_once_at_every_stage(bench, mem0, copy_for):
 def test_a_note_that_is_delivered_in_the_middle_of_a_recall_is_found(bench, copy_for, monkeypatch):
     session = copy_for()
     session.call_tool("mem0_add", {"content": CAT})
-    search = retrieval.by_words
+    search = retrieval.score_by_words
 
     def deliver_and_search(*arguments):
         other = threading.Thread(target=bench.sweep)
@@ -209,7 +209,7 @@ def test_a_note_that_is_delivered_in_the_middle_of_a_recall_is_found(bench, copy
         other.join()
         return search(*arguments)
 
-    monkeypatch.setattr(retrieval, "by_words", deliver_and_search)
+    monkeypatch.setattr(retrieval, "score_by_words", deliver_and_search)
     assert "Miso" in session.prefetch("my cat")
     assert bench.client.status()["delivered"] == 1
 

@@ -63,8 +63,7 @@ def test_without_the_extra_all_is_well_and_old_passages_are_reindexed(home, serv
     monkeypatch.setattr(choice, "_has_fastembed", lambda: False)
     client = home.configure(autostart=False).client()
     client.session("earlier").sync_turn(CAR, "Noted.")
-    with client._runtime.database.write() as tx:
-        tx.connection.exec_driver_sql("UPDATE passages SET role = NULL")
+    home.sql("UPDATE passages SET role = NULL")
     assert client.status()["index"]["outdated"] == 2
     serve(home)
     assert client.flush(index=True)

@@ -63,7 +63,11 @@ def test_forgetting_keeps_deliveries_out_and_lets_agents_write(bench, make_bench
 
 def test_round_trips(postgres, make_bench, home, mem0):
     with Link(postgres.port, delay=0) as link:
-        bench = make_bench(home.configure(database_url=link.url(home.database_url)))
+        bench = make_bench(
+            home.configure(
+                database_url=link.url(home.database_url), recall_wait=0, first_recall_wait=0
+            )
+        )
         queue_turns(bench, 20)
         bench.context.database.clock = bench.client._runtime.database.clock = None
 
@@ -76,6 +80,7 @@ def test_round_trips(postgres, make_bench, home, mem0):
                 counts.append(link.round_trips() - before)
             return min(counts)
 
+        bench._beat()
         session = bench.client.session("new")
         assert fewest(lambda: session.sync_turn("The cat is called Miso", "x")) == 1
         assert fewest(lambda: session.prefetch("Which turn was it?")) <= 5

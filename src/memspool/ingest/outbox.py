@@ -26,7 +26,15 @@ from memspool.ingest import envelopes, inbox
 from memspool.ingest.envelopes import Envelope
 from memspool.ingest.inbox import Waiting
 from memspool.ingest.spool import Spool
-from memspool.ingest.writes import EntryChange, InSession, Limits, NewTurn, Write, no_transcript
+from memspool.ingest.writes import (
+    EntryChange,
+    InSession,
+    Limits,
+    NewTurn,
+    Transcript,
+    Write,
+    no_transcript,
+)
 from memspool.journal import Database, open_journal
 from memspool.journal.queue.streams import ReadyStream, StreamPolicy
 from memspool.journal.queue.totals import Unsaved
@@ -60,6 +68,7 @@ class Outbox:
         self.profile, self.style = profile, StreamPolicy()  # the runtime keeps both current
         self.spool = Spool(profile.home)
         self.unsaved = Unsaved()
+        self._just_forgot: dict[str, bool] = {}
         self._failure: Exception | None = None
         self._database = database
         self._committed = WeakMethod(committed)
@@ -113,21 +122,28 @@ class Outbox:
         """Add a write to the inbox, or return False if it has to be applied at once."""
         if not write.can_wait or (self._database.shared and _has_long_key(write)):
             return False
+        if isinstance(write, NewTurn) and self._just_forgot.pop(write.origin.session_id, False):
+            return False
+        stored, add = write, inbox_table.add
         # A turn's whole transcript is slow to digest, and matters only after another was saved.
-        has_transcript = isinstance(write, NewTurn) and write.transcript is not no_transcript
-        if isinstance(write, NewTurn) and has_transcript:
-            write = replace(write, transcript=no_transcript)
-        row = _row(envelope, write)
+        if isinstance(write, NewTurn) and write.transcript is not no_transcript:
+            stored = replace(write, transcript=no_transcript)
+            add = partial(inbox_table.add_unless_after_transcript, parents=write.parents)
+        elif isinstance(write, Transcript) and write.messages:
+            add = inbox_table.add_unless_after_erasure
+        row = _row(envelope, stored)
         if len(row.body) > _LONGEST_IN_INBOX:
             return False
         with self._database.write(lock="none") as tx:
-            if not has_transcript:
-                inbox_table.add(tx, row)
-            elif not inbox_table.add_unless_after_transcript(tx, row, _parents(write)):
-                return False
+            added = add(tx, row)
             self.unsaved.save(tx, envelope.profile)
-        self._report([], write.kind)
-        return True
+        if added:
+            self._report([], write.kind)
+        return added
+
+    def expect_forgotten_words(self, session_id: str) -> None:
+        """Keep a session's next turn out of the inbox, as that would store it unchanged."""
+        self._just_forgot[session_id] = True
 
     def _put_through(self, connection: object, envelope: Envelope, write: Write) -> None:
         database = self._database
@@ -246,10 +262,6 @@ def _row(envelope: Envelope, write: Write) -> inbox_table.Accepted:
     origin, body = write.origin, envelopes.encode(envelope, write)
     sender = envelope.profile, envelope.id, envelope.provider, type(write).__name__
     return inbox_table.Accepted(*sender, origin.user, origin.group, origin.session_id, body)
-
-
-def _parents(write: Write) -> list[str]:
-    return write.parents if isinstance(write, InSession) else []
 
 
 def _has_long_key(write: Write) -> bool:

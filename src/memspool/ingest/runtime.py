@@ -152,7 +152,7 @@ class Runtime:
         try:
             if self.stack.running():
                 return True
-            with self.database.short_timeouts(), self.database.read() as tx:
+            with self.database.short_timeouts(), self.database.read(snapshot=False) as tx:
                 if workers.alive(tx, self.profile.name):
                     return True
             wanted = self.profile.settings.autostart if start is None else start
@@ -201,7 +201,7 @@ class Runtime:
         if not self._follows_workers or self.outbox.problem or time.monotonic() < self._follow_at:
             return
         try:
-            with self.database.short_timeouts(), self.database.read() as tx:
+            with self.database.short_timeouts(), self.database.read(snapshot=False) as tx:
                 name = workers.announced_provider(tx, self.profile.name)
         except JournalError as error:
             log.warning("The workers' provider cannot be looked up: %s", error)

@@ -144,7 +144,7 @@ def test_rows_that_cannot_be_taken_stay_and_are_named(hermes, home):
     queue(home, "UPDATE pending SET messages_json = '[{' WHERE id = 1")
     queue(home, "UPDATE pending SET messages_json = ? WHERE id = 4", json.dumps([{"content": "a"}]))
     said = "\n".join(install(home.path))
-    assert all(cause in said for cause in ("cannot be read", "max_event_bytes", "a role"))
+    assert all(cause in said for cause in ("cannot be read", "max_event_bytes", "no known shape"))
     assert (queue(home), home.turns()) == ([(1,), (2,), (4,)], [["Fine", "Noted"]])
 
 

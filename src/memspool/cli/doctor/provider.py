@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import select, union
 
 from memspool.cli.doctor.context import (
     Condition,
@@ -28,7 +28,7 @@ from memspool.errors import describe
 from memspool.events import CHECK, Origin
 from memspool.hermes import install
 from memspool.ingest.runtime import Runtime
-from memspool.journal.schema import SESSIONS
+from memspool.journal.schema import INBOX, SESSIONS
 from memspool.providers.contract import Provider
 from memspool.providers.outcomes import Starting
 
@@ -143,6 +143,10 @@ def _has_several_users(context: DoctorContext) -> bool:
     """Say whether two named users have had a session. The profile's owner may be either."""
     if context.profile is None or context.database is None:
         return False
-    users = select(SESSIONS.c.user_id).filter_by(profile=context.profile.name).distinct().limit(2)
+    name = context.profile.name
+    users = (
+        select(table.c.user_id).where(table.c.profile == name, table.c.user_id != "")
+        for table in (SESSIONS, INBOX)
+    )
     with context.database.read() as tx:
-        return len(tx.execute(users.where(SESSIONS.c.user_id != "")).all()) > 1
+        return len(tx.execute(union(*users).limit(2)).all()) > 1

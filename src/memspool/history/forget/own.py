@@ -99,6 +99,7 @@ class Request:
             raise InvalidInput(f"nothing was erased, as more has the text now; {_PREVIEW_AGAIN}")
         with runtime.database.write() as tx:
             mentions.expect(tx, runtime.profile.name, self._asker, self._text)
+        runtime.outbox.expect_forgotten_words(self._asker.session_id)
         files.remove(runtime, choice, entries, found.events)
         tally, _ = carry_out(runtime, choice, found, _WAIT_SECONDS, scrub=_is_small(runtime))
         memories = len(tally.entries) + tally.kinds[Kind.TOOL] + len(entries)

@@ -17,6 +17,7 @@ from memspool.journal.schema import (
     INBOX,
     JOBS,
     SESSIONS,
+    TOMBSTONES,
     TRANSCRIPTS,
     UNINDEXED,
 )
@@ -52,15 +53,13 @@ _MAY_INHERIT = bindparam("branched", type_=Boolean) & ~exists().where(
     TRANSCRIPTS.c.profile == _PROFILE, TRANSCRIPTS.c.session == _SESSION
 )
 _TRANSCRIPT_WAITS = WAITING.filter_by(session=_SESSION, kind="Transcript").exists()
-_ADD_UNLESS_TRANSCRIPT = (
+_ANY_TOMBSTONE = exists().where(TOMBSTONES.c.profile == _PROFILE)
+_VALUES = select(*(bindparam(name, type_=Text) for name in Accepted._fields), NOW)
+_ADD_UNLESS_TRANSCRIPT, _ADD_UNLESS_TOMBSTONE = (
     insert(INBOX)
-    .from_select(
-        [*Accepted._fields, "accepted_at"],
-        select(*(bindparam(name, type_=Text) for name in Accepted._fields), NOW).where(
-            ~_UNCONFIRMED, ~_TRANSCRIPT_WAITS, ~_MAY_INHERIT
-        ),
-    )
+    .from_select([*Accepted._fields, "accepted_at"], _VALUES.where(~unless))
     .returning(INBOX.c.id)
+    for unless in (_UNCONFIRMED | _TRANSCRIPT_WAITS | _MAY_INHERIT, _ANY_TOMBSTONE)
 )
 _OLDEST = (
     WAITING.add_columns(INBOX.c.accepted_at, INBOX.c.original, INBOX.c.body)
@@ -79,15 +78,24 @@ _APPLIED = select(APPLIED_WRITES.c.id).where(
 _MARK_APPLIED = insert(APPLIED_WRITES).inline().values(applied_at=NOW)
 
 
-def add(tx: Transaction, write: Accepted) -> None:
-    """Add a write."""
+def add(tx: Transaction, write: Accepted) -> bool:
+    """Add a write, and return True."""
     tx.execute_later(_ADD, write._asdict())
+    return True
 
 
 def add_unless_after_transcript(tx: Transaction, write: Accepted, parents: Sequence[str]) -> bool:
     """Add a turn and return True, unless a transcript may have brought it first."""
     added = tx.execute(_ADD_UNLESS_TRANSCRIPT, **write._asdict(), branched=bool(parents))
     return added.first() is not None
+
+
+def add_unless_after_erasure(tx: Transaction, write: Accepted) -> bool:
+    """Add a transcript and return True, unless it may repeat something that was forgotten.
+
+    Those words must not reach the disk again, where a deleted row lingers.
+    """
+    return tx.execute(_ADD_UNLESS_TOMBSTONE, **write._asdict()).first() is not None
 
 
 def oldest(
