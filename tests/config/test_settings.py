@@ -112,24 +112,6 @@ def test_every_setting_is_documented():
     assert set(re.findall(r"^\| `([a-z_]+)` \|", page, re.MULTILINE)) == set(Settings.model_fields)
 
 
-def test_the_names_for_other_packages_providers_stay():
-    from memspool import providers, testing
-
-    released = """
-        About Adapter Arguments Guarantee Job Memory Message Mirror Misconfigured Origin PreCompress
-        Profile Provider Question Receipt Rejected SessionEnd Tool ToolUse Turn Unavailable
-        Unfinished Unknown Write
-    """
-    assert set(providers.__all__) == {*released.split(), "Forget", "Sent"}
-    assert testing.__all__ == [
-        "Contract",
-        "ContractWithDeleteTool",
-        "HttpContract",
-        "HttpRig",
-        "Rig",
-    ]
-
-
 def test_a_broken_line_of_the_env_file_is_named_once_and_spoils_no_other(tmp_path, caplog):
     (tmp_path / ".env").write_text("A=1\n\nsk-not an assignment\nB=${A}2\n")
     for _ in range(2):

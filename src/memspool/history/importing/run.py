@@ -16,6 +16,7 @@ from memspool.config.profile import state_dir
 from memspool.events import Kind, Origin, decode_origin
 from memspool.history.importing.fields import Broken, LeftOut
 from memspool.history.pacing import Progress, short_write
+from memspool.ingest.inbox import catch_up
 from memspool.ingest.runtime import Runtime
 from memspool.journal import Database, Transaction
 from memspool.journal.records import audiences, tombstones
@@ -125,6 +126,7 @@ class Run:
         """Begin a short write. In a dry run it is a snapshot, and the caller writes nothing."""
         database, style = self.database, self.runtime.style
         name = self.runtime.profile.settings.provider
+        catch_up(database, self.profile)  # a turn that comes live meanwhile must count once
         with database.read() if self.dry_run else short_write(database) as tx:
             yield Appender(
                 tx, self.profile, name, style, sends=not self.index_only, background=True
