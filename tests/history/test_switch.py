@@ -95,6 +95,7 @@ def test_a_replay_has_each_session_in_order_with_its_users_its_times_and_an_end(
     client.session("chat", "ann").sync_turn("Three", "Noted")
     client.session("chat", "ann").end()
     client.session("open").sync_turn("Undone", "Noted")
+    client._runtime.catch_up()
     with bench.context.database.write() as tx:
         undo.take_back(tx, "default", undo.latest(tx, "default", ["open"])[0], "last")
     client.session("open").sync_turn("Forgotten", "Noted")
