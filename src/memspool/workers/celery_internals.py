@@ -44,6 +44,8 @@ def build_controller(
                 self._timer = consumer.timer.call_repeatedly(
                     _SUBSCRIBE_SECONDS, subscriptions.update
                 )
+            else:
+                self._timer = consumer.timer.call_repeatedly(2, _pace_polling, (consumer, tasks))
             on_connection(True)
 
         def stop(self, consumer: Any) -> None:
@@ -91,6 +93,12 @@ def _forgo_acknowledgements(app: Any) -> None:
     and so exits when Redis restarts under load.
     """
     app.conf.broker_transport_options["ack_emulation"] = False
+
+
+def _pace_polling(consumer: Any, tasks: Tasks) -> None:
+    """Poll the in-process transport less often when the journals are polled less often too."""
+    seconds = min(max(0.0002 * len(tasks.contexts), 0.01), 0.04)
+    consumer.connection.transport.polling_interval = seconds
 
 
 class _Subscriptions:

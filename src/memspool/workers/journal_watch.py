@@ -12,6 +12,7 @@ from memspool.workers.timetable import until_multiple_of
 _SHARED_SECONDS = 0.2  # between looks at a server, which many workers may be asking
 _SECONDS_EACH = 0.005  # between looks at a quiet file, for each profile that the worker serves
 _MANY_PROFILES = 50
+_SPARING_SECONDS = 8  # a worker counts as gone after 12
 _REREAD_SECONDS = activity.HORIZON_SECONDS - 5
 _SLOWING = 60  # a file is looked at so many times within the time that it has been quiet
 
@@ -72,7 +73,7 @@ class JournalWatch:
         if quiet:  # a commit that slips in just now is found when the file is next read anyway
             self._revision = self._database.revision()
         self._has_beaten = True
-        return until_multiple_of(workers.HEARTBEAT_SECONDS * (2 if sparing else 1))
+        return until_multiple_of(_SPARING_SECONDS if sparing else workers.HEARTBEAT_SECONDS)
 
     def _look(self) -> float:
         """Read what is due if the journal may have changed, and wake the chores for it."""
