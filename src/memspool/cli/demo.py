@@ -53,16 +53,22 @@ class _Exchange:
 
 def demo(
     file: Annotated[
-        Path | None, typer.Argument(help="A JSON Lines file of chat messages. [default: a sample]")
+        Path | None,
+        typer.Argument(help="A JSON Lines file of chat messages, in place of the sample."),
     ] = None,
     ask: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="The question to recall for.")
+        str | None, typer.Option(metavar="TEXT", help="The question to ask at the end.")
     ] = None,
     home: Annotated[
-        Path | None, typer.Option(help="Make the scratch home inside this directory.")
+        Path | None,
+        typer.Option(metavar="DIR", help="Make the scratch home inside this directory."),
     ] = None,
 ) -> None:
-    """Send a conversation through a real worker, kill the worker, and show that nothing is lost."""
+    """Send a conversation through a real worker, kill the worker, and show that nothing is lost.
+
+    It works in a scratch home, which it removes, and never touches your own home or provider.
+    The messages of FILE are taken as one conversation.
+    """
     exchanges = _exchanges(file or _SAMPLE)
     if not exchanges:
         fail(f"{file} holds no message from a user")

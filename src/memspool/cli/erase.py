@@ -19,18 +19,23 @@ _JOBS_NAMED = 5
 
 
 def forget(
-    session: Annotated[str | None, typer.Option(metavar="ID", help="All of a session.")] = None,
-    user: Annotated[str | None, typer.Option(metavar="ID", help="All of a user's.")] = None,
+    session: Annotated[str | None, typer.Option(metavar="ID", help="Erase this session.")] = None,
+    user: Annotated[
+        str | None, typer.Option(metavar="ID", help="Erase all of this user's sessions.")
+    ] = None,
     match: Annotated[
         str | None,
-        typer.Option(metavar="TEXT", help="All that has this literal text, in any letter case."),
+        typer.Option(metavar="TEXT", help="Erase each turn, note or tool call with this text."),
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Erase without asking.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show it, and erase nothing.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")] = False,
     home: SilentHomeOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Erase a session, a user or a text, here and at the providers. It cannot be undone."""
+    """Erase a session, a user or a text, here and at the providers. It cannot be undone.
+
+    It first shows what would go, and asks. Exits with 1 if that is not confirmed.
+    """
     if [session, user, match].count(None) != 2:
         fail("say what to forget with exactly one of --session, --user and --match")
 
@@ -56,7 +61,8 @@ def forget(
 
 def prune(
     older_than: Annotated[
-        str, typer.Option(metavar="DURATION", help="Such as 90d. Units: s, m, h, d, w, mo, y.")
+        str,
+        typer.Option(metavar="DURATION", help="An age, such as 90d. Units: s, m, h, d, w, mo, y."),
     ],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and change nothing.")] = False,
     home: HomeOption = None,

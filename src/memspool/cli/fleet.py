@@ -37,7 +37,7 @@ _POLL_SECONDS = 2.0
 _REFUSALS = ("authentication failed", "does not exist", "no password supplied")
 _OPEN_FILES = 10_240  # the most that macOS grants
 
-AddressOption = Annotated[str, typer.Option(metavar="IP", help="The address of that port.")]
+AddressOption = Annotated[str, typer.Option(metavar="IP", help="The address to listen on.")]
 
 
 def _port(meaning: str) -> object:
@@ -47,12 +47,14 @@ def _port(meaning: str) -> object:
 def worker(
     homes: Annotated[
         list[Path] | None,
-        typer.Option("--home", metavar="DIR", help="A Hermes home to serve. May be repeated."),
+        typer.Option("--home", metavar="DIR", help="A home to serve. May be repeated."),
     ] = None,
     all_profiles: Annotated[
         bool, typer.Option("--all-profiles", help="Serve every profile of each home's Hermes.")
     ] = False,
-    metrics_port: Annotated[int | None, _port("Serve /metrics, /livez and /readyz here.")] = None,
+    metrics_port: Annotated[
+        int | None, _port("Serve /metrics, /livez and /readyz on this port.")
+    ] = None,
     metrics_address: AddressOption = _LOOPBACK,
     verbose: Annotated[bool, typer.Option("--verbose", help="Log each delivery too.")] = False,
 ) -> None:

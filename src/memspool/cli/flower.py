@@ -16,7 +16,11 @@ def flower(
         int, typer.Option(min=0, max=65535, metavar="N", help="The port to listen on.")
     ] = 5555,
     address: Annotated[
-        str, typer.Option(metavar="IP", help="Any but loopback needs MEMSPOOL_FLOWER_PASSWORD.")
+        str,
+        typer.Option(
+            metavar="IP",
+            help="The address to listen on. Any but loopback needs MEMSPOOL_FLOWER_PASSWORD.",
+        ),
     ] = "127.0.0.1",
 ) -> None:
     """Watch the queue in a browser. With a password, also retry, discard and pause there."""

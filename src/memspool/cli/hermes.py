@@ -17,7 +17,9 @@ from memspool.hermes import interpreter, ownership, shim_files
 
 app = typer.Typer(help="Put Memspool into Hermes, or take it out.", no_args_is_help=True)
 
-AllOption = Annotated[bool, typer.Option("--all-profiles", "--all", help="Every Hermes profile.")]
+AllOption = Annotated[
+    bool, typer.Option("--all-profiles", "--all", help="Do this for every Hermes profile.")
+]
 
 
 @app.command()
@@ -26,7 +28,7 @@ def install(
     all_profiles: AllOption = False,
     hermes: HermesOption = None,
 ) -> None:
-    """Take over from Hermes's active provider: same settings, tools and memories."""
+    """Put Memspool in front of Hermes's provider, with the same settings, tools and memories."""
     chosen = _chosen(home)
     verdict = interpreter.check(hermes)
     _for_each(chosen, all_profiles, partial(_install, environment=verdict.environment))
@@ -40,8 +42,10 @@ def install(
 def uninstall(
     home: SilentHomeOption = None,
     all_profiles: AllOption = False,
-    timeout: Annotated[float, typer.Option(min=0, metavar="S", help="Seconds to drain.")] = 60,
-    force: Annotated[bool, typer.Option("--force", help="Even if work is left.")] = False,
+    timeout: Annotated[
+        float, typer.Option(min=0, metavar="S", help="Seconds to wait for pending work.")
+    ] = 60,
+    force: Annotated[bool, typer.Option("--force", help="Uninstall even if work is left.")] = False,
 ) -> None:
     """Deliver what is pending, then give Hermes its provider back."""
     action = partial(installer.uninstall, timeout=timeout, force=force)

@@ -28,29 +28,47 @@ app = typer.Typer(help="Look at, retry or discard jobs.", no_args_is_help=True)
 Listed = tuple[Found, list[dict[str, Any]]]
 """A job, and its attempts if they were asked for."""
 
-JobIds = Annotated[list[int] | None, typer.Argument(metavar="ID", min=0, max=LARGEST_ID)]
-AllOption = Annotated[bool, typer.Option("--all", help="Every dead letter.")]
+JobIds = Annotated[
+    list[int] | None,
+    typer.Argument(metavar="ID", min=0, max=LARGEST_ID, help="The ids of the jobs."),
+]
+AllOption = Annotated[bool, typer.Option("--all", help="Take every dead letter.")]
 
 
 def _read_filter(
     state: Annotated[
-        list[State] | None, typer.Option(case_sensitive=False, help="May be repeated.")
+        list[State] | None,
+        typer.Option(
+            "--state",
+            case_sensitive=False,
+            metavar="STATE",
+            help=f"Only jobs in this state: {', '.join(State)}. May be repeated.",
+        ),
     ] = None,
     kind: Annotated[
         list[str] | None,
-        typer.Option("--kind", metavar="KIND", help=f"{', '.join(KINDS)}. May be repeated."),
+        typer.Option(
+            "--kind",
+            metavar="KIND",
+            help=f"Only jobs of this kind: {', '.join(KINDS)}. May be repeated.",
+        ),
     ] = None,
-    provider: Annotated[str | None, typer.Option(metavar="NAME", help="For this provider.")] = None,
-    session: Annotated[str | None, typer.Option(metavar="ID", help="Of this session.")] = None,
-    user: Annotated[str | None, typer.Option(metavar="ID", help="Of this user.")] = None,
+    provider: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only jobs for this provider.")
+    ] = None,
+    session: Annotated[
+        str | None, typer.Option(metavar="ID", help="Only jobs of this session.")
+    ] = None,
+    user: Annotated[str | None, typer.Option(metavar="ID", help="Only jobs of this user.")] = None,
     older_than: Annotated[
-        str | None, typer.Option(metavar="AGE", help="Accepted longer ago than 30m, 12h, 7d...")
+        str | None,
+        typer.Option(metavar="AGE", help="Only jobs older than this, such as 30m or 7d."),
     ] = None,
     newer_than: Annotated[
-        str | None, typer.Option(metavar="AGE", help="Accepted within that time.")
+        str | None, typer.Option(metavar="AGE", help="Only jobs newer than this.")
     ] = None,
     error: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="With this in the last error.")
+        str | None, typer.Option(metavar="TEXT", help="Only jobs with this in their last error.")
     ] = None,
 ) -> Filter:
     return operations.parse_filter(
@@ -85,7 +103,9 @@ def filtered(command: Callable[..., None]) -> Callable[..., None]:
 @filtered
 def list_jobs(
     wanted: Filter,
-    limit: Annotated[int, typer.Option(min=1, max=2**31, help="Show the newest so many.")] = 50,
+    limit: Annotated[
+        int, typer.Option(min=1, max=2**31, metavar="N", help="Show the newest N jobs.")
+    ] = 50,
     attempts: Annotated[bool, typer.Option("--attempts", help="Show each attempt.")] = False,
     home: UsedHomeOption = None,
     all_profiles: AllProfilesOption = False,
@@ -115,7 +135,9 @@ def list_jobs(
 
 @app.command()
 def show(
-    job_id: Annotated[int, typer.Argument(metavar="ID", min=0, max=LARGEST_ID)],
+    job_id: Annotated[
+        int, typer.Argument(metavar="ID", min=0, max=LARGEST_ID, help="The job's id.")
+    ],
     home: UsedHomeOption = None,
     all_profiles: AllProfilesOption = False,
     as_json: Annotated[bool, typer.Option("--json", help="The output is JSON either way.")] = False,
@@ -136,7 +158,7 @@ def retry(
     home: UsedHomeOption = None,
     all_profiles: AllProfilesOption = False,
 ) -> None:
-    """Queue dead letters again, oldest first, behind what their streams have now."""
+    """Queue dead letters again, oldest first, behind the work that is waiting now."""
     with _targets(home, all_profiles) as targets:
         _apply(RETRY, _choose(RETRY, targets, ids, wanted, everything))
 
@@ -151,7 +173,7 @@ def discard(
     home: UsedHomeOption = None,
     all_profiles: AllProfilesOption = False,
 ) -> None:
-    """Never deliver these jobs. Their events stay in the journal.
+    """Give up on jobs for good. Their text stays in the journal, and in recall.
 
     Filters choose among the dead letters, unless --state pending is given.
     """

@@ -21,7 +21,7 @@ from memspool.recall.periods import zone_of
 
 
 def recall(
-    text: Annotated[str, typer.Argument(help="A user's message.")],
+    text: Annotated[str, typer.Argument(help="The user's message to recall for.")],
     user: UserOption = None,
     explain: Annotated[
         bool, typer.Option("--explain", help="Show each candidate's scores, and why it was cut.")
@@ -53,12 +53,19 @@ def recall(
 def search(
     text: Annotated[str, typer.Argument(help="What to look for.")],
     user: UserOption = None,
-    limit: Annotated[int, typer.Option(min=1, max=MOST_RESULTS, help="The most results.")] = 10,
+    limit: Annotated[
+        int, typer.Option(min=1, max=MOST_RESULTS, metavar="N", help="Show at most N results.")
+    ] = 10,
     since: Annotated[
-        str | None, typer.Option(metavar="TIME", help="From 2025-03-14, 2025-03-14T09:30, 7d...")
+        str | None,
+        typer.Option(
+            metavar="TIME",
+            help="Only from this time on, such as 2025-03-14, 2025-03-14T09:30 or 7d.",
+        ),
     ] = None,
     until: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Up to then. A date includes its day.")
+        str | None,
+        typer.Option(metavar="TIME", help="Only up to this time. A date includes that day."),
     ] = None,
     home: UsedHomeOption = None,
     as_json: JsonOption = False,
@@ -88,7 +95,7 @@ def search(
 def memories(
     user: UserOption = None, home: UsedHomeOption = None, as_json: JsonOption = False
 ) -> None:
-    """List the mirrored entries and the provider's memories."""
+    """List the agent's lasting notes and the provider's memories."""
     with closing(Runtime(home)) as runtime:
         erase_deleted(runtime)
         found, gap = listings.memories(runtime, user)
@@ -109,7 +116,9 @@ def memories(
 
 def tool(
     name: Annotated[str, typer.Argument(help="The tool's name.")],
-    arguments: Annotated[str, typer.Argument(metavar="[JSON]", help="Its arguments.")] = "{}",
+    arguments: Annotated[
+        str, typer.Argument(metavar="[JSON]", help="Its arguments, as a JSON object.")
+    ] = "{}",
     user: UserOption = None,
     home: HomeOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="The result is JSON either way.")] = False,

@@ -12,7 +12,7 @@ from memspool.config.profile import resolve_home
 from memspool.hermes.install import home_in_use
 from memspool.hermes.ownership import hand_over
 
-_HOME = "The Hermes home. [default: HERMES_HOME, else ~/.hermes]"
+_HOME = "The folder with the settings and the journal. By default, HERMES_HOME or else ~/.hermes."
 
 
 def other_profile_note(home: Path | None) -> str | None:
@@ -40,13 +40,20 @@ def _on_used_home(context: typer.Context, home: Path | None) -> Path | None:
     return _on_home(context, home)
 
 
-HomeOption = Annotated[Path | None, typer.Option("--home", help=_HOME, callback=_on_home)]
-SilentHomeOption = Annotated[Path | None, typer.Option("--home", help=_HOME)]
+HomeOption = Annotated[
+    Path | None, typer.Option("--home", metavar="DIR", help=_HOME, callback=_on_home)
+]
+SilentHomeOption = Annotated[Path | None, typer.Option("--home", metavar="DIR", help=_HOME)]
 """For a command that deals with Hermes's choice of profile itself."""
-UsedHomeOption = Annotated[Path | None, typer.Option("--home", help=_HOME, callback=_on_used_home)]
+UsedHomeOption = Annotated[
+    Path | None, typer.Option("--home", metavar="DIR", help=_HOME, callback=_on_used_home)
+]
 """For a command that would report a mistyped home as a healthy one."""
-UserOption = Annotated[str | None, typer.Option("--user", help="Act as this user.", metavar="ID")]
+UserOption = Annotated[
+    str | None,
+    typer.Option("--user", help="Act as this user, not the profile's owner.", metavar="ID"),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 HermesOption = Annotated[
-    Path | None, typer.Option(metavar="PROGRAM", help="The hermes program, if not on PATH.")
+    Path | None, typer.Option(metavar="PROGRAM", help="The hermes program, if it is not on PATH.")
 ]

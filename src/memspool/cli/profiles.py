@@ -22,7 +22,7 @@ AllProfilesOption = Annotated[
     bool,
     typer.Option(
         "--all-profiles",
-        help="Every profile of this Hermes that uses Memspool, and every other in their journals.",
+        help="Cover each Hermes profile that uses Memspool, and all others in their journals.",
     ),
 ]
 

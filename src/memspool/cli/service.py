@@ -95,7 +95,7 @@ Service = Systemd | Launchd
 
 @app.command()
 def install(home: HomeOption = None) -> None:
-    """Write a systemd user unit or a launchd agent for this home, and start it."""
+    """Start the local stack now and at each login, with systemd or launchd."""
     profile = Profile.load(home)
     if not profile.home.is_dir():
         raise SettingsError(f"there is no home at {profile.home}; check --home")

@@ -20,7 +20,9 @@ app = typer.Typer(help="Look at the conversations that are stored.", no_args_is_
 @app.command("list")
 def list_sessions(
     user: UserOption = None,
-    limit: Annotated[int, typer.Option(min=1, help="Show the latest so many.")] = 50,
+    limit: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Show the latest N sessions.")
+    ] = 50,
     home: UsedHomeOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -51,12 +53,12 @@ def list_sessions(
 
 @app.command()
 def show(
-    session_id: Annotated[str, typer.Argument(metavar="ID")],
+    session_id: Annotated[str, typer.Argument(metavar="ID", help="The session's id.")],
     user: UserOption = None,
     home: UsedHomeOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Print what the user and the assistant said in a session."""
+    """Print what the user and the assistant said in a session, without tools or undone turns."""
     with closing(Runtime(home)) as runtime:
         erase_deleted(runtime)
         messages = listings.messages(runtime, session_id, user)

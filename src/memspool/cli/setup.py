@@ -50,7 +50,9 @@ def providers(home: HomeOption = None, as_json: JsonOption = False) -> None:
 
 
 def setup(
-    provider: Annotated[str | None, typer.Argument(help="One of `memspool providers`.")] = None,
+    provider: Annotated[
+        str | None, typer.Argument(help="A name that `memspool providers` lists.")
+    ] = None,
     settings: Annotated[
         list[str] | None,
         typer.Option(
@@ -60,8 +62,10 @@ def setup(
         ),
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Ask nothing.")] = False,
-    check: Annotated[bool, typer.Option(help="Try the connection.")] = True,
-    timeout: Annotated[float, typer.Option(min=1, metavar="S", help="Seconds for that.")] = 120,
+    check: Annotated[bool, typer.Option(help="Check the connection, or skip that.")] = True,
+    timeout: Annotated[
+        float, typer.Option(min=1, metavar="S", help="Seconds to wait for that check.")
+    ] = 120,
     home: HomeOption = None,
 ) -> None:
     """Choose a provider, write its settings, and check the connection.

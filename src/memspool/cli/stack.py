@@ -57,14 +57,24 @@ def flush(
     home: UsedHomeOption = None,
     timeout: Annotated[
         float | None,
-        typer.Option(min=0, metavar="S", help="Seconds to wait: 30, or 3600 with --index."),
+        typer.Option(
+            min=0, metavar="S", help="Seconds to wait. By default 30, or 3600 with --index."
+        ),
     ] = None,
     index: Annotated[
-        bool, typer.Option("--index", help="Also wait until everything is indexed for recall.")
+        bool,
+        typer.Option(
+            "--index",
+            help="Also wait until the embedding model is loaded and everything is indexed.",
+        ),
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Deliver now, starting the local stack if need be. Exits with 1 if work is left."""
+    """Deliver now, starting the local stack if need be. Exits with 1 if work is left.
+
+    Work that is waiting for a retry or is held is tried at once. Dead letters do not count as
+    work that is left. In a fleet it starts no stack.
+    """
     if timeout is None:
         timeout = 3600 if index else 30
     with closing(Runtime(home)) as runtime:

@@ -16,7 +16,7 @@ from memspool.text.quantities import counted
 
 
 def switch(
-    provider: Annotated[str, typer.Argument(help="One of `memspool providers`, or none.")],
+    provider: Annotated[str, typer.Argument(help="A provider's name, or none to turn memory off.")],
     replay: Annotated[
         bool, typer.Option("--replay", help="Send it the history and memories that it lacks.")
     ] = False,

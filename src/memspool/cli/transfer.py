@@ -31,10 +31,11 @@ def import_(
     ],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and change nothing.")] = False,
     index_only: Annotated[
-        bool, typer.Option("--index-only", help="Make it recallable, and send nothing.")
+        bool,
+        typer.Option("--index-only", help="Store it for recall, and send nothing to the provider."),
     ] = False,
     user: Annotated[
-        str | None, typer.Option(metavar="ID", help="Whose it is, where the file does not say.")
+        str | None, typer.Option(metavar="ID", help="The user for messages that name none.")
     ] = None,
     home: HomeOption = None,
     as_json: JsonOption = False,
@@ -67,12 +68,14 @@ def import_(
 
 
 def export(
-    file: Annotated[Path | None, typer.Argument(help="[default: standard output]")] = None,
+    file: Annotated[
+        Path | None, typer.Argument(help="The file to write. By default, standard output.")
+    ] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="The same as FILE.")
     ] = None,
     user: Annotated[
-        str | None, typer.Option("--user", metavar="ID", help="Only this user's history.")
+        str | None, typer.Option("--user", metavar="ID", help="Export only this user's history.")
     ] = None,
     home: HomeOption = None,
 ) -> None:

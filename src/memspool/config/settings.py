@@ -1,4 +1,4 @@
-"""Memspool's own settings. `docs/settings.md` explains each."""
+"""Memspool's own settings. `scripts/reference.py` copies their descriptions to the docs."""
 
 import re
 from importlib.metadata import EntryPoint, entry_points
@@ -96,33 +96,167 @@ def _embedding_url(value: str) -> str:
 class Settings(Model):
     """The values under `memory.memspool`, which `MEMSPOOL_` variables override."""
 
-    provider: Annotated[str, AfterValidator(_provider_name)] = DEFAULT_PROVIDER
-    profile: str | None = Field(None, max_length=200)
-    database_url: Annotated[str, AfterValidator(_database_url)] | None = Field(None, repr=False)
-    redis_url: Annotated[str, AfterValidator(_redis_url)] | None = Field(None, repr=False)
-    autostart: bool = True
-    isolate_users: bool | None = None
+    provider: Annotated[str, AfterValidator(_provider_name)] = Field(
+        DEFAULT_PROVIDER,
+        description="The provider that gets your memory, or `none` to turn memory off. Unless "
+        "this is set, a provider that Hermes's `memory.provider` names is used. "
+        "Pending work still goes to the provider that it was meant for.",
+    )
+    profile: str | None = Field(
+        None,
+        max_length=200,
+        description="The name under which this home's history is stored. Unless this is set, it "
+        "is `NAME` for a home at `profiles/NAME`, and otherwise `default`. Homes that "
+        "share a journal need different names.",
+    )
+    database_url: Annotated[str, AfterValidator(_database_url)] | None = Field(
+        None,
+        repr=False,
+        description="Where the journal is: `postgresql://…` for a fleet, or `sqlite:///PATH` on a "
+        "local disk. A relative path starts at the home. Unless this is set, the "
+        "journal is `memspool/journal.db` in the home.",
+    )
+    redis_url: Annotated[str, AfterValidator(_redis_url)] | None = Field(
+        None,
+        repr=False,
+        description="A Redis to use in place of the local stack's own, as a `redis://`, "
+        "`rediss://` or `unix://` URL. The only options allowed are `ssl_cert_reqs`, "
+        "`ssl_ca_certs`, `ssl_certfile` and `ssl_keyfile`. Cached recall is kept "
+        "there as plain text.",
+    )
+    isolate_users: bool | None = Field(
+        None,
+        description="Whether each named user gets a private memory at a provider where stock "
+        "Hermes has one store for all. Unless this is set, it is true for the client "
+        "and false under Hermes.",
+    )
+    autostart: bool = Field(
+        True,
+        description="Whether a client starts the local stack when no worker runs. On PostgreSQL "
+        "the default is false.",
+    )
+    stack_idle_seconds: float = Field(
+        900,
+        gt=0,
+        le=_YEAR,
+        description="A local stack in the background exits after this long with nothing to do.",
+    )
 
-    lease_seconds: float = Field(15, gt=0, le=_YEAR)
-    settle_seconds: float = Field(30, ge=0, le=_YEAR)
-    batch_turns: int = Field(1, ge=1, le=1000)
-    commit_turns: int = Field(100, ge=1)
-    session_idle_seconds: float = Field(1800, gt=0, le=_YEAR)
-    stack_idle_seconds: float = Field(900, gt=0, le=_YEAR)
-    write_concurrency: int = Field(8, ge=1, le=256)
-    max_concurrent_writes: int | None = Field(None, ge=1)
-    max_writes_per_minute: float | None = Field(None, ge=0.01, le=1e9)
-    max_event_bytes: int = Field(8 * 1024 * 1024, ge=1024, le=512 * 1024 * 1024)
+    lease_seconds: float = Field(
+        15,
+        gt=0,
+        le=_YEAR,
+        description="How long a dead worker's jobs wait before another worker takes them over. A "
+        "live worker keeps its jobs for as long as it needs.",
+    )
+    settle_seconds: float = Field(
+        30,
+        ge=0,
+        le=_YEAR,
+        description="When a provider's reply is lost, Memspool waits this long, and then looks "
+        "whether the write arrived. Set it above the provider's slowest write.",
+    )
+    batch_turns: int = Field(
+        1,
+        ge=1,
+        le=1000,
+        description="The most waiting turns that go to ByteRover, Hindsight, Honcho, Mem0 or "
+        "Supermemory in one write. For ByteRover the default is 50. No turn is held "
+        "back to fill a batch.",
+    )
+    commit_turns: int = Field(
+        100,
+        ge=1,
+        description="After every so many turns of a long session, the provider is told to process "
+        "them, as it does at a session's end.",
+    )
+    session_idle_seconds: float = Field(
+        1800,
+        gt=0,
+        le=_YEAR,
+        description="A session that the agent never ended is ended at the provider after this "
+        "long without a turn.",
+    )
+    write_concurrency: int = Field(
+        8,
+        ge=1,
+        le=256,
+        description="How many of the profile's sessions each worker delivers at the same time, "
+        "from 1 to 256. Writes of memories have as many places again.",
+    )
+    max_concurrent_writes: int | None = Field(
+        None,
+        ge=1,
+        description="A limit on the writes that are under way to the provider, over all workers.",
+    )
+    max_writes_per_minute: float | None = Field(
+        None,
+        ge=0.01,
+        le=1e9,
+        description="A limit on the rate of writes to the provider, over all workers.",
+    )
+    max_event_bytes: int = Field(
+        8 * 1024 * 1024,
+        ge=1024,
+        le=512 * 1024 * 1024,
+        description="The largest write that is accepted, measured after cleaning.",
+    )
 
-    recall_chars: int = Field(3000, ge=0)
-    recall_history: bool = True
-    recall_wait: float = Field(0.15, ge=0, le=600)
-    first_recall_wait: float = Field(3, ge=0, le=600)
-    tool_wait: float = Field(15, gt=0, le=600)
+    recall_chars: int = Field(
+        3000,
+        ge=0,
+        description="The most characters that recall adds to a prompt. 0 turns recall off.",
+    )
+    recall_history: bool = Field(
+        True,
+        description="Whether recall quotes past conversations, beside the provider's memories.",
+    )
+    recall_wait: float = Field(
+        0.15,
+        ge=0,
+        le=600,
+        description="Seconds that a recall waits for the provider's answer, if the provider has "
+        "lately been that quick. Unless this is set, the wait is 2 s where Memspool "
+        "has no complete copy of the provider's memories, and none where it has one "
+        "of a local store. A large value makes each turn wait for the provider.",
+    )
+    first_recall_wait: float = Field(
+        3,
+        ge=0,
+        le=600,
+        description="The same wait for a session's first turn. Unless this is set, it applies "
+        "only where there is no complete copy.",
+    )
+    tool_wait: float = Field(
+        15,
+        gt=0,
+        le=600,
+        description="Seconds that a tool call, a search or `memspool recall` waits for its "
+        "answer. Unless this is set, a tool that runs a language model is given "
+        "longer.",
+    )
 
-    embedding_model: str | None = Field(None, max_length=1000)
-    embedding_url: Annotated[str, AfterValidator(_embedding_url)] | None = Field(None, repr=False)
-    embedding_wait: float | None = Field(None, gt=0, le=600)
+    embedding_model: str | None = Field(
+        None,
+        max_length=1000,
+        description="The model for search by meaning: the name of one that fastembed supports, a "
+        "folder, or `none`. With `embedding_url`, it is the model to ask for. Unless "
+        "this is set, the extra `semantic` uses `Xenova/all-MiniLM-L6-v2`.",
+    )
+    embedding_url: Annotated[str, AfterValidator(_embedding_url)] | None = Field(
+        None,
+        repr=False,
+        description="An OpenAI-compatible endpoint to use in place of a local model, such as "
+        "`http://localhost:11434/v1`. It gets your messages, your history and the "
+        "provider's memories.",
+    )
+    embedding_wait: float | None = Field(
+        None,
+        gt=0,
+        le=600,
+        description="Seconds that a recall waits for the model, after its search by words. Unless "
+        "this is set, it is 0.1, or 1 with `embedding_url`.",
+    )
 
 
 def load_settings(files: HomeFiles, *kept: Source, provider: str | None = None) -> Settings:

@@ -45,7 +45,7 @@ def doctor(
     ] = 30,
     as_json: JsonOption = False,
 ) -> None:
-    """Check the whole installation, and name each remedy. Exits with 1 if there is a problem."""
+    """Check the whole installation, and say how to fix it. Exits with 1 if there is a problem."""
     findings = []
     with closing(DoctorContext(resolve_home(home), hermes, timeout)) as context:
         for name, check in _CHECKS.items():
