@@ -1,4 +1,4 @@
-"""The lines of an export, which `docs/history.md` describes.
+"""The lines of an export, which `docs/export.md` describes.
 
 Every later release reads this version. A change that this reader would misread takes a new one.
 """
