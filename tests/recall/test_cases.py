@@ -327,3 +327,14 @@ def test_other_users_turns_are_not_even_listed(offline):
     with offline._runtime.reading(index=True) as tx:
         searcher = searcher_for(tx, database, asker, Bounds())
         assert (searcher.total, searcher.holders(tx, ["wombat"])["wombat"].count) == (1, 1)
+
+
+def test_the_neighbours_of_a_repeated_line_go_with_it(offline):
+    session = offline.session("s")
+    session.sync_turn("My cat is called Miso.", "What a good name.")
+    session.sync_turn("The gate code is 4711.", "Noted.")
+    session.mirror("add", "user", "Has a cat called Miso.")
+    context = offline.session("t").prefetch("What is my cat called?")
+    assert "Miso" in context
+    assert ("good name" in context) == ("User: My cat" in context)
+    assert "User: My cat" in context or "4711" not in context

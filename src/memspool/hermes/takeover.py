@@ -23,6 +23,7 @@ from memspool.history.importing.hermes_messages import conversation
 from memspool.history.importing.state_db import as_text
 from memspool.ingest import arguments
 from memspool.ingest.cleaning import Cleaner
+from memspool.ingest.messages import read
 from memspool.ingest.runtime import Runtime
 from memspool.ingest.transcript import digest
 from memspool.journal.records import events, tombstones
@@ -70,6 +71,8 @@ def _read_row(values: Sequence[Any], cleaner: Cleaner, origins: dict[str, Origin
         raise InvalidInput("its messages or its time cannot be read") from None
     if not (isinstance(given, list) and all(isinstance(each, dict) for each in given)):
         raise InvalidInput("its messages are no list of messages")
+    for message in given:
+        read(message)  # a row with a message that `conversation` would leave out has to stay
     turn = Turn(tuple(filter(None, map(cleaner.message, conversation(given)))))
     cleaner.check(turn)
     name = arguments.name(session or "unnamed", "its session")

@@ -38,8 +38,9 @@ from memspool.ingest.writes import (
 from memspool.journal import Database, open_journal
 from memspool.journal.queue.streams import ReadyStream, StreamPolicy
 from memspool.journal.queue.totals import Unsaved
-from memspool.journal.records import entries
+from memspool.journal.records import entries, tombstones
 from memspool.journal.records import inbox as inbox_table
+from memspool.journal.records.inbox import Doubts
 
 log = logging.getLogger(__name__)
 
@@ -124,18 +125,14 @@ class Outbox:
             return False
         if isinstance(write, NewTurn) and self._just_forgot.pop(write.origin.session_id, False):
             return False
-        stored, add = write, inbox_table.add
-        # A turn's whole transcript is slow to digest, and matters only after another was saved.
-        if isinstance(write, NewTurn) and write.transcript is not no_transcript:
-            stored = replace(write, transcript=no_transcript)
-            add = partial(inbox_table.add_unless_after_transcript, parents=write.parents)
-        elif isinstance(write, Transcript) and write.messages:
-            add = inbox_table.add_unless_after_erasure
-        row = _row(envelope, stored)
+        doubts = _doubts_about(write)
+        if isinstance(write, NewTurn) and doubts.turn:  # its transcript is slow to digest
+            write = replace(write, transcript=no_transcript)
+        row = _row(envelope, write)
         if len(row.body) > _LONGEST_IN_INBOX:
             return False
         with self._database.write(lock="none") as tx:
-            added = add(tx, row)
+            added = inbox_table.add(tx, row, doubts)
             self.unsaved.save(tx, envelope.profile)
         if added:
             self._report([], write.kind)
@@ -262,6 +259,14 @@ def _row(envelope: Envelope, write: Write) -> inbox_table.Accepted:
     origin, body = write.origin, envelopes.encode(envelope, write)
     sender = envelope.profile, envelope.id, envelope.provider, type(write).__name__
     return inbox_table.Accepted(*sender, origin.user, origin.group, origin.session_id, body)
+
+
+def _doubts_about(write: Write) -> Doubts:
+    origin = write.origin
+    title = origin.title and tombstones.of_title(origin.session_id, origin.title)
+    if isinstance(write, NewTurn) and write.transcript is not no_transcript:
+        return Doubts(turn=True, branched=bool(write.parents), title=title)
+    return Doubts(transcript=isinstance(write, Transcript) and bool(write.messages), title=title)
 
 
 def _has_long_key(write: Write) -> bool:

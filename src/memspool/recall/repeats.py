@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from itertools import pairwise
 
 from memspool.journal.search.searcher import Hit
@@ -11,6 +12,8 @@ from memspool.text.terms import fold
 
 _SAME_WORDS = 0.7
 _SAME_VALUE_TIMES = 3
+_OWN_MEANING = 0.3
+_NEIGHBOURS = 2  # messages on each side, which share in a line's score
 _PARTICULARS = re.compile(r"\d+|\b(?:no|not|never)\b|n['’]t\b")
 
 
@@ -21,6 +24,7 @@ class Repeats:
         self._asked = query.weights
         self._shown: list[tuple[frozenset[str], Candidate]] = []
         self._values: Counter[tuple[str, str]] = Counter()
+        self._dropped: list[Hit] = []
 
     def admit(self, candidate: Candidate) -> bool:
         """Note a candidate as shown, unless it has nearly another's words or a worn-out value.
@@ -32,12 +36,35 @@ class Repeats:
         stated = {(a, b) for a, b in pairwise(words) if b.isdigit() and a in self._asked}
         worn_out = stated and all(self._values[value] >= _SAME_VALUE_TIMES for value in stated)
         alike = (other for theirs, other in self._shown if _are_alike(terms, theirs))
-        if worn_out or any(_particulars(candidate) <= _particulars(other) for other in alike):
+        repeats = worn_out or any(_particulars(candidate) <= _particulars(x) for x in alike)
+        if repeats and isinstance(item, Hit):
+            self._dropped.append(item)
+        if repeats or self._is_orphan(candidate):
             candidate.verdict = "repeats another"
             return False
         self._values.update(stated)
         self._shown.append((terms, candidate))
         return True
+
+    def _is_orphan(self, candidate: Candidate) -> bool:
+        """Say whether it was found only for standing beside a line that was dropped as a repeat."""
+        item = candidate.item
+        if not isinstance(item, Hit) or not candidate.terms.isdisjoint(self._asked):
+            return False
+        if (candidate.meaning or 0) >= _OWN_MEANING:
+            return False
+        shown = (x.item for terms, x in self._shown if not terms.isdisjoint(self._asked))
+        return _is_beside(item, self._dropped) and not _is_beside(item, shown)
+
+
+def _is_beside(hit: Hit, others: Iterable[object]) -> bool:
+    return any(
+        isinstance(other, Hit)
+        and hit.session_id is not None
+        and other.session_id == hit.session_id
+        and abs(other.position - hit.position) <= _NEIGHBOURS
+        for other in others
+    )
 
 
 def _are_alike(ours: frozenset[str], theirs: frozenset[str]) -> bool:

@@ -6,7 +6,19 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Boolean, Row, Text, bindparam, delete, exists, func, insert, select, update
+from sqlalchemy import (
+    BindParameter,
+    Boolean,
+    Row,
+    Text,
+    bindparam,
+    delete,
+    exists,
+    func,
+    insert,
+    select,
+    update,
+)
 
 from memspool.events import Origin
 from memspool.journal.db.database import NOW, Transaction
@@ -40,6 +52,26 @@ class Accepted(NamedTuple):
     body: str
 
 
+class Doubts(NamedTuple):
+    """What may require that a write is applied at once.
+
+    Forgotten words must never reach the inbox, as a deleted row lingers on the disk.
+    """
+
+    turn: bool = False
+    """It is a turn that a transcript may have brought first, which only its own can tell."""
+    branched: bool = False
+    """That transcript may be the one of a session from which this one has just branched."""
+    transcript: bool = False
+    """It is a transcript, which may repeat anything that was forgotten."""
+    title: str | None = None
+    """The mark of its session's title, which may have been forgotten."""
+
+
+def _flag(name: str) -> BindParameter[bool]:
+    return bindparam(name, type_=Boolean)
+
+
 _PROFILE = bindparam("profile", type_=Text)
 _SESSION = bindparam("session", type_=Text)
 WAITING = select(INBOX.c.id).filter_by(profile=_PROFILE, problem=None)
@@ -49,17 +81,21 @@ _ADD = insert(INBOX).inline().values(accepted_at=NOW)
 _UNCONFIRMED = exists().where(
     SESSIONS.c.profile == _PROFILE, SESSIONS.c.name == _SESSION, SESSIONS.c.ahead != "[]"
 )
-_MAY_INHERIT = bindparam("branched", type_=Boolean) & ~exists().where(
+_MAY_INHERIT = _flag("branched") & ~exists().where(
     TRANSCRIPTS.c.profile == _PROFILE, TRANSCRIPTS.c.session == _SESSION
 )
 _TRANSCRIPT_WAITS = WAITING.filter_by(session=_SESSION, kind="Transcript").exists()
-_ANY_TOMBSTONE = exists().where(TOMBSTONES.c.profile == _PROFILE)
+_TOMBSTONES = exists().where(TOMBSTONES.c.profile == _PROFILE)
+_NEEDS_CARE = (
+    (_flag("turn") & (_UNCONFIRMED | _TRANSCRIPT_WAITS | _MAY_INHERIT))
+    | (_flag("transcript") & _TOMBSTONES)
+    | _TOMBSTONES.where(TOMBSTONES.c.mark == bindparam("title", type_=Text))
+)
 _VALUES = select(*(bindparam(name, type_=Text) for name in Accepted._fields), NOW)
-_ADD_UNLESS_TRANSCRIPT, _ADD_UNLESS_TOMBSTONE = (
+_ADD_IF_SAFE = (
     insert(INBOX)
-    .from_select([*Accepted._fields, "accepted_at"], _VALUES.where(~unless))
+    .from_select([*Accepted._fields, "accepted_at"], _VALUES.where(~_NEEDS_CARE))
     .returning(INBOX.c.id)
-    for unless in (_UNCONFIRMED | _TRANSCRIPT_WAITS | _MAY_INHERIT, _ANY_TOMBSTONE)
 )
 _OLDEST = (
     WAITING.add_columns(INBOX.c.accepted_at, INBOX.c.original, INBOX.c.body)
@@ -78,24 +114,12 @@ _APPLIED = select(APPLIED_WRITES.c.id).where(
 _MARK_APPLIED = insert(APPLIED_WRITES).inline().values(applied_at=NOW)
 
 
-def add(tx: Transaction, write: Accepted) -> bool:
-    """Add a write, and return True."""
-    tx.execute_later(_ADD, write._asdict())
-    return True
-
-
-def add_unless_after_transcript(tx: Transaction, write: Accepted, parents: Sequence[str]) -> bool:
-    """Add a turn and return True, unless a transcript may have brought it first."""
-    added = tx.execute(_ADD_UNLESS_TRANSCRIPT, **write._asdict(), branched=bool(parents))
-    return added.first() is not None
-
-
-def add_unless_after_erasure(tx: Transaction, write: Accepted) -> bool:
-    """Add a transcript and return True, unless it may repeat something that was forgotten.
-
-    Those words must not reach the disk again, where a deleted row lingers.
-    """
-    return tx.execute(_ADD_UNLESS_TOMBSTONE, **write._asdict()).first() is not None
+def add(tx: Transaction, write: Accepted, doubts: Doubts) -> bool:
+    """Add a write and return True, unless one of the doubts about it holds."""
+    if not any(doubts):
+        tx.execute_later(_ADD, write._asdict())
+        return True
+    return tx.execute(_ADD_IF_SAFE, **write._asdict(), **doubts._asdict()).first() is not None
 
 
 def oldest(
