@@ -51,15 +51,19 @@ def on_postgres(directory):
 def queue(site, jobs, folder):
     """Fill a queue with no worker running, and drain it.
 
-    A worker may apply and index turns before it delivers the first. So the clocks run from its
-    launch, less what they show for a queue of one turn, which is the cost of starting. The time is
-    never taken to be shorter than from the first delivery to the last.
+    A worker applies the inbox before it delivers the first turn, and may index after the last. So
+    the clocks run from its launch, less what they show for a queue of one turn, which is the cost
+    of starting. One stops at the last delivery, and the others once all is indexed. A time is never
+    taken to be shorter than from the first delivery to the last.
     """
     starting = _fill_and_drain(site, 1, folder / "one turn")
     whole = _fill_and_drain(site, jobs, folder / "all turns")
-    seconds = max(whole["seconds"] - starting["seconds"], whole["delivering"])
+    delivered, indexed = (
+        max(whole[end] - starting[end], whole["delivering"]) for end in ("delivered", "indexed")
+    )
     return whole["enqueue"] | {
-        "/s": (jobs - 1) / seconds,
+        "/s": (jobs - 1) / delivered,
+        "indexed /s": (jobs - 1) / indexed,
         "drain CPU": (whole["CPU"] - starting["CPU"]) * 1000 / (jobs - 1),
     }
 
@@ -81,7 +85,8 @@ def _fill_and_drain(site, jobs, directory):
         if not client.flush() or last_question[:40] not in asking.prefetch(last_question):
             raise RuntimeError(f"the last turn is not settled and indexed: {client.status()}")
         seconds, used = time.perf_counter() - began, cpu_seconds(me) - before
-    return {"enqueue": filled, "seconds": seconds, "delivering": last - first, "CPU": used}
+    times = {"delivered": last - began, "indexed": seconds, "delivering": last - first}
+    return {"enqueue": filled, "CPU": used, **times}
 
 
 def _wait_for(turns, arrivals, worker):

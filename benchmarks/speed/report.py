@@ -16,7 +16,8 @@ _LISTED = (
 )
 _COLUMNS = {
     "ms": "To enqueue, median ms",
-    "/s": "Drained a second",
+    "/s": "Delivered a second",
+    "indexed /s": "The same, and indexed",
     "enqueue CPU": "CPU ms to enqueue",
     "drain CPU": "CPU ms to drain",
     "CPU": "CPU ms in all",
@@ -40,6 +41,7 @@ _ROWS = (
     _ratio("`sync_turn`, in bare commits", "ms", "Memspool", "commit", "at most 3"),
     _ratio("Draining, of huey's rate", "/s", "Memspool", "huey", "at least 1"),
     _ratio("Draining, of Celery's rate", "/s", "Memspool", "Celery", "at least 3"),
+    Row("Draining and indexing, of huey's rate", "Memspool indexed /s", "huey /s"),
     _ratio("Draining over HTTP, of httpx's", "/s", "Memspool to HTTP", "httpx", "at least 0.5"),
     _ratio("A turn's whole CPU time, of Celery's", "CPU", "Memspool", "Celery"),
     _ratio("A turn's whole CPU time, of huey's", "CPU", "Memspool", "huey"),

@@ -11,7 +11,7 @@ from typing import Any
 
 from memspool.config.profile import hermes_root
 from memspool.errors import EventTooLarge, InvalidInput
-from memspool.events import Message, Payload, ToolCall, encode
+from memspool.events import Message, Payload, ToolCall, Turn, encode
 from memspool.ingest.messages import read_side
 from memspool.ingest.messages.parts import IMAGES, OTHER_MEDIA, REASONING, call_of
 from memspool.ingest.messages.reasoning import without_reasoning
@@ -133,7 +133,8 @@ class Cleaner:
 
     def check(self, payload: Payload) -> None:
         """Raise `EventTooLarge` if a payload is over the limit."""
-        self._check_size(size_of(payload))
+        if not (isinstance(payload, Turn) and _is_surely_within(payload, self.limit)):
+            self._check_size(size_of(payload))
 
     def _joined(self, content: object, depth: int = 0) -> str:
         """Turn the `content` of a message in OpenAI's Chat format into clean text."""
@@ -176,6 +177,12 @@ class Cleaner:
                 f"this event has at least {size:,} bytes after cleaning, and max_event_bytes is "
                 f"{self.limit:,}; it was not stored"
             )
+
+
+def _is_surely_within(turn: Turn, limit: int) -> bool:
+    """Say, without encoding it, whether a plain turn is small. A letter takes 6 bytes at most."""
+    plain = not any(each.tool_calls or each.name or each.tool_call_id for each in turn.messages)
+    return plain and sum(6 * len(each.text) + 100 for each in turn.messages) <= limit
 
 
 def size_of(payload: Payload) -> int:

@@ -4,7 +4,6 @@ import logging
 import os
 import queue
 import threading
-import time
 
 from memspool.errors import describe
 from memspool.tasks.broker import Notification, Publisher, fault_of
@@ -14,7 +13,6 @@ log = logging.getLogger(__name__)
 _MOST_WAITING = 1000
 _MOST_BROKERS = 16
 _IDLE_SECONDS = 10
-_REPEAT_SECONDS = 0.05  # a worker that has just heard of the inbox keeps an eye on it
 
 
 class _Notifier:
@@ -27,13 +25,9 @@ class _Notifier:
         self._running = False
         self._publishers: dict[str, Publisher] = {}
         self._failing: set[str] = set()
-        self._recent: set[Notification] = set()
-        self._recent_until = 0.0
 
     def notify(self, redis_url: str, notification: Notification) -> None:
         with self._lock:
-            if self._is_repeat(notification):
-                return
             if self._waiting.qsize() < _MOST_WAITING:
                 self._waiting.put((redis_url, notification))
             if not self._running:
@@ -43,14 +37,6 @@ class _Notifier:
                     log.warning("Leaving a notification to the scheduler: %s", error)
                 else:
                     self._running = True
-
-    def _is_repeat(self, notification: Notification) -> bool:
-        if (now := time.monotonic()) > self._recent_until:
-            self._recent, self._recent_until = set(), now + _REPEAT_SECONDS
-        if notification in self._recent:
-            return notification.stream is None
-        self._recent.add(notification)
-        return False
 
     def _run(self) -> None:
         while True:

@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _RESTART_SECONDS = 1.0  # between attempts to start a stack that does not stay up
+_QUIET_SECONDS = 0.05  # a worker that has just heard of the inbox keeps an eye on it
 _FOLLOW_SECONDS = 5.0  # between checks of the provider that a fleet's workers use
 
 
@@ -67,6 +68,7 @@ class Runtime:
         self.reads_files = True
         """Whether a tool may upload a file of this machine. The HTTP server turns it off."""
         self._started_at = -_RESTART_SECONDS
+        self._quiet_until: dict[Kind, float] = {}
         self.outbox = Outbox(self.database, profile, self._notify_worker)
         self.spool = self.outbox.spool
         self._adopt(profile, provider)
@@ -235,7 +237,8 @@ class Runtime:
         name, provider = self.profile.name, self.profile.settings.provider
         for stream in woken:
             self._notify(Notification.for_stream(self.route, name, stream))
-        if in_inbox:
+        if in_inbox and time.monotonic() >= self._quiet_until.get(in_inbox, 0):
+            self._quiet_until[in_inbox] = time.monotonic() + _QUIET_SECONDS
             self._notify(Notification(in_inbox, self.route, name, provider))
 
     def _notify(self, notification: Notification) -> None:
