@@ -24,6 +24,7 @@ _LULL_SECONDS = 0.03  # with no delivery for so long, there is time for the inde
 _LONGEST_INDEX_DELAY = 30.0
 _SESSIONS_CLOSED_PER_COMMIT = 25
 _TASKS_PER_SLOT = 4
+_BUSY = "every slot is taken"
 _SESSION_KINDS = (Kind.TURN, Kind.PRE_COMPRESS, Kind.END)  # the others have slots of their own
 
 
@@ -44,7 +45,7 @@ class Sweeper:
         # Tasks with a slot find their own work, so while all are taken, nothing new matters.
         busy = sum(task.slot is not None for task in tasks) >= self._slots
         # SQLite counts this process's commits too, as they come through another connection.
-        seen = "busy" if busy else (context.database.revision(), context.runs, tasks)
+        seen = _BUSY if busy else (context.database.revision(), context.runs, tasks)
         if seen != self._seen or time.monotonic() >= self._next_sweep:
             quiet = _QUIET_SHARED_SECONDS if context.database.shared else _QUIET_SWEEP_SECONDS
             self._seen, self._next_sweep = seen, time.monotonic() + quiet
@@ -69,7 +70,7 @@ class Sweeper:
             tripped = self._tripped(tx, due) if work.tripped else set()
             due = self._admitted(tx, due, tripped)
             now = tx.now
-        if asked or due:
+        if asked or (due and self._seen != _BUSY):
             self._sweep_within(self._grace or 1)
         if self._dispatcher.available:
             self._notify_requests([each for each in asked if not each.taken], now, tasks)

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 import psycopg
+import psycopg.generators
 from psycopg.adapt import Buffer, Loader
 
 
@@ -52,6 +53,7 @@ class Driver(psycopg.Connection[Any]):
     def after_queued(self) -> Iterator[None]:
         """Send the queued statements and those of the block, and wait for all of their replies."""
         queued, self.queued = self.queued, []
+        self._pipeline = _OnePacket(self)
         with self.pipeline():
             for cursor, query, rows in queued:
                 if len(rows) == 1:
@@ -78,6 +80,25 @@ class Driver(psycopg.Connection[Any]):
                 wanted = steps.send(ready)
         except StopIteration as done:
             return done.value
+
+
+class _OnePacket(psycopg.Pipeline):
+    """A pipeline that writes to the socket once, at its end, and not after each statement.
+
+    It overrides private methods. If a later psycopg lacks them, it is only slower.
+    """
+
+    def _communicate_gen(self) -> Any:
+        while self.command_queue:
+            self.command_queue.popleft()()  # libpq buffers these
+        yield from ()
+
+    def _exit_gen(self) -> Any:
+        self._enqueue_sync()
+        yield from self._communicate_gen()
+        # Not as psycopg does, with a Flush after the Sync, for which a pooler would keep a session.
+        yield from psycopg.generators.send(self.pgconn)
+        yield from self._fetch_gen(flush=False)
 
 
 class _Cursor(psycopg.Cursor[Any]):
