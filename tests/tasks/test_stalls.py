@@ -7,12 +7,12 @@ import threading
 import pytest
 
 from memspool import JournalTooNew
+from memspool.broker import Notification
 from memspool.events import Kind, decode
 from memspool.journal.db.sqlite import integrity
 from memspool.journal.queue import jobs, limits, workers
 from memspool.tasks import reads
 from memspool.tasks.app import Failed, Tasks
-from memspool.tasks.broker import Notification
 from memspool.workers.dispatcher import WorkerDispatcher
 from memspool.workers.maintenance import Maintenance
 from memspool.workers.sweep import Sweeper

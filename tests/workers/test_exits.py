@@ -9,8 +9,8 @@ import pytest
 from kombu.exceptions import OperationalError
 from redis import RedisError
 
+from memspool.broker import Notification, Publisher, make_app
 from memspool.events import Kind
-from memspool.tasks.broker import Notification, Publisher, make_app
 from memspool.workers.local import private_redis
 from support.waiting import until
 

@@ -8,8 +8,8 @@ from contextlib import closing
 import pytest
 import redis
 
+from memspool.broker import Notification, Publisher, make_app, queue_of
 from memspool.events import Kind
-from memspool.tasks.broker import Notification, Publisher, make_app, queue_of
 from support.chat import exchanges
 from support.waiting import until
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from memspool.broker import route_of
 from memspool.client import index
 from memspool.client.hermes_plugin import plugin_problems
 from memspool.config.profile import Profile
@@ -22,7 +23,6 @@ from memspool.journal.queue.streams import GATHER_SECONDS
 from memspool.journal.records import copies, identity, inbox
 from memspool.providers.contract import Provider
 from memspool.results import JournalFigures, Status
-from memspool.tasks.broker import route_of
 
 _OLD_SECONDS = 300
 _STANDING_SECONDS = 1800  # imports and replays give way to live turns, and so get longer

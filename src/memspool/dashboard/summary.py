@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from memspool.broker import fault_of
 from memspool.client import status
 from memspool.client.hermes_plugin import plugin_problems
 from memspool.client.status import Problem
@@ -15,7 +16,6 @@ from memspool.journal.queue.job_search import Job
 from memspool.journal.queue.jobs import State
 from memspool.journal.queue.providers import Breaker, Health
 from memspool.journal.queue.workers import WorkerInfo
-from memspool.tasks.broker import fault_of
 
 _REDIS_SECONDS = 1
 

@@ -5,8 +5,8 @@ import os
 import queue
 import threading
 
+from memspool.broker import Notification, Publisher, fault_of
 from memspool.errors import describe
-from memspool.tasks.broker import Notification, Publisher, fault_of
 
 log = logging.getLogger(__name__)
 

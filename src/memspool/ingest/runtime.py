@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
 
+from memspool.broker import Notification, route_of
 from memspool.config import placement
 from memspool.config.keywords import Keywords
 from memspool.config.profile import Home, Profile, Watch, resolve_home, secrets_in
@@ -27,7 +28,6 @@ from memspool.providers.registry import provider_for_agent
 from memspool.recall.cache import RecallCache
 from memspool.recall.meaning.request import Asker
 from memspool.recall.seen import Seen
-from memspool.tasks.broker import Notification, route_of
 
 log = logging.getLogger(__name__)
 

@@ -8,11 +8,11 @@ from typing import Any, Protocol
 
 from celery.exceptions import Retry
 
+from memspool.broker import Notification, make_app
 from memspool.errors import JournalBusy, JournalUnreachable, describe
 from memspool.events import Kind
 from memspool.ingest import inbox
 from memspool.tasks import delivery, reads
-from memspool.tasks.broker import Notification, make_app
 from memspool.tasks.context import ProfileContext
 from memspool.tasks.delivery import Report
 

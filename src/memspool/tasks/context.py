@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
+from memspool.broker import route_of
 from memspool.config.profile import Profile, Watch
 from memspool.config.record import SettingsIncomplete
 from memspool.config.settings import DEFAULT_PROVIDER, NO_PROVIDER
@@ -22,7 +23,6 @@ from memspool.providers.contract import Adapter, Provider
 from memspool.providers.outcomes import Misconfigured
 from memspool.providers.registry import load_provider
 from memspool.recall.cache import RecallCache
-from memspool.tasks.broker import route_of
 from memspool.tasks.commits import SharedCommits
 from memspool.tasks.ownership import Ownership
 

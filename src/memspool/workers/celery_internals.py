@@ -12,9 +12,9 @@ from celery.concurrency.base import apply_target
 from celery.concurrency.thread import TaskPool
 from celery.worker import state
 
+from memspool.broker import Notification, queue_of
 from memspool.events import Kind
 from memspool.tasks.app import Tasks
-from memspool.tasks.broker import Notification, queue_of
 from memspool.tasks.context import ProfileContext
 from memspool.workers.dispatcher import WorkerDispatcher
 from memspool.workers.slots import Slots

@@ -5,7 +5,7 @@ import threading
 import time
 from dataclasses import dataclass
 
-from memspool.tasks.broker import Notification, Publisher
+from memspool.broker import Notification, Publisher
 
 log = logging.getLogger(__name__)
 

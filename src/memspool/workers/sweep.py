@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from dataclasses import replace
 
+from memspool.broker import Notification
 from memspool.events import Kind
 from memspool.ingest import inbox
 from memspool.journal import Transaction
@@ -13,7 +14,6 @@ from memspool.journal.queue.requests import Unanswered
 from memspool.journal.queue.streams import ReadyStream
 from memspool.journal.records import outstanding, sessions
 from memspool.journal.records.events import Appender
-from memspool.tasks.broker import Notification
 from memspool.tasks.context import ProfileContext
 from memspool.workers.dispatcher import WorkerDispatcher
 

@@ -11,12 +11,12 @@ import uuid
 from collections.abc import Sequence
 
 from memspool import tracing
+from memspool.broker import fault_of
 from memspool.config.profile import Profile
 from memspool.errors import JournalError, MemspoolError, SettingsError
 from memspool.journal import Database
 from memspool.journal.queue import stalls
 from memspool.tasks.app import Tasks
-from memspool.tasks.broker import fault_of
 from memspool.tasks.context import ProfileContext
 from memspool.workers.celery_internals import build_controller, request_stop
 from memspool.workers.dispatcher import WorkerDispatcher

@@ -6,10 +6,10 @@ import time
 import pytest
 from flower.events import EventsState
 
+from memspool.broker import Notification, make_app
 from memspool.config.profile import Profile
 from memspool.errors import SettingsError
 from memspool.journal.queue import providers
-from memspool.tasks.broker import Notification, make_app
 from memspool.workers.monitoring.flower import MaskingInspector, drop_if_idle, show_waiting
 from memspool.workers.monitoring.flower_access import Access
 from memspool.workers.monitoring.waiting import apply_unserved, waiting_jobs

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from memspool.broker import fault_of
 from memspool.cli.doctor.context import (
     Condition,
     DoctorContext,
@@ -24,7 +25,6 @@ from memspool.journal.queue import backlog
 from memspool.journal.queue import workers as heartbeats
 from memspool.journal.queue.jobs import State
 from memspool.journal.search import index_state
-from memspool.tasks.broker import fault_of
 
 _REDIS_SECONDS = 3
 _ONLY_VARIABLES = ("flower_password", "embedding_api_key")

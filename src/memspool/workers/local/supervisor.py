@@ -11,6 +11,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from memspool.broker import route_of
 from memspool.config.profile import Profile, Watch
 from memspool.config.stack import StackFiles, StackInfo
 from memspool.errors import JournalDamaged, JournalError, SettingsError
@@ -19,7 +20,6 @@ from memspool.journal.db.sqlite.files import inode_of
 from memspool.journal.queue import backlog, requests, workers
 from memspool.journal.records import sessions
 from memspool.journal.search import index_state
-from memspool.tasks.broker import route_of
 from memspool.workers import logs
 from memspool.workers.local import private_redis
 

@@ -34,12 +34,12 @@ from tornado.routing import URLSpec
 from tornado.template import Loader, Template
 from tornado.web import RequestHandler
 
+from memspool.broker import make_app, queue_of, route_of
 from memspool.config.profile import Profile
 from memspool.config.stack import redis_url
 from memspool.events import Kind
 from memspool.journal import Database
 from memspool.journal.queue import overview
-from memspool.tasks.broker import make_app, queue_of, route_of
 from memspool.workers.monitoring.endpoint import url_of
 from memspool.workers.monitoring.flower_access import Access, Refusal
 from memspool.workers.monitoring.metrics import JournalMetrics

@@ -3,13 +3,13 @@
 import uuid
 from dataclasses import dataclass, replace
 
+from memspool.broker import Notification
 from memspool.config.profile import Profile
 from memspool.events import Kind
 from memspool.ingest import inbox
 from memspool.journal import Database, Transaction, open_journal
 from memspool.journal.queue import backlog, providers, workers
 from memspool.journal.queue.providers import Health
-from memspool.tasks.broker import Notification
 
 _MOST_STREAMS = 50
 _MOST_JOBS_PER_STREAM = 10
