@@ -10,6 +10,8 @@ from memspool.errors import JournalBusy, JournalUnreachable
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_GATHER_SECONDS = 0.004
+
 
 @dataclass
 class _Entry:
@@ -24,27 +26,36 @@ class SharedCommits:
 
     def __init__(self) -> None:
         self._waiting: list[_Entry] = []
-        self._changed = threading.Condition()
+        lock = threading.Lock()
+        self._arrived, self._ended = threading.Condition(lock), threading.Condition(lock)
         self._committing = False
+        self._expected = 0
 
-    def run(self, transaction: Callable[[list[Item]], Sequence[Result]], item: Item) -> Result:
+    def run(
+        self, transaction: Callable[[list[Item]], Sequence[Result]], item: Item, expected: int = 0
+    ) -> Result:
         """Return the result for `item`, once it is on disk. All callers give the same function.
 
         It may run on another thread, and more than once: another item's failure undoes it too.
+        It waits a moment for `expected` items, as calls that began together often end so.
         """
         entry, group = _Entry(item), []
-        with self._changed:
+        with self._ended:
             self._waiting.append(entry)
-            self._changed.wait_for(lambda: entry.done or not self._committing)
+            if len(self._waiting) == self._expected:
+                self._arrived.notify()
+            self._ended.wait_for(lambda: entry.done or not self._committing)
             if not entry.done:
-                self._committing, group, self._waiting = True, self._waiting, []
+                self._committing, self._expected = True, expected
+                self._arrived.wait_for(lambda: len(self._waiting) >= expected, _GATHER_SECONDS)
+                group, self._waiting = self._waiting, []
         if group:
             try:
                 _commit(transaction, group)
             finally:
-                with self._changed:
+                with self._ended:
                     self._committing = False
-                    self._changed.notify_all()
+                    self._ended.notify_all()
         if entry.error:
             raise entry.error
         return cast(Result, entry.result)

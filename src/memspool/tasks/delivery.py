@@ -132,7 +132,8 @@ class _Task:
     def _step(self, request: Request) -> Step:
         """Take a step in the journal, and report on it after the commit, as it may be run twice."""
         context, report, began_at = self._context, self._report, time.monotonic()
-        take = partial(context.commits.run, partial(steps.take, context), request)
+        transaction = partial(steps.take, context)
+        take = partial(context.commits.run, transaction, request, expected=len(context.leases))
         step = context.persistently(take) if request.sent else take()
         if step.lost:
             raise LeaseLost
