@@ -46,7 +46,7 @@ def _trips(link, call, *arguments):
 
 def worker_trips(scale, folder):
     """Count all that a worker sends, from its start until it has settled a backlog."""
-    figures, sessions = {}, max(round(400 * scale), 20)
+    figures, sessions = {}, max(round(_BACKLOG * scale), 20)
     for name, seconds in _PROVIDERS.items():
         with Rig(folder / name, seconds) as rig:
             rig.fill(sessions)
