@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sqlite3
 import subprocess
 import sys
@@ -48,12 +49,49 @@ def test_a_deleted_session_is_neither_recalled_nor_replayed(bench, home, mem0, s
 
 
 def test_pruning_by_age_deletes_nothing_but_deleting_an_old_session_does(home, start, chat):
+    shown = []
     for name, days in {"a": 100, "b": 40, "c": 20, "d": 10}.items():
         chat.say(name, f"Session {name}", start(home, name), days_ago=days)
+    running = start(home, "next", warning_callback=shown.append)
     assert chat.state.prune_sessions(older_than_days=30) == 2
     chat.state.delete_session("d")
-    start(home, "next")
+    for turn in (1, 2):
+        running.on_turn_start(turn, "Hello")
+    assert sum("still remembered: a, b." in notice for notice in shown) == 1
     assert asked(home) == ["Session a", "Session b", "Session c"]
+
+
+@pytest.mark.parametrize(
+    ("ages", "pruned_after", "retention", "kept", "named"),
+    [
+        ({"x": 3}, None, None, "", ""),
+        ({"x": 10, "a": 2}, None, None, "xa", "x"),
+        ({"a": 100, "x": 95}, None, None, "a", ""),
+        ({"x": 3, "y": 2, "a": 0}, 1, None, "xya", "x, y"),
+        ({"x": 100, "a": 98, "y": 95}, 90, None, "xay", "x, y"),
+        ({"x": 3, "a": 0}, None, 2, "xa", ""),
+    ],
+    ids=["only", "oldest", "old", "short prune", "filtered prune", "automatic prune"],
+)
+def test_a_deletion_is_told_from_a_prune_and_a_doubt_is_named(
+    home, start, chat, caplog, ages, pruned_after, retention, kept, named
+):
+    running = start(home, "now")
+    for name, days in ages.items():
+        chat.say(name, name, running, days_ago=days)
+    if retention:
+        update_yaml(home.path / "config.yaml", {"sessions.auto_prune": True})
+        update_yaml(home.path / "config.yaml", {"sessions.retention_days": retention})
+        assert chat.state.maybe_auto_prune_and_vacuum(retention)["pruned"] == 1
+    elif pruned_after:
+        for name in "xy":
+            chat.state.set_session_title(name, f"Draft {name}")
+        assert chat.state.prune_sessions(pruned_after, title_like="draft") == 2
+    else:
+        chat.state.delete_session("x")
+    run(home, "sessions", "list")
+    assert "".join(asked(home)) == kept
+    assert re.findall("still remembered: (.*?)[.]", caplog.text) == ([named] if named else [])
 
 
 @pytest.mark.parametrize("turns_since", [0, 3])

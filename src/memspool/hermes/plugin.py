@@ -47,6 +47,7 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
         self._warn: Callable[[str], object] | None = None
         self._failures: dict[str, Trouble] = {}
         self._told = trouble.Told()
+        self._kept_sessions_notice: str | None = None
         self._turn_began = time.time()
         self._compressing = False
         self._paused_until = 0.0
@@ -305,8 +306,10 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
 
     def _follow_deletions(self, session_id: str | None = None) -> None:
         if self._runtime and time.monotonic() > self._paused_until:
-            with self._guarded("a deleted session could not be erased"):
-                erase_deleted(self._runtime, session_id)
+            short_timeouts = self._runtime.database.short_timeouts()  # the next hook goes on
+            with self._guarded("a deleted session could not be erased"), short_timeouts:
+                if notice := erase_deleted(self._runtime, session_id):
+                    self._kept_sessions_notice = f"Memspool: {notice}"
 
     def _follow_undo(self, session_id: str) -> bool:
         """Take back the turns that Hermes has undone. Return False if it has no record of them."""
@@ -355,8 +358,10 @@ class MemspoolProvider(MemoryProvider):  # type: ignore[misc]
     def _tell(self) -> None:
         if self._warn is None:
             return
-        for each in self._news():
+        notices = [each.notice(self._chat.home, with_cause=True) for each in self._news()]
+        kept, self._kept_sessions_notice = self._kept_sessions_notice, None
+        for notice in filter(None, [*notices, kept]):
             try:
-                trouble.show(self._warn, printable(each.notice(self._chat.home, with_cause=True)))
+                trouble.show(self._warn, printable(notice))
             except Exception as error:  # noqa: BLE001 - the host's code
                 log.warning("A notice could not be shown: %s", describe(error))
