@@ -77,6 +77,17 @@ def test_a_write_whose_reply_was_lost_is_not_repeated_by_the_new_home(bench, tar
     assert mem0.texts() == ["The shed key is blue"]
 
 
+def test_a_turn_that_awaits_the_index_is_recalled_after_an_import(home, target, monkeypatch):
+    client = home.configure(autostart=False).client()
+    client.session("s").sync_turn("The locker is blue", "Noted")
+    with monkeypatch.context() as patch:
+        patch.setattr("memspool.ingest.inbox._TURNS_INDEXED_PER_COMMIT", 1)  # so one is a backlog
+        data = exported(client)
+    assert home.raw_sql("SELECT 1 FROM unindexed")
+    imported(target.client, data)
+    assert "blue" in target.client.session("new").prefetch("What colour is the locker?")
+
+
 def test_a_later_export_adds_what_has_happened_since(past, target, mem0):
     imported(target.client, exported(past.client))
     past.client.session("monday", "u1").mirror("remove", "user", old_text="nano")

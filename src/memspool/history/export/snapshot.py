@@ -22,6 +22,7 @@ from memspool.journal.schema import (
     SESSIONS,
     STREAMS,
     TRANSCRIPTS,
+    UNINDEXED,
 )
 
 _DIGESTS_PER_LINE = 2000
@@ -101,7 +102,9 @@ def _events(tx: Transaction, profile: str, audience: Audience) -> Iterator[recor
         .where(later.c.profile == profile, later.c.subject == EVENTS.c.subject)
         .where(later.c.kind == EVENTS.c.kind, later.c.id > EVENTS.c.id)
     )
-    indexed = exists().where(PASSAGES.c.event_id == EVENTS.c.id)
+    # A turn that still waits for the index has to be indexed by an import too.
+    awaits_index = exists().where(UNINDEXED.c.event_id == EVENTS.c.id, EVENTS.c.undone_as.is_(None))
+    indexed = exists().where(PASSAGES.c.event_id == EVENTS.c.id) | awaits_index.correlate(EVENTS)
     events = select(EVENTS, indexed.label("indexed"), stands.label("stands"))
     rows = tx.paged(events.where(EVENTS.c.profile == profile, audience.may_own(EVENTS.c.user_id)))
     while page := list(islice(rows, 100)):
