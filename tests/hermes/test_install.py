@@ -157,6 +157,14 @@ def test_uninstall_drains_first_and_refuses_to_strand_work(home, mem0):
     assert home.client().status()["workers"] == []
 
 
+@pytest.mark.sqlite
+def test_uninstall_ends_a_session_whose_turn_no_worker_has_seen(home):
+    install(home.configure(autostart=False).path)
+    home.client().session("s").sync_turn("The shed key is blue", "Noted")
+    uninstall(home.path, 30, force=False)
+    assert home.kinds() == ["sync_turn", "session_end"]
+
+
 class TestAnotherEnvironment:
     @pytest.fixture
     def python(self, tmp_path, monkeypatch):

@@ -187,8 +187,9 @@ def _drain(home: Path, timeout: float) -> list[str]:
     if not Profile.load(home).has_journal:
         return []
     with closing(Runtime(home)) as runtime:
-        with runtime.database.write() as tx:
-            sessions.expire_all(tx, runtime.profile.name)
+        runtime.outbox.forward()  # first, as a turn that still waits would open its session again
+        with runtime.appending() as appender:
+            sessions.expire_all(appender.tx, appender.profile)
         done = flush(runtime, timeout, start=True)
         with runtime.database.read() as tx:
             counts = backlog.counts(tx, runtime.profile.name)
