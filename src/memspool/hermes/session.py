@@ -117,8 +117,11 @@ class HermesSession(Session):
         """Take back one turn for each message, however often that message is given."""
         runtime, parents = self._runtime, self._parents
         chats = [self._origin.session_id, *parents]
-        done = self._if_in_reach(lambda tx: undo.names(tx, runtime.profile.name, chats)) or set()
-        if new := [each for each in undone if each.name not in done]:
+        # Every hook of a session with an `/undo` comes here, and no undo waits in the inbox.
+        done = self._if_in_reach(
+            lambda tx: undo.names(tx, runtime.profile.name, chats), catch_up=False
+        )
+        if new := [each for each in undone if each.name not in (done or ())]:
             said = self._if_in_reach(lambda tx: masked.said_in(tx, runtime.profile.name, chats))
             form_of = (said or MaskedTexts(())).form_of
             asked = [
@@ -194,12 +197,13 @@ class HermesSession(Session):
         with suppress(FileNotFoundError, NotADirectoryError):
             _inodes[path] = path.stat().st_ino
 
-    def _if_in_reach(self, look: Callable[[Transaction], T]) -> T | None:
+    def _if_in_reach(self, look: Callable[[Transaction], T], *, catch_up: bool = True) -> T | None:
         """Run an optional read, or return None, so that a busy journal cannot cost the write."""
         if self._runtime.outbox.out_of_reach:
             return None
+        read = self._runtime.reading if catch_up else self._runtime.database.read
         try:
-            with self._runtime.database.short_timeouts(), self._runtime.reading() as tx:
+            with self._runtime.database.short_timeouts(), read() as tx:
                 return look(tx)
         except (JournalBusy, JournalUnreachable):  # the write that follows will say so
             return None

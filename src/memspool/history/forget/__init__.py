@@ -39,10 +39,10 @@ def forget(
     """
     choice = Choice.of(session, user, match)
     runtime.refresh()
-    if dry_run:
-        runtime.catch_up(index=True)
-    else:
+    if not dry_run:
         require_spool_empty(runtime)
+    if dry_run or not quick:  # the report looks for the indexed lines in Hermes's other sessions
+        runtime.catch_up(index=not choice.match)
     importing = is_running(runtime.profile.home)
     in_files = _entries_in_files(runtime, choice)
     if not dry_run:  # first, so that an import adds nothing behind the search
@@ -78,7 +78,7 @@ def require_spool_empty(runtime: Runtime) -> None:
     """Bring waiting writes into the journal, where a search finds them, or raise."""
     if not runtime.outbox.forward():
         raise JournalError(f"nothing was erased, as spooled writes wait: {runtime.outbox.problem}")
-    runtime.catch_up(index=True)
+    runtime.catch_up()
 
 
 def carry_out(
