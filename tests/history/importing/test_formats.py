@@ -314,6 +314,19 @@ def test_a_folder_of_codex_sessions(home, offline, tmp_path):
     assert report["left_out"]["records of the type ghost_snapshot"] == 1
 
 
+def test_a_codex_fork_adds_only_its_own_turns(home, offline, tmp_path):
+    parent = [item(None, "session_meta", id="x"), prompt("Plan it"), reply("Planned.")]
+    fork = item(None, "session_meta", id="y", forked_from_id="x")
+    files = {
+        "rollout-1.jsonl": lines(*parent, prompt("Use oak"), reply("Done.")),
+        "rollout-2.jsonl": lines(fork, *parent, prompt("Use pine"), reply("Done.")),
+    }
+    folder = write(tmp_path / "sessions", files)
+    assert [imported(offline, folder)["turns"] for _ in range(2)] == [3, 0]
+    assert dialogue(home) == [["Plan it", "Planned."], ["Use oak", "Done."], ["Use pine", "Done."]]
+    assert [each[0] for each in said(home)] == ["x", "x", "y"]
+
+
 MEM0 = [
     {"id": "1", "memory": "Rows on Sundays", "user_id": "u1", "created_at": ISO, "role": "user"},
     {"id": "2", "memory": "Rows on Sundays", "user_id": "u2", "created_at": ISO},
@@ -339,6 +352,13 @@ def test_facts_become_their_own_users_entries(home, offline):
         ("", MARCH, "Likes figs"),
         ("u3", MARCH, "Has a kite"),
     ]
+
+
+def test_the_user_of_the_homes_mem0_is_the_owner(home, offline, caplog):
+    home.write("mem0.json", json.dumps({"user_id": "u1"}))
+    imported(offline, json.dumps([*MEM0[1:], MEM0[0] | {"memory": "Has a boat"}]))
+    assert [user for user, _, _ in entries(home)] == ["u2", "", ""]
+    assert "a user_id to 1 memory, which only that user recalls" in caplog.text
 
 
 NOTES = """# Notes

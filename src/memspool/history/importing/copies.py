@@ -1,7 +1,7 @@
-"""Finds the messages that Hermes wrote a second time.
+"""Finds the messages that Hermes or Codex wrote a second time.
 
 A compression writes the start of the context again, then a summary, then the latest messages, in
-the same session or in a child of it. A branch starts with its parent's whole context.
+the same session or in a child of it. A branch or a fork starts with its parent's whole context.
 """
 
 from collections import deque
@@ -29,6 +29,10 @@ class _History:
         for each in messages:
             (self._head if len(self._head) < _HEAD else self._tail).append((each.id, each.digest))
 
+    def extend_stored(self, digests: Iterable[str]) -> None:
+        """Add messages that only the journal has. No staged message has their id, 0."""
+        self.extend(Staged(0, State.SAID, digest, None, None, "") for digest in digests)
+
     def digests(self) -> list[str]:
         return [digest for _, digest in (*self._head, *self._tail)]
 
@@ -41,8 +45,11 @@ class _History:
         return []
 
 
-def mark_copies(stage: Stage, chat: StagedChat) -> None:
-    """Mark a chat's messages that repeat its own earlier ones or its parent's."""
+def mark_copies(stage: Stage, chat: StagedChat, of_parent: Iterable[str] = ()) -> None:
+    """Mark a chat's messages that repeat its own earlier ones or its parent's.
+
+    `of_parent` are the digests of a parent that is not in this file.
+    """
     sql = "SELECT id FROM messages WHERE chat = ? AND state = 'cut' ORDER BY id"
     cuts = [id for (id,) in stage.space.execute(sql, [chat.id])]
     if cuts:
@@ -50,6 +57,7 @@ def mark_copies(stage: Stage, chat: StagedChat) -> None:
     if chat.by_hermes:
         _join_unanswered(stage, chat)
     history = _inherited(stage, chat)
+    history.extend_stored(of_parent)
     if not cuts and not history.digests():
         return
     kind = State.INHERITED

@@ -18,7 +18,7 @@ from memspool.history.importing.fields import Broken
 from memspool.history.importing.folders import Contents, File
 from memspool.history.importing.formats import READABLE, UnknownFormat, markdown
 from memspool.history.importing.json_records import Record, walk
-from memspool.history.importing.memory_entries import import_facts, was_an_entry
+from memspool.history.importing.memory_entries import import_dump, import_facts, was_an_entry
 from memspool.history.importing.memory_files import BETWEEN_ENTRIES, path_of
 from memspool.history.importing.restoring import restore
 from memspool.history.importing.run import Run, announced
@@ -185,7 +185,7 @@ def _import_json(run: Run, file: BinaryIO, start: bytes = b"") -> None:
         return
     items, are_facts = formats.read_json(chain(before, steps))
     if are_facts:
-        import_facts(run, items)
+        import_dump(run, items)
     else:
         import_conversations(run, items)
 

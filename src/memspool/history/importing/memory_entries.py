@@ -1,6 +1,7 @@
 """Stores imported memories as entries, each once."""
 
-from collections.abc import Iterable, Sequence
+import logging
+from collections.abc import Iterable, Iterator, Sequence
 
 from sqlalchemy import Row, bindparam, func, select
 
@@ -11,7 +12,11 @@ from memspool.history.importing.run import UNSENT, Run
 from memspool.journal.records import entries, tombstones
 from memspool.journal.records.events import Appender
 from memspool.journal.schema import ENTRIES, EVENTS
+from memspool.providers.mem0 import settings as mem0
+from memspool.text.quantities import counted
 from memspool.text.safe import normalized
+
+log = logging.getLogger(__name__)
 
 _E, _WRITES = EVENTS.c, EVENTS.alias()
 _LATEST_WRITE = select(func.max(_WRITES.c.id)).filter_by(
@@ -62,6 +67,28 @@ def import_facts(run: Run, items: Iterable[Item]) -> None:
                 _store(run, stored, fact)
         elif isinstance(item, Broken | LeftOut):
             run.report(item)
+
+
+def import_dump(run: Run, items: Iterable[Item]) -> None:
+    """Store Mem0's facts. Those under an id that it has for the profile's owner name no user."""
+    owners = (mem0.OWNER, mem0.load_settings(run.runtime.profile.files).user_id)
+    of_others = 0
+
+    def assigned() -> Iterator[Item]:
+        nonlocal of_others
+        for item in items:
+            if isinstance(item, Fact) and item.user in owners:
+                item = item._replace(user=None)
+            of_others += isinstance(item, Fact) and item.user not in (None, run.user_id)
+            yield item
+
+    import_facts(run, assigned())
+    if of_others:
+        log.warning(
+            "The file gives a user_id to %s, which only that user recalls; "
+            "see `memspool memories --user ID`",
+            counted(of_others, "memory"),
+        )
 
 
 def was_an_entry(run: Run, target: Target, text: str) -> bool:

@@ -62,7 +62,7 @@ def import_conversations(run: Run, items: Iterable[Item]) -> None:
             if chat.by_hermes:
                 _adopt_masks(run, staged, chat)
             if not chat.skipped:
-                mark_copies(staged, chat)
+                mark_copies(staged, chat, _of_stored_parent(run, staged, chat))
             left_out = staged.messages(chat.id, *([] if chat.skipped else [State.UNDONE]))
             run.count("skipped", sum(asks(each.digest) for each in left_out))
             if not chat.skipped:
@@ -71,6 +71,14 @@ def import_conversations(run: Run, items: Iterable[Item]) -> None:
                 if run.unasked and origin.platform == "api_server" and not origin.user:
                     continue  # it may be any caller's, and would be recalled as the owner's
                 Writer(run, staged, chat, origin).write()
+
+
+def _of_stored_parent(run: Run, stage: Stage, chat: StagedChat) -> list[str]:
+    """Return the digests of a fork's parent that an earlier file has brought, as Codex's are."""
+    if chat.by_hermes or not chat.parent or stage.parent_of(chat):
+        return []
+    with run.database.read() as tx:
+        return transcripts.whole(tx, run.profile, chat.parent)
 
 
 def _adopt_masks(run: Run, stage: Stage, chat: StagedChat) -> None:

@@ -48,7 +48,8 @@ class _Rollout:
         self._typed: set[int] = set()  # the hashes of what the events say that the user typed
         self._turn_starts: list[int] = []
         self._undone: set[int] = set()
-        self._name = self._forked_from = ""
+        self._name = ""
+        self._ancestors: set[str] = set()
         self._is_subagent = False
 
     def survey(self, line: dict[str, Any]) -> None:
@@ -100,12 +101,14 @@ class _Rollout:
 
     def _header(self, place: str, header: dict[str, Any]) -> Iterator[Item]:
         """Begin a session, unless this is the header that a fork has copied from its parent."""
-        name, is_copy = text_in(header, "id"), text_in(header, "id") == self._forked_from != ""
-        self._forked_from = text_in(header, "forked_from_id")
+        name, parent = text_in(header, "id"), text_in(header, "forked_from_id")
+        is_copy = name in self._ancestors
+        self._ancestors.update(filter(None, [parent]))
         if not is_copy:
             self._name, self._is_subagent = name, "subagent" in fields_of(header.get("source"))
             about = {"cwd": text_in(header, "cwd"), "started_at": header.get("timestamp")}
-            yield Chat(name, place, {"session_id": name, "platform": "codex", **about})
+            ids = {"session_id": name, "parent_session_id": parent}
+            yield Chat(name, place, {**ids, "platform": "codex", **about})
 
     def _tool_traffic(self, place: str, item: dict[str, Any], at: object) -> Iterator[Item]:
         if known_part(item) is None:

@@ -21,7 +21,6 @@ from memspool.history.importing.json_records import Record
 
 _LISTS = ("results", "memories", "items")
 _OF_A_PAGE = {"results", "relations", "count", "next", "previous"}
-_OWNER = "hermes-user"  # Hermes's own adapter files the profile's owner under this id
 
 
 def recognises(fields: dict[str, Any]) -> bool:
@@ -54,7 +53,7 @@ def _fact(place: str, fields: dict[str, Any]) -> Iterator[Item]:
         raise InvalidInput("the memory has no text")
     else:
         user, at = name_in(fields, "user_id"), time_in(fields, "created_at", "updated_at")
-        yield Fact(place, text, at, user=None if user == _OWNER else user)
+        yield Fact(place, text, at, user=user)
 
 
 def _listed(fields: dict[str, Any]) -> list[Any] | None:
@@ -66,9 +65,7 @@ def _listed(fields: dict[str, Any]) -> list[Any] | None:
 def _is_fact(fields: dict[str, Any]) -> bool:
     """Tell a fact from a message. Mem0's may have a role too, but then they have no content."""
     if "content" in fields:
-        return {"id", "state", "created_at"} <= fields.keys() and not {
-            "role",
-            "from",
-        } & fields.keys()
+        has_speaker = "role" in fields or "from" in fields
+        return {"id", "state", "created_at"} <= fields.keys() and not has_speaker
     is_turn = {"user", "assistant"} <= fields.keys()
     return isinstance(fields.get("memory"), str) and "id" in fields and not is_turn
