@@ -179,7 +179,7 @@ def test_a_hermes_that_cannot_import_memspool(home, tmp_path, monkeypatch):
 
 
 def test_a_mistyped_variable_is_named(home):
-    home.write(".env", "MEMSPOOL_RECAL_WAIT=2\nMEMSPOOL_RECALL_CHARS=900\n")
+    home.write(".env", "MEMSPOOL_RECAL_WAIT=2\nMEMSPOOL_RECALL_CHARS=900\nMEMSPOOL_API_TOKEN=t\n")
     [line] = doctor(home)["settings"].splitlines()
     assert ".env: MEMSPOOL_RECAL_WAIT is not a setting" in line
 

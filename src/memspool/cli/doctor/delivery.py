@@ -27,7 +27,7 @@ from memspool.journal.queue.jobs import State
 from memspool.journal.search import index_state
 
 _REDIS_SECONDS = 3
-_ONLY_VARIABLES = ("flower_password", "embedding_api_key")
+_ONLY_VARIABLES = ("api_token", "embedding_api_key", "flower_password")
 _NO_SETTINGS = skipped("the settings cannot be read")
 
 
