@@ -28,10 +28,13 @@ app = typer.Typer(help="Look at, retry or discard jobs.", no_args_is_help=True)
 Listed = tuple[Found, list[dict[str, Any]]]
 """A job, and its attempts if they were asked for."""
 
-JobIds = Annotated[
-    list[int] | None,
-    typer.Argument(metavar="ID", min=0, max=LARGEST_ID, help="The ids of the jobs."),
-]
+
+def _id_argument(meaning: str) -> object:
+    """Declare job ids. Only the usage line shows them, as Typer would add their type and range."""
+    return typer.Argument(metavar="ID", min=0, max=LARGEST_ID, help=meaning, hidden=True)
+
+
+JobIds = Annotated[list[int] | None, _id_argument("The ids of the jobs.")]
 AllOption = Annotated[bool, typer.Option("--all", help="Take every dead letter.")]
 
 
@@ -135,9 +138,7 @@ def list_jobs(
 
 @app.command()
 def show(
-    job_id: Annotated[
-        int, typer.Argument(metavar="ID", min=0, max=LARGEST_ID, help="The job's id.")
-    ],
+    job_id: Annotated[int, _id_argument("The job's id.")],
     home: UsedHomeOption = None,
     all_profiles: AllProfilesOption = False,
     as_json: Annotated[bool, typer.Option("--json", help="The output is JSON either way.")] = False,
@@ -158,7 +159,10 @@ def retry(
     home: UsedHomeOption = None,
     all_profiles: AllProfilesOption = False,
 ) -> None:
-    """Queue dead letters again, oldest first, behind the work that is waiting now."""
+    """Queue dead letters again, oldest first, behind the work that is waiting now.
+
+    Choose them by their ids, by filters, or with --all.
+    """
     with _targets(home, all_profiles) as targets:
         _apply(RETRY, _choose(RETRY, targets, ids, wanted, everything))
 
@@ -175,7 +179,8 @@ def discard(
 ) -> None:
     """Give up on jobs for good. Their text stays in the journal, and in recall.
 
-    Filters choose among the dead letters, unless --state pending is given.
+    Choose them by their ids, by filters, or with --all. Filters choose among the dead letters,
+    unless --state pending is given.
     """
     with _targets(home, all_profiles) as targets:
         chosen = _choose(DISCARD, targets, ids, wanted, everything)
