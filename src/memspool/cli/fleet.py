@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from memspool.cli.flower import flower as flower
 from memspool.cli.homes import Homes
 from memspool.cli.options import UsedHomeOption
 from memspool.cli.terminal import fail

@@ -37,9 +37,8 @@ class Trouble:
 def _status_command(home: Path) -> str:
     with suppress(SettingsError):  # which may be the very trouble that is being told
         if HomeFiles.read(home).section("plugins").values.get("isolation") == "host":
-            return shlex.join(
-                ["memspool", "status", "--home", str(home)]
-            )  # plugins have no commands
+            # Hermes then gives a plugin no command of its own.
+            return shlex.join(["memspool", "status", "--home", str(home)])
     profile = f" -p {name}" if (name := hermes_name(home)) else ""
     return f"hermes{profile} memspool status"
 

@@ -9,7 +9,7 @@ from memspool.errors import MemspoolError
 
 @contextmanager
 def scratch(schema: str) -> Iterator[sqlite3.Connection]:
-    """SQLite unlinks the file as it opens it, so no text stays behind even after a kill."""
+    """Open a temporary database. SQLite unlinks it at once, so a kill leaves no text behind."""
     try:
         with closing(sqlite3.connect("")) as space:
             space.executescript(f"PRAGMA journal_mode=OFF; PRAGMA temp_store=FILE; {schema}")

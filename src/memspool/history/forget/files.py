@@ -4,7 +4,6 @@ The files belong to the whole profile. An entry is its writer's, or the owner's 
 """
 
 import fcntl
-import re
 from collections.abc import Sequence
 
 from sqlalchemy import select
@@ -13,15 +12,13 @@ from memspool.config.editing import write_atomically
 from memspool.config.files import privately, read_text
 from memspool.events import Kind, Target
 from memspool.history.forget.choice import Choice
-from memspool.history.importing.memory_files import TARGETS, entries_in, path_of
+from memspool.history.importing.memory_files import BETWEEN_ENTRIES, TARGETS, entries_in, path_of
 from memspool.ingest.runtime import Runtime
 from memspool.journal.records import tombstones
 from memspool.journal.records.entries import WRITES_IT
 from memspool.journal.records.memory_files import drop_forgotten
 from memspool.journal.records.tombstones import Tombstone
 from memspool.journal.schema import ENTRIES, EVENTS
-
-_BETWEEN_ENTRIES = re.compile(r"^[ \t]*§[ \t]*$", re.MULTILINE)
 
 
 def matches(runtime: Runtime, choice: Choice) -> list[tuple[Target, str]]:
@@ -67,6 +64,6 @@ def _remove_entry(runtime: Runtime, target: Target, text: str) -> None:
     path = path_of(runtime, target)
     with open(f"{path}.lock", "ab", opener=privately) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        entries = (part.strip() for part in _BETWEEN_ENTRIES.split(read_text(path)))
+        entries = (part.strip() for part in BETWEEN_ENTRIES.split(read_text(path)))
         kept = [each for each in entries if each and runtime.cleaner.text(each).strip() != text]
         write_atomically(path, "\n§\n".join(kept))

@@ -29,9 +29,9 @@ def read_errors(home: Path) -> list[SettingsError]:
     return errors
 
 
-def entries_in(runtime: Runtime, target: Target, path: Path | None = None) -> list[str]:
-    """Return the entries of `path`, or of the home's own file, as the journal would store them."""
-    parts = BETWEEN_ENTRIES.split(read_text(path or path_of(runtime, target)))
+def entries_in(runtime: Runtime, target: Target) -> list[str]:
+    """Return the entries of the home's own file, as the journal would store them."""
+    parts = BETWEEN_ENTRIES.split(read_text(path_of(runtime, target)))
     texts = (runtime.cleaner.text(part).strip() for part in parts)
     return [text for text in dict.fromkeys(texts) if text]
 
