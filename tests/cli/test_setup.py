@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from memspool import SettingsError
-from memspool.cli.setup import answers_to, parse_settings
+from memspool.cli.questions import answers_to, parse_settings
 from memspool.config.settings import BUILT_IN_PROVIDERS
 from memspool.errors import InvalidInput
 from memspool.providers import Question

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from memspool.cli.setup import answers_to
+from memspool.cli.questions import answers_to
 from memspool.errors import SettingsError
 from memspool.providers import Misconfigured, Origin, Profile
 from memspool.providers.hindsight import Hindsight

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from memspool.cli.setup import answers_to
+from memspool.cli.questions import answers_to
 from memspool.config.profile import Profile
 from memspool.errors import SettingsError
 from memspool.providers.honcho import Honcho
