@@ -11,7 +11,8 @@ from memspool import MemspoolError
 from memspool.config.editing import update_yaml
 from memspool.config.profile import Profile
 from memspool.hermes import interpreter
-from memspool.hermes.install import home_in_use, install, uninstall
+from memspool.hermes.install import install, uninstall
+from memspool.hermes.profiles import home_in_use
 
 CONFIG = """\
 # Mine

@@ -14,6 +14,7 @@ from memspool.config.profile import resolve_home
 from memspool.errors import MemspoolError
 from memspool.hermes import install as installer
 from memspool.hermes import interpreter, ownership, shim_files
+from memspool.hermes.profiles import home_in_use, profiles_beside
 
 app = typer.Typer(help="Put Memspool into Hermes, or take it out.", no_args_is_help=True)
 
@@ -34,7 +35,7 @@ def install(
     _for_each(chosen, all_profiles, partial(_install, environment=verdict.environment))
     if verdict.note:
         say(verdict.note, "yellow")
-    if not all_profiles and (others := len(installer.profiles_beside(chosen)) - 1):
+    if not all_profiles and (others := len(profiles_beside(chosen)) - 1):
         say(f"Other profiles: {others}. To cover them too, add --all-profiles.")
 
 
@@ -60,13 +61,13 @@ def _install(home: Path, environment: Environment | None) -> list[str]:
 
 
 def _chosen(home: Path | None) -> Path:
-    return resolve_home(home) if home else installer.home_in_use()
+    return resolve_home(home) if home else home_in_use()
 
 
 def _for_each(home: Path, all_profiles: bool, action: Callable[[Path], list[str]]) -> None:
     """Run `action` on each chosen profile. One failure does not stop the others."""
     failed = False
-    for each in installer.profiles_beside(home) if all_profiles else [home]:
+    for each in profiles_beside(home) if all_profiles else [home]:
         try:
             say("\n".join(action(each)))
         except MemspoolError as error:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from memspool.config.profile import Profile, resolve_home
 from memspool.errors import MemspoolError, SettingsError
-from memspool.hermes.install import profiles_beside
+from memspool.hermes.profiles import profiles_beside
 
 if TYPE_CHECKING:
     from memspool.tasks.context import ProfileContext

@@ -9,8 +9,8 @@ import typer
 
 from memspool.cli.terminal import complain
 from memspool.config.profile import resolve_home
-from memspool.hermes.install import home_in_use
 from memspool.hermes.ownership import hand_over
+from memspool.hermes.profiles import home_in_use
 
 _HOME = "The folder with the settings and the journal. By default, HERMES_HOME or else ~/.hermes."
 

@@ -12,7 +12,8 @@ import typer
 from memspool.client.status import neighbour
 from memspool.config.profile import Profile, resolve_home
 from memspool.errors import JournalError, MemspoolError
-from memspool.hermes.install import is_chosen, profiles_beside
+from memspool.hermes.install import is_chosen
+from memspool.hermes.profiles import profiles_beside
 from memspool.ingest import inbox
 from memspool.ingest.runtime import Runtime
 from memspool.journal import Database, Transaction, open_journal

@@ -14,8 +14,8 @@ import yaml
 from memspool.client.client import flush
 from memspool.client.hermes_plugin import plugin_folder
 from memspool.config.editing import edited_yaml, update_yaml, write_atomically
-from memspool.config.files import as_mapping, read_bytes, read_json, read_text
-from memspool.config.profile import Profile, hermes_root, load_profile, resolve_home, state_dir
+from memspool.config.files import as_mapping, read_bytes, read_json
+from memspool.config.profile import Profile, load_profile, state_dir
 from memspool.config.record import Record
 from memspool.config.settings import (
     BUILT_IN_PROVIDERS,
@@ -43,20 +43,6 @@ _NAME = "memspool"
 _ACTIVE, _BEHIND = "memory.provider", "memory.memspool.provider"
 _NO_PLUGIN = ("", "none", "default", "builtin", "built-in")
 _RECORD = "before.json"
-
-
-def home_in_use() -> Path:
-    """Return the home that a plain `hermes` uses, which `hermes profile use` can change."""
-    home = resolve_home()
-    chosen = read_text(home / "active_profile").strip()
-    return next((each for each in profiles_beside(home)[1:] if each.name == chosen), home).resolve()
-
-
-def profiles_beside(home: Path) -> list[Path]:
-    """Return the homes of all of a user's profiles, this one included."""
-    root = hermes_root(home)
-    named = (path for path in (root / "profiles").glob("[!.]*") if path.is_dir())
-    return [root, *sorted(named)]
 
 
 def install(home: Path, progress: Progress = unwatched) -> list[str]:

@@ -13,7 +13,7 @@ from memspool.config.installation import present_extras
 from memspool.config.profile import Profile, hermes_name, state_dir
 from memspool.errors import SettingsError
 from memspool.hermes import install, interpreter, ownership
-from memspool.hermes.install import profiles_beside
+from memspool.hermes.profiles import profiles_beside
 from memspool.providers.contract import Provider
 from memspool.providers.registry import active_provider
 from memspool.text.redact import is_credential, redact
@@ -144,7 +144,7 @@ def plugin(context: DoctorContext) -> Iterator[Finding]:
         yield skipped("no `hermes` is on PATH")
         return
     using = []
-    for home in install.profiles_beside(context.home):
+    for home in profiles_beside(context.home):
         name = hermes_name(home) or "default"
         try:
             if not install.is_chosen(home):
