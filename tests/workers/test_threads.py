@@ -1,4 +1,4 @@
-"""The two thread pools of a worker: one for its chores, and one for its tasks."""
+"""The two thread pools of a worker: one for its timers, and one for its tasks."""
 
 import threading
 
@@ -7,7 +7,7 @@ import pytest
 from memspool.workers import slots
 from memspool.workers.periodic_task import PeriodicTask
 from memspool.workers.slots import Slots
-from memspool.workers.timetable import Timetable
+from memspool.workers.timers import TimerPool
 from support.waiting import until
 
 
@@ -17,19 +17,19 @@ def release():
     event.set()
 
 
-def test_stuck_and_failing_chores_delay_no_other_and_leave_no_thread(release):
+def test_stuck_and_failing_timers_delay_no_other_and_leave_no_thread(release):
     done, threads, stuck, runs = threading.Event(), set(), [], []
-    timetable = Timetable(until=done)
+    pool = TimerPool(until=done)
 
     def hang():
         threads.add(threading.current_thread())
         stuck.append(1)
         release.wait(60)
 
-    hung = [timetable.add("hanging", hang) for _ in range(6)]
-    failing = timetable.add("failing", lambda: 1 / 0)
-    recurring = timetable.add("recurring", lambda: runs.append(1) or 0.001)
-    PeriodicTask("threads", timetable.add_thread_if_late, 0.01, until=done)
+    hung = [pool.add("hanging", hang) for _ in range(6)]
+    failing = pool.add("failing", lambda: 1 / 0)
+    recurring = pool.add("recurring", lambda: runs.append(1) or 0.001)
+    PeriodicTask("threads", pool.add_thread_if_late, 0.01, until=done)
     try:
         until(lambda: len(runs) > 3 and len(stuck) == 6)
         assert "ZeroDivisionError" in failing.health.problem

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from memspool.journal.queue import activity, workers
 from memspool.tasks.context import ProfileContext
-from memspool.workers.duties import Duties, Shared
-from memspool.workers.timetable import until_multiple_of
+from memspool.workers.profile_timers import ProfileTimers, SharedState
+from memspool.workers.timers import until_multiple_of
 
 _SHARED_SECONDS = 0.2  # between looks at a server, which many workers may be asking
 _SECONDS_EACH = 0.005  # between looks at a quiet file, for each profile that the worker serves
@@ -18,11 +18,11 @@ _SLOWING = 60  # a file is looked at so many times within the time that it has b
 
 
 class JournalWatch:
-    """Wakes the chores of the profiles in one SQLite file, or in one PostgreSQL database."""
+    """Wakes the timers of the profiles in one SQLite file, or in one PostgreSQL database."""
 
-    def __init__(self, first: ProfileContext, shared: Shared) -> None:
+    def __init__(self, first: ProfileContext, shared: SharedState) -> None:
         self._database = database = first.database
-        self.profiles: dict[str, Duties] = {}
+        self.profiles: dict[str, ProfileTimers] = {}
         self._shared = shared
         self._revision: object = None
         self._due: list[activity.Due] = []
@@ -33,31 +33,31 @@ class JournalWatch:
         self._has_beaten = False
         self._reopenings = database.reopenings
         name = "the journal" if database.shared else first.name
-        self._beating = shared.maintenance.add(f"the heartbeat of {name}", self._beat, rest=0.1)
+        self._beating = shared.maintenance.add(f"the heartbeat of {name}", self._beat, min_gap=0.1)
         self._looking = shared.scheduling.add(f"the scheduler of {name}", self._look)
-        self.chores = self._beating, self._looking
+        self.timers = self._beating, self._looking
 
-    def add(self, duties: Duties) -> None:
+    def add(self, profile: ProfileTimers) -> None:
         """Look out for one more profile."""
-        self.profiles[duties.context.name] = duties
-        duties.watch(self._looking.health)
+        self.profiles[profile.context.name] = profile
+        profile.watch(self._looking.health)
         self._beating.wake()
 
     def cancel(self) -> None:
         """Stop looking, and stop the heartbeat."""
-        for chore in self.chores:
-            chore.cancel()
+        for timer in self.timers:
+            timer.cancel()
 
     def leave(self) -> None:
         """Hand every profile over to other workers, the most urgent part first."""
         profiles = self.profiles.copy()
-        for duties in profiles.values():
-            if duties.context.leases:
-                duties.maintenance.leave()
+        for profile in profiles.values():
+            if profile.context.leases:
+                profile.maintenance.leave()
         with self._database.write(lock="none", durable=False, timeout=1) as tx:
             workers.leave(tx, self._shared.worker_id, *profiles)
-        for duties in profiles.values():
-            duties.indexer.leave()
+        for profile in profiles.values():
+            profile.indexer.leave()
 
     def _beat(self) -> float:
         shared, profiles = self._shared, self.profiles.copy()
@@ -76,21 +76,21 @@ class JournalWatch:
         return until_multiple_of(_SPARING_SECONDS if sparing else workers.HEARTBEAT_SECONDS)
 
     def _look(self) -> float:
-        """Read what is due if the journal may have changed, and wake the chores for it."""
+        """Read what is due if the journal may have changed, and wake the timers for it."""
         revision = self._database.revision()
         if self._database.reopenings != self._reopenings:
             self._reopenings, self._revision, self._marks = self._database.reopenings, None, None
             self._has_beaten = False
             self._beating.wake()
-            self._wake_all(Duties.check_soon)
+            self._wake_all(ProfileTimers.check_soon)
         now = time.monotonic()
         if revision is None or revision != self._revision or now > self._read_at + _REREAD_SECONDS:
             self._read()
             self._revision, self._read_at = revision, now
             now = time.monotonic()
         for due in self._due:
-            if due.at <= now + self._clock_offset and (duties := self.profiles.get(due.profile)):
-                duties.wake_for(due)
+            if due.at <= now + self._clock_offset and (profile := self.profiles.get(due.profile)):
+                profile.wake_for(due)
                 self._active_at = now
         return self._pause(quiet_seconds=now - self._active_at)
 
@@ -115,10 +115,10 @@ class JournalWatch:
                 added |= {profile for profile, _ in self._index_requests - known}
         self._marks = marks
         if not before or marks.workers != before.workers:  # the one that indexed may have gone
-            self._wake_all(Duties.index_soon)
-        for duties in filter(None, map(self.profiles.get, added)):
-            duties.index_soon()
+            self._wake_all(ProfileTimers.index_soon)
+        for profile in filter(None, map(self.profiles.get, added)):
+            profile.index_soon()
 
-    def _wake_all(self, wake: Callable[[Duties], None]) -> None:
-        for duties in self.profiles.copy().values():
-            wake(duties)
+    def _wake_all(self, wake: Callable[[ProfileTimers], None]) -> None:
+        for profile in self.profiles.copy().values():
+            wake(profile)

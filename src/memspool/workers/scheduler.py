@@ -1,7 +1,7 @@
 """Decides when a worker does what, for all the profiles that it serves.
 
 An idle profile has no thread and no query of its own. A `JournalWatch` learns which profiles of a
-journal have something due, and wakes their `Duties`. All of these are chores in four `Timetable`s,
+journal have something due, and wakes their `ProfileTimers`. The timers run in four `TimerPool`s,
 so that a backlog of one kind, such as indexing, delays no other kind.
 """
 
@@ -13,11 +13,11 @@ from memspool.config.settings import NO_PROVIDER
 from memspool.errors import JournalError, describe
 from memspool.tasks.context import ProfileContext
 from memspool.workers.dispatcher import WorkerDispatcher
-from memspool.workers.duties import Duties, Shared
 from memspool.workers.journal_watch import JournalWatch
 from memspool.workers.meaning.server import MeaningServer
 from memspool.workers.periodic_task import Health, PeriodicTask
-from memspool.workers.timetable import Chore, Timetable
+from memspool.workers.profile_timers import ProfileTimers, SharedState
+from memspool.workers.timers import Timer, TimerPool
 
 log = logging.getLogger(__name__)
 
@@ -40,23 +40,23 @@ class Scheduler:
         """The profiles by route, from `add` until their last task has ended after `remove`."""
         self._left = threading.Event()
         self._lock = threading.Lock()
-        self._duties: dict[str, Duties] = {}
+        self._profiles: dict[str, ProfileTimers] = {}
         self._watches: dict[str, JournalWatch] = {}
-        self._changes: dict[str, Chore] = {}
-        """For each profile that is on its way in or out, the chore that sees to it."""
+        self._changes: dict[str, Timer] = {}
+        """For each profile that is on its way in or out, the timer that sees to it."""
         self._removed: set[ProfileContext] = set()
         self._loop: PeriodicTask | None = None
-        self._shared = Shared(
+        self._shared = SharedState(
             worker_id,
             self.contexts,
             dispatcher,
             MeaningServer(stopping),
             sweep_seconds=0.05 if has_redis else 0.02,
             grace=0.05 if has_redis else 0.0,
-            scheduling=Timetable(until=stopping),
-            maintenance=Timetable(until=self._left),
-            copying=Timetable(until=stopping),
-            indexing=Timetable(until=stopping),
+            scheduling=TimerPool(until=stopping),
+            maintenance=TimerPool(until=self._left),
+            copying=TimerPool(until=stopping),
+            indexing=TimerPool(until=stopping),
         )
 
     def start(self) -> None:
@@ -89,8 +89,8 @@ class Scheduler:
 
     def wake(self, route: str) -> None:
         """Sweep a profile now. Any thread may call this."""
-        if duties := self._duties.get(route):
-            duties.sweep_soon()
+        if profile := self._profiles.get(route):
+            profile.sweep_soon()
 
     def by_journal(self) -> list[list[ProfileContext]]:
         """Group the profiles that share a journal."""
@@ -102,10 +102,10 @@ class Scheduler:
     def health(self) -> Iterator[Health]:
         """Yield how each piece of work is going without which nothing is delivered."""
         with self._lock:
-            chores = [*self._changes.values()]
-            chores += [chore for duties in self._duties.values() for chore in duties.vital]
-            chores += [chore for watch in self._watches.values() for chore in watch.chores]
-        yield from (work.health for work in (self._loop, *chores) if work)
+            timers = [*self._changes.values()]
+            timers += [timer for profile in self._profiles.values() for timer in profile.essential]
+            timers += [timer for watch in self._watches.values() for timer in watch.timers]
+        yield from (work.health for work in (self._loop, *timers) if work)
 
     def leave(self) -> None:
         """Hand everything over to other workers. One journal's outage does not stop the rest."""
@@ -123,11 +123,11 @@ class Scheduler:
         shared = self._shared
         for route in {notification.route for notification in shared.dispatcher.outstanding()}:
             self.wake(route)
-        for duties in list(self._duties.values()):
-            if duties.context.leases:
-                duties.renewing.wake()
-        for timetable in (shared.scheduling, shared.maintenance, shared.copying, shared.indexing):
-            timetable.add_thread_if_late()
+        for profile in list(self._profiles.values()):
+            if profile.context.leases:
+                profile.renewing.wake()
+        for pool in (shared.scheduling, shared.maintenance, shared.copying, shared.indexing):
+            pool.add_thread_if_late()
 
     def _take_up(self, context: ProfileContext) -> None:
         _warm_up(context)
@@ -135,33 +135,33 @@ class Scheduler:
             if context in self._removed:
                 return
             del self._changes[context.route]
-            duties = self._duties[context.route] = Duties(context, self._shared)
+            profile = self._profiles[context.route] = ProfileTimers(context, self._shared)
             if (watch := self._watches.get(key := _journal_of(context))) is None:
                 watch = self._watches[key] = JournalWatch(context, self._shared)
-            watch.add(duties)
+            watch.add(profile)
 
-    def _let_go(self, context: ProfileContext, starting: Chore | None) -> float | None:
-        duties = self._duties.get(context.route)
-        ended = duties.wind_down() if duties else not (starting and starting.running)
+    def _let_go(self, context: ProfileContext, starting: Timer | None) -> float | None:
+        profile = self._profiles.get(context.route)
+        ended = profile.wind_down() if profile else not (starting and starting.running)
         if not ended or any(
             n.route == context.route for n in self._shared.dispatcher.outstanding()
         ):
             return 0.2
-        if duties and (watch := self._watches.get(key := _journal_of(context))):
+        if profile and (watch := self._watches.get(key := _journal_of(context))):
             with self._lock:
                 watch.profiles.pop(context.name, None)
                 if not watch.profiles:
                     self._watches.pop(key).cancel()
         try:
-            if duties:
-                duties.leave()
+            if profile:
+                profile.leave()
         except JournalError as error:  # it may well have gone with the profile's home
             log.info("The heartbeat of %s is left to expire: %s", context.name, error)
         context.close()
         with self._lock:
             self._shared.meaning.remove(context)
             self._removed.discard(context)
-            self._duties.pop(context.route, None)
+            self._profiles.pop(context.route, None)
             del self._changes[context.route], self.contexts[context.route]
         log.info("The worker no longer serves %s", context.name)
         return None

@@ -100,7 +100,7 @@ class Indexer:
                 index_state.publish(tx, self._name, left)
 
     def _step(self) -> bool:
-        """Do a little of each duty. Return whether there is more to do right away."""
+        """Load, sync and index a little. Return whether there is more to do right away."""
         with self._database.read() as tx:
             published = index_state.get(tx, self._name)
             request = index_state.last_request(tx, self._name)

@@ -1,4 +1,4 @@
-"""The background work of one profile in a worker, as chores that sleep while it is idle."""
+"""The background work of one profile in a worker, on timers that sleep while it is idle."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -13,7 +13,7 @@ from memspool.workers.maintenance import Maintenance
 from memspool.workers.meaning.server import MeaningServer
 from memspool.workers.periodic_task import Health
 from memspool.workers.sweep import Sweeper
-from memspool.workers.timetable import Chore, Timetable, until_multiple_of
+from memspool.workers.timers import Timer, TimerPool, until_multiple_of
 
 _FORWARD_SECONDS = 5.0
 _LINGER_SECONDS = 1.0  # for which sweeps go on after the last sign of work
@@ -26,8 +26,8 @@ _INDEX_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
-class Shared:
-    """What the chores of all of a worker's profiles have in common."""
+class SharedState:
+    """What the timers of all of a worker's profiles have in common."""
 
     worker_id: str
     contexts: Mapping[str, ProfileContext]
@@ -37,16 +37,16 @@ class Shared:
     """The time between two sweeps of a profile that has work."""
     grace: float
     """How long a client's own notification may take to arrive."""
-    scheduling: Timetable
-    maintenance: Timetable
-    copying: Timetable
-    indexing: Timetable
+    scheduling: TimerPool
+    maintenance: TimerPool
+    copying: TimerPool
+    indexing: TimerPool
 
 
-class Duties:
+class ProfileTimers:
     """Sweeps, maintains, copies and indexes one profile, and forwards its home's spool."""
 
-    def __init__(self, context: ProfileContext, shared: Shared) -> None:
+    def __init__(self, context: ProfileContext, shared: SharedState) -> None:
         self.context = context
         self._shared = shared
         self._sweeper = Sweeper(context, shared.dispatcher, shared.grace)
@@ -57,9 +57,9 @@ class Duties:
         self._settings = context.profile, context.listens
 
         def add(
-            timetable: Timetable, duty: str, work: Callable[[], float | None], rest: float
-        ) -> Chore:
-            return timetable.add(f"the {duty} of {context.name}", work, rest=rest)
+            pool: TimerPool, name: str, work: Callable[[], float | None], min_gap: float
+        ) -> Timer:
+            return pool.add(f"the {name} of {context.name}", work, min_gap=min_gap)
 
         self._sweeping = add(shared.scheduling, "sweep", self._sweep, shared.sweep_seconds)
         self.renewing = add(shared.maintenance, "leases", self.maintenance.renew_leases, 0.1)
@@ -69,9 +69,9 @@ class Duties:
         self._indexing = add(shared.indexing, "indexing", self._index, 0.1)
         self._checking = add(shared.maintenance, "maintenance", self._check, 0.1)
         self.indexer.wake = self._indexing.wake
-        self.vital = self._sweeping, self.renewing, self._checking
-        """The chores without which nothing is delivered."""
-        self.maintenance.watched += [chore.health for chore in self.vital]
+        self.essential = self._sweeping, self.renewing, self._checking
+        """The timers without which nothing is delivered."""
+        self.maintenance.watched += [timer.health for timer in self.essential]
 
     def watch(self, health: Health) -> None:
         """Have `status` show the faults of some work that this profile depends on."""
@@ -91,7 +91,7 @@ class Duties:
         self._checking.wake()
 
     def wake_for(self, due: Due) -> None:
-        """Wake the chore for something that has fallen due."""
+        """Wake the timer for something that has fallen due."""
         if due.duty == "sweep":
             self.sweep_soon()
         elif due.duty == "expire":
@@ -101,13 +101,13 @@ class Duties:
 
     def wind_down(self) -> bool:
         """Begin no more work, but keep the leases. Return whether all that was begun has ended."""
-        chores = [self._sweeping, self._checking, self._expiring]
-        chores += [self._forwarding, self._copying, self._indexing]
-        for chore in chores:
-            chore.cancel()
+        timers = [self._sweeping, self._checking, self._expiring]
+        timers += [self._forwarding, self._copying, self._indexing]
+        for timer in timers:
+            timer.cancel()
         self.indexer.stop()
         self.context.listens = False
-        return not (self.context.leases or any(chore.running for chore in chores))
+        return not (self.context.leases or any(timer.running for timer in timers))
 
     def leave(self) -> None:
         """Hand the profile over to other workers, once it has wound down."""
