@@ -258,7 +258,7 @@ def _job_problems(
 def _from_journal(runtime: Runtime) -> tuple[JournalFigures, list[Problem]]:
     refusal = None
     try:  # first, as a write corrects the heartbeats if the clock has gone back
-        with runtime.database.write(lock="records", durable=False) as tx:
+        with runtime.database.write(lock="none", durable=False) as tx:
             identity.touch(tx)
         runtime.catch_up()
     except JournalError as error:  # a full disk still answers every read

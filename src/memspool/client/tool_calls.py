@@ -91,7 +91,7 @@ def read(
         return {"error": f"{use.name} cannot be answered: {_no_worker(runtime)}."}
     request = runtime.ask(origin, use, seconds + 5, timeout=1.5, provider=provider)
     reply = runtime.wait_for(lambda tx: requests.reply_to(tx, request), seconds)
-    with runtime.database.write(durable=False) as tx:
+    with runtime.database.write(lock="none", durable=False) as tx:
         requests.delete(tx, request)
     if reply is None:
         return {"error": f"{use.name} had no answer within {seconds:g} s; see `memspool status`."}

@@ -48,7 +48,7 @@ class Bench:
         context = self.context
         context.refresh()
         inbox.catch_up(context.database, context.name, index=True)
-        with context.database.write(durable=False) as tx:
+        with context.database.write(lock="records", durable=False) as tx:
             sessions.close_idle(Appender(tx, context.name, context.profile.settings.provider))
             return streams.due(tx, context.name, 1000)
 
@@ -108,7 +108,7 @@ class Bench:
         self.client.close()
 
     def _beat(self) -> None:
-        with self.context.database.write(durable=False) as tx:
+        with self.context.database.write(lock="none", durable=False) as tx:
             workers.beat(tx, "bench", self.context.name, 0)
 
     def _keep_beating(self) -> None:
