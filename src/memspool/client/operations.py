@@ -51,7 +51,7 @@ class Action:
                 now = job_search.states_of(tx, some)
                 refusals = [self._try(tx, profile, job, chosen[job], now.get(job)) for job in some]
             yield from refusals
-            time.sleep(0.005)  # the write lock has no queue; let agents have it
+            time.sleep(0.005)  # SQLite's write lock has no queue; let agents have it
 
     def _try(
         self, tx: Transaction, profile: str, job: int, expected: str | None, state: str | None

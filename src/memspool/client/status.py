@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 from memspool.broker import route_of
@@ -104,8 +103,7 @@ def report_neighbour(own: Profile, database: Database, name: str) -> Status:
 
 def neighbour(own: Profile, name: str, provider: str = "") -> Profile:
     """Stand in for another profile of a home's journal, whose own settings are elsewhere."""
-    settings = own.settings.model_copy(update={"profile": name, "provider": provider})
-    return replace(own, settings=settings)
+    return own.with_settings(profile=name, provider=provider)
 
 
 def provider_of(tx: Transaction, profile: str) -> str:

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_WRITERS = 4  # the journal takes one write at a time, so more would only wait for its lock
+_WRITERS = 4  # SQLite takes one write at a time, so more would only wait for its lock
 _WAITERS = 128
 
 

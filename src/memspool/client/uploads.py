@@ -25,7 +25,7 @@ _UNPACKED_TIMES = 10
 def attach(
     runtime: Runtime, origin: Origin, use: ToolUse, source: str
 ) -> tuple[ToolUse, dict[str, Any]]:
-    """The call with its file, and a note for the model of what a directory was packed without."""
+    """Return the call with its file, and a note for the model of what was left out."""
     profile = runtime.profile
     settings = runtime.provider.settings_files(profile) if runtime.provider else ()
     reader = _Reader(
@@ -72,7 +72,7 @@ class _Reader:
         return content
 
     def directory(self, root: Path) -> bytes:
-        """Links are not followed, so nothing from outside gets in."""
+        """Zip a directory. Links are not followed, so nothing from outside gets in."""
         packed = io.BytesIO()
         room = self.limit * _UNPACKED_TIMES
         with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:

@@ -22,7 +22,7 @@ INNER_HOMES = "memspool/clients"
 RECORD = "memspool/keywords.json"
 
 _RECORDED = ("profile", "provider", "database_url", "isolate_users")
-_PASSWORD = re.compile(r"://[^/]*:[^/]*@|password", re.IGNORECASE)
+URL_WITH_PASSWORD = re.compile(r"://[^/]*:[^/]*@|password", re.IGNORECASE)
 _CLIENTS_OWN = (
     *("autostart", "embedding_wait", "first_recall_wait", "recall_chars", "recall_history"),
     *("recall_wait", "tool_wait"),
@@ -76,7 +76,7 @@ class Keywords:
     def record(self) -> str:
         """Return the text of an inner home's record. A URL with a password is null in it."""
         values = {key: self.settings[key] for key in _RECORDED if key in self.settings}
-        if _PASSWORD.search(values.get("database_url", "")):
+        if URL_WITH_PASSWORD.search(values.get("database_url", "")):
             values["database_url"] = None
         return json.dumps(values, indent=2) + "\n"
 

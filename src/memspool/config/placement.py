@@ -79,10 +79,8 @@ class Claim:
 def _without_keywords(home: Path) -> Profile | None:
     try:
         return load_profile(home, provider=NO_PROVIDER)
-    except (
-        SettingsError
-    ):  # the keywords have overridden a wrong value, so they name another profile
-        return None
+    except SettingsError:
+        return None  # the keywords have overridden a wrong value, so they name another profile
 
 
 def _folder_name(profile: Profile) -> str:

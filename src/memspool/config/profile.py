@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -95,6 +95,10 @@ class Profile:
     def identity(self) -> tuple[object, ...]:
         """The settings that a running process cannot change."""
         return self.name, self.postgres_url or self.journal_path, self.settings.redis_url
+
+    def with_settings(self, **changes: object) -> "Profile":
+        """Return a copy with some settings replaced. The new values are not checked."""
+        return replace(self, settings=self.settings.model_copy(update=changes))
 
 
 def load_profile(

@@ -16,6 +16,7 @@ from typing import Any
 
 from memspool.config.editing import write_atomically
 from memspool.config.files import read_json
+from memspool.config.keywords import URL_WITH_PASSWORD
 from memspool.config.settings import DEFAULT_PROVIDER, PREFIX, Settings
 from memspool.config.sources import HomeFiles, Source, environment
 from memspool.errors import SettingsError
@@ -25,7 +26,6 @@ log = logging.getLogger(__name__)
 _OWN = "memspool"
 _DESTINATION = ("provider", "profile", "database_url", "redis_url", "isolate_users")
 _UNFILLED = re.compile(r"\$\{|^\$$")
-_PASSWORD = re.compile(r"://[^/]*:[^/]*@|password", re.IGNORECASE)
 
 _unwritable: dict[Path, dict[str, Any]] = {}
 """The records of homes that this process cannot write to."""
@@ -136,7 +136,7 @@ def _in_force(files: HomeFiles) -> dict[str, dict[str, Any]]:
                     value = DEFAULT_PROVIDER
                 found[key] = {
                     "source": number,
-                    "value": None if _PASSWORD.search(value) else value,
+                    "value": None if URL_WITH_PASSWORD.search(value) else value,
                     "length": len(value),
                     "digest": digest(value),
                 }

@@ -200,10 +200,6 @@ class ProfileContext:
             ownership.claim()
         self.listens = self.serves(self.profile.settings.provider)
 
-    def owned_stores(self) -> dict[str, str]:
-        """Return the disk of each provider whose local store the journal records as ours."""
-        return {name: each.disk for name, each in self._ownership.copy().items() if each.disk}
-
     def record(self, work: Callable[[Transaction], T], lock: Lock = "rows") -> T:
         """Record what a provider has done, in a transaction of its own."""
 

@@ -27,11 +27,11 @@ class Ownership:
         self._database = database
         self._key = profile.name, provider
         self._marker = state_dir(profile.home) / f"{provider}.owner"
-        self._order = self._marker.with_suffix(".takeover")
+        self._takeover = self._marker.with_suffix(".takeover")
         self._file = FileLock(f"{self._marker}.lock", thread_local=False, mode=0o600)
         self._lock = threading.Lock()
-        self.disk: str | None = None
-        """The name under which the journal has recorded the store as ours."""
+        self._is_recorded = False
+        """The journal names this disk as the store's."""
         self._next_check = 0.0
 
     def claim(self) -> bool:
@@ -46,26 +46,26 @@ class Ownership:
             if not self._database.shared:
                 return True
             if time.monotonic() >= self._next_check:
-                self.disk = self._claim_in_journal()
+                self._is_recorded = self._claim_in_journal()
                 self._next_check = time.monotonic() + _RECHECK_SECONDS
-            return self.disk is not None
+            return self._is_recorded
 
     def release(self) -> None:
         """Let another worker of this home have the store."""
         self._file.release()
 
-    def _claim_in_journal(self) -> str | None:
-        """Return this disk's name, or None if the store is another's."""
+    def _claim_in_journal(self) -> bool:
+        """Record the store as this disk's, or return False if it is another's."""
         if not self._marker.exists():
             write_atomically(self._marker, uuid.uuid4().hex)
         disk = f"{self._marker.read_text()}:{self._marker.stat().st_ino}"  # a copy's inode differs
-        ordered = self._order.exists()
-        with self._database.write(lock="records", durable=not self.disk) as tx:
+        takes_over = self._takeover.exists()
+        with self._database.write(lock="records", durable=not self._is_recorded) as tx:
             if owner := workers.store_owner(tx, *self._key):
                 # A cloned machine has the same inode, and a container on this disk another name.
                 here = owner.disk == disk and owner.host == socket.gethostname()
-                if not here and (owner.present or not (owner.disk == disk or ordered)):
-                    return None
+                if not here and (owner.present or not (owner.disk == disk or takes_over)):
+                    return False
             workers.claim_store(tx, *self._key, disk)
-        self._order.unlink(missing_ok=True)
-        return disk
+        self._takeover.unlink(missing_ok=True)
+        return True

@@ -38,7 +38,7 @@ class Worker:
         self.stopping = threading.Event()
         self._stopped = threading.Event()
         self._connected = False
-        self._reason = "it was asked to"
+        self._reason = ""
         self._scheduler = Scheduler(
             self._id, self._dispatcher, self.stopping, has_redis=redis_url is not None
         )

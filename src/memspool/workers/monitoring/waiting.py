@@ -1,7 +1,7 @@
 """Reads from the journal what Flower's own tabs cannot learn from Celery's events."""
 
 import uuid
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from memspool.broker import Notification
 from memspool.config.profile import Profile
@@ -47,7 +47,7 @@ def database_of(own: Profile, database: Database, name: str) -> Database:
     if not database.shared:
         return database
     # On a server, a write takes the locks of the profile for which the database was opened.
-    return open_journal(replace(own, settings=own.settings.model_copy(update={"profile": name})))
+    return open_journal(own.with_settings(profile=name))
 
 
 def waiting_jobs(tx: Transaction) -> list[WaitingJob]:
