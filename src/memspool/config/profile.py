@@ -147,9 +147,13 @@ class Watch:
         """Watch the record of the last settings too, as a change to it confirms a removal."""
         self._seen = self._seen | {self._record: self._record_stamp}
 
+    def has_changed(self) -> bool:
+        """Say whether a file has changed since the last `load`."""
+        return self._stamps() != self._seen
+
     def reload(self) -> Profile | None:
         """Return the profile if its files have changed. A wrong or incomplete one raises, once."""
-        if self._stamps() == self._seen:
+        if not self.has_changed():
             return None
         profile = self.load()
         if profile.incomplete:

@@ -58,6 +58,7 @@ class ProfileContext:
         self._lock = threading.RLock()
         self._watch = Watch(profile.home, profile.files.keywords)
         self._settings_read = False
+        self._has_had_home = profile.home.is_dir()  # variables alone may configure a worker
         self._unrecorded: Profile | None = None
         """New settings that the journal has yet to hear of, if writing to it failed."""
         self._default_was_used = False
@@ -84,6 +85,8 @@ class ProfileContext:
     def _reload(self) -> None:
         with self._lock:
             try:
+                if not self._watch.has_changed() or self._home_is_gone():
+                    return
                 if (profile := self._watch.reload()) is None:
                     return
             except SettingsError as error:
@@ -103,6 +106,11 @@ class ProfileContext:
         if self._settings_read:
             log.info("Took up the new settings of %s", self.name)
         self._settings_read, self._unrecorded = True, profile
+        self._has_had_home = self._has_had_home or profile.home.is_dir()
+
+    def _home_is_gone(self) -> bool:
+        """Say whether the home was removed. Reading its settings or its stores would create it."""
+        return self._has_had_home and not self.profile.home.is_dir()
 
     def _is_incomplete(self, name: str) -> bool:
         """Say whether an incomplete file would redirect this provider's memories."""
@@ -117,8 +125,13 @@ class ProfileContext:
 
     def provider(self, name: str) -> Provider:
         """Return a provider with the current settings, or raise `Misconfigured`."""
+        # Callers may be in a transaction, and must not wait for an adapter that is connecting.
+        if loaded := self._providers.get(name):
+            return loaded
         with self._lock:
             if name not in self._providers:
+                if self._home_is_gone():
+                    raise Misconfigured(f"the home {self.profile.home} has been removed")
                 try:
                     provider = load_provider(self.profile, name, self._watch)
                 except SettingsError as error:
@@ -184,6 +197,8 @@ class ProfileContext:
 
     def serves(self, name: str) -> bool:
         """Say whether this worker may use a provider. A local store may be another's."""
+        if self._home_is_gone():
+            return False
         with self._lock:
             try:
                 if not self.provider(name).local:
@@ -196,8 +211,9 @@ class ProfileContext:
 
     def keep_stores(self) -> None:
         """Hold on to the local stores that are ours, and take the active one if it is free."""
-        for ownership in list(self._ownership.values()):
-            ownership.claim()
+        if not self._home_is_gone():
+            for ownership in list(self._ownership.values()):
+                ownership.claim()
         self.listens = self.serves(self.profile.settings.provider)
 
     def record(self, work: Callable[[Transaction], T], lock: Lock = "rows") -> T:
