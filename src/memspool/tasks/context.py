@@ -12,7 +12,7 @@ from memspool.broker import route_of
 from memspool.config.profile import Profile, Watch
 from memspool.config.record import SettingsIncomplete
 from memspool.config.settings import DEFAULT_PROVIDER, NO_PROVIDER
-from memspool.errors import JournalDeadlock, JournalUnreachable, SettingsError
+from memspool.errors import JournalBusy, JournalUnreachable, SettingsError
 from memspool.journal import Transaction, open_journal
 from memspool.journal.db.database import Lock
 from memspool.journal.queue import providers, workers
@@ -226,12 +226,12 @@ class ProfileContext:
         return self.persistently(transaction)
 
     def persistently(self, transaction: Callable[[], T]) -> T:
-        """Run a transaction and wait out an outage, so that nothing has to be sent again."""
+        """Run a transaction, waiting out a lock or an outage, so that nothing is sent again."""
         deadline = time.monotonic() + _OUTAGE_SECONDS
         while True:
             try:
                 return transaction()
-            except (JournalDeadlock, JournalUnreachable) as error:
+            except (JournalBusy, JournalUnreachable) as error:
                 in_doubt = isinstance(error, JournalUnreachable) and error.in_doubt
                 if in_doubt or time.monotonic() > deadline:
                     raise
