@@ -112,3 +112,14 @@ def test_a_job_that_a_worker_has_in_hand_has_one_row_and_an_idle_task_none(bench
     state.event(event | {"type": "task-succeeded", "uuid": "u", "result": nothing})
     drop_if_idle(state, "u")
     assert rows(bench, state) == [("sync_turn", "PENDING", "no worker is running")]
+
+
+def test_an_agents_task_that_delivered_nothing_is_dropped_and_a_recall_stays():
+    state = EventsState()
+    names = {"profile": "default", "provider": "mem0"}
+    for uuid, arguments in (("write", names), ("recall", names | {"request": 1})):
+        event = {"uuid": uuid, "hostname": "w", "timestamp": 1, "local_received": 1, "clock": 1}
+        state.event(event | {"type": "task-received", "name": uuid, "kwargs": repr(arguments)})
+        state.event(event | {"type": "task-succeeded", "result": "{'delivered': 0, 'jobs': []}"})
+        drop_if_idle(state, uuid)
+    assert list(state.tasks) == ["recall"]

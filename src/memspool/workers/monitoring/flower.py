@@ -348,9 +348,9 @@ def show_waiting(state: Any, jobs: list[WaitingJob]) -> None:
 
 
 def drop_if_idle(state: Any, task_id: str) -> None:
-    """Drop the row of a duplicate task, whose SUCCESS would say that the job was delivered."""
+    """Drop the row of a task that delivered nothing, as its SUCCESS would say otherwise."""
     task = state.tasks[task_id]
-    is_delivery = re.search("'(stream|slot)':", task.kwargs or "")
+    is_delivery = task.kwargs and "'request':" not in task.kwargs
     if is_delivery and _NOTHING_DONE.match(task.result or "") and not task.retries:
         _remove(state, task_id)
 
