@@ -11,7 +11,6 @@ from memspool.workers.timers import until_multiple_of
 
 _SHARED_SECONDS = 0.2  # between looks at a server, which many workers may be asking
 _SECONDS_EACH = 0.005  # between looks at a quiet file, for each profile that the worker serves
-_MANY_PROFILES = 50
 _SPARING_SECONDS = 8  # a worker counts as gone after 12
 _REREAD_SECONDS = activity.HORIZON_SECONDS - 5
 _SLOWING = 60  # a file is looked at so many times within the time that it has been quiet
@@ -64,7 +63,7 @@ class JournalWatch:
         stores = [store for each in profiles.values() if (store := each.maintenance.store)]
         # Each file takes a commit of its own, which is most of what an idle profile costs. So with
         # many of them, the heartbeat is slower, and its own commit is no reason to read the file.
-        sparing = not self._database.shared and len(shared.contexts) > _MANY_PROFILES
+        sparing = shared.spares(self._database)
         with self._database.write(lock="none", durable=False) as tx:
             quiet = sparing and self._has_beaten and self._database.revision() == self._revision
             idle_seconds = time.monotonic() - shared.dispatcher.active_at

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from memspool.ingest.outbox import Outbox
+from memspool.journal import Database
 from memspool.journal.queue.activity import Due
 from memspool.tasks.context import ProfileContext
 from memspool.tasks.listing import Lister
@@ -16,6 +17,7 @@ from memspool.workers.sweep import Sweeper
 from memspool.workers.timers import Timer, TimerPool, until_multiple_of
 
 _FORWARD_SECONDS = 5.0
+_MANY_PROFILES = 50
 _LINGER_SECONDS = 1.0  # for which sweeps go on after the last sign of work
 
 # What nothing announces is checked in turn. The more profiles a worker serves, the longer each
@@ -41,6 +43,10 @@ class SharedState:
     maintenance: TimerPool
     copying: TimerPool
     indexing: TimerPool
+
+    def spares(self, database: Database) -> bool:
+        """Say whether a journal is one of so many files that its routine work is slowed."""
+        return not database.shared and len(self.contexts) > _MANY_PROFILES
 
 
 class ProfileTimers:
@@ -121,7 +127,8 @@ class ProfileTimers:
 
     def _index(self) -> float:
         self.indexer.tick()
-        return self._turn(_INDEX_SECONDS)
+        # The watch on a file notices all that is added to it, so little is left for these turns.
+        return self._turn(_INDEX_SECONDS) * (4 if self._shared.spares(self.context.database) else 1)
 
     def _forward(self) -> None:
         self._outbox.profile = self.context.profile
