@@ -187,7 +187,7 @@ class SessionWriter:
         self._loaded.note_key(self._origin, key, added.event_id)
         row.turns += 1
         row.uncommitted += 1
-        row.origin, row.provider = encode(self._origin), self._appender.provider
+        row.origin, row.provider = _updated(row.origin, self._origin), self._appender.provider
         idle = min(idle, _REOPENED_IDLE_SECONDS) if row.ended else idle
         row.close_at = self._appender.waiting_since + idle
         row.save(self._tx)
@@ -311,6 +311,14 @@ def _close(appender: Appender, row: StoredSession, end: SessionEnd) -> None:
     to_its_provider.append(decode_origin(row.origin), end, session_id=row.id, stream=stream)
     row.uncommitted, row.close_at, row.ended = 0, None, False
     row.save(appender.tx)
+
+
+def _updated(stored: str, origin: Origin) -> str:
+    """Encode a session's latest origin. A turn that names no title leaves the title as it was."""
+    encoded = encode(origin)
+    if origin.title or encoded == stored:
+        return encoded
+    return encode(replace(origin, title=decode_origin(stored).title))
 
 
 def _unconfirmed(stored: str | None) -> list[UnconfirmedTurn]:
