@@ -65,6 +65,10 @@ class JournalDeadlock(JournalBusy):
     """The server undid this transaction so that another could go on. It may be run again."""
 
 
+class RowRefused(JournalError):
+    """A row breaks one of the journal's constraints, and would do so however often it is tried."""
+
+
 class JournalUnreachable(JournalError):
     """The journal's server cannot be reached, or will not let us in."""
 

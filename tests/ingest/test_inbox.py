@@ -140,3 +140,19 @@ def test_an_unwritable_journal_recalls_from_the_inbox_for_the_right_user(offline
     monkeypatch.setattr(inbox, "apply_up_to", lambda *_: None)
     context = offline.session("u", "ann").prefetch("What about the cat?")
     assert ("Miso" in context, "tuna" in context, "Tom" in context) == (True, True, False)
+
+
+def test_a_forgotten_turn_that_is_sent_again_stays_out_of_the_inbox(home, offline):
+    offline.session("s").sync_turn("The code is quince", "x", key="1")
+    offline.forget(match="quince")
+    offline.session("s").sync_turn("The code is quince", "x", key="1")
+    assert (waiting(home), home.turns()) == (0, [])
+
+
+def test_a_write_that_breaks_a_constraint_holds_up_no_other(home, offline):
+    offline.session("a").sync_turn("one", "x")
+    home.sql("CREATE UNIQUE INDEX one_turn_each ON events (session_id)")
+    for name in "ab":
+        offline.session(name).sync_turn(f"then {name}", "x")
+    assert home.turns() == [["one", "x"], ["then b", "x"]]
+    assert "cannot be applied" in str(offline.status()["problems"])

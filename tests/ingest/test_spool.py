@@ -191,7 +191,7 @@ def test_a_write_lock_that_memspool_itself_keeps_costs_no_turn(offline, home):
     offline.session("s").sync_turn("The cat is called Miso", "x")
     with home.client()._runtime.database.write():
         offline.session("s").sync_turn("two", "x")
-        assert len(spooled(home)) == 1
+        assert len(spooled(home)) == (0 if home.database_url else 1)
         assert "Miso" in offline.session("t").prefetch("What is the cat called?")
     until(lambda: home.turns()[1:] == [["two", "x"]])
 

@@ -83,4 +83,4 @@ def test_round_trips(postgres, make_bench, home, mem0):
         bench._beat()
         session = bench.client.session("new")
         assert fewest(lambda: session.sync_turn("The cat is called Miso", "x")) == 1
-        assert fewest(lambda: session.prefetch("Which turn was it?")) <= 5
+        assert fewest(lambda: session.prefetch("What happened in the third turn?")) <= 5

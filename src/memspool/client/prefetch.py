@@ -7,7 +7,7 @@ from memspool.client import index, unindexed_recall
 from memspool.client.provider_recall import ProviderRecall, is_local
 from memspool.events import Origin
 from memspool.ingest import inbox
-from memspool.ingest.inbox import writes_optional
+from memspool.ingest.inbox import TimeLimits, writes_optional
 from memspool.ingest.runtime import Runtime
 from memspool.journal.records import asker_state
 from memspool.journal.records.asker_state import AskerState
@@ -26,6 +26,7 @@ _QUERY_CHARS = 2000
 _CLEANED_CHARS = 10_000  # at each end; enough to hold whole a key that reaches into the query
 _EARLIER_MESSAGES = 3
 _FOUND_PER_RESULT = 4
+_CATCH_UP_SECONDS = 5.0  # several thousand turns; what is left is searched where it waits
 _LOCK_SECONDS = 0.5
 
 
@@ -68,7 +69,7 @@ def find(
         query = replace(query, weights=dict.fromkeys(query_terms(text), 1.0))
     searcher = Searcher(database.id, name, origin, bounds)
     follows = query.leans_back and not limit
-    state = _catch_up(runtime, origin, searcher, own_turns=follows or bounds.own_context)
+    state = _catch_up(runtime, origin, searcher, timeout, own_turns=follows or bounds.own_context)
     if follows:
         with database.read(snapshot=False) as tx:
             earlier = searcher.last_asked(tx, _EARLIER_MESSAGES)
@@ -97,7 +98,7 @@ def find(
 
 
 def _catch_up(
-    runtime: Runtime, origin: Origin, searcher: Searcher, *, own_turns: bool
+    runtime: Runtime, origin: Origin, searcher: Searcher, timeout: float, *, own_turns: bool
 ) -> AskerState:
     """Read the asker's state, after applying and indexing what it must see if no worker has yet."""
     database, name = runtime.database, runtime.profile.name
@@ -112,10 +113,11 @@ def _catch_up(
     state = read()
     if not state.is_behind or runtime.outbox.problem:
         return state
+    limits = TimeLimits(time.monotonic() + max(timeout, _CATCH_UP_SECONDS), _LOCK_SECONDS)
     with writes_optional():
         if state.last_write:
-            inbox.apply_up_to(database, name, state.last_write, _LOCK_SECONDS)
-        inbox.index_all(database, name, None if origin.group else [origin.user], _LOCK_SECONDS)
+            inbox.apply_up_to(database, name, state.last_write, limits)
+        inbox.index_all(database, name, origin, limits)
     return read()
 
 

@@ -1,7 +1,7 @@
-"""Searches the latest writes where they wait, for a journal that can be read and not written.
+"""Searches the latest writes where they wait, when they cannot be indexed in time.
 
 A recall normally has those writes applied and indexed first. When the journal is locked, full or
-read-only, it makes their passages in memory instead.
+read-only, or its backlog is huge, it makes the latest ones' passages in memory instead.
 """
 
 from collections.abc import Iterator

@@ -5,6 +5,7 @@ see it comes first and calls `catch_up`.
 """
 
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
@@ -13,8 +14,8 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import NamedTuple
 
-from memspool.errors import JournalError, JournalTooNew, JournalUnreachable, describe
-from memspool.events import Kind
+from memspool.errors import JournalError, JournalTooNew, JournalUnreachable, RowRefused, describe
+from memspool.events import Kind, Origin
 from memspool.ingest import envelopes
 from memspool.ingest.envelopes import Envelope
 from memspool.ingest.writes import Applied, InSession, Write
@@ -60,6 +61,16 @@ class Progress:
     """If the inbox may have more, the id up to which it has been emptied."""
 
 
+class TimeLimits(NamedTuple):
+    """When to stop catching up, by the monotonic clock, and how long to wait for each lock."""
+
+    deadline: float = math.inf
+    lock_seconds: float | None = None
+
+
+UNLIMITED = TimeLimits()
+
+
 def catch_up(database: Database, profile: str, *, index: bool = False) -> None:
     """Apply every write that has been accepted so far and, with `index`, index every turn."""
     with database.read(snapshot=False) as tx:
@@ -82,24 +93,28 @@ def writes_optional() -> Iterator[None]:
 
 
 def apply_up_to(
-    database: Database, profile: str, last_row: int, timeout: float | None = None
+    database: Database, profile: str, last_row: int, limits: TimeLimits = UNLIMITED
 ) -> None:
-    """Apply the inbox as far as one of its rows. `timeout` bounds each wait for a lock."""
-    while True:
-        done = apply_some(database, profile, timeout=timeout).last_row
+    """Apply the inbox as far as one of its rows."""
+    while time.monotonic() < limits.deadline:
+        done = apply_some(database, profile, timeout=limits.lock_seconds).last_row
         if done is None or done >= last_row:
             return
         time.sleep(_PAUSE_SECONDS)
 
 
 def index_all(
-    database: Database,
-    profile: str,
-    users: Collection[str] | None = None,
-    timeout: float | None = None,
+    database: Database, profile: str, asker: Origin | None = None, limits: TimeLimits = UNLIMITED
 ) -> None:
-    """Index the turns that wait for it, of all users or of some."""
-    while index_some(database, profile, users, timeout):
+    """Index the turns that wait now, or only those of the users whom `asker` may recall."""
+    with database.read(snapshot=False) as tx:
+        counts = unindexed.count_by_user(tx, profile, asker)
+    users = list(counts) if asker else None
+    for _ in range(0, sum(counts.values()), _TURNS_INDEXED_PER_COMMIT):
+        if time.monotonic() > limits.deadline:
+            return
+        if not index_some(database, profile, users, limits.lock_seconds):
+            return
         time.sleep(_PAUSE_SECONDS)
 
 
@@ -130,16 +145,19 @@ def apply_some(
                 Waiting(*envelopes.decode(row.body), row.accepted_at, True, row.applied)
                 for row in alike
             ]
-            progress = apply(tx, profile, writes)
+            progress = apply(tx, profile, writes, index=limit > 1)
             if progress.count:
                 inbox.remove(tx, ids[: progress.count])
             if alike and (original := alike[0].original):
                 identity.discard_work(tx, original)
     except Exception as error:
-        if not ids or (isinstance(error, JournalError) and not isinstance(error, JournalTooNew)):
+        passing = isinstance(error, JournalError) and not isinstance(
+            error, JournalTooNew | RowRefused
+        )
+        if passing or not ids:
             raise
-        if len(ids) > 1:  # which one was it?
-            return apply_some(database, profile, len(ids) // 2, timeout)
+        if limit > 1:  # which one was it, if it was not the index?
+            return apply_some(database, profile, max(len(ids) // 2, 1), timeout)
         log.error("Write %d of the inbox is held: %s", ids[0], describe(error))
         with database.write(lock="records") as tx:
             inbox.hold(tx, ids[0], describe(error))
@@ -149,7 +167,9 @@ def apply_some(
     return progress
 
 
-def apply(tx: Transaction, profile: str, writes: Sequence[Waiting]) -> Progress:
+def apply(
+    tx: Transaction, profile: str, writes: Sequence[Waiting], *, index: bool = True
+) -> Progress:
     """Apply as many of the first writes as one transaction should take.
 
     A few are indexed at once. In a backlog the index can wait, and the deliveries cannot.
@@ -169,7 +189,7 @@ def apply(tx: Transaction, profile: str, writes: Sequence[Waiting]) -> Progress:
         progress.count += 1
         if time.monotonic() > closes_at:
             break
-    if sessions and len(writes) < _TURNS_INDEXED_PER_COMMIT:
+    if index and sessions and len(writes) < _TURNS_INDEXED_PER_COMMIT:
         users = {each.write.origin.user for each in run}
         unindexed.index(tx, profile, _TURNS_INDEXED_PER_COMMIT, users)
     return progress

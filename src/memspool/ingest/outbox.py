@@ -246,8 +246,7 @@ class Outbox:
         profile = self.profile
         if name == profile.name or not self._database.shared:
             return nullcontext(self._database)
-        settings = profile.settings.model_copy(update={"profile": name})
-        return closing(open_journal(replace(profile, settings=settings)))
+        return closing(open_journal(profile.with_settings(profile=name)))
 
     def _record_failure(self, error: Exception) -> None:
         if self._failure is None:
@@ -264,9 +263,11 @@ def _row(envelope: Envelope, write: Write) -> inbox_table.Accepted:
 def _doubts_about(write: Write) -> Doubts:
     origin = write.origin
     title = origin.title and tombstones.of_title(origin.session_id, origin.title)
+    key = write.caller_key if isinstance(write, InSession) else None
+    doubts = Doubts(title=title, key=key and tombstones.of_key(origin, key))
     if isinstance(write, NewTurn) and write.transcript is not no_transcript:
-        return Doubts(turn=True, branched=bool(write.parents), title=title)
-    return Doubts(transcript=isinstance(write, Transcript) and bool(write.messages), title=title)
+        return doubts._replace(turn=True, branched=bool(write.parents))
+    return doubts._replace(transcript=isinstance(write, Transcript) and bool(write.messages))
 
 
 def _has_long_key(write: Write) -> bool:

@@ -98,9 +98,9 @@ class ProfileTimers:
 
     def wake_for(self, due: Due) -> None:
         """Wake the timer for something that has fallen due."""
-        if due.duty == "sweep":
+        if due.work == "sweep":
             self.sweep_soon()
-        elif due.duty == "expire":
+        elif due.work == "expire":
             self._expiring.wake()
         elif due.provider == self.context.profile.settings.provider:
             self._copying.wake()

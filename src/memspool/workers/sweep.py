@@ -76,25 +76,26 @@ class Sweeper:
             self._notify_requests([each for each in asked if not each.taken], now, tasks)
             self._notify_streams([s for s in due if now - s.due_at >= self._grace], tripped, tasks)
         # These come last, as their failure must stop no stream.
+        backlog = False
         if work.inbox_since is not None:
-            self._apply_inbox(waited=abs(now - work.inbox_since), few_due=len(due) < self._slots)
-        elif work.idle_sessions:
+            self._sweep_within(0)
+            if abs(now - work.inbox_since) >= self._grace:
+                backlog = self._apply_inbox(_WORK_SECONDS if len(due) >= self._slots else 0)
+        if work.idle_sessions and not backlog:  # which may have their next turns
             self._close_idle_sessions()
-        elif work.unindexed:
-            self._index()
+        if work.unindexed:
+            self._index(hurried=backlog)
 
     def _sweep_within(self, seconds: float) -> None:
         self._next_sweep = min(self._next_sweep, time.monotonic() + seconds)
 
-    def _apply_inbox(self, *, waited: float, few_due: bool) -> None:
-        """Apply the inbox for a while, or only until the idle slots can be given work."""
-        context, ends_at = self._context, time.monotonic() + (0 if few_due else _WORK_SECONDS)
-        self._sweep_within(0)
-        if waited < self._grace:
-            return
+    def _apply_inbox(self, seconds: float) -> bool:
+        """Apply the inbox for so long, and return whether it may have more."""
+        context, ends_at = self._context, time.monotonic() + seconds
         while inbox.apply_some(context.database, context.name).last_row is not None:
             if time.monotonic() >= ends_at:
-                return
+                return True
+        return False
 
     def _close_idle_sessions(self) -> None:
         context = self._context
@@ -103,12 +104,12 @@ class Sweeper:
             sessions.close_idle(appender, limit=_SESSIONS_CLOSED_PER_COMMIT)
         self._sweep_within(0)
 
-    def _index(self) -> None:
-        """Index turns while deliveries leave the processor free, and in any case before long."""
+    def _index(self, *, hurried: bool) -> None:
+        """Index turns while other work leaves the processor free, and in any case before long."""
         context, began = self._context, time.monotonic()
         self._index_by = self._index_by or began + _LONGEST_INDEX_DELAY
         while (now := time.monotonic()) < began + _WORK_SECONDS:
-            if now < min(context.delivered_at + _LULL_SECONDS, self._index_by):
+            if now < self._index_by and (hurried or now < context.delivered_at + _LULL_SECONDS):
                 break
             if not inbox.index_some(context.database, context.name):
                 self._index_by = None

@@ -147,7 +147,11 @@ def _condition_of(profile: Profile) -> Condition:
 
 
 def _after_trial_write(database: Database) -> Condition:
-    with suppress(_RollBack), database.write(durable=False) as tx:
+    with (
+        suppress(_RollBack),
+        database.short_timeouts(),
+        database.write(lock="none", durable=False) as tx,
+    ):
         identity.touch(tx)
         raise _RollBack
     return Condition.READY

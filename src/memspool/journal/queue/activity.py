@@ -45,7 +45,7 @@ class Due(NamedTuple):
     """When a profile next needs a sweep, a listing of its provider, or its requests expired."""
 
     profile: str
-    duty: Literal["sweep", "copy", "expire"]
+    work: Literal["sweep", "copy", "expire"]
     provider: str | None
     at: float
 
@@ -60,9 +60,9 @@ class IndexMarks(NamedTuple):
     requests: int
 
 
-def _row(profile: Any, duty: str, at: Any, provider: Any = None) -> Select[Any, Any, Any, Any]:
+def _row(profile: Any, work: str, at: Any, provider: Any = None) -> Select[Any, Any, Any, Any]:
     provider = cast(null(), Text) if provider is None else provider
-    return select(profile, literal(duty, Text), provider, cast(at, Double).label("at"))
+    return select(profile, literal(work, Text), provider, cast(at, Double).label("at"))
 
 
 def _of_each_served(at: Any) -> Select[Any, Any, Any, Any]:

@@ -99,6 +99,7 @@ def discard_work(tx: Transaction, original: str) -> int:
 
 
 def _leave_work_to_original(tx: Transaction, original: str) -> None:
+    tx.execute(delete(schema.INBOX).where(schema.INBOX.c.problem.is_not(None)))
     count = (
         discard_work(tx, original) + tx.execute(update(schema.INBOX), original=original).rowcount
     )

@@ -66,6 +66,8 @@ class Doubts(NamedTuple):
     """It is a transcript, which may repeat anything that was forgotten."""
     title: str | None = None
     """The mark of its session's title, which may have been forgotten."""
+    key: str | None = None
+    """The mark of its caller's key. A forgotten turn may be sent again under it."""
 
 
 def _flag(name: str) -> BindParameter[bool]:
@@ -89,7 +91,7 @@ _TOMBSTONES = exists().where(TOMBSTONES.c.profile == _PROFILE)
 _NEEDS_CARE = (
     (_flag("turn") & (_UNCONFIRMED | _TRANSCRIPT_WAITS | _MAY_INHERIT))
     | (_flag("transcript") & _TOMBSTONES)
-    | _TOMBSTONES.where(TOMBSTONES.c.mark == bindparam("title", type_=Text))
+    | _TOMBSTONES.where(TOMBSTONES.c.mark.in_([bindparam("title"), bindparam("key")]))
 )
 _VALUES = select(*(bindparam(name, type_=Text) for name in Accepted._fields), NOW)
 _ADD_IF_SAFE = (

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
-from sqlalchemy import Row, bindparam, delete, insert, select
+from sqlalchemy import Row, bindparam, delete, func, insert, select
 
 from memspool.errors import UnreadableEvent
 from memspool.events import Origin, decode_origin, decode_turn
@@ -27,6 +27,17 @@ def add(tx: Transaction, event_id: int, profile: str, origin: Origin) -> None:
     """Note that a turn has yet to be indexed."""
     audience = {"profile": profile, "user_id": origin.user, "group_id": origin.group}
     tx.execute_later(_ADD, {"event_id": event_id, **audience})
+
+
+def count_by_user(tx: Transaction, profile: str, asker: Origin | None) -> dict[str, int]:
+    """Count the waiting turns of all users, or of those who have one in the asker's audience."""
+    waiting = select(UNINDEXED.c.user_id).filter_by(profile=profile)
+    counts = waiting.add_columns(func.count()).group_by(UNINDEXED.c.user_id)
+    if asker:
+        audience = {"group_id": asker.group} if asker.group else {"user_id": asker.user}
+        users = waiting.filter_by(**audience).correlate(None)
+        counts = counts.where(UNINDEXED.c.user_id.in_(users))
+    return dict(tx.execute(counts).all())
 
 
 def latest(

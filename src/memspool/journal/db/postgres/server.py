@@ -23,6 +23,7 @@ from memspool.errors import (
     JournalError,
     JournalUnreachable,
     MemspoolError,
+    RowRefused,
     SettingsError,
 )
 from memspool.journal.db.clock import ClockWatch
@@ -215,7 +216,8 @@ class Server:
             return InvalidInput("an id or a key is too long for PostgreSQL to index")
         if isinstance(error, psycopg.DataError):  # its message would quote the value
             return InvalidInput(f"{journal} cannot hold a value ({type(error).__name__})")
-        return JournalError(f"{journal} failed: {reason}")
+        kind = RowRefused if isinstance(error, psycopg.IntegrityError) else JournalError
+        return kind(f"{journal} failed: {reason}")
 
     def busy(self) -> JournalError:
         """Return the error for a lock or a connection that did not come free in time."""

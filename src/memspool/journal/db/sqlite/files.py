@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from memspool.config.files import privately
-from memspool.errors import JournalDamaged, JournalError
+from memspool.errors import JournalDamaged, JournalError, RowRefused
 
 log = logging.getLogger(__name__)
 
@@ -256,7 +256,8 @@ def explain(error: BaseException, path: Path) -> JournalError:
             f"the journal {path} is not writable ({reason}); "
             "check the owner and permissions of the file and its directory"
         )
-    return JournalError(f"the journal {path} failed: {reason}")
+    kind = RowRefused if code == sqlite3.SQLITE_CONSTRAINT else JournalError
+    return kind(f"the journal {path} failed: {reason}")
 
 
 def _stamp(status: os.stat_result) -> Stamp:
