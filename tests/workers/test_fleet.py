@@ -240,5 +240,5 @@ def test_a_process_that_freezes_with_the_write_lock_loses_it(fleet):
     frozen.stdout.readline()
     client = home.client()
     client.session("s").sync_turn("one", "x")
-    assert "stayed locked" in client._runtime.outbox.problem
+    assert client._runtime.outbox.problem is None  # only applying it has to wait
     until(lambda: home.turns() == [["one", "x"]])

@@ -89,6 +89,8 @@ class _Task:
 
     def run(self) -> Report:
         context, report = self._context, self._report
+        if self._stopping.is_set():
+            return report
         try:
             step = self._step(Request(self._assignment, None, goes_on=True, takes_stream=True))
             while step.lease:
