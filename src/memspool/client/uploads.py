@@ -12,7 +12,8 @@ from urllib.parse import unquote, urlsplit
 
 from memspool.errors import InvalidInput
 from memspool.events import Origin, ToolUse
-from memspool.ingest.cleaning import CredentialFiles, named_as_credential, size_of
+from memspool.ingest.cleaning import size_of
+from memspool.ingest.credential_files import CredentialFiles, named_as_credential
 from memspool.ingest.runtime import Runtime
 from memspool.text.safe import storable
 

@@ -10,8 +10,6 @@ from typing import Any
 
 from memspool.errors import EventTooLarge, InvalidInput
 from memspool.events import Message, Payload, ToolCall, Turn, encode
-from memspool.ingest.credential_files import CredentialFiles as CredentialFiles
-from memspool.ingest.credential_files import named_as_credential as named_as_credential
 from memspool.ingest.messages import read_side
 from memspool.ingest.messages.parts import IMAGES, OTHER_MEDIA, REASONING, call_of
 from memspool.ingest.messages.reasoning import without_reasoning

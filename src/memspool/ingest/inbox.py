@@ -14,7 +14,14 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import NamedTuple
 
-from memspool.errors import JournalError, JournalTooNew, JournalUnreachable, RowRefused, describe
+from memspool.errors import (
+    JournalBusy,
+    JournalError,
+    JournalTooNew,
+    JournalUnreachable,
+    RowRefused,
+    describe,
+)
 from memspool.events import Kind, Origin
 from memspool.ingest import envelopes
 from memspool.ingest.envelopes import Envelope
@@ -71,12 +78,17 @@ class TimeLimits(NamedTuple):
 UNLIMITED = TimeLimits()
 
 
-def catch_up(database: Database, profile: str, *, index: bool = False) -> None:
-    """Apply every write that has been accepted so far and, with `index`, index every turn."""
+def catch_up(
+    database: Database, profile: str, *, index: bool = False, seconds: float = math.inf
+) -> None:
+    """Apply every write that has been accepted so far and, with `index`, index every turn.
+
+    It raises `JournalBusy` if the inbox takes longer than `seconds`.
+    """
     with database.read(snapshot=False) as tx:
         last, any_unindexed = inbox.outstanding(tx, profile)
-    if last:
-        apply_up_to(database, profile, last)
+    if last and not apply_up_to(database, profile, last, TimeLimits(time.monotonic() + seconds)):
+        raise JournalBusy("the journal has a long backlog of writes to apply; start a worker")
     if index and (last or any_unindexed):
         index_all(database, profile)
 
@@ -94,13 +106,14 @@ def writes_optional() -> Iterator[None]:
 
 def apply_up_to(
     database: Database, profile: str, last_row: int, limits: TimeLimits = UNLIMITED
-) -> None:
-    """Apply the inbox as far as one of its rows."""
+) -> bool:
+    """Apply the inbox as far as one of its rows. Return False if time ran out first."""
     while time.monotonic() < limits.deadline:
         done = apply_some(database, profile, timeout=limits.lock_seconds).last_row
         if done is None or done >= last_row:
-            return
+            return True
         time.sleep(_PAUSE_SECONDS)
+    return False
 
 
 def index_all(

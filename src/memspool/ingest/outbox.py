@@ -45,6 +45,7 @@ from memspool.journal.records.inbox import Doubts
 log = logging.getLogger(__name__)
 
 _CATCH_UP_SECONDS = 0.3
+_BACKLOG_SECONDS = 3.0  # behind a longer one, a write that cannot wait in the inbox is spooled
 _RETRY_SECONDS = 1.0
 _FEW = 20  # a writer forwards so many itself; more are left to the background
 _LONGEST_IN_INBOX = 200_000  # characters; a hundred rows are read at once
@@ -107,7 +108,8 @@ class Outbox:
             if not self.spool.exists() or self._caught_up():
                 try:
                     waits = self._add_to_inbox(envelope, write)
-                    job = None if waits else self._apply(database, [Waiting(envelope, write)])
+                    at_once = [Waiting(envelope, write)]
+                    job = None if waits else self._apply(database, at_once, _BACKLOG_SECONDS)
                 except JournalError as error:
                     if not (database.shared or isinstance(error, JournalBusy)):
                         raise
@@ -160,10 +162,12 @@ class Outbox:
         add_to_inbox(connection, database.id, row._asdict())
         self._report([], None)  # it is not committed yet, so a scheduler will find it
 
-    def _apply(self, database: Database, writes: list[Waiting]) -> int | None:
+    def _apply(
+        self, database: Database, writes: list[Waiting], backlog_seconds: float = math.inf
+    ) -> int | None:
         """Apply one profile's writes after its inbox, and return the last one's job."""
         profile = writes[0].envelope.profile
-        inbox.catch_up(database, profile)
+        inbox.catch_up(database, profile, seconds=backlog_seconds)
         while True:
             with database.write(lock=writes[0].write.lock) as tx:
                 spooled = [each.envelope.id for each in writes if each.envelope.late]
