@@ -5,13 +5,15 @@ import socket
 import threading
 from contextlib import suppress
 
+_SYNC = b"S\0\0\0\4"
+
 
 class Wire:
     def __init__(self, port):
         self.state = "up"
         """Or "down", where each connection is closed, or "frozen", where nothing moves."""
         self.lose_answer_to = None
-        """After passing on these bytes and then a COMMIT, it goes down before the answer."""
+        """After passing on these bytes and the Sync that commits them, it goes down before the answer."""
         self._target = port
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
@@ -53,6 +55,6 @@ class Wire:
                         return
                     (far if source is near else near).sendall(data)
                     sent += data * (source is near and self.lose_answer_to is not None)
-                    if sent and b"COMMIT\0" in data and self.lose_answer_to in sent:
+                    if sent and data.endswith(_SYNC) and self.lose_answer_to in sent:
                         far.recv(65536)
                         self.state, self.lose_answer_to = "down", None

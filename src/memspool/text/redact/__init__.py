@@ -19,6 +19,12 @@ REDACTED = "[redacted]"
 
 _RULES = (*shapes.RULES, *commands.RULES, *passwords.RULES, *keys.RULES)
 _HINTS = {hint for rule in _RULES for hint in rule.hints}
+# A hint that holds a shorter one is looked for only in a text that has the shorter.
+_LONGER = {
+    hint: [other for other in _HINTS if hint in other]
+    for hint in _HINTS
+    if hint and not any(other in hint for other in _HINTS - {hint, ""})
+}
 
 
 def redact(text: str, known: Iterable[str] = ()) -> str:
@@ -26,7 +32,8 @@ def redact(text: str, known: Iterable[str] = ()) -> str:
     for secret in known:
         text = text.replace(secret, REDACTED)
     lowered = text.replace("İ", "i").lower()  # the one letter that would become two
-    present = set(filter(lowered.__contains__, _HINTS))
+    found = filter(lowered.__contains__, _LONGER)
+    present = {"", *(hint for short in found for hint in _LONGER[short] if hint in lowered)}
     rules = (rule for rule in _RULES if not present.isdisjoint(rule.hints))
     kept = []
     position = 0

@@ -34,6 +34,7 @@ _BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 _BEGIN_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
 # The server's own choice stands, unless it is to answer before the disk has.
 _DURABLE = "COALESCE(NULLIF(current_setting('synchronous_commit'), 'off'), 'on')"
+_OPENING_AND_ONE = 3  # BEGIN, the settings, and a statement
 _CLOCK_LOCK = 0x6D656D73636C6F63
 
 
@@ -60,7 +61,13 @@ class _PipelinedTransaction(Transaction):
     def commit(self) -> None:
         """Send what is left, and the commit."""
         self.finish()
-        self._driver.execute("COMMIT", prepare=False)
+        if self._time and len(self._driver.queued) == _OPENING_AND_ONE:
+            # Nothing has been sent, and one statement is a transaction by itself.
+            del self._driver.queued[0]
+            with self._driver.after_queued():
+                pass
+        else:
+            self._driver.execute("COMMIT", prepare=False)
         self._read_time()
 
     def _run(self, statement: Executable, parameters: Any) -> CursorResult[Any]:
