@@ -81,7 +81,7 @@ class Composer:
             for_memories -= 0 if isinstance(item, Hit) else cost
             opened.update(headings)
             shown.append(each)
-        return shown
+        return repeats.without_orphans(shown)
 
     def write(self, shown: Sequence[Candidate]) -> str:
         """Write what `fit` has kept."""

@@ -46,6 +46,12 @@ class Repeats:
         self._shown.append((terms, candidate))
         return True
 
+    def without_orphans(self, shown: list[Candidate]) -> list[Candidate]:
+        """Take out those that were admitted before the line that brought them was dropped."""
+        for each in filter(self._is_orphan, shown):
+            each.verdict = "repeats another"
+        return [each for each in shown if each.verdict != "repeats another"]
+
     def _is_orphan(self, candidate: Candidate) -> bool:
         """Say whether it was found only for standing beside a line that was dropped as a repeat."""
         item = candidate.item
