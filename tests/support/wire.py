@@ -13,7 +13,7 @@ class Wire:
         self.state = "up"
         """Or "down", where each connection is closed, or "frozen", where nothing moves."""
         self.lose_answer_to = None
-        """After passing on these bytes and the Sync that commits them, it goes down before the answer."""
+        """After passing on these bytes and the Sync that commits them, it goes down."""
         self._target = port
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
