@@ -34,8 +34,8 @@ def calling(name, **arguments):
 
 
 class Hermes:
-    def __init__(self, home, model, program=PROGRAM, **config):
-        self.home, self.model, self.program = home, model, program
+    def __init__(self, home, model, program=None, **config):
+        self.home, self.model, self.program = home, model, program or PROGRAM
         self.environment = {**os.environ, "HERMES_HOME": str(home.path), "TERM": "xterm"}
         endpoint = {"provider": "custom", "default": "scripted", "base_url": model.base_url}
         path = home.path / "config.yaml"

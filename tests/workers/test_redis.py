@@ -10,6 +10,7 @@ import redis
 
 from memspool.broker import Notification, Publisher, make_app, queue_of
 from memspool.events import Kind
+from memspool.ingest import runtime
 from support.chat import exchanges
 from support.waiting import until
 
@@ -72,9 +73,10 @@ def test_a_monitor_sees_six_tasks_a_retry_under_one_id_and_no_text(
     assert "the-mem0-key" not in str(task_events)
 
 
-def test_a_waiting_stream_is_rung_once_with_ids_only(home, redis_server, monkeypatch):
+def test_a_burst_of_writes_is_announced_once_with_ids_only(home, redis_server, monkeypatch):
     for name in ("BROKER_URL", "BROKER_WRITE_URL", "RESULT_BACKEND"):
         monkeypatch.setenv(f"CELERY_{name}", "redis+socket:///nonexistent/the-hosts-own.sock")
+    monkeypatch.setattr(runtime, "_QUIET_SECONDS", 600)
     client = home.configure(redis_url=redis_server[1], autostart=False).client()
     for _ in range(5):
         client.session("s").sync_turn("private question", "private answer")
